@@ -1,0 +1,23 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace opsmith::detail {
+
+struct File {
+  std::string name;
+  std::string contents;
+};
+
+std::string read_file(const std::filesystem::path& path);
+
+/// Creates `directory` if need be, and puts the files in it. All are written in full under temporary names
+/// before any is renamed into place, so a failure leaves the earlier files as they were.
+void write_files(const std::filesystem::path& directory, const std::vector<File>& files);
+
+/// A name in `directory` that no other thread or process is using.
+std::filesystem::path temporary_name(const std::filesystem::path& directory);
+
+}  // namespace opsmith::detail

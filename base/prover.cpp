@@ -1,0 +1,104 @@
+// Proves that a polynomial is never negative, by replacing its atoms with their bounds, outermost first,
+// until every term is plainly non-negative.
+
+#include <algorithm>
+
+#include "opsmith/base/algebra.h"
+#include "opsmith/base/error.h"
+
+namespace opsmith::detail {
+namespace {
+
+using Kind = Atom::Kind;
+
+bool plainly_nonnegative(const Dim& dim) {
+  return constant_term(dim) >= 0 && std::ranges::all_of(terms(dim), [](const Term& term) {
+           return term.coefficient > 0 &&
+                  std::ranges::all_of(term.factors, [](const AtomPtr& atom) { return atom->nonnegative; });
+         });
+}
+
+/// An atom whose bounds mention only atoms that come later in this order, so that the search ends.
+AtomPtr outermost_atom(const Dim& dim) {
+  AtomPtr best = terms(dim)[0].factors[0];
+  for (const Term& term : terms(dim)) {
+    for (const AtomPtr& atom : term.factors) {
+      if (std::pair(atom->has_index, atom->depth) > std::pair(best->has_index, best->depth)) best = atom;
+    }
+  }
+  return best;
+}
+
+class Prover {
+ public:
+  bool nonnegative(const Dim& dim) {
+    if (plainly_nonnegative(dim)) return true;
+    if (dim.is_constant() || --steps_left_ < 0) return false;
+    const AtomPtr atom = outermost_atom(dim);
+    const auto [slope, rest] = divide_terms(dim, as_dim(atom));
+    if (nonnegative(slope)) return holds_from_below(*atom, slope, rest);
+    return nonnegative(-slope) && holds_from_above(*atom, slope, rest);
+  }
+
+ private:
+  /// Whether `slope * atom + rest >= 0`, for a slope that is not negative.
+  bool holds_from_below(const Atom& atom, const Dim& slope, const Dim& rest) {
+    const auto holds_at = [&](const Dim& bound) { return nonnegative((slope * bound) + rest); };
+    if (atom.nonnegative && holds_at(0)) return true;
+    switch (atom.kind) {
+      case Kind::symbol:
+      case Kind::index: return false;
+      case Kind::quotient: return holds_for_quotient(atom, slope, rest, atom.a - atom.b + 1);
+      case Kind::max: return holds_at(atom.a) || holds_at(atom.b);
+      default: return holds_at(atom.a) && holds_at(atom.b);
+    }
+  }
+
+  /// The same for a slope that is not positive.
+  bool holds_from_above(const Atom& atom, const Dim& slope, const Dim& rest) {
+    const auto holds_at = [&](const Dim& bound) { return nonnegative((slope * bound) + rest); };
+    switch (atom.kind) {
+      case Kind::symbol: return false;
+      case Kind::index: return holds_at(atom.a - 1);
+      case Kind::quotient:
+        return holds_for_quotient(atom, slope, rest, atom.a) || (atom.nonnegative && holds_at(atom.a));
+      case Kind::min: return holds_at(atom.a) || holds_at(atom.b);
+      default: return holds_at(atom.a) && holds_at(atom.b);
+    }
+  }
+
+  /// `bound` bounds `divisor * quotient`, so the claim is scaled by the divisor first.
+  /// Among integers, `p >= 0` is the same as `d*p + d - 1 >= 0`.
+  bool holds_for_quotient(const Atom& atom, const Dim& slope, const Dim& rest, const Dim& bound) {
+    const Dim& divisor = atom.b;
+    if (!has_index(atom.a) && !nonnegative(divisor - 1)) return false;
+    if (const auto [times, left] = divide_terms(slope, divisor); left == 0) {
+      return nonnegative((times * bound) + rest);
+    }
+    return nonnegative((slope * bound) + (divisor * rest) + divisor - 1);
+  }
+
+  int steps_left_ = 100;  // Each min and max doubles the search.
+};
+
+}  // namespace
+
+bool proves_nonnegative(const Dim& dim) {
+  try {
+    return Prover().nonnegative(dim);
+  } catch (const Error&) {
+    return false;  // A bound overflowed, which says nothing about `dim`.
+  }
+}
+
+bool proves_multiple(const Dim& dim, int64_t factor) {
+  const auto is_multiple = [&](const AtomPtr& atom) {
+    return (atom->kind == Kind::min || atom->kind == Kind::max) && proves_multiple(atom->a, factor) &&
+           proves_multiple(atom->b, factor);
+  };
+  return constant_term(dim) % factor == 0 && std::ranges::all_of(terms(dim), [&](const Term& term) {
+           return term.coefficient % factor == 0 || std::ranges::any_of(term.factors, is_multiple);
+         });
+}
+
+}  // namespace opsmith::detail

@@ -1,0 +1,45 @@
+#include "opsmith/base/target.h"
+
+#include "opsmith/base/text.h"
+
+namespace opsmith {
+namespace {
+
+constexpr std::string_view target_names[] = {"host", "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64"};
+constexpr std::string_view mode_names[] = {"high_performance", "high_precision"};
+
+}  // namespace
+
+Target host_target() {
+#ifdef __aarch64__
+  return Target::aarch64;
+#else
+  // These also ask whether the operating system saves the wider registers.
+  __builtin_cpu_init();
+  const bool v2 = __builtin_cpu_supports("sse4.2") && __builtin_cpu_supports("popcnt");
+  const bool v3 = v2 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+                  __builtin_cpu_supports("bmi2") && __builtin_cpu_supports("f16c");
+  const bool v4 = v3 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
+                  __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+                  __builtin_cpu_supports("avx512cd");
+  if (!v2) detail::fail("this CPU lacks SSE4.2, and opsmith needs at least x86-64-v2");
+  return v4 ? Target::x86_64_v4 : v3 ? Target::x86_64_v3 : Target::x86_64_v2;
+#endif
+}
+
+bool runs_here(Target target) {
+  const Target host = host_target();
+  return target == Target::host || target == host || (host != Target::aarch64 && target < host);
+}
+
+std::string to_string(Target target) { return std::string(target_names[static_cast<int>(target)]); }
+Target parse_target(std::string_view name) {
+  return detail::parse_enum<Target>("target", name, target_names);
+}
+
+std::string to_string(ImplMode mode) { return std::string(mode_names[static_cast<int>(mode)]); }
+ImplMode parse_impl_mode(std::string_view name) {
+  return detail::parse_enum<ImplMode>("impl_mode", name, mode_names);
+}
+
+}  // namespace opsmith

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <string>
+#include <string_view>
+#include <type_traits>
+
+#include "opsmith/base/error.h"
+
+namespace opsmith::detail {
+
+std::string format_arguments(std::string_view pattern, fmt::format_args arguments);
+
+template <class T>
+decltype(auto) printable(const T& value) {
+  if constexpr ((std::is_class_v<T> || std::is_enum_v<T>) && requires { to_string(value); }) {
+    return to_string(value);
+  } else {
+    return value;
+  }
+}
+
+/// `fmt::format`, extended to everything that has a `to_string`. fmt's body is compiled in one file only.
+template <class... Arguments>
+std::string formatted(std::string_view pattern, const Arguments&... arguments) {
+  return [&](const auto&... values) {
+    return format_arguments(pattern, fmt::make_format_args(values...));
+  }(printable(arguments)...);
+}
+
+template <class Range>
+std::string joined(const Range& items, std::string_view separator = ", ") {
+  std::string text;
+  std::string_view before;
+  for (const auto& item : items) {
+    text += formatted("{}{}", before, item);
+    before = separator;
+  }
+  return text;
+}
+
+/// "file:line: message", or the message alone where the line is unknown.
+std::string located(Location location, const std::string& message);
+
+template <class... Arguments>
+[[noreturn]] void fail_at(Location location, std::string_view pattern, const Arguments&... arguments) {
+  throw Error(location, formatted(pattern, arguments...));
+}
+
+template <class... Arguments>
+[[noreturn]] void fail(std::string_view pattern, const Arguments&... arguments) {
+  throw Error(formatted(pattern, arguments...));
+}
+
+/// The enumerator at `name`'s position in `names`. `what` says what kind of thing it is, for the error.
+template <class Enum, size_t count>
+Enum parse_enum(std::string_view what, std::string_view name, const std::string_view (&names)[count]) {
+  for (size_t i = 0; i < count; ++i) {
+    if (names[i] == name) return static_cast<Enum>(i);
+  }
+  fail("got the {} `{}`, expected one of {}", what, name, joined(names));
+}
+
+bool is_identifier_character(char c);
+/// Letters, digits and underscores, not starting with a digit.
+bool is_identifier(std::string_view text);
+/// The nearest thing to `text` that is an identifier.
+std::string as_identifier(std::string_view text);
+
+/// 32 hexadecimal digits of XXH3. It detects damage, not forgery.
+std::string content_hash(std::string_view bytes);
+
+}  // namespace opsmith::detail

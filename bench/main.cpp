@@ -1,0 +1,176 @@
+// bench [WORKLOAD]...: times opsmith against its peers, by the method in docs/performance.md.
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <cstdio>
+#include <random>
+#include <thread>
+
+#include "workloads.h"
+
+namespace opsmith::bench {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using namespace std::chrono_literals;
+
+double milliseconds_for(const Run& run) {
+  const Clock::time_point start = Clock::now();
+  run();
+  return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
+}
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values[values.size() / 2];
+}
+
+/// The median time of each contender. They take turns, so that a slow spell of the machine hits all alike.
+std::vector<double> race(const std::vector<Run>& contenders) {
+  constexpr int rounds = 15;
+  std::vector<std::vector<double>> medians(contenders.size());
+  for (int round = 0; round < rounds; ++round) {
+    for (size_t i = 0; i < contenders.size(); ++i) {
+      std::this_thread::sleep_for(20ms);  // The last one's threads stop spinning.
+      std::vector<double> times;
+      for (const Clock::time_point end = Clock::now() + 40ms; times.size() < 3 || Clock::now() < end;) {
+        times.push_back(milliseconds_for(contenders[i]));
+      }
+      medians[i].push_back(median(times));
+    }
+  }
+  std::vector<double> result(contenders.size());
+  std::ranges::transform(medians, result.begin(), median);
+  return result;
+}
+
+struct Compiled {
+  Kernel kernel;
+  double milliseconds;
+};
+
+/// From the formula to a loaded kernel.
+Compiled compile(const Workload& workload, bool is_symbolic) {
+  std::vector<Kernel> kernels;
+  const Run once = [&] {
+    Tensors tensors;
+    for (const Shape& shape : workload.inputs)
+      tensors.push_back(placeholder(is_symbolic ? shape : Shape(shape.evaluate(workload.sizes)), f32));
+    const Tensors results = workload.formula(tensors);
+    tensors.insert(tensors.end(), results.begin(), results.end());
+    kernels.push_back(
+        build(auto_schedule(results), {.name = workload.name, .tensor_list = tensors, .output_dir = ""}));
+  };
+  const double milliseconds =
+      median({milliseconds_for(once), milliseconds_for(once), milliseconds_for(once)});
+  return {kernels[0], milliseconds};
+}
+
+Arrays random_inputs(const Workload& workload) {
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): every run should see the same data.
+  Arrays inputs;
+  for (const Shape& shape : workload.inputs) {
+    const Array& array = inputs.emplace_back(f32, shape.evaluate(workload.sizes));
+    std::generate_n(array.data<float>(), array.size(),
+                    [&] { return std::normal_distribution(0.0f, 2.0f)(random); });
+  }
+  return inputs;
+}
+
+/// A time counts only if the contender's answer is right.
+void check_answer(const std::string& name, const Run& run, const Arrays& outputs, const Arrays& expected) {
+  for (const Array& output : outputs) std::fill_n(output.data<float>(), output.size(), NAN);
+  run();
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const auto is_close = [](float got, float wanted) {
+      return std::abs(got - wanted) <= 1e-5f + (1e-4f * std::abs(wanted));
+    };
+    const float* got = outputs[i].data<float>();
+    if (!std::equal(got, got + outputs[i].size(), expected[i].data<float>(), is_close))
+      throw Error(name + " gives a wrong answer");
+  }
+}
+
+Arrays interpreted(const Workload& workload, const Arrays& inputs) {
+  Tensors placeholders;
+  std::vector<Feed> feeds;
+  for (const Array& input : inputs)
+    feeds.push_back({placeholders.emplace_back(placeholder(input.shape(), f32)), input});
+  return interpret(workload.formula(placeholders), feeds);
+}
+
+/// Prints a row of the table, and returns the targets that it misses.
+std::string measure(const Workload& workload) {
+  const Compiled fixed = compile(workload, /*is_symbolic=*/false);
+  const Compiled symbolic = compile(workload, /*is_symbolic=*/true);
+  const Arrays inputs = random_inputs(workload);
+  const Arrays outputs = fixed.kernel.run(inputs);
+  Arrays arguments = inputs;
+  arguments.insert(arguments.end(), outputs.begin(), outputs.end());
+
+  std::vector<Run> contenders = {[&] { fixed.kernel(arguments); }, [&] { symbolic.kernel(arguments); },
+                                 plain_loop(workload.name, inputs, outputs),
+                                 adams2019(workload.name, inputs, outputs)};
+  const Arrays expected = interpreted(workload, inputs);
+  const char* names[] = {"fixed", "symbolic", "plain loop", "Adams2019"};
+  for (size_t i = 0; i < contenders.size(); ++i)
+    check_answer(workload.name + ", " + names[i], contenders[i], outputs, expected);
+
+  // The copy reads and writes as many bytes in all as the arguments have.
+  int64_t elements = 0;
+  for (const Array& argument : arguments) elements += argument.size();
+  const Array source(f32, {elements / 2});
+  const Array destination(f32, {elements / 2});
+  contenders.push_back(copy_loop(source, destination));
+
+  const std::vector<double> times = race(contenders);
+  const double ours = times[0];
+  std::printf("| %-14s | %6.3f | %9.2fx | %8.2fx | %8.0f%%%s | %8.2fx | %5.0f, %3.0f |\n",
+              workload.name.c_str(), ours, times[2] / ours, times[3] / ours, 100 * times[4] / ours,
+              workload.is_cheap_map ? "*" : " ", times[1] / ours, fixed.milliseconds, symbolic.milliseconds);
+  std::fflush(stdout);
+
+  std::string misses;
+  const auto expect = [&](bool holds, const char* target) {
+    misses += holds ? "" : "Missed: " + workload.name + ", " + target + "\n";
+  };
+  expect(ours < times[2], "ahead of the plain loop");
+  expect(ours < times[3], "ahead of Adams2019");
+  expect(!workload.is_cheap_map || times[4] / ours >= 0.9, "90% of copy bandwidth");
+  expect(times[1] / ours <= 1.1, "symbolic within 10% of fixed");
+  expect(std::max(fixed.milliseconds, symbolic.milliseconds) <= 150, "150 ms to compile");
+  return misses;
+}
+
+void run_benchmarks(const std::vector<std::string>& chosen) {
+  std::vector<Workload> all = workloads();
+  for (const std::string& name : chosen) {
+    if (std::ranges::count(all, name, &Workload::name) == 0)
+      throw Error("there is no workload called " + name);
+  }
+  std::erase_if(all, [&](const Workload& workload) {
+    return !chosen.empty() && std::ranges::count(chosen, workload.name) == 0;
+  });
+  std::printf("%s, %d threads. A peer's column is its time over ours. * marks a cheap map.\n\n",
+              to_string(host_target()).c_str(), thread_count());
+  std::puts(
+      "| Workload       |     ms | Plain loop | Adams2019 | Of a copy  |  Symbolic | Compile ms |\n"
+      "|----------------|-------:|-----------:|----------:|-----------:|----------:|-----------:|");
+  std::string misses;
+  for (const Workload& workload : all) misses += measure(workload);
+  std::printf("\n%s", misses.empty() ? "Every target is met.\n" : misses.c_str());
+}
+
+}  // namespace
+}  // namespace opsmith::bench
+
+int main(int argc, char** argv) {
+  try {
+    opsmith::bench::run_benchmarks({argv + 1, argv + argc});
+    return 0;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "%s\n", error.what());
+    return 1;
+  }
+}

@@ -1,0 +1,112 @@
+#include "opsmith/cli/commands.h"
+
+#include <algorithm>
+#include <iostream>
+
+#include "opsmith/base/text.h"
+#include "opsmith/codegen/build.h"
+#include "opsmith/dsl/operator.h"
+
+namespace opsmith::cli {
+
+using namespace detail;
+
+namespace {
+
+std::pair<std::string, std::string> name_and_value(std::string_view flag, const std::string& text,
+                                                   std::string_view example) {
+  const size_t equals = text.find('=');
+  if (equals == std::string::npos || equals == 0)
+    fail("{}: got `{}`, expected something like {}", flag, text, example);
+  return {text.substr(0, equals), text.substr(equals + 1)};
+}
+
+NamedDesc parse_input(const std::string& text) {
+  constexpr std::string_view example = "'x=f32[n,768]'";
+  const auto [name, type] = name_and_value("--input", text, example);
+  const size_t bracket = type.find('[');
+  if (bracket == std::string::npos || !type.ends_with(']'))
+    fail("--input: got `{}`, expected something like {}", text, example);
+  try {
+    TensorDesc desc{.dtype = parse_dtype(type.substr(0, bracket))};
+    for (const std::string& size : Attribute(type.substr(bracket)).as<std::vector<std::string>>())
+      desc.shape.push_back(parse_dim(size));
+    return {name, desc};
+  } catch (const Error& error) {
+    fail("--input {}: {}", text, error.message());
+  }
+}
+
+ImplMode impl_mode_of(const BuildFlags& flags) {
+  ImplMode mode = parse_impl_mode(flags.impl_mode);
+  for (const std::string& text : flags.op_precisions) {
+    const auto [op, value] = name_and_value("--op-precision", text, "Softmax=high_precision");
+    const ImplMode own = parse_impl_mode(value);
+    if (find_operator(op, Location::unknown()).name == find_operator(flags.op, Location::unknown()).name)
+      mode = own;
+  }
+  return mode;
+}
+
+std::string describe(const OpParameter& parameter) {
+  const ParameterType& type = parameter.type;
+  if (parameter.is_input())
+    return type.is_list ? "input, any number" : type.is_optional ? "input, optional" : "input";
+  if (parameter.default_value)
+    return formatted("attribute, {}, default {}", type.name, type.show(*parameter.default_value));
+  return formatted("attribute, {}, {}", type.name, type.is_optional ? "optional" : "required");
+}
+
+}  // namespace
+
+void build_command(const BuildFlags& flags) {
+  if (flags.output_dir.empty()) fail("-o: got an empty name, expected a folder");
+  std::vector<NamedDesc> inputs(flags.inputs.size());
+  std::ranges::transform(flags.inputs, inputs.begin(), parse_input);
+  Attributes attributes;
+  for (const std::string& text : flags.attributes) {
+    const auto [name, value] = name_and_value("--attr", text, "alpha=0.1");
+    if (!attributes.emplace(name, value).second) fail("--attr: got `{}` twice, expected it once", name);
+  }
+  const BuildConfig config{.name = flags.kernel_name,
+                           .impl_mode = impl_mode_of(flags),
+                           .bool_storage_as_1bit = flags.bool_storage_as_1bit,
+                           .target = parse_target(flags.target),
+                           .print_ir = flags.print_ir,
+                           .output_dir = flags.output_dir};
+  const Kernel kernel = build_op(flags.op, inputs, attributes, config, Location::unknown());
+  for (const char* suffix : {".o", ".json", ".h"})
+    std::cout << (config.output_dir / (kernel.name() + suffix)).string() << "\n";
+
+  // A definition function may set what the flags only give defaults for.
+  const auto is_unpacked_bool = [](const Parameter& parameter) {
+    return parameter.dtype == boolean && !parameter.is_packed;
+  };
+  if (flags.bool_storage_as_1bit && std::ranges::any_of(kernel.parameters(), is_unpacked_bool)) {
+    std::cerr << "opsmith: warning: the definition function of " << flags.op
+              << " sets bool_storage_as_1bit to false, so bools take a byte each\n";
+  }
+}
+
+void ops_command(const std::string& op) {
+  if (op.empty()) {
+    for (const Operator& each : registered_operators()) {
+      std::cout << each.signature() << (each.is_builtin() ? "" : formatted("  [{}]", each.location)) << "\n";
+    }
+    return;
+  }
+  const Operator found = find_operator(op, Location::unknown());
+  std::cout << found.signature() << "\n";
+  if (!found.options.doc.empty()) std::cout << found.options.doc << "\n";
+  std::cout << "\n";
+  for (const OpParameter& parameter : found.parameters) {
+    if (parameter.is_input() || parameter.is_attribute())
+      std::cout << formatted("  {:<14} {}\n", parameter.name, describe(parameter));
+  }
+  std::cout << formatted("\n{}{}{}.\n",
+                         found.is_builtin() ? "Built in" : formatted("Registered at {}", found.location),
+                         found.definition ? ", with a definition function" : "",
+                         found.options.op_mode == OpMode::static_shapes ? ", for constant sizes only" : "");
+}
+
+}  // namespace opsmith::cli

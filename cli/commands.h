@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace opsmith::cli {
+
+/// The flags of `opsmith build`, as they were typed.
+struct BuildFlags {
+  std::string op;
+  std::vector<std::string> inputs;
+  std::vector<std::string> attributes;
+  std::string kernel_name;
+  std::string output_dir;
+  std::string impl_mode = "high_performance";
+  std::vector<std::string> op_precisions;
+  std::string target = "host";
+  bool bool_storage_as_1bit = false;
+  bool print_ir = false;
+};
+
+void build_command(const BuildFlags& flags);
+
+/// Lists the operators, or describes `op` if it is not empty.
+void ops_command(const std::string& op);
+
+}  // namespace opsmith::cli

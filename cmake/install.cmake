@@ -1,0 +1,35 @@
+# These headers are the public surface. Every other header is internal, and free to change.
+set(public_headers
+  base/array.h base/dim.h base/dtype.h base/error.h base/layout.h base/shape.h base/target.h
+  runtime/c_api.h runtime/kernel.h)
+set(libraries opsmith_runtime)
+set(packages opsmith-runtime)
+
+if(NOT OPSMITH_RUNTIME_ONLY)
+  list(APPEND public_headers opsmith.h
+    dsl/attribute.h dsl/convert.h dsl/elementwise.h dsl/expr.h dsl/interpreter.h dsl/para_check.h
+    dsl/reduce.h dsl/registry.h dsl/select.h dsl/shape_util.h dsl/tensor.h dsl/tensor_desc.h dsl/views.h
+    schedules/schedule.h codegen/build.h)
+  list(APPEND libraries opsmith)
+  list(APPEND packages opsmith)
+  install(TARGETS opsmith_cli DESTINATION bin)
+  install(IMPORTED_RUNTIME_ARTIFACTS halide LIBRARY DESTINATION lib/opsmith)
+endif()
+
+foreach(header ${public_headers})
+  cmake_path(GET header PARENT_PATH folder)
+  install(FILES ${header} DESTINATION include/opsmith/${folder})
+endforeach()
+
+install(TARGETS ${libraries} EXPORT opsmith DESTINATION lib)
+install(EXPORT opsmith NAMESPACE opsmith:: FILE opsmithConfig.cmake DESTINATION lib/cmake/opsmith)
+include(CMakePackageConfigHelpers)
+write_basic_package_version_file(opsmithConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES ${PROJECT_BINARY_DIR}/opsmithConfigVersion.cmake DESTINATION lib/cmake/opsmith)
+
+# The .pc files are relative to their own folder, so they serve the build tree and any prefix.
+foreach(package ${packages})
+  configure_file(cmake/${package}.pc.in lib/pkgconfig/${package}.pc @ONLY)
+  install(FILES ${PROJECT_BINARY_DIR}/lib/pkgconfig/${package}.pc DESTINATION lib/pkgconfig)
+endforeach()
+install(FILES LICENSE DESTINATION share/doc/opsmith)

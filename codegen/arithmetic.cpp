@@ -1,0 +1,132 @@
+#include "opsmith/codegen/arithmetic.h"
+
+#include <cmath>
+
+#include "opsmith/base/text.h"
+#include "opsmith/codegen/conversions.h"
+#include "opsmith/codegen/floats.h"
+#include "opsmith/codegen/vector_math.h"
+
+namespace opsmith::detail {
+namespace {
+
+/// `wins ? b : a` is one instruction, and passes on a NaN in `a`. One in `b` takes another.
+Value extreme(const Value& wins, const Value& a, const Value& b, const Expr& b_node) {
+  const Value chosen = select(wins, b, a);
+  const bool may_be_nan = is_float(b.dtype) && (b_node->op != Op::constant || std::isnan(b_node->value));
+  return may_be_nan ? select(is_nan(b), b, chosen) : chosen;
+}
+
+Value float_operation(Op op, const Value& a, const Value& b) {
+  switch (op) {
+    case Op::divide: return a / b;
+    case Op::negate: return negated(a);
+    case Op::abs: return magnitude(a);
+    case Op::floor: return floor(a);
+    case Op::ceil: return ceil(a);
+    case Op::trunc: return trunc(a);
+    case Op::round: return round(a);
+    case Op::sqrt: return sqrt(a);
+    case Op::rsqrt: return 1 / sqrt(a);
+    case Op::exp: return exp(a);
+    case Op::expm1: return expm1(a);
+    case Op::log: return log(a);
+    case Op::log1p: return log1p(a);
+    case Op::tanh: return tanh(a);
+    case Op::sigmoid: return sigmoid(a);
+    case Op::erf: return erf(a);
+    case Op::sin: return sin(a);
+    case Op::cos: return cos(a);
+    case Op::pow: return pow(a, b);
+    default: throw InternalError(formatted("`{}` of floats", traits(op).name));
+  }
+}
+
+Value integer_abs(const Value& a) { return is_signed_integer(a.dtype) ? select(a < 0, 0 - a, a) : a; }
+
+/// The machine traps on a divisor of 0, and on MIN / -1, even in a lane whose result is thrown away.
+Value floor_quotient(const Value& a, const Value& b) {
+  if (!is_signed_integer(a.dtype)) return select(b == 0, 0, a / select(b == 0, 1, b));
+  const Value would_trap = (b == 0) | (b == -1);
+  const Value divisor = select(would_trap, 1, b);
+  const Value truncated = a / divisor;
+  const Value rest = a - (truncated * divisor);
+  return select(would_trap, a * b, select((rest != 0) & ((rest ^ divisor) < 0), truncated - 1, truncated));
+}
+
+Value floor_remainder(const Value& a, const Value& b) {
+  return select(b == 0, 0, a - (floor_quotient(a, b) * b));
+}
+
+Value greatest_common_divisor(const Value& a, const Value& b) {
+  const int limit = (12 * size_of(a.dtype)) + 2;  // Euclid takes at most 1.45 steps a bit.
+  const Values result = iterate(
+      limit, {bits_of(integer_abs(a)), bits_of(integer_abs(b))},
+      [](const Values& pair) { return pair[1] != 0; },
+      [](const Values& pair) {
+        return Values{select(pair[1] == 0, pair[0], pair[1]), floor_remainder(pair[0], pair[1])};
+      });
+  return reinterpret(result[0], a.dtype);
+}
+
+Value integer_power(const Value& base, const Value& exponent) {
+  const auto step = [](const Values& state) {
+    const auto& [product, square, rest] = std::tie(state[0], state[1], state[2]);
+    return Values{select((rest & 1) == 0, product, product * square), square * square, rest >> 1};
+  };
+  const Value power = iterate(
+      8 * size_of(base.dtype), {base.constant(1), base, bits_of(integer_abs(exponent))},
+      [](const Values& state) { return state[2] != 0; }, step)[0];
+  return is_signed_integer(base.dtype) ? select((exponent < 0) & (integer_abs(base) != 1), 0, power) : power;
+}
+
+Value integer_operation(Op op, const Value& a, const Value& b) {
+  const int bits = 8 * size_of(a.dtype);
+  switch (op) {
+    case Op::divide: return floor_quotient(a, b);
+    case Op::modulo: return floor_remainder(a, b);
+    case Op::gcd: return greatest_common_divisor(a, b);
+    case Op::pow: return integer_power(a, b);
+    case Op::negate: return 0 - a;
+    case Op::abs: return integer_abs(a);
+    case Op::bit_and: return a & b;
+    case Op::bit_or: return a | b;
+    case Op::bit_xor: return a ^ b;
+    case Op::bit_not: return ~a;
+    case Op::shift_left: return select(bits_of(b) < bits, a << b, 0);
+    case Op::shift_right:
+      return select(bits_of(b) < bits, a >> b, is_signed_integer(a.dtype) ? a >> (bits - 1) : 0);
+    default: throw InternalError(formatted("`{}` of integers", traits(op).name));
+  }
+}
+
+Value operation(const Expr& node, const Value& a, const Value& b) {
+  const auto less = [](const Value& x, const Value& y) { return x.dtype == boolean ? ~x & y : x < y; };
+  switch (node->op) {
+    case Op::add: return a + b;
+    case Op::subtract: return a - b;
+    case Op::multiply: return a * b;
+    case Op::min: return extreme(less(b, a), a, b, node->operands[1]);
+    case Op::max: return extreme(less(a, b), a, b, node->operands[1]);
+    case Op::less: return less(a, b);
+    case Op::less_equal: return less(a, b) | (a == b);  // Halide's own is true of a NaN on x86.
+    case Op::equal: return a == b;
+    default: return is_float(a.dtype) ? float_operation(node->op, a, b) : integer_operation(node->op, a, b);
+  }
+}
+
+}  // namespace
+
+Value emit_operation(const Expr& node, const Values& operands) {
+  const DType dtype = node->operands[0].dtype();
+  if (node->op == Op::select) return select(operands[0], operands[1], operands[2]);
+  if (node->op == Op::cast) return convert_value(operands[0], dtype, node.dtype());
+  if (node->op == Op::bitcast)
+    return reinterpret(operands[0], arithmetic_dtype(node.dtype()) == node.dtype() ? node.dtype() : u16);
+  const auto widened = [&](const Value& x) { return convert_value(x, dtype, arithmetic_dtype(dtype)); };
+  const Value a = widened(operands[0]);
+  const Value result = operation(node, a, operands.size() > 1 ? widened(operands[1]) : a);
+  return convert_value(result, arithmetic_dtype(node.dtype()), node.dtype());
+}
+
+}  // namespace opsmith::detail

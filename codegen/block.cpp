@@ -1,0 +1,312 @@
+#include "opsmith/codegen/block.h"
+
+#include "opsmith/base/bits.h"
+#include "opsmith/base/text.h"
+
+namespace opsmith::detail {
+
+hl::Type halide_type(DType dtype, int lanes) {
+  const int bits = 8 * size_of(dtype);
+  if (dtype == boolean) return hl::Bool(lanes);
+  if (dtype == f32 || dtype == f64) return hl::Float(bits, lanes);
+  return is_signed_integer(dtype) ? hl::Int(bits, lanes) : hl::UInt(bits, lanes);
+}
+
+hl::Expr spread(const hl::Expr& expr, int lanes) {
+  return expr.type().lanes() == lanes ? expr : ir::Broadcast::make(expr, lanes);
+}
+
+hl::Expr load_from(const std::string& buffer, hl::Type element, const hl::Expr& index, const hl::Expr& mask) {
+  const int lanes = index.type().lanes();
+  return ir::Load::make(element.with_lanes(lanes), buffer, index, {}, {},
+                        mask.defined() ? mask : ir::const_true(lanes), {});
+}
+
+ir::Stmt store_to(const std::string& buffer, const hl::Expr& value, const hl::Expr& index,
+                  const hl::Expr& mask) {
+  const int lanes = index.type().lanes();
+  return ir::Store::make(buffer, spread(value, lanes), index, {},
+                         mask.defined() ? mask : ir::const_true(lanes), {});
+}
+
+hl::Expr consecutive(const hl::Expr& first, int lanes) {
+  return lanes == 1 ? first : ir::Ramp::make(first, ir::make_one(first.type()), lanes);
+}
+
+ir::Stmt counted_loop(const std::string& name, const hl::Expr& count, const ir::Stmt& body) {
+  return ir::For::make(name, 0, hl::cast<int32_t>(count), ir::ForType::Serial, hl::Partition::Never,
+                       hl::DeviceAPI::None, body);
+}
+
+ir::Stmt with_registers(const std::string& name, hl::Type element, int count, const ir::Stmt& body) {
+  return ir::Allocate::make(name, element, hl::MemoryType::Register, {count}, ir::const_true(),
+                            ir::Block::make(body, ir::Free::make(name)));
+}
+
+hl::Expr intrinsic(hl::Type type, ir::Call::IntrinsicOp op, const std::vector<hl::Expr>& arguments) {
+  return ir::Call::make(type, op, arguments, ir::Call::PureIntrinsic);
+}
+
+Value Block::define(const hl::Expr& expr, DType dtype) {
+  items_.push_back({new_name(), expr, {}});
+  return {this, *names_, dtype, expr.type().lanes()};
+}
+
+Value Block::constant(Number value, DType dtype) {
+  if (dtype == f32 || dtype == f64)
+    return define(ir::FloatImm::make(halide_type(dtype), static_cast<double>(value)), dtype);
+  const uint64_t bits = to_bits(value, dtype);
+  if (is_signed_integer(dtype))
+    return define(ir::IntImm::make(halide_type(dtype), static_cast<int64_t>(bits)), dtype);
+  return define(ir::UIntImm::make(halide_type(dtype), bits), is_float(dtype) ? u16 : dtype);
+}
+
+hl::Expr Block::variable(const Value& value) {
+  return ir::Variable::make(halide_type(value.dtype, value.lanes), formatted("v{}", value.id));
+}
+
+std::string Block::new_name() { return formatted("v{}", ++*names_); }
+
+void Block::enclose_rest(std::function<ir::Stmt(ir::Stmt)> wrap) {
+  items_.push_back({{}, {}, std::move(wrap)});
+}
+
+void Block::run(const ir::Stmt& statement) {
+  enclose_rest([statement](const ir::Stmt& rest) { return ir::Block::make(statement, rest); });
+}
+
+hl::Expr Block::nested_expr(const std::function<hl::Expr()>& write) {
+  const size_t start = items_.size();
+  hl::Expr result = write();
+  for (; items_.size() > start; items_.pop_back())
+    result = ir::Let::make(items_.back().name, items_.back().value, result);
+  return result;
+}
+
+ir::Stmt Block::nested_statement(const std::function<void()>& write) {
+  const size_t start = items_.size();
+  write();
+  ir::Stmt result = ir::Evaluate::make(0);
+  for (; items_.size() > start; items_.pop_back()) {
+    const Item& item = items_.back();
+    result = item.wrap ? item.wrap(result) : ir::LetStmt::make(item.name, item.value, result);
+  }
+  return result;
+}
+
+// What follows implements value.h.
+
+namespace {
+
+/// Two operands with one dtype and one number of lanes.
+struct Pair {
+  Pair(const Value& left, const Value& right, int min_lanes = 1)
+      : block(left.block != nullptr ? left.block : right.block),
+        dtype(left.block != nullptr ? left.dtype : right.dtype),
+        lanes(std::max({left.lanes, right.lanes, min_lanes})),
+        a(settle(left)),
+        b(settle(right)) {}
+
+  hl::Expr settle(const Value& value) const {
+    if (value.block != nullptr && value.dtype != dtype)
+      throw InternalError(formatted("{} meets {}", dtype, value.dtype));
+    return spread(Block::variable(value.block != nullptr ? value : block->constant(value.literal, dtype)),
+                  lanes);
+  }
+
+  Value call(ir::Call::IntrinsicOp op, DType result) const {
+    return block->define(intrinsic(halide_type(result, lanes), op, {a, b}), result);
+  }
+
+  /// Signed overflow is undefined in Halide, so integers are worked as unsigned.
+  template <class Node>
+  Value arithmetic(ir::Call::IntrinsicOp strict) const {
+    if (is_float(dtype)) return call(strict, dtype);
+    const hl::Type wrapping = halide_type(bits_dtype(dtype), lanes);
+    return block->define(hl::cast(a.type(), Node::make(hl::cast(wrapping, a), hl::cast(wrapping, b))), dtype);
+  }
+
+  Value shift(ir::Call::IntrinsicOp op) const {
+    return block->define(intrinsic(a.type(), op, {a, hl::cast(halide_type(bits_dtype(dtype), lanes), b)}),
+                         dtype);
+  }
+
+  Block* block;
+  DType dtype;
+  int lanes;
+  hl::Expr a;
+  hl::Expr b;
+};
+
+Value hardware_function(const char* name, const Value& x) {
+  const hl::Expr argument = Block::variable(x);
+  return x.block->define(
+      ir::Call::make(argument.type(), formatted("{}_{}", name, x.dtype), {argument}, ir::Call::PureExtern),
+      x.dtype);
+}
+
+/// Halide marks every cast between floats as fast-math, and LLVM may then assume that it sees no NaN.
+/// The one exception is the cast that it inserts to match the operands of a strict operation.
+Value widen_strictly(Block& block, const hl::Expr& narrow, DType dtype) {
+  const hl::Type wide = halide_type(dtype, narrow.type().lanes());
+  return block.define(intrinsic(wide, ir::Call::strict_mul, {narrow, ir::make_one(wide)}), dtype);
+}
+
+hl::Expr in_any_lane(const Value& condition) {
+  const hl::Expr lanes = Block::variable(condition);
+  return condition.lanes == 1 ? lanes : ir::VectorReduce::make(ir::VectorReduce::Or, lanes, 1);
+}
+
+}  // namespace
+
+Value Value::constant(Number value, DType type) const { return block->constant(value, type); }
+
+Value operator+(const Value& a, const Value& b) {
+  return Pair(a, b).arithmetic<ir::Add>(ir::Call::strict_add);
+}
+Value operator-(const Value& a, const Value& b) {
+  return Pair(a, b).arithmetic<ir::Sub>(ir::Call::strict_sub);
+}
+Value operator*(const Value& a, const Value& b) {
+  return Pair(a, b).arithmetic<ir::Mul>(ir::Call::strict_mul);
+}
+
+Value operator/(const Value& a, const Value& b) {
+  const Pair pair(a, b);
+  return pair.call(is_float(pair.dtype) ? ir::Call::strict_div : ir::Call::div_round_to_zero, pair.dtype);
+}
+
+Value operator<(const Value& a, const Value& b) {
+  const Pair pair(a, b);
+  return is_float(pair.dtype) ? pair.call(ir::Call::strict_lt, boolean)
+                              : pair.block->define(ir::LT::make(pair.a, pair.b), boolean);
+}
+
+Value operator==(const Value& a, const Value& b) {
+  const Pair pair(a, b);
+  return is_float(pair.dtype) ? pair.call(ir::Call::strict_eq, boolean)
+                              : pair.block->define(ir::EQ::make(pair.a, pair.b), boolean);
+}
+
+Value operator&(const Value& a, const Value& b) {
+  const Pair pair(a, b);
+  return pair.call(ir::Call::bitwise_and, pair.dtype);
+}
+
+Value operator|(const Value& a, const Value& b) {
+  const Pair pair(a, b);
+  return pair.call(ir::Call::bitwise_or, pair.dtype);
+}
+
+Value operator^(const Value& a, const Value& b) {
+  const Pair pair(a, b);
+  return pair.call(ir::Call::bitwise_xor, pair.dtype);
+}
+
+Value operator~(const Value& a) {
+  return a.block->define(
+      intrinsic(halide_type(a.dtype, a.lanes), ir::Call::bitwise_not, {Block::variable(a)}), a.dtype);
+}
+
+Value operator<<(const Value& a, const Value& count) { return Pair(a, count).shift(ir::Call::shift_left); }
+Value operator>>(const Value& a, const Value& count) { return Pair(a, count).shift(ir::Call::shift_right); }
+
+Value select(const Value& condition, const Value& if_true, const Value& if_false) {
+  const Pair pair(if_true, if_false, condition.lanes);
+  return pair.block->define(ir::Select::make(spread(Block::variable(condition), pair.lanes), pair.a, pair.b),
+                            pair.dtype);
+}
+
+Value multiply_add(const Value& a, const Value& b, const Value& c) {
+  const Pair pair(a, b, c.lanes);
+  return pair.block->define(ir::Add::make(ir::Mul::make(pair.a, pair.b), pair.settle(c)), pair.dtype);
+}
+
+Value raw_cast(const Value& x, DType dtype) {
+  if (x.dtype == dtype) return x;
+  if (x.dtype == f32 && dtype == f64) return widen_strictly(*x.block, Block::variable(x), f64);
+  return x.block->define(ir::Cast::make(halide_type(dtype, x.lanes), Block::variable(x)), dtype);
+}
+
+Value reinterpret(const Value& x, DType dtype) {
+  if (x.dtype == dtype) return x;
+  return x.block->define(ir::Reinterpret::make(halide_type(dtype, x.lanes), Block::variable(x)), dtype);
+}
+
+bool has_f16_conversions(const Value& any) {
+  return any.block->target() == Target::x86_64_v3 || any.block->target() == Target::x86_64_v4;
+}
+
+Value hardware_f16_to_f32(const Value& bits) {
+  return widen_strictly(*bits.block, ir::Reinterpret::make(hl::Float(16, bits.lanes), Block::variable(bits)),
+                        f32);
+}
+
+Value hardware_f32_to_f16(const Value& x) {
+  const hl::Expr half = ir::Cast::make(hl::Float(16, x.lanes), Block::variable(x));
+  return x.block->define(ir::Reinterpret::make(hl::UInt(16, x.lanes), half), u16);
+}
+
+Value sqrt(const Value& x) { return hardware_function("sqrt", x); }
+Value floor(const Value& x) { return hardware_function("floor", x); }
+Value ceil(const Value& x) { return hardware_function("ceil", x); }
+Value trunc(const Value& x) { return hardware_function("trunc", x); }
+
+Value round(const Value& x) {
+  return x.block->define(intrinsic(halide_type(x.dtype, x.lanes), ir::Call::round, {Block::variable(x)}),
+                         x.dtype);
+}
+
+Value look_up(const std::vector<uint32_t>& table, const Value& index) {
+  const std::string name = index.block->new_name();
+  const hl::Expr constants =
+      ir::Call::make(hl::Handle(), ir::Call::make_struct, {table.begin(), table.end()}, ir::Call::Intrinsic);
+  return index.block->define(
+      ir::Let::make(name, constants, load_from(name, hl::UInt(32), Block::variable(raw_cast(index, i32)))),
+      u32);
+}
+
+Value select_rarely(const Value& condition, const std::function<Value()>& rare, const Value& usual) {
+  const hl::Expr mixed =
+      usual.block->nested_expr([&] { return Block::variable(select(condition, rare(), usual)); });
+  const hl::Expr otherwise = spread(Block::variable(usual), mixed.type().lanes());
+  return usual.block->define(
+      intrinsic(mixed.type(), ir::Call::if_then_else, {in_any_lane(condition), mixed, otherwise}),
+      usual.dtype);
+}
+
+Values iterate(int limit, const Values& state, const std::function<Value(const Values&)>& is_busy,
+               const std::function<Values(const Values&)>& step) {
+  Block& block = *state[0].block;
+  const int lanes = std::ranges::max(state, {}, &Value::lanes).lanes;
+  const hl::Expr all_lanes = consecutive(0, lanes);
+  std::vector<std::string> names;
+  for (const Value& value : state) {
+    names.push_back(block.new_name());
+    block.enclose_rest([name = names.back(), type = halide_type(value.dtype), lanes](const ir::Stmt& rest) {
+      return with_registers(name, type, lanes, rest);
+    });
+  }
+  const auto save = [&](const Values& values) {
+    for (size_t i = 0; i < values.size(); ++i)
+      block.run(store_to(names[i], Block::variable(values[i]), all_lanes));
+  };
+  const auto restore = [&] {
+    Values values;
+    for (size_t i = 0; i < state.size(); ++i) {
+      values.push_back(
+          block.define(load_from(names[i], halide_type(state[i].dtype), all_lanes), state[i].dtype));
+    }
+    return values;
+  };
+  save(state);
+  const ir::Stmt turn = block.nested_statement([&] {
+    const Values current = restore();
+    const hl::Expr any_busy = in_any_lane(is_busy(current));
+    block.run(ir::IfThenElse::make(any_busy, block.nested_statement([&] { save(step(current)); })));
+  });
+  block.run(counted_loop(block.new_name(), limit, turn));
+  return restore();
+}
+
+}  // namespace opsmith::detail

@@ -1,0 +1,38 @@
+#pragma once
+
+// Small pieces that the conversions and the math functions share. They take f32 or f64.
+
+#include <limits>
+
+#include "opsmith/base/bits.h"
+#include "opsmith/codegen/value.h"
+
+namespace opsmith::detail {
+
+inline constexpr Number infinity = std::numeric_limits<Number>::infinity();
+inline constexpr Number not_a_number = std::numeric_limits<Number>::quiet_NaN();
+
+inline Value bits_of(const Value& x) { return reinterpret(x, bits_dtype(x.dtype)); }
+inline uint64_t sign_bit(DType dtype) { return uint64_t{1} << ((8 * size_of(dtype)) - 1); }
+
+inline Value magnitude(const Value& x) { return reinterpret(bits_of(x) & (sign_bit(x.dtype) - 1), x.dtype); }
+inline Value negated(const Value& x) { return reinterpret(bits_of(x) ^ sign_bit(x.dtype), x.dtype); }
+/// `x`, negated where the sign bit of `sign` is set.
+inline Value times_sign_of(const Value& x, const Value& sign) {
+  return reinterpret(bits_of(x) ^ (bits_of(sign) & sign_bit(x.dtype)), x.dtype);
+}
+inline Value is_finite(const Value& x) { return magnitude(x) < infinity; }
+
+/// Adding this to a float below a third of its size rounds that to a whole number, in the low bits of the
+/// sum.
+inline Number rounding_bias(DType dtype) {
+  return static_cast<Number>(uint64_t{3} << (fraction_bits(dtype) - 1));
+}
+
+/// A polynomial of `degree` in `x` that is close to `function` on [low, high]. `x` has to be finite.
+///
+/// It is fitted here, as a truncated Chebyshev series, which is within a fraction of a bit of the best
+/// possible. So the code shows what each polynomial is for, and holds no tables of coefficients.
+Value approximate(const Value& x, Number (*function)(Number), Number low, Number high, int degree);
+
+}  // namespace opsmith::detail

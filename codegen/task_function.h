@@ -1,0 +1,16 @@
+#pragma once
+
+#include "opsmith/codegen/block.h"
+#include "opsmith/runtime/plan.h"
+#include "opsmith/schedules/loops.h"
+
+namespace opsmith::detail {
+
+/// Lowers a loop nest to a `TaskFunction` named `launch.function` that takes `buffers`, and fills in what
+/// else the executor has to know: its sizes, its number of tasks and its scratch memory.
+ir::LoweredFunc lower_nest(const LoopNest& nest, const std::vector<Tensor>& buffers, Target target,
+                           Launch& launch);
+
+hl::Argument scalar_argument(const std::string& name, hl::Type type);
+
+}  // namespace opsmith::detail

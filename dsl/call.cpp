@@ -1,0 +1,177 @@
+#include "opsmith/dsl/call.h"
+
+#include <algorithm>
+
+#include "opsmith/base/bits.h"
+
+namespace opsmith::detail {
+namespace {
+
+thread_local const NodeScope* current_scope = nullptr;
+
+}  // namespace
+
+NodeScope::NodeScope(std::string name, std::optional<ImplMode> impl_mode, std::optional<Location> blame)
+    : name_(std::move(name)), impl_mode_(impl_mode), blame_(blame), outer_(current_scope) {
+  if (outer_ != nullptr && !impl_mode_) impl_mode_ = outer_->impl_mode_;
+  if (outer_ != nullptr && outer_->blame_) blame_ = outer_->blame_;
+  current_scope = this;
+}
+
+NodeScope::~NodeScope() { current_scope = outer_; }
+
+Call::Call(std::string name, Location caller, std::optional<ImplMode> impl_mode)
+    : name_(std::move(name)), prefix_(name_ + ": "), location_(caller), impl_mode_(impl_mode) {
+  if (current_scope == nullptr) return;
+  scope_ = current_scope->name_;
+  prefix_ = formatted("{}: {}", scope_, prefix_);
+  location_ = current_scope->blame_.value_or(caller);
+  if (!impl_mode_) impl_mode_ = current_scope->impl_mode_;
+}
+
+void Call::check_dtype(std::string_view argument, const Tensor& tensor, const Kinds& kinds) const {
+  if (!kinds.contains(tensor.dtype())) {
+    fail("argument `{}`: got {}, expected {}; convert it with cast_to", argument, tensor, kinds.name);
+  }
+}
+
+void Call::check_size(const Dim& got, Relation relation, const Dim& expected,
+                      const std::function<std::string()>& subject) {
+  SizeCheck check{got, relation, expected, {}};
+  if (is_proved(check)) return;
+  if (is_refuted(check)) fail("{}: {}", subject(), describe_failure(check));
+  check.subject = located(location_, prefix_ + subject());
+  checks_.push_back(std::move(check));
+}
+
+void Call::check_extents(const Shape& shape) {
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    check_size(shape[axis], Relation::at_least, 0,
+               [&] { return formatted("shape {}, axis {}", shape, axis); });
+  }
+  blamed([&] { return shape.element_count() * 8; });
+}
+
+void Call::check_same_dtype(std::string_view argument, const Tensor& tensor, std::string_view model_name,
+                            const Tensor& model) const {
+  if (tensor.dtype() == model.dtype()) return;
+  fail(
+      "argument `{0}`: got {1}, expected the dtype of `{2}`, {3}; nothing is promoted, so use cast_to({0}, "
+      "{4})",
+      argument, tensor, model_name, model, model.dtype());
+}
+
+void Call::check_same_shape(std::string_view argument, const Tensor& tensor, std::string_view model_name,
+                            const Tensor& model) {
+  const Shape& got = tensor.shape();
+  const Shape& expected = model.shape();
+  const auto may_agree = [](const Dim& a, const Dim& b) { return !is_refuted({a, Relation::equal, b, {}}); };
+  if (!std::ranges::equal(got, expected, may_agree)) {
+    std::string advice;
+    try {
+      const Shape both = broadcast_shape(got, expected);
+      advice = both == got ? "" : formatted("broadcast({}, {})", argument, both);
+      if (both != expected)
+        advice += formatted("{}broadcast({}, {})", advice.empty() ? "" : " and ", model_name, both);
+      advice = "nothing broadcasts by itself, so use " + advice;
+    } catch (const Error&) {
+      advice = "no broadcast makes them equal";
+    }
+    fail("argument `{}`: got shape {}, expected that of `{}`, {}; {}", argument, got, model_name, expected,
+         advice);
+  }
+  for (int axis = 0; axis < got.rank(); ++axis) {
+    check_size(got[axis], Relation::equal, expected[axis], [&] {
+      return formatted("argument `{}` {} against `{}` {}, axis {}", argument, got, model_name, expected,
+                       axis);
+    });
+  }
+}
+
+int Call::axis(int64_t axis, int rank) const {
+  if (axis < -rank || axis >= rank)
+    fail("got axis {}, expected one in [{}, {}) for rank {}", axis, -rank, rank, rank);
+  return static_cast<int>(axis < 0 ? axis + rank : axis);
+}
+
+Expr Call::scalar(std::string_view argument, const Expr& value, DType dtype) const {
+  if (!indices_in(value).empty()) {
+    fail("argument `{}`: got {}, which uses an index, expected one value for the whole tensor", argument,
+         value);
+  }
+  return cast(value, dtype);
+}
+
+Shape Call::broadcast_shape(const Shape& a, const Shape& b) const {
+  Shape result = a.rank() >= b.rank() ? a : b;
+  for (int back = 1; back <= std::min(a.rank(), b.rank()); ++back) {
+    const Dim& x = a[a.rank() - back];
+    const Dim& y = b[b.rank() - back];
+    const auto is_fixed = [](const Dim& size) { return size.is_constant() && size != 1 && size != -1; };
+    if (is_fixed(x) && is_fixed(y) && x != y) {
+      fail("got shapes {} and {}, which do not broadcast: axis {} has {} and {}, expected equal sizes or a 1",
+           a, b, -back, x, y);
+    }
+    result[result.rank() - back] = is_fixed(y) ? y : broadcast_dims(x, y);
+  }
+  return result;
+}
+
+Expr Call::broadcast_element(const Tensor& tensor, const std::vector<Dim>& indices) {
+  const Shape& from = tensor.shape();
+  const Shape to = extents_of(indices);
+  if (from.rank() > to.rank()) fail("got shape {}, expected no more axes than {} has", from, to);
+  std::vector<Dim> own(indices.end() - from.rank(), indices.end());
+  for (int axis = 0; axis < from.rank(); ++axis) {
+    const Dim extent = extent_of(own[axis]);
+    check_size(from[axis], Relation::equal_or_one, extent,
+               [&] { return formatted("shape {} stretched to {}, axis {}", from, to, axis); });
+    // The factor is 0 where the size is 1, and otherwise 1.
+    if (from[axis] != extent) own[axis] = own[axis] * min(from[axis] / 2, 1);
+  }
+  return element(tensor, own);
+}
+
+Stage Call::stage(DType dtype, const std::vector<Dim>& indices) const {
+  return {.name = name_,
+          .location = location_,
+          .impl_mode = impl_mode_,
+          .dtype = dtype,
+          .shape = extents_of(indices),
+          .indices = indices,
+          .checks = checks_};
+}
+
+Tensor Call::placeholder(const Shape& shape, DType dtype, const std::string& name, Format format) {
+  check_extents(shape);
+  Stage result = stage(dtype, new_indices(shape));
+  result.name = name;
+  result.body = Placeholder{format};
+  return make_tensor(std::move(result));
+}
+
+Tensor Call::map(const Shape& shape, const Formula& formula) {
+  check_extents(shape);
+  const std::vector<Dim> indices = new_indices(shape);
+  const Expr value = blamed([&] { return typed(formula(indices)); });
+  Stage result = stage(value.dtype(), indices);
+  result.body = Map{value};
+  return make_tensor(std::move(result));
+}
+
+Tensor Call::reduce(Op combine, const std::vector<Dim>& indices, const std::vector<Dim>& axes,
+                    const Expr& value) {
+  check_extents(extents_of(axes));
+  const DType accumulator = arithmetic_dtype(value.dtype());
+  Stage wide = stage(accumulator, indices);
+  if (product_of(extents_of(axes)) == 1) {
+    wide.body = Map{Rewriter({axes, std::vector<Dim>(axes.size())})(cast(value, accumulator))};
+  } else {
+    wide.body = Reduce{combine, axes, cast(value, accumulator)};
+  }
+  Tensor total = make_tensor(std::move(wide));
+  if (accumulator == value.dtype()) return total;
+  return map(total.shape(), [&](const auto& i) { return cast(element(total, i), value.dtype()); });
+}
+
+}  // namespace opsmith::detail

@@ -1,0 +1,114 @@
+#pragma once
+
+// The inside of `Expr`: an immutable graph that shares its subexpressions.
+
+#include <functional>
+#include <optional>
+#include <span>
+#include <unordered_map>
+
+#include "opsmith/base/algebra.h"
+#include "opsmith/dsl/tensor.h"
+
+namespace opsmith::detail {
+
+// clang-format off
+enum class Op : uint8_t {
+  constant, size, read, cast, bitcast, select,
+  add, subtract, multiply, divide, modulo, min, max, gcd, negate, abs,
+  less, less_equal, equal,
+  bit_and, bit_or, bit_xor, bit_not, shift_left, shift_right,
+  floor, ceil, trunc, round, sqrt,
+  rsqrt, exp, expm1, log, log1p, tanh, sigmoid, erf, sin, cos, pow,
+};
+// clang-format on
+
+/// A set of dtypes, and how an error names it.
+struct Kinds {
+  bool (*contains)(DType);
+  const char* name;
+};
+inline constexpr Kinds any_dtype{[](DType) { return true; }, "any dtype"};
+inline constexpr Kinds numbers{[](DType dtype) { return dtype != boolean; }, "a float or an integer"};
+inline constexpr Kinds floats{is_float, "a float"};
+inline constexpr Kinds integers{is_integer, "an integer"};
+inline constexpr Kinds bit_patterns{[](DType dtype) { return !is_float(dtype); }, "an integer or a boolean"};
+inline constexpr Kinds booleans{[](DType dtype) { return dtype == boolean; }, "a boolean"};
+
+struct OpTraits {
+  const char* name;
+  Kinds operands;
+  int cost;  // Roughly, in vector instructions.
+};
+const OpTraits& traits(Op op);
+/// Whether a float result is approximate, and so depends on the `ImplMode`.
+inline bool is_math_function(Op op) { return op >= Op::rsqrt; }
+
+struct ExprNode {
+  Op op;
+  DType dtype;
+  std::vector<Expr> operands;  // A read's are its indices: i64, and in range by construction.
+  Number value = 0;
+  Dim size;
+  std::optional<Tensor> tensor;
+  bool is_literal = false;    // A constant that has not met a dtype yet.
+  bool may_be_empty = false;  // A read of a tensor that may have no elements. It then gives 0.
+};
+
+inline const ExprNode* node_of(const Expr& expr) { return expr.operator->(); }
+/// The tensor that a read reads.
+const Tensor& tensor_of(const Expr& read);
+inline bool reads(const Expr& expr, const Tensor& tensor) {
+  return expr->op == Op::read && tensor_of(expr).is(tensor);
+}
+
+/// Applies `op` to operands of one dtype. Arithmetic on sizes and indices stays a size, so that the
+/// algebra sees it; arithmetic on data is kept exactly as written.
+Expr make(Op op, std::vector<Expr> operands);
+Expr bitcast(const Expr& x, DType dtype);
+/// A read whose indices the caller knows to be in range.
+Expr read(const Tensor& tensor, std::vector<Expr> indices, bool may_be_empty = false);
+Expr element(const Tensor& tensor, const std::vector<Dim>& indices);
+/// The indices of a read, unless one depends on data.
+std::optional<std::vector<Dim>> static_indices(const Expr& read);
+
+/// Gives a literal its default dtype.
+Expr typed(const Expr& x);
+/// Gives a literal or a size `dtype`. Throws if an integer dtype cannot hold the literal.
+Expr adapted(const Expr& x, DType dtype);
+inline bool is_adaptable(const Expr& x) { return x->is_literal || x->op == Op::size; }
+
+/// The value that leaves a reduction by `op` unchanged.
+Number identity_of(Op op, DType dtype);
+
+/// Each node under `roots` once, operands first. It does not look inside nodes that `stop` accepts.
+std::vector<Expr> post_order(const std::vector<Expr>& roots,
+                             const std::function<bool(const Expr&)>& stop = {});
+/// The index variables that `expr` mentions, each once.
+std::vector<Dim> indices_in(const Expr& expr);
+
+/// Rebuilds expressions, each shared node once, so that what was shared stays shared.
+class Rewriter {
+ public:
+  /// Gets each node after its operands and sizes have been rewritten, and returns what stands for it.
+  using Hook = std::function<Expr(const Expr&)>;
+
+  explicit Rewriter(Substitution substitution = {}, Hook hook = {})
+      : substitution_(std::move(substitution)), hook_(std::move(hook)) {}
+
+  /// Puts `replacement`, as it is, wherever `node` occurs.
+  void replace(const Expr& node, const Expr& replacement);
+  Expr operator()(const Expr& expr);
+  Dim operator()(const Dim& dim) { return substitution_(dim); }
+
+ private:
+  Substitution substitution_;
+  Hook hook_;
+  std::unordered_map<const ExprNode*, std::pair<Expr, Expr>> done_;  // Holding the original keeps its key.
+};
+
+/// One text per root, after a line "t0 = …" in `definitions` for each shared or long subexpression.
+std::vector<std::string> to_strings(const std::vector<Expr>& roots, std::vector<std::string>& definitions,
+                                    const std::function<std::string(const Tensor&)>& name_of = {});
+
+}  // namespace opsmith::detail

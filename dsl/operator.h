@@ -1,0 +1,51 @@
+#pragma once
+
+// Registered operators, as the compiler and the command see them.
+
+#include "opsmith/dsl/registry.h"
+
+namespace opsmith::detail {
+
+struct OpParameter {
+  std::string name;
+  ParameterType type;
+  std::optional<Attribute> default_value;
+
+  bool is_input() const { return type.role == ParameterType::Role::tensor; }
+  bool is_attribute() const { return type.role == ParameterType::Role::attribute; }
+};
+
+struct Operator {
+  std::string name;
+  OpOptions options;
+  Location location;
+  std::vector<OpParameter> parameters;
+  ComputeFunction compute;
+  std::optional<DefinitionFunction> definition;
+
+  bool is_builtin() const { return options.domain == builtin_domain; }
+  /// "LeakyClip(x, limit, alpha = 0.01)"
+  std::string signature() const;
+};
+
+/// Tensors or their descriptors, each with the name of the input that it is for. A list input repeats its
+/// name.
+template <class Handle>
+using Named = std::vector<std::pair<std::string, Handle>>;
+
+/// Sorted by name.
+std::vector<Operator> registered_operators();
+Operator find_operator(const std::string& name, Location caller);
+/// Throws if any registration so far was wrong or conflicted with another.
+void check_registrations();
+
+/// Calls the compute function, after checking the arguments against its signature.
+std::vector<Tensor> apply_operator(const Operator& op, const Named<Tensor>& inputs,
+                                   const Attributes& attributes, std::optional<ImplMode> impl_mode,
+                                   Location caller);
+
+void call_definition(const Operator& op, const Named<TensorDesc>& inputs,
+                     const std::vector<TensorDesc>& outputs, const Attributes& attributes,
+                     const std::string& kernel_name, ImplMode impl_mode);
+
+}  // namespace opsmith::detail

@@ -1,0 +1,36 @@
+#pragma once
+
+// Checks for an operator's arguments. Each throws an `Error` that leads with the caller's line.
+
+#include "opsmith/dsl/tensor_desc.h"
+
+namespace opsmith::para_check {
+
+/// Both ends of each limit are included. Sizes that are unknown until run time pass.
+struct ShapeLimits {
+  int64_t min_dim = 0;
+  int64_t max_dim = INT64_MAX;
+  int min_rank = 0;
+  int max_rank = INT32_MAX;
+  int64_t min_size = 0;
+  int64_t max_size = INT64_MAX;
+};
+
+void check_shape(const Shape& shape, const std::string& param_name, const ShapeLimits& limits = {},
+                 Location caller = {});
+/// The number of elements is strictly below `limit`.
+void check_shape_size(const Shape& shape, int64_t limit = int64_t{1} << 31, Location caller = {});
+void check_dtype(DType dtype, const std::vector<DType>& allowed, const std::string& param_name,
+                 Location caller = {});
+void check_format(Format format, const std::vector<Format>& allowed, const std::string& param_name,
+                  Location caller = {});
+/// At most 200 letters, digits and underscores, not starting with a digit.
+void check_kernel_name(const std::string& kernel_name, Location caller = {});
+/// `desc` describes `result`: the same dtype and shape, where -1 matches any size.
+void check_output(const TensorDesc& desc, const Tensor& result, const std::string& param_name,
+                  Location caller = {});
+
+/// True for `[1]` and for rank 0.
+bool is_scalar(const Shape& shape);
+
+}  // namespace opsmith::para_check

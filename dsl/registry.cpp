@@ -1,0 +1,151 @@
+// The table of operators. It is filled by static initialisers, so nothing here throws while it is.
+
+#include "opsmith/dsl/registry.h"
+
+#include <algorithm>
+#include <mutex>
+
+#include "opsmith/base/text.h"
+#include "opsmith/dsl/operator.h"
+
+namespace opsmith::detail {
+namespace {
+
+using Key = std::tuple<std::string, std::string, int>;  // Name, domain, first opset.
+
+struct Entry {
+  std::optional<Operator> op;
+  std::optional<DefinitionFunction> definition;
+  Location definition_location = Location::unknown();
+  std::optional<Error> fault;
+};
+
+std::mutex registry_mutex;
+
+/// Never destroyed: its functions belong to plugins, which may be gone by then.
+std::map<Key, Entry>& registry() {
+  static auto* entries = new std::map<Key, Entry>;
+  return *entries;
+}
+
+/// The same line again is the same plugin, loaded from a second copy.
+void note_repeat(Entry& entry, const std::string& name, Location first, Location again) {
+  if (to_string(first) == to_string(again)) return;
+  entry.fault =
+      Error(again, formatted("got a second registration of `{}`, expected only the one at {}", name, first));
+}
+
+std::vector<OpParameter> name_parameters(const std::vector<ParameterType>& types,
+                                         const std::vector<ParameterName>& names) {
+  const auto is_named = [](const ParameterType& type) { return type.role != ParameterType::Role::impl_mode; };
+  const bool names_mode = names.size() == types.size();
+  if (const auto needed = std::ranges::count_if(types, is_named);
+      !names_mode && std::ssize(names) != needed) {
+    fail("got {} names, expected {}: one for each input and attribute", names.size(), needed);
+  }
+  std::vector<OpParameter> parameters;
+  auto next = names.begin();
+  for (const ParameterType& type : types) {
+    const ParameterName given = is_named(type) || names_mode ? *next++ : "impl_mode";
+    if (std::ranges::count(parameters, given.name, &OpParameter::name) > 0) {
+      fail("got the name `{}` twice, expected each once", given.name);
+    }
+    if (given.default_value && type.role == ParameterType::Role::tensor) {
+      fail("got a default for the input `{}`, expected defaults only for attributes", given.name);
+    }
+    if (given.default_value && type.show != nullptr) type.show(*given.default_value);
+    parameters.push_back({given.name, type, given.default_value});
+  }
+  return parameters;
+}
+
+void throw_if_faulty(const Key& key, const Entry& entry) {
+  if (entry.fault) throw Error(*entry.fault);
+  if (!entry.op) {
+    fail_at(entry.definition_location,
+            "register_operator: got a definition of `{}` alone, expected register_op_compute to name its "
+            "parameters too",
+            std::get<0>(key));
+  }
+}
+
+Operator operator_of(const Key& key, const Entry& entry) {
+  throw_if_faulty(key, entry);
+  Operator op = entry.op.value();
+  op.definition = entry.definition;
+  return op;
+}
+
+}  // namespace
+
+std::string enum_type_name(const std::vector<std::string>& enumerators) {
+  std::vector<std::string> names = enumerators;
+  std::erase(names, "");
+  return joined(names, " | ");
+}
+
+Registration add_compute(const std::string& name, ComputeFunction function,
+                         std::initializer_list<ParameterName> names, const OpOptions& options,
+                         Location caller) {
+  const std::scoped_lock lock(registry_mutex);
+  Entry& entry = registry()[{name, options.domain, options.first_opset}];
+  if (entry.op) {
+    note_repeat(entry, name, entry.op->location, caller);
+    return {};
+  }
+  try {
+    std::vector<OpParameter> parameters = name_parameters(function.types, names);
+    entry.op = Operator{name, options, caller, std::move(parameters), std::move(function), std::nullopt};
+  } catch (const Error& error) {
+    entry.fault = Error(caller, formatted("register_op_compute: `{}`: {}", name, error.message()));
+  }
+  return {};
+}
+
+Registration add_definition(const std::string& name, DefinitionFunction function, const OpOptions& options,
+                            Location caller) {
+  const std::scoped_lock lock(registry_mutex);
+  Entry& entry = registry()[{name, options.domain, options.first_opset}];
+  if (entry.definition) {
+    note_repeat(entry, name, entry.definition_location, caller);
+  } else {
+    entry.definition = std::move(function);
+    entry.definition_location = caller;
+  }
+  return {};
+}
+
+std::vector<Operator> registered_operators() {
+  const std::scoped_lock lock(registry_mutex);
+  std::vector<Operator> operators;
+  for (const auto& [key, entry] : registry()) operators.push_back(operator_of(key, entry));
+  return operators;
+}
+
+void check_registrations() {
+  const std::scoped_lock lock(registry_mutex);
+  for (const auto& [key, entry] : registry()) throw_if_faulty(key, entry);
+}
+
+Operator find_operator(const std::string& name, Location caller) {
+  const std::scoped_lock lock(registry_mutex);
+  const std::pair<const Key, Entry>* best = nullptr;
+  std::vector<std::string> names;
+  for (const auto& item : registry()) {
+    const auto& [own_name, domain, first_opset] = item.first;
+    if (names.empty() || names.back() != own_name) names.push_back(own_name);
+    if (name != own_name && name != formatted("{}::{}", domain, own_name)) continue;
+    // Later opsets come later, and replace earlier ones.
+    const std::string best_domain = best != nullptr ? std::get<1>(best->first) : builtin_domain;
+    if (best_domain == domain || best_domain == builtin_domain) {
+      best = &item;
+    } else if (domain != builtin_domain) {
+      fail_at(caller, "got the operator `{0}`, which is in two domains; expected `{1}::{0}` or `{2}::{0}`",
+              name, best_domain, domain);
+    }
+  }
+  if (best == nullptr) fail_at(caller, "got the operator `{}`, expected one of {}", name, joined(names));
+  return operator_of(best->first, best->second);
+}
+
+}  // namespace opsmith::detail

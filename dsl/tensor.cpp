@@ -1,0 +1,153 @@
+#include "opsmith/dsl/tensor.h"
+
+#include <algorithm>
+#include <atomic>
+
+#include "opsmith/dsl/call.h"
+
+namespace opsmith {
+
+using namespace detail;
+
+namespace {
+
+using Arithmetic = Expr (*)(const Expr&, const Expr&);
+
+Tensor broadcasting(const char* name, const Operand& a, const Operand& b, Arithmetic apply) {
+  Call call(name, a.location());
+  const Tensor& model = a.tensor() != nullptr ? *a.tensor() : *b.tensor();
+  Shape shape = model.shape();
+  if (a.tensor() != nullptr && b.tensor() != nullptr) {
+    call.check_same_dtype("right", *b.tensor(), "left", *a.tensor());
+    shape = call.broadcast_shape(a.tensor()->shape(), b.tensor()->shape());
+  }
+  return call.map(shape, [&](const std::vector<Dim>& indices) {
+    const auto value_of = [&](const Operand& operand) {
+      if (operand.tensor() != nullptr) return call.broadcast_element(*operand.tensor(), indices);
+      const Expr scalar = adapted(operand.scalar(), model.dtype());
+      return call.scalar("scalar", scalar, scalar.dtype());
+    };
+    const Expr left = value_of(a);
+    return apply(left, value_of(b));
+  });
+}
+
+Shape with_symbols(Shape shape, const std::string& name) {
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    if (shape[axis] == -1) shape[axis] = Dim(formatted("{}_{}", as_identifier(name), axis));
+  }
+  return shape;
+}
+
+}  // namespace
+
+const Shape& Tensor::shape() const { return stage_->shape; }
+DType Tensor::dtype() const { return stage_->dtype; }
+const std::string& Tensor::name() const { return stage_->name; }
+Location Tensor::location() const { return stage_->location; }
+
+Expr Tensor::operator()(const Indices& indices, Location caller) const {
+  if (std::ssize(indices) != rank()) {
+    fail_at(caller, "`{}` ({}): got {} indices, expected {}", name(), *this, indices.size(), rank());
+  }
+  std::vector<Expr> clamped;
+  bool may_be_empty = false;
+  Dim any_elements = 1;  // 0 at run time if an earlier axis is empty. Later indices then have to be 0 too.
+  for (int axis = 0; axis < rank(); ++axis) {
+    if (!is_integer(indices[axis].dtype())) {
+      fail_at(caller, "`{}` ({}), axis {}: got an index of dtype {}, expected an integer", name(), *this,
+              axis, indices[axis].dtype());
+    }
+    const Dim& extent = shape()[axis];
+    Expr index = cast(indices[axis].dtype() == u64 ? min(indices[axis], INT64_MAX) : indices[axis], i64);
+    const bool is_inside =
+        index->op == Op::size && proves_nonnegative(index->size) && proves_at_most(index->size, extent - 1);
+    if (!is_inside) index = max(min(index, extent - 1), Dim(0));
+    clamped.push_back(any_elements == 1 ? index : index * any_elements);
+    if (!is_inside && !proves_at_most(1, extent)) {
+      may_be_empty = true;
+      any_elements = min(any_elements, extent);
+    }
+  }
+  return shape().element_count() == 0 ? constant(0, dtype()) : read(*this, std::move(clamped), may_be_empty);
+}
+
+Tensor operator+(const Operand& a, const Operand& b) {
+  return broadcasting("operator+", a, b, [](const Expr& x, const Expr& y) { return x + y; });
+}
+Tensor operator-(const Operand& a, const Operand& b) {
+  return broadcasting("operator-", a, b, [](const Expr& x, const Expr& y) { return x - y; });
+}
+Tensor operator*(const Operand& a, const Operand& b) {
+  return broadcasting("operator*", a, b, [](const Expr& x, const Expr& y) { return x * y; });
+}
+Tensor operator/(const Operand& a, const Operand& b) {
+  return broadcasting("operator/", a, b, [](const Expr& x, const Expr& y) { return x / y; });
+}
+Tensor operator-(const Operand& a) {
+  return broadcasting("operator-", a, 0, [](const Expr& x, const Expr&) { return -x; });
+}
+Tensor operator<(const Operand& a, const Operand& b) {
+  return broadcasting("operator<", a, b, [](const Expr& x, const Expr& y) { return x < y; });
+}
+Tensor operator<=(const Operand& a, const Operand& b) {
+  return broadcasting("operator<=", a, b, [](const Expr& x, const Expr& y) { return x <= y; });
+}
+Tensor operator>(const Operand& a, const Operand& b) {
+  return broadcasting("operator>", a, b, [](const Expr& x, const Expr& y) { return x > y; });
+}
+Tensor operator>=(const Operand& a, const Operand& b) {
+  return broadcasting("operator>=", a, b, [](const Expr& x, const Expr& y) { return x >= y; });
+}
+Tensor operator==(const Operand& a, const Operand& b) {
+  return broadcasting("operator==", a, b, [](const Expr& x, const Expr& y) { return x == y; });
+}
+Tensor operator!=(const Operand& a, const Operand& b) {
+  return broadcasting("operator!=", a, b, [](const Expr& x, const Expr& y) { return x != y; });
+}
+
+std::string to_string(const Tensor& tensor) { return to_string(tensor.dtype(), tensor.shape()); }
+
+Tensor placeholder(const Shape& shape, DType dtype, const std::string& name, Location caller) {
+  return placeholder(TensorDesc{shape, dtype}, name, caller);
+}
+
+Tensor placeholder(const TensorDesc& desc, const std::string& name, Location caller) {
+  static std::atomic<int> unnamed;
+  const std::string label = name.empty() ? formatted("input{}", unnamed++) : name;
+  const Shape shape = with_symbols(desc.shape, label);
+  Call call("placeholder", caller);
+  if (!desc.range.empty() && desc.range.size() != shape.size()) {
+    call.fail("`{}`: got {} ranges, expected one for each axis of {}", label, desc.range.size(), desc.shape);
+  }
+  for (size_t axis = 0; axis < desc.range.size(); ++axis) {
+    const auto& [low, high] = desc.range[axis];
+    const auto subject = [&] { return formatted("the range of `{}`, axis {}", label, axis); };
+    if (low < 0 || high.value_or(low) < low) {
+      call.fail("{}: got [{}, {}], expected 0 <= low <= high", subject(), low, high.value_or(INT64_MAX));
+    }
+    call.check_size(shape[axis], Relation::at_least, low, subject);
+    if (high) call.check_size(shape[axis], Relation::at_most, *high, subject);
+  }
+  return call.placeholder(shape, desc.dtype, label, desc.format);
+}
+
+Tensor detail::compute(const Shape& shape, const std::function<Expr(const Indices&)>& formula, int arity,
+                       const std::string& name, Location caller) {
+  Call call(name, caller);
+  if (arity != shape.rank())
+    call.fail("got a formula of {} indices, expected {} for shape {}", arity, shape.rank(), shape);
+  return call.map(shape, [&](const std::vector<Dim>& indices) {
+    Expr value = formula({indices.begin(), indices.end()});
+    for (const Dim& index : indices_in(value)) {
+      if (std::ranges::count(indices, index) > 0) continue;
+      call.fail(
+          "got a formula that uses an axis of extent {} outside any reduction over it, expected only its own "
+          "indices",
+          extent_of(index));
+    }
+    return value;
+  });
+}
+
+}  // namespace opsmith

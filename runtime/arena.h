@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+namespace opsmith::detail {
+
+/// Memory that is needed from one step of a plan to another, both included.
+struct Block {
+  int64_t bytes;
+  int first_step;
+  int last_step;
+};
+
+struct ArenaLayout {
+  std::vector<std::optional<int64_t>> offsets;  // Each on a cache line. An empty block has none.
+  int64_t bytes = 0;
+};
+
+/// Places blocks so that only those that are never needed together share memory.
+ArenaLayout lay_out(const std::vector<Block>& blocks);
+
+/// At least `bytes` of the calling thread's own memory, valid until it asks again.
+/// It only grows, so a steady run allocates nothing.
+std::byte* thread_arena(int64_t bytes);
+
+}  // namespace opsmith::detail

@@ -1,0 +1,116 @@
+#include "opsmith/runtime/kernel.h"
+
+#include <algorithm>
+
+#include "opsmith/base/algebra.h"
+#include "opsmith/base/files.h"
+#include "opsmith/base/text.h"
+#include "opsmith/runtime/kernel_state.h"
+
+namespace opsmith {
+namespace detail {
+namespace {
+
+/// Checks the first `count` parameters against `arrays`, and returns the sizes that those imply.
+Sizes bind_arguments(const KernelState& state, const std::vector<Array>& arrays, size_t count,
+                     const Sizes& given) {
+  const Plan& plan = state.executor.plan();
+  if (arrays.size() != count) {
+    std::vector<std::string> names(count);
+    for (size_t i = 0; i < count; ++i) names[i] = plan.parameters[i].name;
+    fail("got {} arrays, expected {} ({})", arrays.size(), count, joined(names));
+  }
+  for (const auto& [name, value] : given) {
+    if (std::ranges::count(plan.symbols, name) == 0) {
+      fail("got a value for the size `{}`, expected only [{}]", name, joined(plan.symbols));
+    }
+  }
+  std::vector<TypedArray> typed(count);
+  for (size_t i = 0; i < count; ++i) {
+    const Parameter& parameter = plan.parameters[i];
+    typed[i] = {parameter.name, parameter.stored_dtype(), &state.stored_shapes[i], &arrays[i]};
+    if (parameter.is_output && !arrays[i].is_writable()) {
+      fail("argument `{}`: got a view of const memory, expected a writable array", parameter.name);
+    }
+  }
+  return bind_sizes(typed, given);
+}
+
+void execute(const KernelState& state, const std::vector<Array>& arguments, const Sizes& sizes) {
+  const Plan& plan = state.executor.plan();
+  require_runs_here(plan.target);
+  if (!state.code) fail("it was made with need_build = false, so it has no code to run");
+  std::vector<void*> pointers(arguments.size());
+  std::ranges::transform(arguments, pointers.begin(), &Array::bytes);
+  std::vector<int64_t> values(plan.symbols.size());
+  for (size_t i = 0; i < values.size(); ++i) values[i] = size_named(sizes, plan.symbols[i]);
+  state.executor.run(state.functions.data(), pointers.data(), values.data());
+}
+
+template <class Body>
+auto blaming(Location caller, const std::string& name, const Body& body) {
+  try {
+    return body();
+  } catch (const Error& error) {
+    fail_at(caller, "kernel `{}`: {}", name, error.message());
+  }
+}
+
+}  // namespace
+
+Kernel KernelState::make(Plan plan, std::string_view object) {
+  auto state = std::make_shared<KernelState>(std::move(plan));
+  const Plan& kept = state->executor.plan();
+  for (const Parameter& parameter : kept.parameters) state->stored_shapes.push_back(parameter.stored_shape());
+  if (!object.empty() && runs_here(kept.target)) {
+    const LoadedObject& code = state->code.emplace(object);
+    for (const Launch& launch : kept.launches) {
+      state->functions.push_back(reinterpret_cast<TaskFunction>(code.symbol(launch.function)));
+    }
+  }
+  return Kernel(std::move(state));
+}
+
+}  // namespace detail
+
+Kernel Kernel::load(const std::filesystem::path& path, Location caller) {
+  return detail::blaming(caller, path.string(), [&] {
+    std::filesystem::path stem = path;
+    if (stem.extension() == ".json" || stem.extension() == ".o") stem.replace_extension();
+    const std::string description = detail::read_file(stem.string() + ".json");
+    const std::string object = detail::read_file(stem.string() + ".o");
+    detail::Plan plan = detail::parse_description(description, object);
+    detail::require_runs_here(plan.target);
+    return detail::KernelState::make(std::move(plan), object);
+  });
+}
+
+void Kernel::operator()(const std::vector<Array>& arguments, const Sizes& sizes, Location caller) const {
+  detail::blaming(caller, name(), [&] {
+    detail::execute(*state_, arguments,
+                    detail::bind_arguments(*state_, arguments, parameters().size(), sizes));
+  });
+}
+
+std::vector<Array> Kernel::run(const std::vector<Array>& inputs, const Sizes& sizes, Location caller) const {
+  return detail::blaming(caller, name(), [&] {
+    const auto input_count = std::ranges::count(parameters(), false, &Parameter::is_output);
+    const Sizes bound = detail::bind_arguments(*state_, inputs, input_count, sizes);
+    // The outputs' shapes mean nothing until the checks pass.
+    for (const detail::SizeCheck& check : state_->executor.plan().checks) detail::enforce(check, bound);
+    std::vector<Array> arguments = inputs;
+    for (size_t i = input_count; i < parameters().size(); ++i) {
+      arguments.emplace_back(parameters()[i].stored_dtype(), state_->stored_shapes[i].evaluate(bound));
+    }
+    detail::execute(*state_, arguments, bound);
+    return std::vector<Array>(arguments.begin() + input_count, arguments.end());
+  });
+}
+
+const std::string& Kernel::name() const { return state_->executor.plan().name; }
+Target Kernel::target() const { return state_->executor.plan().target; }
+const std::vector<Parameter>& Kernel::parameters() const { return state_->executor.plan().parameters; }
+const std::vector<std::string>& Kernel::symbols() const { return state_->executor.plan().symbols; }
+int Kernel::launch_count() const { return static_cast<int>(state_->executor.plan().launches.size()); }
+
+}  // namespace opsmith

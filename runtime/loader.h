@@ -1,0 +1,24 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+
+namespace opsmith::detail {
+
+/// A relocatable ELF object for this machine, linked into this process: so running a kernel needs neither
+/// a linker nor LLVM. Its memory is never writable and executable at once.
+class LoadedObject {
+ public:
+  explicit LoadedObject(std::string_view elf);
+
+  /// The address of a global symbol that the object defines.
+  void* symbol(const std::string& name) const;
+
+ private:
+  std::shared_ptr<void> image_;
+  std::map<std::string, void*> symbols_;
+};
+
+}  // namespace opsmith::detail

@@ -1,0 +1,319 @@
+// Fusion works backwards from the results. When a stage's turn comes all of its readers have been placed, so
+// we know each *site* where it is needed: a group, and indices in terms of that group's axes. The stage is
+// then computed at its sites if that repeats little work, and is otherwise stored.
+
+#include <algorithm>
+#include <map>
+#include <ranges>
+#include <unordered_set>
+
+#include "opsmith/base/text.h"
+#include "opsmith/schedules/group.h"
+
+namespace opsmith::detail {
+namespace {
+
+constexpr int cheap_cost = 4;  // Recomputing this much is no worse than a store and a load.
+constexpr size_t max_cheap_sites = 4;
+constexpr size_t max_group_stages = 256;  // LLVM's time grows faster than the code does.
+constexpr size_t max_index_text = 400;    // Views of views can double an index each time.
+
+struct Site {
+  size_t group;
+  std::vector<Dim> indices;
+
+  bool operator==(const Site&) const = default;
+};
+
+struct Member {
+  Tensor stage;
+  std::vector<Dim> indices;
+  bool is_stored;
+  Substitution to_group;  // From the stage's own indices and axes.
+};
+
+/// A group that is still gaining members. Until it has a sweep, all of its axes count as rows.
+struct Draft {
+  std::vector<Dim> rows;
+  std::vector<Dim> sweep;
+  std::vector<Member> members;  // Consumers first.
+};
+
+struct Facts {
+  int cost = 0;                      // Of computing an element from placeholders and reductions.
+  std::vector<Dim> reduced_extents;  // If it is a reduction, or a map of one with no more elements.
+  std::vector<Site> sites;
+  std::vector<size_t> gathering_groups;  // These read it at indices that are no site, so from memory.
+};
+
+bool contains(const std::vector<Dim>& list, const Dim& item) { return std::ranges::count(list, item) > 0; }
+
+std::vector<Dim> without_units(std::vector<Dim> axes) {
+  std::erase_if(axes, [](const Dim& axis) { return extent_of(axis) == 1; });
+  return axes;
+}
+
+/// Pairs `own` with `axes` in order, giving 0 to those of extent 1.
+std::vector<Dim> paired(std::vector<Dim> own, const std::vector<Dim>& axes) {
+  auto next = axes.begin();
+  for (Dim& index : own) index = extent_of(index) == 1 ? 0 : *next++;
+  return own;
+}
+
+/// The group's axes in a site that visits each element of the stage exactly once.
+std::optional<std::vector<Dim>> plain_axes(const Tensor& stage, const Site& site) {
+  std::vector<Dim> axes;
+  for (int i = 0; i < stage.rank(); ++i) {
+    const Dim& index = site.indices[i];
+    if (stage.shape()[i] == 1) continue;
+    if (!is_index(index) || extent_of(index) != stage.shape()[i] || contains(axes, index))
+      return std::nullopt;
+    axes.push_back(index);
+  }
+  return axes;
+}
+
+std::vector<Dim> all_axes(const Draft& draft) {
+  std::vector<Dim> axes = draft.rows;
+  axes.insert(axes.end(), draft.sweep.begin(), draft.sweep.end());
+  return axes;
+}
+
+/// Whether the draft can have these rows, and a sweep of these extents. The first to ask decides.
+bool try_to_sweep(Draft& draft, const std::vector<Dim>& rows, const std::vector<Dim>& extents) {
+  if (!draft.sweep.empty())
+    return std::ranges::is_permutation(rows, draft.rows) && extents_of(draft.sweep) == extents;
+  std::vector<Dim> rest = draft.rows;
+  std::erase_if(rest, [&](const Dim& axis) { return contains(rows, axis); });
+  if (!rest.empty() && extents_of(rest) != extents) return false;
+  std::erase_if(draft.rows, [&](const Dim& axis) { return contains(rest, axis); });
+  draft.sweep = rest.empty() ? new_indices(extents, "k") : rest;
+  return true;
+}
+
+/// The site that a read is at, unless it has to come from memory.
+std::optional<std::vector<Dim>> site_indices(const Expr& read) {
+  return read->may_be_empty ? std::nullopt : static_indices(read);
+}
+
+class Fuser {
+ public:
+  explicit Fuser(const std::vector<Tensor>& results) {
+    std::vector<Tensor> stages = stages_of(results);
+    std::unordered_set<const Stage*> is_read;
+    for (const Tensor& stage : stages) {
+      learn_facts(stage);
+      for (const Expr& read : reads_of(stage)) is_read.insert(stage_of(tensor_of(read)));
+    }
+    // Results that nothing reads go first, largest first, so that they can share groups.
+    const auto turn = [&](const Tensor& stage) {
+      return is_read.contains(stage_of(stage)) ? -1 : std::ssize(without_units(stage->indices));
+    };
+    std::ranges::stable_sort(stages, {}, turn);
+    std::unordered_set<const Stage*> is_result;
+    for (const Tensor& result : results) is_result.insert(stage_of(result));
+    for (const Tensor& stage : stages | std::views::reverse) {
+      if (!stage->is_placeholder() && stage.shape().element_count() != 0)
+        place(stage, is_result.contains(stage_of(stage)));
+    }
+  }
+
+  /// A group reads only what later drafts store.
+  std::vector<Draft> drafts_in_running_order() const { return {drafts_.rbegin(), drafts_.rend()}; }
+
+ private:
+  void learn_facts(const Tensor& stage) {
+    Facts& facts = facts_[stage_of(stage)];
+    if (const Reduce* reduce = stage->reduction())
+      facts.reduced_extents = extents_of(without_units(reduce->axes));
+    if (stage->is_placeholder() || stage->reduction() != nullptr) return;
+    facts.cost = cost_of({stage->value()});
+    for (const Expr& read : reads_of(stage)) {
+      const Facts& producer = facts_.at(stage_of(tensor_of(read)));
+      facts.cost = std::min(facts.cost + producer.cost, 1000);
+      if (facts.reduced_extents.empty() &&
+          tensor_of(read).shape().element_count() == stage.shape().element_count()) {
+        facts.reduced_extents = producer.reduced_extents;
+      }
+    }
+  }
+
+  void place(const Tensor& stage, bool is_result) {
+    const Facts& facts = facts_.at(stage_of(stage));
+    const bool is_unread = facts.sites.empty() && facts.gathering_groups.empty();
+    if (is_unread && !is_result) return;
+    if (!stage->is_fence) {
+      if (!is_result && facts.gathering_groups.empty() && try_to_inline(stage, facts)) return;
+      if (is_unread ? try_to_join_sibling(stage) : try_to_join_first_reader(stage, facts)) return;
+    }
+    drafts_.push_back({.rows = new_indices(extents_of(without_units(stage->indices)))});
+    if (!try_to_store_at(stage, {drafts_.size() - 1, paired(stage->indices, drafts_.back().rows)})) {
+      throw InternalError(formatted("{} does not fit a group of its own", stage.name()));
+    }
+  }
+
+  bool try_to_inline(const Tensor& stage, const Facts& facts) {
+    if (!std::ranges::all_of(facts.sites, [&](const Site& site) { return has_room(site); })) return false;
+    const bool has_one_site = facts.sites.size() == 1;
+    if (stage->reduction() != nullptr) {
+      if (!has_one_site || !try_to_fold_at(stage, facts.sites[0])) return false;
+    } else if (has_one_site) {
+      // What follows a reduction is worked out once per row, however many points read it.
+      if (facts.cost > cheap_cost && facts.reduced_extents.empty() && is_repeated(stage, facts.sites[0]))
+        return false;
+    } else if (facts.cost > cheap_cost || (facts.cost > 0 && facts.sites.size() > max_cheap_sites)) {
+      return false;
+    }
+    for (const Site& site : facts.sites) add_member(stage, site, /*is_stored=*/false);
+    return true;
+  }
+
+  /// Whether the site needs some elements more than once, as a broadcast or a window does.
+  bool is_repeated(const Tensor& stage, const Site& site) const {
+    const Draft& draft = drafts_[site.group];
+    const Dim elements = stage.shape().element_count();
+    if (proves_at_most(product_of(extents_of(all_axes(draft))), elements)) return false;
+    // Symbolic sizes may leave that open. Then count the axes: each has to move some index.
+    const auto moves_an_index = [&](const Dim& axis) {
+      return std::ranges::any_of(site.indices, [&](const Dim& index) { return depends_on(index, axis); });
+    };
+    const bool is_tiled = std::ranges::any_of(extents_of(draft.sweep), has_index);
+    if (!std::ranges::all_of(all_axes(draft), moves_an_index)) return true;
+    return !is_tiled && proves_at_most(2 * elements, product_of(extents_of(all_axes(draft))));
+  }
+
+  bool try_to_join_first_reader(const Tensor& stage, const Facts& facts) {
+    if (facts.sites.empty()) return false;
+    const Site first = std::ranges::max(facts.sites, {}, &Site::group);
+    return std::ranges::count(facts.sites, first.group, &Site::group) == 1 &&
+           std::ranges::all_of(facts.gathering_groups, [&](size_t group) { return group < first.group; }) &&
+           has_room(first) && try_to_store_at(stage, first);
+  }
+
+  /// Looks for a group whose first or last axes have the stage's extents.
+  bool try_to_join_sibling(const Tensor& stage) {
+    const std::vector<Dim> extents = extents_of(without_units(stage->indices));
+    for (size_t group = drafts_.size(); group-- > 0;) {
+      const std::vector<Dim> all = all_axes(drafts_[group]);
+      if (extents.size() > all.size()) continue;
+      for (const std::vector<Dim>& axes : {std::vector(all.begin(), all.begin() + std::ssize(extents)),
+                                           std::vector(all.end() - std::ssize(extents), all.end())}) {
+        if (extents_of(axes) != extents) continue;
+        const Site site{group, paired(stage->indices, axes)};
+        if (has_room(site) && try_to_store_at(stage, site)) return true;
+      }
+    }
+    return false;
+  }
+
+  bool has_room(const Site& site) const {
+    const Draft& draft = drafts_[site.group];
+    return draft.members.size() < max_group_stages && joined(site.indices).size() < max_index_text;
+  }
+
+  bool try_to_store_at(const Tensor& stage, const Site& site) {
+    if (stage->reduction() != nullptr) {
+      if (!try_to_fold_at(stage, site)) return false;
+    } else {
+      const std::optional<std::vector<Dim>> axes = plain_axes(stage, site);
+      Draft& draft = drafts_[site.group];
+      if (!axes) return false;
+      // A statistic that is returned beside the normalised rows, such as their mean, is written once per row.
+      const std::vector<Dim>& reduced = facts_.at(stage_of(stage)).reduced_extents;
+      if (!std::ranges::is_permutation(*axes, draft.rows) &&
+          !std::ranges::is_permutation(*axes, all_axes(draft)) && !try_to_sweep(draft, *axes, reduced)) {
+        return false;
+      }
+    }
+    add_member(stage, site, /*is_stored=*/true);
+    return true;
+  }
+
+  /// A reduction fits where its indices are the group's rows and its axes the group's sweep.
+  bool try_to_fold_at(const Tensor& stage, const Site& site) {
+    const std::optional<std::vector<Dim>> rows = plain_axes(stage, site);
+    const Substitution at_site(stage->indices, site.indices);
+    return rows &&
+           try_to_sweep(drafts_[site.group], *rows, at_site(facts_.at(stage_of(stage)).reduced_extents));
+  }
+
+  void add_member(const Tensor& stage, const Site& site, bool is_stored) {
+    Draft& draft = drafts_[site.group];
+    Substitution to_group(stage->indices, site.indices);
+    if (const Reduce* reduce = stage->reduction()) {
+      const std::vector<Dim> axes = paired(reduce->axes, draft.sweep);
+      for (size_t i = 0; i < axes.size(); ++i) to_group.set(reduce->axes[i], axes[i]);
+    }
+    for (const Expr& node : post_order({Rewriter(to_group)(stage->value())})) {
+      if (node->op != Op::read) continue;
+      Facts& producer = facts_.at(stage_of(tensor_of(node)));
+      if (const std::optional<std::vector<Dim>> indices = site_indices(node)) {
+        const Site needed{site.group, *indices};
+        if (!tensor_of(node)->is_placeholder() && std::ranges::count(producer.sites, needed) == 0)
+          producer.sites.push_back(needed);
+      } else {
+        producer.gathering_groups.push_back(site.group);
+      }
+    }
+    draft.members.push_back({stage, site.indices, is_stored, std::move(to_group)});
+  }
+
+  std::unordered_map<const Stage*, Facts> facts_;
+  std::vector<Draft> drafts_;
+};
+
+Expr flat_load(const Expr& node) {
+  const Tensor& tensor = tensor_of(node);
+  Dim offset;
+  std::optional<Expr> gathered;
+  Dim stride = 1;
+  for (int axis = tensor.rank(); axis-- > 0;) {
+    const Expr& index = node->operands[axis];
+    if (index->op == Op::size) {
+      offset = offset + (index->size * stride);
+    } else {
+      const Expr step = stride == 1 ? index : index * stride;
+      gathered = gathered ? *gathered + step : step;
+    }
+    stride = stride * tensor.shape()[axis];
+  }
+  return gathered ? read(tensor, {offset, *gathered}) : load(tensor, offset);
+}
+
+/// Inlines the members into each other, which leaves loads only of what is in memory.
+Group finish(const Draft& draft) {
+  Group group{.rows = draft.rows, .sweep = draft.sweep};
+  std::map<std::pair<const Stage*, std::string>, Expr> values;
+  const auto resolve = [&](const Expr& node) {
+    if (node->op != Op::read) return node;
+    const std::optional<std::vector<Dim>> indices = site_indices(node);
+    if (!indices) return flat_load(node);
+    const auto key = std::pair(stage_of(tensor_of(node)), joined(*indices));
+    const auto found = values.find(key);
+    return found != values.end() ? found->second : values.emplace(key, flat_load(node)).first->second;
+  };
+  for (const auto& [stage, indices, is_stored, to_group] : draft.members | std::views::reverse) {
+    // Substituting comes first and alone, as when the sites were found, so that both see the same reads.
+    Expr value = Rewriter({}, resolve)(Rewriter(to_group)(stage->value()));
+    if (const Reduce* reduce = stage->reduction()) {
+      group.folds.push_back({reduce->combine, value, read(new_buffer("total", stage.dtype(), 1), {})});
+      value = group.folds.back().total;
+    }
+    values.emplace(std::pair(stage_of(stage), joined(indices)), value);
+    if (!is_stored) continue;
+    const bool per_point = !draft.sweep.empty() && contains(indices, draft.sweep[0]);
+    (per_point ? group.point_writes : group.row_writes)
+        .push_back({stage, flatten(indices, stage.shape()), value});
+  }
+  return group;
+}
+
+}  // namespace
+
+std::vector<Group> fuse_stages(const std::vector<Tensor>& results) {
+  std::vector<Group> groups;
+  for (const Draft& draft : Fuser(results).drafts_in_running_order()) groups.push_back(finish(draft));
+  return groups;
+}
+
+}  // namespace opsmith::detail

@@ -1,0 +1,58 @@
+#pragma once
+
+#include "opsmith/dsl/stage.h"
+
+namespace opsmith::detail {
+
+// From here on memory is flat. A read's first operand is its offset in elements, as a size, and a second
+// operand, if there is one, is a further offset that depends on data.
+
+struct Write {
+  Tensor buffer;
+  Dim offset;
+  Expr value;
+};
+
+inline Expr load(const Tensor& buffer, const Dim& offset) { return read(buffer, {offset}); }
+std::vector<Write> rewritten(std::vector<Write> writes, Rewriter& rewrite);
+std::vector<Expr> values_of(const std::vector<Write>& writes);
+
+/// Memory or registers that a schedule introduces.
+Tensor new_buffer(const std::string& name, DType dtype, const Dim& elements);
+
+/// A reduction over a group's sweep. `total` is the node that stands for its result in later expressions.
+struct Fold {
+  Op combine;
+  Expr value;
+  Expr total;
+};
+
+/// Stages that share one parallel loop, with all that passes between them kept in registers and cache.
+///
+/// Rows are independent of each other. Within a row, every fold runs over the same sweep, and may use the
+/// totals of the folds before it. Softmax has two folds and a point write; a map has only row writes.
+struct Group {
+  std::vector<Dim> rows;
+  std::vector<Dim> sweep;
+  std::vector<Fold> folds;
+  std::vector<Write> row_writes;    // Once per row.
+  std::vector<Write> point_writes;  // Once per row and point of the sweep.
+
+  std::vector<Expr> values() const;
+};
+
+/// Substitutes into the formulas, the offsets and the sweep's extents. The caller updates the lists of axes.
+Group substituted(Group group, const Substitution& substitution);
+
+/// Fuses the stages behind `results` into groups, producers first.
+/// Every result is written by a group, so the results have to be distinct and none a placeholder.
+std::vector<Group> fuse_stages(const std::vector<Tensor>& results);
+
+/// Merges axes that all tensors lay out as one, and splits those that an index divides, so that inner loops
+/// are long and have no division in them.
+Group simplify_axes(Group group);
+
+/// The work of one evaluation, in the units of `OpTraits::cost`.
+int cost_of(const std::vector<Expr>& values);
+
+}  // namespace opsmith::detail

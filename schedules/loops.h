@@ -1,0 +1,55 @@
+#pragma once
+
+// A finished schedule: plain loops around vector steps. It is all that code generation sees.
+
+#include "opsmith/schedules/group.h"
+
+namespace opsmith::detail {
+
+struct Statement;
+using Body = std::vector<Statement>;
+
+/// Evaluates the values for all lanes at once, and then writes them. `lane` has a constant extent.
+/// Lanes from `active` on touch no memory and leave registers as they were.
+struct Step {
+  Dim lane;
+  Dim active;
+  std::vector<Write> writes;
+};
+
+/// Runs `body` for each value of an index variable, in order.
+struct Loop {
+  Dim index;
+  Body body;
+};
+
+struct Statement : std::variant<Step, Loop> {
+  using variant::variant;
+};
+
+/// The code for one group. Each point of `grid` is a task, which may run on any thread.
+struct LoopNest {
+  std::string rule;
+  std::vector<Dim> grid;
+  std::vector<Tensor> scratch;    // Memory of the task's own.
+  std::vector<Tensor> registers;  // The same, but small, and addressed by lane and constant alone.
+  Body body;
+};
+
+Body operator+(Body first, const Body& second);
+
+/// A loop of `count` turns, unless that is known to be 0 or 1.
+Body loop(std::string_view name, const Dim& count, const std::function<Body(const Dim& index)>& body);
+/// A loop per axis, outermost first.
+Body nest(std::span<const Dim> axes, Body body);
+/// A step with all of its `width` lanes active.
+Body step(int64_t width, const std::function<std::vector<Write>(const Dim& lane)>& writes);
+
+/// Every step in `body`, in order.
+std::vector<const Step*> steps_of(const Body& body);
+/// The buffers that the nest reads or writes, other than its own, each once.
+std::vector<Tensor> shared_buffers(const LoopNest& nest);
+
+std::string describe(const LoopNest& nest, const std::function<std::string(const Tensor&)>& name_of);
+
+}  // namespace opsmith::detail

@@ -1,0 +1,140 @@
+#include "opsmith/schedules/rewrites.h"
+
+#include <algorithm>
+
+#include "opsmith/dsl/packing.h"
+#include "opsmith/schedules/tiling.h"
+
+namespace opsmith::detail {
+namespace {
+
+void rewrite_body(Stage& stage, Rewriter& rewrite) {
+  if (auto* map = std::get_if<Map>(&stage.body)) map->value = rewrite(map->value);
+  if (auto* reduce = std::get_if<Reduce>(&stage.body)) {
+    reduce->value = rewrite(reduce->value);
+    for (Dim& axis : reduce->axes) axis = rewrite(axis);
+  }
+}
+
+/// Hands `transform` a copy of each stage that already reads the results of its earlier calls.
+std::vector<Tensor> rewrite_stages(std::vector<Tensor> tensors,
+                                   const std::function<Tensor(Stage)>& transform) {
+  std::unordered_map<const Stage*, Tensor> rewritten;
+  const std::vector<Tensor> originals = stages_of(tensors);
+  for (const Tensor& original : originals) {
+    Rewriter redirect({}, [&](const Expr& node) {
+      return node->op == Op::read
+                 ? read(rewritten.at(stage_of(tensor_of(node))), node->operands, node->may_be_empty)
+                 : node;
+    });
+    Stage stage = *stage_of(original);
+    rewrite_body(stage, redirect);
+    rewritten.emplace(stage_of(original), transform(std::move(stage)));
+  }
+  for (Tensor& tensor : tensors) tensor = rewritten.at(stage_of(tensor));
+  return tensors;
+}
+
+Expr in_f64(const Expr& node) {
+  if (!is_math_function(node->op) || node.dtype() != f32) return node;
+  std::vector<Expr> operands = node->operands;
+  for (Expr& operand : operands) operand = cast(operand, f64);
+  return cast(make(node->op, operands), f32);
+}
+
+/// Whether the reduction walks along the last axis of something that it reads.
+bool runs_along_memory(const Reduce& reduce) {
+  return std::ranges::any_of(post_order({reduce.value}), [&](const Expr& node) {
+    return node->op == Op::read && !node->operands.empty() &&
+           std::ranges::any_of(
+               reduce.axes, [&](const Dim& axis) { return depends_on(node->operands.back()->size, axis); });
+  });
+}
+
+}  // namespace
+
+std::vector<Tensor> pack_bools(std::vector<Tensor> tensors, size_t input_count) {
+  tensors = rewrite_stages(std::move(tensors), [](Stage stage) {
+    if (stage.is_placeholder() && stage.dtype == boolean) {
+      const Tensor bytes = placeholder(packed_shape(stage.shape), u8, stage.name, stage.location);
+      stage.body = Map{packed_element(bytes, stage.indices)};
+    }
+    return make_tensor(std::move(stage));
+  });
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    if (tensors[i].dtype() != boolean) continue;
+    Call call("pack", tensors[i].location());
+    tensors[i] = i < input_count ? tensor_of(reads_of(tensors[i]).at(0)) : pack_bits(call, tensors[i]);
+  }
+  return tensors;
+}
+
+std::vector<Tensor> unify_sizes(const std::vector<Tensor>& tensors, const std::vector<SizeCheck>& checks) {
+  std::vector<Dim> symbols;
+  std::vector<Dim> values;
+  const auto try_define = [&](const Dim& symbol, const Dim& value) {
+    if (as_atom(symbol) == nullptr || !as_atom(symbol)->is_leaf() || depends_on(value, symbol)) return false;
+    values = Substitution({symbol}, {value})(values);
+    symbols.push_back(symbol);
+    values.push_back(value);
+    return true;
+  };
+  for (const SizeCheck& check : checks) {
+    if (check.relation != SizeCheck::Relation::equal) continue;
+    const std::vector<Dim> sides = Substitution(symbols, values)({check.got, check.expected});
+    if (!try_define(sides[0], sides[1])) try_define(sides[1], sides[0]);
+  }
+  if (symbols.empty()) return tensors;
+
+  const Substitution unify(symbols, values);
+  return rewrite_stages(tensors, [&](Stage stage) {
+    stage.shape = unify(stage.shape);
+    stage.indices = unify(stage.indices);
+    Rewriter rewrite(unify);
+    rewrite_body(stage, rewrite);
+    return make_tensor(std::move(stage));
+  });
+}
+
+std::vector<Tensor> apply_impl_modes(const std::vector<Tensor>& tensors, ImplMode by_default) {
+  return rewrite_stages(tensors, [&](Stage stage) {
+    if (stage.impl_mode.value_or(by_default) == ImplMode::high_performance)
+      return make_tensor(std::move(stage));
+    Rewriter widen({}, in_f64);
+    rewrite_body(stage, widen);
+    const Reduce* reduce = stage.reduction();
+    if (reduce != nullptr && stage.dtype == f32 &&
+        (reduce->combine == Op::add || reduce->combine == Op::multiply)) {
+      Stage wide = stage;
+      wide.dtype = f64;
+      wide.body = Reduce{reduce->combine, reduce->axes, cast(reduce->value, f64)};
+      stage.body = Map{cast(element(make_tensor(std::move(wide)), stage.indices), f32)};
+    }
+    return make_tensor(std::move(stage));
+  });
+}
+
+std::vector<Tensor> split_long_reductions(const std::vector<Tensor>& tensors) {
+  constexpr int64_t points_per_piece = 32768;
+  return rewrite_stages(tensors, [&](Stage stage) {
+    const Reduce* reduce = stage.reduction();
+    const int64_t results = stage.shape.element_count().constant().value_or(0);
+    if (reduce == nullptr || results == 0) return make_tensor(std::move(stage));
+    // A thread can take one row, but columns come at least a few cache lines at a time.
+    const bool of_rows = runs_along_memory(*reduce);
+    const bool is_short =
+        proves_at_most(product_of(extents_of(reduce->axes)) * results, 4 * points_per_piece);
+    if (is_short || results > (of_rows ? 4 : 256)) return make_tensor(std::move(stage));
+
+    const Tiling tiling = tile(reduce->axes, of_rows ? points_per_piece : points_per_piece / results);
+    if (tiling.tiles.empty()) return make_tensor(std::move(stage));
+    Stage partial = stage;
+    partial.indices.insert(partial.indices.begin(), tiling.tiles.begin(), tiling.tiles.end());
+    partial.shape = extents_of(partial.indices);
+    partial.body = Reduce{reduce->combine, tiling.within, Rewriter(tiling.substitution)(reduce->value)};
+    stage.body = Reduce{reduce->combine, tiling.tiles, element(make_tensor(partial), partial.indices)};
+    return make_tensor(std::move(stage));
+  });
+}
+
+}  // namespace opsmith::detail

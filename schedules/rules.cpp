@@ -1,0 +1,148 @@
+#include "opsmith/schedules/rules.h"
+
+#include <algorithm>
+
+#include "opsmith/schedules/folds.h"
+#include "opsmith/schedules/tiling.h"
+#include "opsmith/schedules/vectorise.h"
+
+namespace opsmith::detail {
+namespace {
+
+using Folder = Body (*)(const Tile&, const Pass&, LoopNest&);
+
+/// Enough that starting a task costs little beside it: a few microseconds.
+int64_t points_per_task(const Group& group) { return cost_of(group.values()) <= 12 ? 16384 : 4096; }
+
+Dim sweep_points(const Group& group) { return product_of(extents_of(group.sweep)); }
+
+/// Several passes over a tile should find it still in the first cache, along with what they keep.
+Dim rows_per_task(const Group& group, const Machine& machine) {
+  const bool has_one_pass = group.folds.size() <= 1 && group.point_writes.empty();
+  return max((has_one_pass ? points_per_task(group) : machine.l1_bytes / 8) / sweep_points(group), 1);
+}
+
+/// How well lanes along `axis` suit the loads: one up for each that is contiguous, one down for each gather.
+int contiguity(const Group& group, const Dim& axis) {
+  int score = 0;
+  for (const Expr& node : post_order(group.values())) {
+    if (node->op != Op::read || node->operands.empty() || !depends_on(node->operands[0]->size, axis))
+      continue;
+    const std::optional<Dim> stride = stride_of(node->operands[0]->size, axis);
+    if (stride) score += proves_at_most(*stride, 1) && proves_at_most(-1, *stride) ? 1 : -1;
+  }
+  return score;
+}
+
+template <class Score>
+void move_best_last(std::vector<Dim>& axes, const Score& score) {
+  if (axes.empty()) return;
+  const auto best = std::max_element(axes.rbegin(), axes.rend(),
+                                     [&](const Dim& a, const Dim& b) { return score(a) < score(b); });
+  std::rotate(best.base() - 1, best.base(), axes.end());
+}
+
+/// Gives each task a tile of rows, and runs the group's passes over it one after another.
+LoopNest in_passes(std::string rule, Group group, const Dim& rows_per_tile, Folder folder,
+                   const Machine& machine) {
+  const Tiling tiling = tile(group.rows, rows_per_tile);
+  group = substituted(std::move(group), tiling.substitution);
+  LoopNest nest{.rule = std::move(rule), .grid = tiling.tiles};
+  const Slots row_slots{flatten(tiling.within, tiling.capacities), product_of(tiling.capacities)};
+  const Tile tile{tiling.within, group.sweep, row_slots, machine};
+
+  // Points are visited, and kept, in an order that is contiguous for the lanes.
+  std::vector<Dim> points = tile.rows;
+  std::vector<Dim> capacities = tiling.capacities;
+  const bool rows_are_inner = !tile.rows.empty() && !tile.sweep.empty() && folder != fold_along_rows &&
+                              contiguity(group, tile.rows.back()) > contiguity(group, tile.sweep.back());
+  for (const Dim& axis : tile.sweep) {
+    points.insert(points.end() - (rows_are_inner ? 1 : 0), axis);
+    capacities.insert(capacities.end() - (rows_are_inner ? 1 : 0), extent_of(axis));
+  }
+  PassOptions options{.rows = row_slots, .folds_can_write = folder == fold_along_rows};
+  const Dim capacity = product_of(capacities);
+  // Keeping a row's worth is always cheaper than an exp. Keeping many whole columns may not be.
+  if (!has_index(capacity) &&
+      (folder != fold_across_rows || proves_at_most(capacity * 8, machine.l2_bytes))) {
+    options.points = {flatten(points, capacities), capacity};
+  }
+
+  for (const Pass& pass : plan_passes(group, options, nest.scratch)) {
+    nest.body = nest.body + (pass.folds.empty() ? map_loops(tile.rows, pass.row_writes, machine) +
+                                                      map_loops(points, pass.point_writes, machine)
+                                                : folder(tile, pass, nest));
+  }
+  return nest;
+}
+
+std::optional<LoopNest> map_rule(const Group& group, const Machine& machine) {
+  if (!group.sweep.empty() || !group.folds.empty()) return std::nullopt;
+  const Tiling tiling = tile(group.rows, points_per_task(group));
+  return LoopNest{
+      .rule = "map",
+      .grid = tiling.tiles,
+      .body = map_loops(tiling.within, substituted(group, tiling.substitution).row_writes, machine)};
+}
+
+bool is_short(const Dim& extent) { return proves_at_most(extent, 7); }
+
+bool rows_are_contiguous(const Group& group) {
+  return !group.rows.empty() && contiguity(group, group.rows.back()) > contiguity(group, group.sweep.back());
+}
+
+/// A few terms per row, as in a window or over colour channels: too few to fill a vector by themselves.
+std::optional<LoopNest> short_reduction_rule(const Group& group, const Machine& machine) {
+  const int64_t terms = sweep_points(group).constant().value_or(0);
+  if (terms == 0) return std::nullopt;
+  const bool fits =
+      terms <= 16 && terms * cost_of(group.values()) <= 200 && (terms == 1 || rows_are_contiguous(group));
+  if (!is_short(terms) && !fits) return std::nullopt;
+  return in_passes("short reduction", group, rows_per_task(group, machine), fold_unrolled, machine);
+}
+
+/// A reduction down an outer axis. The wider the tile, the longer the runs of memory that it reads.
+std::optional<LoopNest> column_rule(const Group& group, const Machine& machine) {
+  if (!rows_are_contiguous(group) || is_short(extent_of(group.rows.back()))) return std::nullopt;
+  // A column's result does not depend on its tile, so the width may follow the number of threads.
+  const Dim share = 32 * ceil_div(product_of(extents_of(group.rows)), 32 * max(Dim(thread_count_symbol), 1));
+  const Dim least = has_index(sweep_points(group))
+                        ? 1024
+                        : max(32 * (points_per_task(group) / 32 / sweep_points(group)), 64);
+  return in_passes("columns", group, max(min(share, 1024), least), fold_across_rows, machine);
+}
+
+/// Takes anything: where the sweep is not contiguous, its loads become gathers.
+std::optional<LoopNest> row_rule(const Group& group, const Machine& machine) {
+  return in_passes("rows", group, has_index(sweep_points(group)) ? 1 : rows_per_task(group, machine),
+                   fold_along_rows, machine);
+}
+
+}  // namespace
+
+LoopNest schedule_group(const Group& original, const Machine& machine) {
+  Group group = original;
+  // A row that decides the sweep's extent, as a piece of a long reduction does, is a task of its own.
+  std::vector<Dim> tasks;
+  std::erase_if(group.rows, [&](const Dim& row) {
+    const bool bounds_sweep = depends_on(sweep_points(group), row);
+    if (bounds_sweep) tasks.push_back(row);
+    return bounds_sweep;
+  });
+  if (!group.sweep.empty()) {
+    const auto score = [&](const Dim& axis) {
+      return is_short(extent_of(axis)) ? -100 : contiguity(original, axis);
+    };
+    move_best_last(group.rows, score);
+    move_best_last(group.sweep, score);
+  }
+  for (const auto rule : {map_rule, short_reduction_rule, column_rule, row_rule}) {
+    if (std::optional<LoopNest> nest = rule(group, machine)) {
+      nest->grid.insert(nest->grid.begin(), tasks.begin(), tasks.end());
+      return *nest;
+    }
+  }
+  throw InternalError("the last rule declined a group");
+}
+
+}  // namespace opsmith::detail

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "opsmith/base/algebra.h"
+
+namespace opsmith::detail {
+
+/// Axes cut into tiles. Each of the old axes is `tile * size + within`.
+struct Tiling {
+  std::vector<Dim> tiles;       // Index variables that pick a tile. An axis that is one tile has none.
+  std::vector<Dim> within;      // Index variables inside it. An edge tile's extents are smaller.
+  std::vector<Dim> capacities;  // The largest extent of each of `within`.
+  Substitution substitution;
+};
+
+/// Cuts `axes` into tiles of at most `points` points, keeping the inner axes whole as far as they fit.
+/// With symbolic extents, the tiles' sizes are symbolic too, so one kernel suits tall and wide inputs alike.
+Tiling tile(const std::vector<Dim>& axes, const Dim& points);
+
+}  // namespace opsmith::detail

@@ -1,0 +1,96 @@
+#include "opsmith/schedules/vectorise.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "opsmith/base/bits.h"
+
+namespace opsmith::detail {
+namespace {
+
+/// Removes and returns the last axes, if they are constant and together would leave much of a vector empty.
+std::vector<Dim> take_short_axes(std::vector<Dim>& axes, int64_t lanes) {
+  std::vector<Dim> taken;
+  int64_t points = 1;
+  while (axes.size() > 1 && points < lanes) {
+    const int64_t extent = extent_of(axes.back()).constant().value_or(0);
+    if (extent == 0 || extent >= 2 * lanes || extent * points > 4 * lanes) break;
+    points *= extent;
+    taken.insert(taken.begin(), axes.back());
+    axes.pop_back();
+  }
+  return taken;
+}
+
+/// Lays several short rows end to end in one step. Whatever is contiguous stays a plain load, and any other
+/// offset repeats with the step, so it becomes a constant shuffle.
+Body short_row_loops(const Dim& row, const std::vector<Dim>& short_axes, const std::vector<Write>& writes,
+                     Widths widths) {
+  const std::vector<Dim> extents = extents_of(short_axes);
+  const int64_t length = product_of(extents).evaluate();
+  int64_t rows_per_step = widths.vector / std::gcd(length, widths.vector);
+  while (rows_per_step * length > 8 * widths.vector) rows_per_step /= 2;
+  while (2 * rows_per_step * length <= widths.wide) rows_per_step *= 2;
+  const auto rows_from = [&](const Dim& first, int64_t count) {
+    return step(count * length, [&](const Dim& lane) {
+      Substitution spread(short_axes, unflatten(lane % length, extents));
+      spread.set(row, first + (lane / length));
+      Rewriter rewrite(spread);
+      return rewritten(writes, rewrite);
+    });
+  };
+  const Dim steps = extent_of(row) / rows_per_step;
+  const Dim rest = proves_multiple(extent_of(row), rows_per_step) ? 0 : extent_of(row) % rows_per_step;
+  return loop("v", steps, [&](const Dim& i) { return rows_from(i * rows_per_step, rows_per_step); }) +
+         loop("t", rest, [&](const Dim& i) { return rows_from((steps * rows_per_step) + i, 1); });
+}
+
+}  // namespace
+
+Widths widths_for(const std::vector<Expr>& values, const Machine& machine) {
+  int widest = 2;  // Few CPUs mask bytes, and a tail that is masked by branches should stay short.
+  const auto is_address = [](const Expr& node) { return node->op == Op::read; };
+  for (const Expr& node : post_order(values, is_address)) {
+    if (node->op != Op::size) widest = std::max(widest, size_of(arithmetic_dtype(node.dtype())));
+  }
+  const int64_t vector = machine.vector_bytes / widest;
+  const int cost = cost_of(values);
+  const int unroll = cost <= 12 ? 4 : cost <= 120 ? machine.vector_registers / 8 : 1;
+  return {vector, vector * unroll};
+}
+
+Body vector_loops(const Dim& extent, Widths widths, const std::function<Body(const Lanes&)>& body) {
+  const auto lanes_from = [&](const Dim& first, int64_t width, const Dim& active) {
+    const Dim lane = new_index("lane", width);
+    return body({first + lane, lane, active});
+  };
+  const Dim steps = extent / widths.wide;
+  Body whole =
+      loop("v", steps, [&](const Dim& i) { return lanes_from(i * widths.wide, widths.wide, widths.wide); });
+  if (proves_multiple(extent, widths.wide)) return whole;
+  const Dim done = steps * widths.wide;
+  const Dim rest = extent - done;
+  if (rest.is_constant()) return whole + lanes_from(done, rest.evaluate(), rest);
+  const bool needs_mask = !proves_multiple(extent, widths.vector);
+  return whole + loop("t", ceil_div(rest, widths.vector), [&](const Dim& i) {
+           const Dim skipped = i * widths.vector;
+           return lanes_from(done + skipped, widths.vector,
+                             needs_mask ? min(rest - skipped, widths.vector) : widths.vector);
+         });
+}
+
+Body map_loops(std::vector<Dim> axes, const std::vector<Write>& writes, const Machine& machine) {
+  if (writes.empty()) return {};
+  if (axes.empty()) return step(1, [&](const Dim&) { return writes; });
+  const Widths widths = widths_for(values_of(writes), machine);
+  const std::vector<Dim> short_axes = take_short_axes(axes, widths.vector);
+  const Dim inner = axes.back();
+  axes.pop_back();
+  if (!short_axes.empty()) return nest(axes, short_row_loops(inner, short_axes, writes, widths));
+  return nest(axes, vector_loops(extent_of(inner), widths, [&](const Lanes& lanes) {
+                Rewriter rewrite({{inner}, {lanes.position}});
+                return lanes.step(rewritten(writes, rewrite));
+              }));
+}
+
+}  // namespace opsmith::detail

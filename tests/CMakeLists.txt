@@ -1,0 +1,20 @@
+# Runs a stored kernel in a process of its own: under an emulator, for another CPU.
+add_executable(run_kernel support/run_kernel.cpp)
+target_link_libraries(run_kernel PRIVATE opsmith::runtime)
+
+if(OPSMITH_RUNTIME_ONLY)
+  return()
+endif()
+
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+file(GLOB test_sources CONFIGURE_DEPENDS */*_test.cpp)
+add_executable(opsmith_tests ${test_sources} support/kernels.cpp support/process.cpp)
+target_include_directories(opsmith_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_options(opsmith_tests PRIVATE -O1)
+target_compile_definitions(opsmith_tests PRIVATE
+  SOURCE_DIR="${PROJECT_SOURCE_DIR}" BUILD_DIR="${PROJECT_BINARY_DIR}")
+target_link_libraries(opsmith_tests PRIVATE opsmith::opsmith GTest::gmock GTest::gtest_main)
+add_dependencies(opsmith_tests opsmith_cli run_kernel)
+gtest_discover_tests(opsmith_tests DISCOVERY_MODE PRE_TEST)
