@@ -1,6 +1,6 @@
 add_executable(bench EXCLUDE_FROM_ALL main.cpp workloads.cpp plain_loops.cpp adams2019.cpp)
-# As a user's own build would have it: the compiler may fuse multiplies and adds.
-set_source_files_properties(plain_loops.cpp PROPERTIES COMPILE_OPTIONS "-O3;-march=native;-ffp-contract=fast")
+# Without the last two flags, g++ does not vectorise a loop that has a select or a square root in it.
+set_source_files_properties(plain_loops.cpp PROPERTIES COMPILE_OPTIONS "-O3;-march=native;-ffp-contract=fast;-fno-trapping-math;-fno-math-errno")
 target_compile_definitions(bench PRIVATE ADAMS2019_PLUGIN="${halide_library_dir}/libautoschedule_adams2019.so")
 find_package(OpenMP REQUIRED)
 target_link_libraries(bench PRIVATE opsmith::opsmith halide OpenMP::OpenMP_CXX)

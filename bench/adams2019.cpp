@@ -89,9 +89,8 @@ class Formulas {
 
  private:
   hl::Expr x() const {
-    std::vector<hl::Expr> indices = {j_, i_, b_};
-    indices.resize(in_[0].dimensions());
-    return in_[0](indices);
+    const std::vector<hl::Var> axes = {j_, i_, b_};
+    return in_[0](std::vector(axes.begin(), axes.begin() + in_[0].dimensions()));
   }
 
   static hl::Func define(const std::vector<hl::Var>& axes, const hl::Expr& value) {
@@ -133,9 +132,7 @@ hl::Region fix_shape(hl::OutputImageParam parameter, const hl::Buffer<>& buffer)
   return region;
 }
 
-}  // namespace
-
-Run adams2019(const std::string& workload, const Arrays& inputs, const Arrays& outputs) {
+Run schedule_and_compile(const std::string& workload, const Arrays& inputs, const Arrays& outputs) {
   static const std::map<std::string, hl::Func (Formulas::*)()> formulas = {
       {"leaky_clip", &Formulas::leaky_clip},
       {"bias_gelu", &Formulas::bias_gelu},
@@ -162,10 +159,8 @@ Run adams2019(const std::string& workload, const Arrays& inputs, const Arrays& o
     parameter.set_estimates(fix_shape(parameter, buffers.back()));
   }
   hl::Func result = (Formulas(parameters, inputs[0].shape()).*formulas.at(workload))();
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    buffers.push_back(as_buffer(outputs[i]));
-    result.set_estimates(fix_shape(result.output_buffers()[i], buffers.back()));
-  }
+  for (const Array& output : outputs) buffers.push_back(as_buffer(output));
+  result.set_estimates(fix_shape(result.output_buffers()[0], buffers.back()));
 
   const hl::Target target =
       hl::get_host_target().with_feature(hl::Target::NoAsserts).with_feature(hl::Target::NoBoundsQuery);
@@ -179,6 +174,16 @@ Run adams2019(const std::string& workload, const Arrays& inputs, const Arrays& o
     for (const hl::Buffer<>& buffer : buffers) arguments.push_back(buffer.raw_buffer());
     callable.call_argv_fast(arguments.size(), arguments.data());
   };
+}
+
+}  // namespace
+
+Run adams2019(const std::string& workload, const Arrays& inputs, const Arrays& outputs) {
+  try {
+    return schedule_and_compile(workload, inputs, outputs);
+  } catch (const hl::Error& error) {
+    throw Error("Adams2019 cannot compile " + workload + ": " + error.what());
+  }
 }
 
 }  // namespace opsmith::bench

@@ -48,7 +48,7 @@ hl::Expr intrinsic(hl::Type type, ir::Call::IntrinsicOp op, const std::vector<hl
 }
 
 Value Block::define(const hl::Expr& expr, DType dtype) {
-  items_.push_back({new_name(), expr, {}});
+  let(new_name(), expr);
   return {this, *names_, dtype, expr.type().lanes()};
 }
 
@@ -146,10 +146,11 @@ Value hardware_function(const char* name, const Value& x) {
 }
 
 /// Halide marks every cast between floats as fast-math, and LLVM may then assume that it sees no NaN.
-/// The one exception is the cast that it inserts to match the operands of a strict operation.
+/// The one exception is the cast that it inserts to match the operands of a strict operation. Doubling and
+/// halving are exact, and hide the cast from LLVM, which would narrow a max of it and lose the sign of 0.
 Value widen_strictly(Block& block, const hl::Expr& narrow, DType dtype) {
   const hl::Type wide = halide_type(dtype, narrow.type().lanes());
-  return block.define(intrinsic(wide, ir::Call::strict_mul, {narrow, ir::make_one(wide)}), dtype);
+  return block.define(intrinsic(wide, ir::Call::strict_mul, {narrow, ir::make_two(wide)}), dtype) * 0.5;
 }
 
 hl::Expr in_any_lane(const Value& condition) {

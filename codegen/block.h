@@ -36,6 +36,7 @@ class Block {
   /// Puts the rest of the block inside what `wrap` makes of it.
   void enclose_rest(std::function<ir::Stmt(ir::Stmt)> wrap);
   void run(const ir::Stmt& statement);
+  void let(const std::string& name, const hl::Expr& value) { items_.push_back({name, value, {}}); }
 
   /// What `write` adds to the block, taken back out as one expression or statement.
   hl::Expr nested_expr(const std::function<hl::Expr()>& write);

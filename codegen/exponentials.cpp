@@ -38,8 +38,8 @@ Reduced reduce_by_ln2(const Value& x) {
 
 /// (e^r - 1 - r) / r^2
 Value exp_curvature(const Value& r) {
-  return approximate(
-      r, [](Number t) { return (std::expm1(t) - t) / (t * t); }, -0.35L, 0.35L, by_width(r, 4, 10));
+  const auto curvature = [](Number t) { return (std::expm1(t) - t) / (t * t); };
+  return approximate(r, {curvature, -0.35L, 0.35L, by_width(r, 4, 10), [](Number t) { return t; }});
 }
 
 Value exp_near_zero(const Value& r) { return multiply_add(multiply_add(exp_curvature(r), r, 1), r, 1); }
@@ -86,7 +86,8 @@ Split split_exponent(const Value& x) {
 Value log_in_range(const Value& x) {
   const auto [n, f] = split_exponent(x);
   const auto curvature = [](Number t) { return (std::log1p(t) - t) / (t * t); };
-  const Value rest = (f * f) * approximate(f, curvature, (sqrt2 / 2) - 1, sqrt2 - 1, by_width(x, 8, 21));
+  const Value rest = (f * f) * approximate(f, {curvature, (sqrt2 / 2) - 1, sqrt2 - 1, by_width(x, 7, 20),
+                                               [](Number t) { return t; }});
   return multiply_add(n, ln2_high(x), f + multiply_add(n, ln2_low(x), rest));
 }
 
@@ -180,25 +181,28 @@ Value tanh(const Value& x) {
 }
 
 Value sigmoid(const Value& x) {
-  const Value small = exp_in_range(negated(magnitude(x)));
-  return select(is_nan(x), x, select(x < 0, small, 1) / (small + 1));
+  const Value size = magnitude(x);
+  const Value small = exp_in_range(negated(size));
+  const Value one_or_nan = select(size + 1 > 1, 1, size + 1);
+  return select(has_sign_bit(x), small, 1) / (small + one_or_nan);
 }
 
 Value erf(const Value& x) {
+  // Past `end`, erf rounds to 1. A NaN also becomes `end` here, and returns by way of `inner`.
+  const Number end = by_width(x, 4.0L, 6.0L);
   const Value size = magnitude(x);
-  const auto bend = [](Number square) { return (std::erf(std::sqrt(square)) / std::sqrt(square)) - 1; };
-  const Value inner = multiply_add(size, approximate(size * size, bend, 0, 1, by_width(x, 6, 12)), size);
+  const Value bounded = select(size < end, size, end);
+  const auto slope = [](Number square) { return std::erf(std::sqrt(square)) / std::sqrt(square); };
+  const Value inner = x * approximate(bounded * bounded, {slope, 0, 1, by_width(x, 5, 12)});
 
   // From 1 on, the fourth root of 1 - erf is flat enough for a polynomial, which saves an exponential.
-  // Past the end of that range erf rounds to 1, so clamping to it is all that large arguments need.
-  constexpr Number middle = 2.5L;
-  const Number end = by_width(x, 4.0L, 6.0L);
-  const auto root = [](Number t) { return std::sqrt(std::sqrt(std::erfc(t + middle))); };
-  const Value fourth_root = approximate(select(size < end, size, end) - middle, root, 1 - middle,
-                                        end - middle, by_width(x, 10, 28));
+  static constexpr Number centre = 1.5L;
+  static constexpr auto root = [](Number t) { return std::sqrt(std::sqrt(std::erfc(t + centre))); };
+  const auto weight = [](Number t) { return std::pow(root(t), 3); };
+  const Value fourth_root =
+      approximate(bounded - centre, {root, 1 - centre, end - centre, by_width(x, 7, 20), weight});
   const Value square_root = fourth_root * fourth_root;
-  const Value outer = 1 - (square_root * square_root);
-  return times_sign_of(select(size < 1, inner, select(is_nan(x), size, outer)), x);
+  return select(size > 1, times_sign_of(1 - (square_root * square_root), x), inner);
 }
 
 Value pow(const Value& x, const Value& y) {

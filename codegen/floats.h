@@ -21,6 +21,7 @@ inline Value negated(const Value& x) { return reinterpret(bits_of(x) ^ sign_bit(
 inline Value times_sign_of(const Value& x, const Value& sign) {
   return reinterpret(bits_of(x) ^ (bits_of(sign) & sign_bit(x.dtype)), x.dtype);
 }
+inline Value has_sign_bit(const Value& x) { return reinterpret(x, x.dtype == f32 ? i32 : i64) < 0; }
 inline Value is_finite(const Value& x) { return magnitude(x) < infinity; }
 
 /// Adding this to a float below a third of its size rounds that to a whole number, in the low bits of the
@@ -29,10 +30,21 @@ inline Number rounding_bias(DType dtype) {
   return static_cast<Number>(uint64_t{3} << (fraction_bits(dtype) - 1));
 }
 
-/// A polynomial of `degree` in `x` that is close to `function` on [low, high]. `x` has to be finite.
+using Function = Number (*)(Number);
+
+/// A function, and how to stand in for it.
+struct Fit {
+  Function function;
+  Number low;
+  Number high;
+  int degree;
+  Function weight = nullptr;  // How much an error matters at each point, if not equally everywhere.
+};
+
+/// A polynomial in `x` that is close to the function on [low, high]. `x` has to be finite.
 ///
-/// It is fitted here, as a truncated Chebyshev series, which is within a fraction of a bit of the best
-/// possible. So the code shows what each polynomial is for, and holds no tables of coefficients.
-Value approximate(const Value& x, Number (*function)(Number), Number low, Number high, int degree);
+/// It is fitted here, by least squares at Chebyshev points, which is within a bit of the best possible.
+/// So the code shows what each polynomial is for, and holds no tables of coefficients.
+Value approximate(const Value& x, const Fit& fit);
 
 }  // namespace opsmith::detail

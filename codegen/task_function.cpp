@@ -87,13 +87,15 @@ class StepWriter {
   }
 
   void write() {
-    const auto is_comparison_of_sizes = [](const Expr& node) {
-      return node->op == Op::less && node->operands[0]->op == Op::size;
-    };
-    for (const Expr& node : post_order(values_of(step_.writes))) {
-      values_.emplace(node_of(node), is_comparison_of_sizes(node) ? compare_sizes(node) : evaluate(node));
+    for (const Expr& node : post_order(values_of(step_.writes)))
+      values_.emplace(node_of(node), evaluate(node));
+    for (const Write& write : step_.writes) {
+      if (write.is_prefetch) {
+        prefetch(write);
+      } else {
+        store(write);
+      }
     }
-    for (const Write& write : step_.writes) store(write);
   }
 
  private:
@@ -118,17 +120,17 @@ class StepWriter {
       const Value stored = block_.define(load(node), memory_dtype(node.dtype()));
       return node.dtype() == boolean ? stored != 0 : stored;
     }
+    if (const std::optional<Value> mask = compare_lanes(node)) return *mask;
     Values operands;
     for (const Expr& operand : node->operands) operands.push_back(value_of(operand));
     return emit_operation(node, operands);
   }
 
   /// A border such as `j < 32` is a count of lanes, which saves comparing 64-bit vectors.
-  Value compare_sizes(const Expr& node) {
-    const Expr& right = node->operands[1];
-    const Dim difference = node->operands[0]->size - right->size;
+  std::optional<Value> compare_lanes(const Expr& node) {
+    const Dim difference = compared_sizes(node).value_or(0);
     const int64_t stride = stride_of(difference, step_.lane).value_or(0).constant().value_or(0);
-    if (right->op != Op::size || std::abs(stride) != 1) return evaluate(node);
+    if (std::abs(stride) != 1) return std::nullopt;
     const hl::Expr crossing = in_lane(difference * -stride, int64(0));
     const hl::Expr count = hl::cast<int32_t>(hl::min(hl::max(crossing, -1), lanes_));
     return block_.define(stride > 0 ? consecutive(0, lanes_) < count : count < consecutive(0, lanes_),
@@ -182,6 +184,16 @@ class StepWriter {
                   slope.at_least_zero ? choose(reach == 0, same, gather()) : gather());
   }
 
+  void prefetch(const Write& write) {
+    const hl::Type type = halide_type(memory_dtype(write.buffer.dtype()));
+    const hl::Expr buffer = ir::Variable::make(hl::Handle(), scope_.buffer(write.buffer).name);
+    for (int64_t lane = 0; lane < lanes_ && !mask_.defined(); lane += cache_line_bytes / type.bytes()) {
+      const std::vector<hl::Expr> arguments = {buffer, in_lane(write.offset, int64(lane)), 1, 1};
+      block_.run(
+          ir::Evaluate::make(ir::Call::make(type, ir::Call::prefetch, arguments, ir::Call::Intrinsic)));
+    }
+  }
+
   void store(const Write& write) {
     const Scope::Buffer& buffer = scope_.buffer(write.buffer);
     const Value& value = value_of(write.value);
@@ -196,11 +208,26 @@ class StepWriter {
     const bool is_dense = lanes_ == 1 || stride_of(write.offset, step_.lane) == Dim(1);
     const hl::Expr index = is_dense ? consecutive(define(in_lane(write.offset, int64(0)), i64), lanes_)
                                     : define(spread(in_all_lanes(write.offset), lanes_), i64);
-    ir::Stmt statement = store_to(buffer.name, stored, index, mask_);
-    // Masked stores are slow on some CPUs, and only a row's last step needs one.
-    if (mask_.defined() && is_dense)
-      statement = ir::IfThenElse::make(active_ == lanes_, store_to(buffer.name, stored, index), statement);
-    block_.run(statement);
+    if (mask_.defined() && is_dense && block_.target() != Target::x86_64_v4) {
+      store_in_pieces(buffer.name, stored, in_lane(write.offset, int64(0)));
+    } else {
+      block_.run(store_to(buffer.name, stored, index, mask_));
+    }
+  }
+
+  /// Before AVX-512, masked stores are slow or absent. So each bit of the count of lanes stores a piece.
+  void store_in_pieces(const std::string& buffer, hl::Expr rest, const hl::Expr& first) {
+    for (int size = lanes_; size > 0; size /= 2) {
+      const hl::Expr is_wanted = (active_ & size) != 0;
+      const hl::Expr piece = ir::Shuffle::make_slice(rest, 0, 1, size);
+      const hl::Expr position = define(first + (active_ & int64(-int64_t{2} * size)), i64);
+      block_.run(ir::IfThenElse::make(is_wanted, store_to(buffer, piece, consecutive(position, size))));
+      if (size == lanes_) continue;
+      const std::string name = block_.new_name();
+      block_.let(name, ir::Select::make(spread(is_wanted, size), ir::Shuffle::make_slice(rest, size, 1, size),
+                                        piece));
+      rest = ir::Variable::make(piece.type(), name);
+    }
   }
 
   const Step& step_;
@@ -212,23 +239,22 @@ class StepWriter {
   std::unordered_map<const ExprNode*, Value> values_;
 };
 
-void write_body(const Body& body, Scope& scope, Block& block) {
-  for (const Statement& statement : body) {
-    if (const auto* step = std::get_if<Step>(&statement)) {
-      block.run(block.nested_statement([&] { StepWriter(*step, scope, block).write(); }));
-      continue;
-    }
-    const auto& loop = std::get<Loop>(statement);
-    const std::string counter = block.new_name();
-    const hl::Expr count = scope.index(extent_of(loop.index));
-    scope.bind(loop.index, hl::cast<int64_t>(ir::Variable::make(hl::Int(32), counter)));
-    block.run(
-        counted_loop(counter, count, block.nested_statement([&] { write_body(loop.body, scope, block); })));
-  }
+void write_loop(const Dim& index, Scope& scope, Block& block,
+                const std::function<void(const Dim&)>& write_turn) {
+  const std::string counter = block.new_name();
+  const hl::Expr count = scope.index(extent_of(index));
+  scope.bind(index, hl::cast<int64_t>(ir::Variable::make(hl::Int(32), counter)));
+  block.run(counted_loop(counter, count, block.nested_statement([&] { write_turn(index); })));
 }
 
-void let(Block& block, const std::string& name, const hl::Expr& value) {
-  block.enclose_rest([=](const ir::Stmt& rest) { return ir::LetStmt::make(name, value, rest); });
+void write_body(const Body& body, Scope& scope, Block& block) {
+  for (const Statement& statement : body) {
+    if (const auto* loop = std::get_if<Loop>(&statement)) {
+      write_loop(loop->index, scope, block, [&](const Dim&) { write_body(loop->body, scope, block); });
+    } else {
+      block.run(block.nested_statement([&] { StepWriter(std::get<Step>(statement), scope, block).write(); }));
+    }
+  }
 }
 
 }  // namespace
@@ -244,12 +270,12 @@ ir::LoweredFunc lower_nest(const LoopNest& nest, const std::vector<Tensor>& buff
   Scope scope;
   ir::Stmt body = block.nested_statement([&] {
     for (int i = 0; i < std::ssize(buffers); ++i) {
-      let(block, scope.add_buffer(buffers[i], /*is_register=*/false), load_from("buffers", hl::Handle(), i));
+      block.let(scope.add_buffer(buffers[i], /*is_register=*/false), load_from("buffers", hl::Handle(), i));
     }
     const hl::Expr scratch = hl::reinterpret<int64_t>(ir::Variable::make(hl::Handle(), "scratch"));
     for (const Tensor& buffer : nest.scratch) {
-      let(block, scope.add_buffer(buffer, /*is_register=*/false),
-          hl::reinterpret(hl::Handle(), scratch + scope.index(launch.scratch_bytes)));
+      block.let(scope.add_buffer(buffer, /*is_register=*/false),
+                hl::reinterpret(hl::Handle(), scratch + scope.index(launch.scratch_bytes)));
       const Dim bytes = buffer.shape().element_count() * size_of(buffer.dtype());
       launch.scratch_bytes = launch.scratch_bytes + (ceil_div(bytes, cache_line_bytes) * cache_line_bytes);
     }
@@ -260,13 +286,18 @@ ir::LoweredFunc lower_nest(const LoopNest& nest, const std::vector<Tensor>& buff
                                   static_cast<int>(buffer.shape()[0].evaluate()), rest);
           });
     }
-    launch.tasks = product_of(extents_of(nest.grid));
+    const Dim tiles = product_of(extents_of(nest.grid));
+    launch.tasks = ceil_div(tiles, nest.tiles_per_task);
     const Dim task = new_index("task", launch.tasks);
     scope.bind(task, ir::Variable::make(hl::Int(64), "task"));
-    const std::vector<Dim> point = unflatten(task, extents_of(nest.grid));
-    for (size_t i = 0; i < point.size(); ++i)
-      scope.bind(nest.grid[i], Block::variable(block.define(scope.index(point[i]), i64)));
-    write_body(nest.body, scope, block);
+    const Dim first = task * nest.tiles_per_task;
+    write_loop(new_index("tile", min(nest.tiles_per_task, tiles - first)), scope, block,
+               [&](const Dim& turn) {
+                 const std::vector<Dim> point = unflatten(first + turn, extents_of(nest.grid));
+                 for (size_t i = 0; i < point.size(); ++i)
+                   scope.bind(nest.grid[i], Block::variable(block.define(scope.index(point[i]), i64)));
+                 write_body(nest.body, scope, block);
+               });
   });
   launch.sizes = scope.sizes();
   for (int slot = 0; slot < std::ssize(launch.sizes); ++slot) {

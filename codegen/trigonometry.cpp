@@ -70,8 +70,8 @@ Value sine_of(const Angle& angle, int extra_quarters, DType result) {
   const auto sine_bend = [](Number s) { return ((std::sin(std::sqrt(s)) / std::sqrt(s)) - 1) / s; };
   const auto cosine_bend = [](Number s) { return -2 * std::pow(std::sin(std::sqrt(s) / 2), 2) / s; };
   const int degree = result == f32 ? 3 : 6;
-  const Value sine = r + ((r * square) * approximate(square, sine_bend, 0, 0.62L, degree));
-  const Value cosine = 1 + (square * approximate(square, cosine_bend, 0, 0.62L, degree));
+  const Value sine = r + ((r * square) * approximate(square, {sine_bend, 0, 0.62L, degree}));
+  const Value cosine = 1 + (square * approximate(square, {cosine_bend, 0, 0.62L, degree}));
   const Value quarters = angle.quarters + extra_quarters;
   return times_sign_of(select((quarters & 1) == 0, sine, cosine), reinterpret(quarters << 62, f64));
 }

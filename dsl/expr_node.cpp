@@ -155,6 +155,12 @@ std::optional<std::vector<Dim>> static_indices(const Expr& read) {
   return indices;
 }
 
+std::optional<Dim> compared_sizes(const Expr& node) {
+  const bool matches =
+      node->op == Op::less && node->operands[0]->op == Op::size && node->operands[1]->op == Op::size;
+  return matches ? std::optional(node->operands[0]->size - node->operands[1]->size) : std::nullopt;
+}
+
 Expr typed(const Expr& x) { return x->is_literal ? constant(x->value, x.dtype()) : x; }
 
 Expr adapted(const Expr& x, DType dtype) {

@@ -72,6 +72,9 @@ Expr element(const Tensor& tensor, const std::vector<Dim>& indices);
 /// The indices of a read, unless one depends on data.
 std::optional<std::vector<Dim>> static_indices(const Expr& read);
 
+/// `d`, if the node is `d < 0` for a size `d`. Every comparison of sizes is made of these.
+std::optional<Dim> compared_sizes(const Expr& node);
+
 /// Gives a literal its default dtype.
 Expr typed(const Expr& x);
 /// Gives a literal or a size `dtype`. Throws if an integer dtype cannot hold the literal.

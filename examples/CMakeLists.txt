@@ -4,7 +4,7 @@ target_link_libraries(leaky_clip PRIVATE opsmith::opsmith)
 
 # The demo races a plain loop, which gets every help that the compiler can give it.
 add_executable(demo demo.cpp leaky_clip.cpp)
-target_compile_options(demo PRIVATE -O3 -march=native)
+target_compile_options(demo PRIVATE -O3 -march=native -fno-trapping-math)
 find_package(OpenMP REQUIRED)
 target_link_libraries(demo PRIVATE opsmith::opsmith OpenMP::OpenMP_CXX)
 
@@ -19,3 +19,4 @@ add_custom_command(
 add_executable(link_kernel link_kernel.c ${kernel}.o)
 target_include_directories(link_kernel PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/kernel_meta)
 target_link_libraries(link_kernel PRIVATE opsmith::runtime)
+add_dependencies(opsmith_tests demo link_kernel)

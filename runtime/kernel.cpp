@@ -36,15 +36,35 @@ Sizes bind_arguments(const KernelState& state, const std::vector<Array>& arrays,
   return bind_sizes(typed, given);
 }
 
-void execute(const KernelState& state, const std::vector<Array>& arguments, const Sizes& sizes) {
+/// The symbols' values for a call. Most calls repeat the last one's shapes, and so skip solving for them.
+std::shared_ptr<const CheckedCall> check_call(const KernelState& state, const std::vector<Array>& arguments,
+                                              const Sizes& given) {
+  const std::scoped_lock lock(state.mutex);
+  const auto is_alike = [](const Array& array, const CheckedCall::Type& type) {
+    return array.dtype() == type.dtype && array.shape() == type.shape &&
+           array.is_writable() == type.is_writable;
+  };
+  if (state.last_call && state.last_call->given == given &&
+      std::ranges::equal(arguments, state.last_call->types, is_alike)) {
+    return state.last_call;
+  }
   const Plan& plan = state.executor.plan();
   require_runs_here(plan.target);
   if (!state.code) fail("it was made with need_build = false, so it has no code to run");
-  std::vector<void*> pointers(arguments.size());
+  const Sizes sizes = bind_arguments(state, arguments, plan.parameters.size(), given);
+  CheckedCall call{.given = given};
+  for (const Array& array : arguments)
+    call.types.push_back({array.dtype(), array.shape(), array.is_writable()});
+  for (const std::string& symbol : plan.symbols) call.values.push_back(size_named(sizes, symbol));
+  return state.last_call = std::make_shared<const CheckedCall>(std::move(call));
+}
+
+void execute(const KernelState& state, const std::vector<Array>& arguments, const Sizes& given) {
+  const std::shared_ptr<const CheckedCall> call = check_call(state, arguments, given);
+  thread_local std::vector<void*> pointers;
+  pointers.resize(arguments.size());
   std::ranges::transform(arguments, pointers.begin(), &Array::bytes);
-  std::vector<int64_t> values(plan.symbols.size());
-  for (size_t i = 0; i < values.size(); ++i) values[i] = size_named(sizes, plan.symbols[i]);
-  state.executor.run(state.functions.data(), pointers.data(), values.data());
+  state.executor.run(state.functions.data(), pointers.data(), call->values.data());
 }
 
 template <class Body>
@@ -86,10 +106,7 @@ Kernel Kernel::load(const std::filesystem::path& path, Location caller) {
 }
 
 void Kernel::operator()(const std::vector<Array>& arguments, const Sizes& sizes, Location caller) const {
-  detail::blaming(caller, name(), [&] {
-    detail::execute(*state_, arguments,
-                    detail::bind_arguments(*state_, arguments, parameters().size(), sizes));
-  });
+  detail::blaming(caller, name(), [&] { detail::execute(*state_, arguments, sizes); });
 }
 
 std::vector<Array> Kernel::run(const std::vector<Array>& inputs, const Sizes& sizes, Location caller) const {

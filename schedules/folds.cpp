@@ -106,7 +106,7 @@ Body fold_along_rows(const Tile& tile, const Pass& pass, LoopNest& nest) {
                       partials.combined(lanes.lane, [&](size_t i) { return rewrite(pass.folds[i].value); });
                   std::ranges::copy(rewritten(pass.point_writes, rewrite), std::back_inserter(writes));
                   return lanes.step(writes);
-                });
+                }).both();
     for (int64_t half = widths.wide / 2; half > 0; half /= 2) {
       body = body +
              step(half, [&](const Dim& lane) { return partials.combined(lane, partials.at(lane + half)); });
@@ -128,17 +128,18 @@ Body fold_across_rows(const Tile& tile, const Pass& pass, LoopNest& nest) {
   const Accumulators partials(pass.folds, "partial", widths.wide, /*widen=*/false, nest.registers);
 
   const auto fold_block = [&](const Dim& first, const Dim& count) {
-    return detail::nest(
-        all_but_last(tile.rows), vector_loops(extent_of(row), widths, [&](const Lanes& lanes) {
-          const Body fold_points = loop("k", count, [&](const Dim& k) {
-            Rewriter rewrite({{row, tile.sweep.back()}, {lanes.position, first + k}});
-            return lanes.step(
-                partials.combined(lanes.lane, [&](size_t i) { return rewrite(pass.folds[i].value); }));
-          });
-          return step(widths.wide, [&](const Dim& lane) { return partials.cleared(lane); }) + fold_points +
-                 lanes.step(
-                     totals.combined(Substitution({row}, {lanes.position})(slot), partials.at(lanes.lane)));
-        }));
+    return detail::nest(all_but_last(tile.rows),
+                        vector_loops(extent_of(row), widths, [&](const Lanes& lanes) {
+                          const Body fold_points = loop("k", count, [&](const Dim& k) {
+                            Rewriter rewrite({{row, tile.sweep.back()}, {lanes.position, first + k}});
+                            return lanes.step(partials.combined(
+                                lanes.lane, [&](size_t i) { return rewrite(pass.folds[i].value); }));
+                          });
+                          return step(widths.wide, [&](const Dim& lane) { return partials.cleared(lane); }) +
+                                 fold_points +
+                                 lanes.step(totals.combined(Substitution({row}, {lanes.position})(slot),
+                                                            partials.at(lanes.lane)));
+                        }).both());
   };
   return map_loops(tile.rows, totals.cleared(slot), tile.machine) +
          sweep_in_blocks(tile.sweep, streams, fold_block) +

@@ -64,7 +64,10 @@ void split_axes(Group& group, AxisList list) {
 }  // namespace
 
 std::vector<Write> rewritten(std::vector<Write> writes, Rewriter& rewrite) {
-  for (Write& write : writes) write = {write.buffer, rewrite(write.offset), rewrite(write.value)};
+  for (Write& write : writes) {
+    write.offset = rewrite(write.offset);
+    write.value = rewrite(write.value);
+  }
   return writes;
 }
 

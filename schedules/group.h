@@ -11,6 +11,7 @@ struct Write {
   Tensor buffer;
   Dim offset;
   Expr value;
+  bool is_prefetch = false;  // Then it writes nothing, and only asks for the memory, which may not exist.
 };
 
 inline Expr load(const Tensor& buffer, const Dim& offset) { return read(buffer, {offset}); }

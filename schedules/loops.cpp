@@ -27,7 +27,8 @@ std::string describe_body(const Body& body, const std::string& indent, const Nam
     std::vector<std::string> lines;
     const std::vector<std::string> values = to_strings(values_of(writes), lines, name_of);
     for (size_t i = 0; i < writes.size(); ++i) {
-      lines.push_back(formatted("{}[{}] = {}", name_of(writes[i].buffer), writes[i].offset, values[i]));
+      lines.push_back(formatted(writes[i].is_prefetch ? "prefetch {}[{}]" : "{}[{}] = {}",
+                                name_of(writes[i].buffer), writes[i].offset, values[i]));
     }
     for (const std::string& line : lines) text += formatted("{}  {}\n", indent, line);
   }
@@ -49,6 +50,7 @@ Body loop(std::string_view name, const Dim& count, const std::function<Body(cons
 }
 
 Body nest(std::span<const Dim> axes, Body body) {
+  if (body.empty()) return body;
   for (const Dim& axis : axes | std::views::reverse) body = {Loop{axis, std::move(body)}};
   return body;
 }
@@ -90,6 +92,7 @@ std::vector<Tensor> shared_buffers(const LoopNest& nest) {
 std::string describe(const LoopNest& nest, const Namer& name_of) {
   std::string text = formatted("rule: {}\n", nest.rule);
   for (const Dim& index : nest.grid) text += formatted("parallel {}\n", range_text(index));
+  if (nest.tiles_per_task != 1) text += formatted("{} tiles to a task\n", nest.tiles_per_task);
   for (const Tensor& buffer : nest.scratch) text += formatted("scratch {}: {}\n", name_of(buffer), buffer);
   for (const Tensor& buffer : nest.registers) text += formatted("register {}: {}\n", name_of(buffer), buffer);
   return text + describe_body(nest.body, "  ", name_of);

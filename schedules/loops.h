@@ -27,10 +27,11 @@ struct Statement : std::variant<Step, Loop> {
   using variant::variant;
 };
 
-/// The code for one group. Each point of `grid` is a task, which may run on any thread.
+/// The code for one group. Each point of `grid` is a tile. A task is a run of tiles, on any thread.
 struct LoopNest {
   std::string rule;
   std::vector<Dim> grid;
+  Dim tiles_per_task = 1;
   std::vector<Tensor> scratch;    // Memory of the task's own.
   std::vector<Tensor> registers;  // The same, but small, and addressed by lane and constant alone.
   Body body;

@@ -6,24 +6,28 @@
 namespace opsmith::detail {
 namespace {
 
-/// Below this, computing a value again is as cheap as keeping it.
-constexpr int cost_worth_keeping = 8;
+/// Whether loading `value` back is cheaper than computing it again.
+bool is_worth_keeping(const Expr& value, const Dim& axis) {
+  const auto streams = std::ranges::count_if(post_order({value}), [&](const Expr& node) {
+    return node->op == Op::read && !node->operands.empty() && depends_on(node->operands[0]->size, axis);
+  });
+  return cost_of({value}) >= 8 || streams >= 2;
+}
 
 class Planner {
  public:
   Planner(const Group& group, const PassOptions& options, std::vector<Tensor>& scratch)
-      : options_(options), scratch_(scratch) {
+      : sweep_(group.sweep), options_(options), scratch_(scratch) {
     for (const Fold& fold : group.folds) {
-      const int level = analyse(fold.value, group.sweep) + 1;
+      const int level = analyse(fold.value) + 1;
       facts_[node_of(fold.total)] = {.level = level};
       pass(level).folds.push_back(fold);
       keep_if_per_row(fold.value);
     }
     const int last_level = std::max<int>(static_cast<int>(passes_.size()), 1);
-    for (const Write& write : group.row_writes)
-      pass(analyse(write.value, group.sweep)).row_writes.push_back(write);
+    for (const Write& write : group.row_writes) pass(analyse(write.value)).row_writes.push_back(write);
     for (const Write& write : group.point_writes) {
-      const int earliest = analyse(write.value, group.sweep) + 1;
+      const int earliest = analyse(write.value) + 1;
       pass(options.folds_can_write ? earliest : last_level).point_writes.push_back(write);
       keep_if_per_row(write.value);
     }
@@ -65,12 +69,12 @@ class Planner {
   }
 
   /// Returns the level of `value`, and notes the per-row values that have to outlive their pass.
-  int analyse(const Expr& value, const std::vector<Dim>& sweep) {
+  int analyse(const Expr& value) {
     const auto is_known = [&](const Expr& node) { return facts_.contains(node_of(node)); };
     for (const Expr& node : post_order({value}, is_known)) {
       if (is_known(node)) continue;
       Facts facts{.per_point = std::ranges::any_of(
-                      sweep, [&](const Dim& axis) { return depends_on(node->size, axis); })};
+                      sweep_, [&](const Dim& axis) { return depends_on(node->size, axis); })};
       for (const Expr& operand : node->operands) {
         facts.level = std::max(facts.level, facts_of(operand).level);
         facts.per_point |= facts_of(operand).per_point;
@@ -110,7 +114,7 @@ class Planner {
     std::vector<Write> writes;
     for (const Expr& node : post_order(point_values(level + 1, passes_.size()), is_computed)) {
       if (is_computed(node) && facts_of(node).per_point &&
-          cost_of({rewriter()(node)}) >= cost_worth_keeping) {
+          is_worth_keeping(rewriter()(node), sweep_.back())) {
         writes.push_back(keep("point", node, *options_.points));
       }
     }
@@ -147,6 +151,7 @@ class Planner {
     return {pass.folds, rewritten(pass.point_writes, rewrite), rewritten(pass.row_writes, rewrite)};
   }
 
+  const std::vector<Dim>& sweep_;
   const PassOptions& options_;
   std::vector<Tensor>& scratch_;
   std::unordered_map<const ExprNode*, Facts> facts_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "opsmith/dsl/packing.h"
+#include "opsmith/schedules/group.h"
 #include "opsmith/schedules/tiling.h"
 
 namespace opsmith::detail {
@@ -49,6 +50,17 @@ bool runs_along_memory(const Reduce& reduce) {
            std::ranges::any_of(
                reduce.axes, [&](const Dim& axis) { return depends_on(node->operands.back()->size, axis); });
   });
+}
+
+/// Whether the reduced axes would merge into one. Once they are cut into pieces, they no longer can.
+bool sweeps_one_run(const Stage& stage) {
+  return simplify_axes(fuse_stages({make_tensor(stage)}).back()).sweep.size() == 1;
+}
+
+Reduce with_one_axis(const Reduce& reduce) {
+  const std::vector<Dim> extents = extents_of(reduce.axes);
+  const Dim axis = new_index("k", product_of(extents));
+  return {reduce.combine, {axis}, Rewriter({reduce.axes, unflatten(axis, extents)})(reduce.value)};
 }
 
 }  // namespace
@@ -126,6 +138,8 @@ std::vector<Tensor> split_long_reductions(const std::vector<Tensor>& tensors) {
         proves_at_most(product_of(extents_of(reduce->axes)) * results, 4 * points_per_piece);
     if (is_short || results > (of_rows ? 4 : 256)) return make_tensor(std::move(stage));
 
+    if (reduce->axes.size() > 1 && sweeps_one_run(stage)) stage.body = with_one_axis(*reduce);
+    reduce = stage.reduction();
     const Tiling tiling = tile(reduce->axes, of_rows ? points_per_piece : points_per_piece / results);
     if (tiling.tiles.empty()) return make_tensor(std::move(stage));
     Stage partial = stage;

@@ -1,8 +1,10 @@
 #include "opsmith/schedules/rules.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "opsmith/schedules/folds.h"
+#include "opsmith/schedules/sections.h"
 #include "opsmith/schedules/tiling.h"
 #include "opsmith/schedules/vectorise.h"
 
@@ -16,38 +18,76 @@ int64_t points_per_task(const Group& group) { return cost_of(group.values()) <= 
 
 Dim sweep_points(const Group& group) { return product_of(extents_of(group.sweep)); }
 
-/// Several passes over a tile should find it still in the first cache, along with what they keep.
-Dim rows_per_task(const Group& group, const Machine& machine) {
-  const bool has_one_pass = group.folds.size() <= 1 && group.point_writes.empty();
-  return max((has_one_pass ? points_per_task(group) : machine.l1_bytes / 8) / sweep_points(group), 1);
+std::vector<Expr> loads_of(const Group& group) {
+  std::vector<Expr> nodes = post_order(group.values());
+  std::erase_if(nodes, [](const Expr& node) { return node->op != Op::read || node->operands.empty(); });
+  return nodes;
+}
+
+/// How many points fit in the first cache, with all that they load and store.
+int64_t points_in_cache(const Group& group, const Machine& machine) {
+  int64_t bytes = 0;
+  for (const Expr& node : loads_of(group)) bytes += size_of(node.dtype());
+  for (const Write& write : group.sweep.empty() ? group.row_writes : group.point_writes)
+    bytes += size_of(write.buffer.dtype());
+  return static_cast<int64_t>(
+      std::bit_floor(static_cast<uint64_t>(machine.l1_bytes / std::clamp<int64_t>(bytes, 4, 64))));
+}
+
+/// Makes the axes that a large operand is broadcast along vary fastest, so that its tile is used again while
+/// it is still in cache.
+void order_for_reuse(std::vector<Dim>& grid, const Group& tiled) {
+  const std::vector<Expr> loads = loads_of(tiled);
+  std::ranges::stable_sort(grid, {}, [&](const Dim& axis) {
+    return std::ranges::count_if(
+        loads, [&](const Expr& node) { return !depends_on(node->operands[0]->size, axis); });
+  });
+}
+
+/// A later pass works in cache and leaves memory idle, so it fetches what the next tile will start with.
+std::vector<Write> next_tile_prefetches(const Group& tiled, const std::vector<Dim>& grid) {
+  std::vector<Write> prefetches;
+  if (grid.empty() || tiled.sweep.empty()) return prefetches;
+  const Substitution next({grid.back()}, {grid.back() + 1});
+  for (const Expr& node : loads_of(tiled)) {
+    const Dim& offset = node->operands[0]->size;
+    if (node->operands.size() == 1 && depends_on(offset, grid.back()) &&
+        stride_of(offset, tiled.sweep.back()) == Dim(1)) {
+      prefetches.push_back({tensor_of(node), next(offset), Dim(0), /*is_prefetch=*/true});
+    }
+  }
+  return prefetches;
 }
 
 /// How well lanes along `axis` suit the loads: one up for each that is contiguous, one down for each gather.
 int contiguity(const Group& group, const Dim& axis) {
   int score = 0;
-  for (const Expr& node : post_order(group.values())) {
-    if (node->op != Op::read || node->operands.empty() || !depends_on(node->operands[0]->size, axis))
-      continue;
+  for (const Expr& node : loads_of(group)) {
+    if (!depends_on(node->operands[0]->size, axis)) continue;
     const std::optional<Dim> stride = stride_of(node->operands[0]->size, axis);
     if (stride) score += proves_at_most(*stride, 1) && proves_at_most(-1, *stride) ? 1 : -1;
   }
   return score;
 }
 
+/// Moves the axis that suits lanes best to the end, if any suits them.
 template <class Score>
 void move_best_last(std::vector<Dim>& axes, const Score& score) {
   if (axes.empty()) return;
   const auto best = std::max_element(axes.rbegin(), axes.rend(),
                                      [&](const Dim& a, const Dim& b) { return score(a) < score(b); });
-  std::rotate(best.base() - 1, best.base(), axes.end());
+  if (score(*best) > 0) std::rotate(best.base() - 1, best.base(), axes.end());
 }
 
 /// Gives each task a tile of rows, and runs the group's passes over it one after another.
-LoopNest in_passes(std::string rule, Group group, const Dim& rows_per_tile, Folder folder,
+LoopNest in_passes(std::string rule, Group group, const Dim& tile_rows, Folder folder,
                    const Machine& machine) {
-  const Tiling tiling = tile(group.rows, rows_per_tile);
+  const Tiling tiling = tile(group.rows, tile_rows);
   group = substituted(std::move(group), tiling.substitution);
   LoopNest nest{.rule = std::move(rule), .grid = tiling.tiles};
+  order_for_reuse(nest.grid, group);
+  const Dim tile_points = product_of(tiling.capacities) * sweep_points(group);
+  if (!has_index(tile_points)) nest.tiles_per_task = max(points_per_task(group) / tile_points, 1);
   const Slots row_slots{flatten(tiling.within, tiling.capacities), product_of(tiling.capacities)};
   const Tile tile{tiling.within, group.sweep, row_slots, machine};
 
@@ -68,7 +108,11 @@ LoopNest in_passes(std::string rule, Group group, const Dim& rows_per_tile, Fold
     options.points = {flatten(points, capacities), capacity};
   }
 
-  for (const Pass& pass : plan_passes(group, options, nest.scratch)) {
+  std::vector<Pass> passes = plan_passes(group, options, nest.scratch);
+  if (folder == fold_along_rows && passes.size() > 1) {
+    std::ranges::copy(next_tile_prefetches(group, nest.grid), std::back_inserter(passes[1].point_writes));
+  }
+  for (const Pass& pass : passes) {
     nest.body = nest.body + (pass.folds.empty() ? map_loops(tile.rows, pass.row_writes, machine) +
                                                       map_loops(points, pass.point_writes, machine)
                                                 : folder(tile, pass, nest));
@@ -78,11 +122,34 @@ LoopNest in_passes(std::string rule, Group group, const Dim& rows_per_tile, Fold
 
 std::optional<LoopNest> map_rule(const Group& group, const Machine& machine) {
   if (!group.sweep.empty() || !group.folds.empty()) return std::nullopt;
-  const Tiling tiling = tile(group.rows, points_per_task(group));
+  // Borders are known only along a whole axis, so rows that have them are not cut, if others can be.
+  std::vector<Dim> cut = group.rows;
+  std::vector<Dim> whole;
+  if (cut.size() > 1 && !proves_at_most(points_per_task(group), extent_of(cut.back())) &&
+      !borders_along(cut.back(), group.values()).empty()) {
+    whole = {cut.back()};
+    cut.pop_back();
+  }
+  const Dim row_points = product_of(extents_of(whole));
+  // With two axes outside the rows there is an order to choose, and small tiles let it keep operands in
+  // cache.
+  const int64_t points = group.rows.size() > 2 ? points_in_cache(group, machine) : points_per_task(group);
+  Tiling tiling = tile(cut, max(points / row_points, 1));
+  const Group tiled = substituted(group, tiling.substitution);
+  order_for_reuse(tiling.tiles, tiled);
+  std::ranges::copy(whole, std::back_inserter(tiling.within));
   return LoopNest{
       .rule = "map",
       .grid = tiling.tiles,
-      .body = map_loops(tiling.within, substituted(group, tiling.substitution).row_writes, machine)};
+      .tiles_per_task = max(points_per_task(group) / (product_of(tiling.capacities) * row_points), 1),
+      .body = map_loops(tiling.within, tiled.row_writes, machine)};
+}
+
+/// Several passes over a tile should find it still in the first cache.
+Dim rows_per_tile(const Group& group, const Machine& machine) {
+  const bool has_one_pass = group.folds.size() <= 1 && group.point_writes.empty();
+  return max((has_one_pass ? points_per_task(group) : points_in_cache(group, machine)) / sweep_points(group),
+             1);
 }
 
 bool is_short(const Dim& extent) { return proves_at_most(extent, 7); }
@@ -98,7 +165,7 @@ std::optional<LoopNest> short_reduction_rule(const Group& group, const Machine& 
   const bool fits =
       terms <= 16 && terms * cost_of(group.values()) <= 200 && (terms == 1 || rows_are_contiguous(group));
   if (!is_short(terms) && !fits) return std::nullopt;
-  return in_passes("short reduction", group, rows_per_task(group, machine), fold_unrolled, machine);
+  return in_passes("short reduction", group, rows_per_tile(group, machine), fold_unrolled, machine);
 }
 
 /// A reduction down an outer axis. The wider the tile, the longer the runs of memory that it reads.
@@ -114,7 +181,7 @@ std::optional<LoopNest> column_rule(const Group& group, const Machine& machine) 
 
 /// Takes anything: where the sweep is not contiguous, its loads become gathers.
 std::optional<LoopNest> row_rule(const Group& group, const Machine& machine) {
-  return in_passes("rows", group, has_index(sweep_points(group)) ? 1 : rows_per_task(group, machine),
+  return in_passes("rows", group, has_index(sweep_points(group)) ? 1 : rows_per_tile(group, machine),
                    fold_along_rows, machine);
 }
 
@@ -131,7 +198,7 @@ LoopNest schedule_group(const Group& original, const Machine& machine) {
   });
   if (!group.sweep.empty()) {
     const auto score = [&](const Dim& axis) {
-      return is_short(extent_of(axis)) ? -100 : contiguity(original, axis);
+      return is_short(extent_of(axis)) ? 0 : contiguity(original, axis);
     };
     move_best_last(group.rows, score);
     move_best_last(group.sweep, score);

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "opsmith/base/bits.h"
+#include "opsmith/schedules/sections.h"
 
 namespace opsmith::detail {
 namespace {
@@ -54,29 +55,31 @@ Widths widths_for(const std::vector<Expr>& values, const Machine& machine) {
     if (node->op != Op::size) widest = std::max(widest, size_of(arithmetic_dtype(node.dtype())));
   }
   const int64_t vector = machine.vector_bytes / widest;
-  const int cost = cost_of(values);
-  const int unroll = cost <= 12 ? 4 : cost <= 120 ? machine.vector_registers / 8 : 1;
+  const int unroll = cost_of(values) <= 120 ? 4 : 1;  // A very long formula has enough to overlap by itself.
   return {vector, vector * unroll};
 }
 
-Body vector_loops(const Dim& extent, Widths widths, const std::function<Body(const Lanes&)>& body) {
+VectorLoops vector_loops(const Dim& extent, Widths widths, const std::function<Body(const Lanes&)>& body) {
   const auto lanes_from = [&](const Dim& first, int64_t width, const Dim& active) {
     const Dim lane = new_index("lane", width);
     return body({first + lane, lane, active});
   };
+  if (!extent.is_constant() && proves_at_most(extent, 1))
+    return {{}, loop("t", extent, [&](const Dim&) { return lanes_from(0, 1, 1); })};
   const Dim steps = extent / widths.wide;
-  Body whole =
+  const Body main =
       loop("v", steps, [&](const Dim& i) { return lanes_from(i * widths.wide, widths.wide, widths.wide); });
-  if (proves_multiple(extent, widths.wide)) return whole;
+  if (proves_multiple(extent, widths.wide)) return {main, {}};
   const Dim done = steps * widths.wide;
   const Dim rest = extent - done;
-  if (rest.is_constant()) return whole + lanes_from(done, rest.evaluate(), rest);
+
+  if (rest.is_constant()) return {main + lanes_from(done, rest.evaluate(), rest), {}};
   const bool needs_mask = !proves_multiple(extent, widths.vector);
-  return whole + loop("t", ceil_div(rest, widths.vector), [&](const Dim& i) {
-           const Dim skipped = i * widths.vector;
-           return lanes_from(done + skipped, widths.vector,
-                             needs_mask ? min(rest - skipped, widths.vector) : widths.vector);
-         });
+  return {main, loop("t", ceil_div(rest, widths.vector), [&](const Dim& i) {
+            const Dim skipped = i * widths.vector;
+            return lanes_from(done + skipped, widths.vector,
+                              needs_mask ? min(rest - skipped, widths.vector) : widths.vector);
+          })};
 }
 
 Body map_loops(std::vector<Dim> axes, const std::vector<Write>& writes, const Machine& machine) {
@@ -87,10 +90,19 @@ Body map_loops(std::vector<Dim> axes, const std::vector<Write>& writes, const Ma
   const Dim inner = axes.back();
   axes.pop_back();
   if (!short_axes.empty()) return nest(axes, short_row_loops(inner, short_axes, writes, widths));
-  return nest(axes, vector_loops(extent_of(inner), widths, [&](const Lanes& lanes) {
-                Rewriter rewrite({{inner}, {lanes.position}});
-                return lanes.step(rewritten(writes, rewrite));
-              }));
+  Body mains;
+  Body tails;
+  for (const Section& section : sections_along(inner, writes)) {
+    const auto [main, tail] = vector_loops(extent_of(section.axis), widths, [&](const Lanes& lanes) {
+      Rewriter rewrite({{section.axis}, {lanes.position}});
+      return lanes.step(rewritten(section.writes, rewrite));
+    });
+    mains = mains + main;
+    // A tail's loop goes outside those over rows, so that rows without a tail pay nothing for it.
+    const auto* turns = tail.empty() ? nullptr : std::get_if<Loop>(tail.data());
+    tails = tails + (turns != nullptr ? Body{Loop{turns->index, nest(axes, turns->body)}} : nest(axes, tail));
+  }
+  return nest(axes, mains) + tails;
 }
 
 }  // namespace opsmith::detail

@@ -22,9 +22,16 @@ struct Lanes {
   Body step(std::vector<Write> writes) const { return {Step{lane, active, std::move(writes)}}; }
 };
 
+struct VectorLoops {
+  Body main;
+  Body tail;  // What only the real extent decides: one loop or one step, or nothing.
+
+  Body both() const { return main + tail; }
+};
+
 /// Covers [0, extent) with wide steps and then the rest: one narrower step if that is a constant, and
 /// otherwise masked ones. Nothing is computed twice, and no lane leaves the extent.
-Body vector_loops(const Dim& extent, Widths widths, const std::function<Body(const Lanes&)>& body);
+VectorLoops vector_loops(const Dim& extent, Widths widths, const std::function<Body(const Lanes&)>& body);
 
 /// Makes `writes` at every point of `axes`, with lanes along the last. If that is short, they span several.
 Body map_loops(std::vector<Dim> axes, const std::vector<Write>& writes, const Machine& machine);

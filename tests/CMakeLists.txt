@@ -17,4 +17,4 @@ target_compile_definitions(opsmith_tests PRIVATE
   SOURCE_DIR="${PROJECT_SOURCE_DIR}" BUILD_DIR="${PROJECT_BINARY_DIR}")
 target_link_libraries(opsmith_tests PRIVATE opsmith::opsmith GTest::gmock GTest::gtest_main)
 add_dependencies(opsmith_tests opsmith_cli run_kernel)
-gtest_discover_tests(opsmith_tests DISCOVERY_MODE PRE_TEST)
+gtest_discover_tests(opsmith_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 900)

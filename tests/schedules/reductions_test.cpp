@@ -73,6 +73,11 @@ TEST(Reductions, ThatAreLongAreSharedAmongThreads) {
   EXPECT_TRUE(agrees_with_interpreter({reduce_sum(input({n}), 0)}, exact(sizes, 2)));
   EXPECT_TRUE(agrees_with_interpreter({reduce_sum(input({n, 3}), 0)}, exact(sizes, 2)));
   EXPECT_TRUE(agrees_with_interpreter({reduce_min(input({2, n}, i32), 1)}, exact(sizes, 2)));
+  for (const Shape& scale : {Shape{}, Shape{Dim("m")}}) {
+    EXPECT_TRUE(agrees_with_interpreter(
+        {reduce_sum(input({n, Dim("m")}) * input(scale), {0, 1})},
+        exact({{{"n", 20011}, {"m", 3}}, {{"n", 2}, {"m", 40009}}, {{"n", 5}, {"m", 0}}}, 2)));
+  }
   EXPECT_TRUE(agrees_with_interpreter({reduce_sum(input({701, 503}), {0, 1})}, exact({{}}, 2)));
   EXPECT_TRUE(agrees_with_interpreter({reduce_sum(input({9001, 40}), 0)}, exact({{}}, 2)));
   EXPECT_TRUE(agrees_with_interpreter({reduce_sum(input({50, 12, 301}), {0, 2})}, exact()));

@@ -1,0 +1,142 @@
+// The repository as a newcomer meets it: its README, its examples, its installation and its layers.
+
+#include <map>
+#include <regex>
+#include <set>
+
+#include "opsmith/base/files.h"
+#include "support/process.h"
+
+namespace opsmith::testing {
+namespace {
+
+namespace fs = std::filesystem;
+using ::testing::HasSubstr;
+using ::testing::Not;
+
+fs::path source_dir() { return SOURCE_DIR; }
+
+struct Snippet {
+  std::string language;
+  std::string text;
+};
+
+std::vector<Snippet> snippets_in(const fs::path& page) {
+  std::vector<Snippet> snippets;
+  std::istringstream lines(detail::read_file(page));
+  bool is_inside = false;
+  for (std::string line; std::getline(lines, line);) {
+    if (line.starts_with("```")) {
+      is_inside = !is_inside;
+      if (is_inside) snippets.push_back({line.substr(3), ""});
+    } else if (is_inside) {
+      snippets.back().text += line + "\n";
+    }
+  }
+  return snippets;
+}
+
+/// Source whose first line is a comment that names a file is saved as that file. Shell is run, and a `text`
+/// block is what the shell before it prints. Of the `make` commands, which are running us, it checks the
+/// targets.
+void follow_page(const fs::path& page) {
+  const TemporaryFolder folder;
+  std::string printed;
+  int commands = 0;
+  for (const auto& [language, text] : snippets_in(page)) {
+    SCOPED_TRACE(text);
+    std::smatch name;
+    if (language == "sh") {
+      const Outcome outcome =
+          run_shell(folder, "make() { command make -C '" SOURCE_DIR "' --dry-run \"$@\"; }\n" + text);
+      ASSERT_EQ(outcome.status, 0) << outcome.err;
+      printed = outcome.out;
+      ++commands;
+    } else if (language == "text") {
+      EXPECT_THAT(printed, HasSubstr(text));
+    } else {
+      ASSERT_TRUE(std::regex_search(text, name, std::regex(R"(^// (\w+\.\w+))")))
+          << "a snippet that no test would run";
+      folder.write(name[1], text);
+    }
+  }
+  EXPECT_GT(commands, 0);
+}
+
+TEST(Readme, EverySnippetRuns) { follow_page(source_dir() / "README.md"); }
+
+TEST(Examples, TheDemoChecksItsKernel) {
+  const TemporaryFolder folder;
+  const Outcome outcome = run_shell(folder, "'" BUILD_DIR "/bin/demo'");
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_THAT(outcome.out, HasSubstr("match the interpreter"));
+  EXPECT_TRUE(fs::exists(folder.path() / "kernel_meta/leaky_clip.o"));
+}
+
+TEST(Examples, TheCProgramLinksItsKernel) {
+  EXPECT_EQ(run_shell(TemporaryFolder(), "link_kernel").out, "-1 -0.5 0 1\n2 3 3 3\n");
+}
+
+TEST(Installation, WorksWhereverItIsMoved) {
+  const TemporaryFolder folder;
+  folder.write("CMakeLists.txt", R"(
+    cmake_minimum_required(VERSION 3.25)
+    project(user C CXX)
+    find_package(opsmith REQUIRED)
+    add_library(plugin MODULE leaky_clip.cpp)
+    target_link_libraries(plugin opsmith::opsmith)
+    add_executable(program link_kernel.c leaky_clip.o)
+    target_link_libraries(program opsmith::runtime))");
+  const Outcome outcome = run_shell(
+      folder, "cmake --install '" BUILD_DIR "' --prefix first >/dev/null\ncp '" SOURCE_DIR R"('/examples/l* .
+    mv first prefix
+    prefix/bin/opsmith build LeakyClip --ops leaky_clip.cpp --input 'x=f32[n,4]' --input 'limit=f32[4]' --attr alpha=0.5 \
+      --kernel-name leaky_clip -o .
+    cmake -B user -DCMAKE_PREFIX_PATH="$PWD/prefix" >/dev/null
+    cmake --build user >/dev/null
+    prefix/bin/opsmith ops LeakyClip --ops user/libplugin.so
+    user/program
+    ldd prefix/bin/opsmith user/program
+    ldd user/program >runtime_links
+    nm -DC prefix/lib/libopsmith_runtime.so >>runtime_links
+    grep -rhoE '#include <[^>]*\.[^>]*>' prefix/include >foreign_includes || true)");
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_THAT(outcome.out, HasSubstr("with a definition function.\n-1 -0.5 0 1\n"));
+  EXPECT_THAT(outcome.out, Not(HasSubstr(BUILD_DIR)));
+  EXPECT_THAT(
+      folder.read("runtime_links"),
+      ::testing::AllOf(HasSubstr("opsmith_run_v1"), Not(HasSubstr("Halide")), Not(HasSubstr("llvm"))));
+  EXPECT_EQ(folder.read("foreign_includes"), "");
+}
+
+TEST(Layers, DependOneWay) {
+  const std::map<std::string, std::set<std::string>> may_use = {
+      {"base", {}},
+      {"runtime", {"base"}},
+      {"dsl", {"base"}},
+      {"ops", {"base", "dsl"}},
+      {"schedules", {"base", "dsl"}},
+      {"codegen", {"base", "dsl", "schedules", "runtime"}},
+      {"cli", {"base", "dsl", "schedules", "runtime", "codegen"}}};
+  const std::string public_headers = detail::read_file(source_dir() / "cmake/install.cmake");
+  const std::regex include(R"re(#include [<"](opsmith/((\w+)/[\w.]+)|Halide\.h|opsmith/opsmith\.h))re");
+  int includes = 0;
+  for (const auto& [folder, allowed] : may_use) {
+    for (const fs::path& file : fs::directory_iterator(source_dir() / folder)) {
+      const std::string text = detail::read_file(file);
+      for (auto match = std::sregex_iterator(text.begin(), text.end(), include);
+           match != std::sregex_iterator(); ++match, ++includes) {
+        const std::string used = (*match)[1] == "Halide.h" ? "codegen" : (*match)[3].str();
+        EXPECT_TRUE(used == folder || (allowed.contains(used) && (*match)[3].matched))
+            << file << " has " << match->str();
+        // Built-in operators have no privileges: they see what a user's do.
+        EXPECT_TRUE(folder != "ops" || public_headers.find((*match)[2]) != std::string::npos)
+            << file << " has " << match->str();
+      }
+    }
+  }
+  EXPECT_GT(includes, 100);
+}
+
+}  // namespace
+}  // namespace opsmith::testing

@@ -1,0 +1,162 @@
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cstring>
+#include <fstream>
+#include <thread>
+
+#include "opsmith/runtime/arena.h"
+#include "opsmith/runtime/loader.h"
+#include "opsmith/runtime/thread_pool.h"
+#include "support/kernels.h"
+#include "support/process.h"
+
+namespace opsmith::testing {
+namespace {
+
+using ::testing::Each;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+
+class Kernels : public ::testing::Test {
+ protected:
+  Kernel build_for(Target target) const {
+    return build(auto_schedule(sum),
+                 {.name = "sum", .tensor_list = {a, b, sum}, .target = target, .output_dir = folder.path()});
+  }
+
+  TemporaryFolder folder;
+  Tensor a = placeholder({{-1, 2}, f32, Format::ND, {{0, 100000}, {}}}, "a");
+  Tensor b = placeholder({-1, 2}, f32, "b");
+  Tensor sum = vadd(a, b);
+  Kernel kernel = build_for(Target::host);
+  Array pair = Array::of(f32, {1, 2}, {1, 2});
+  Array out = Array::of(f32, {1, 2}, {7, 7});
+};
+
+TEST_F(Kernels, LoadBackByAnyOfTheirNames) {
+  for (const char* name : {"sum", "sum.json", "sum.o"}) {
+    EXPECT_THAT(values_of(Kernel::load(folder.path() / name).run({pair, pair})[0]), ElementsAre(2, 4));
+  }
+}
+
+TEST_F(Kernels, RefuseWrongBuffersAndWriteNothing) {
+  kernel({pair, pair, Array(f32, {1, 2})});
+  const float fixed[2] = {};
+  EXPECT_ERROR_HERE(kernel({pair, out}), "kernel `sum`: got 2 arrays, expected 3 (a, b, output)");
+  EXPECT_ERROR_HERE(kernel({pair, Array(i32, {1, 2}), out}), "`b`: got i32[1, 2], expected f32[b_0, 2]");
+  EXPECT_ERROR_HERE(kernel({Array(f32, {2}), pair, out}), "`a`: got f32[2], expected f32[a_0, 2]");
+  EXPECT_ERROR_HERE(kernel({pair, pair, Array(f32, {3, 2})}), "expected f32[a_0, 2] with a_0 = 1");
+  EXPECT_ERROR_HERE(kernel({pair, Array(f32, {4, 2}), out}), "axis 0: got b_0 = 4, expected a_0 = 1");
+  EXPECT_ERROR_HERE(kernel({pair, Array(f32, {4, 2}), out}), to_string(sum.location()) + ": vadd");
+  EXPECT_ERROR_HERE(kernel({pair, out, out}), "overlaps `b`");
+  EXPECT_ERROR_HERE(kernel({pair, pair, Array::view(fixed, {1, 2})}), "const memory");
+  EXPECT_ERROR_HERE(kernel({pair, pair, out}, {{"k", 1}}), "the size `k`");
+  const Array tall(f32, {100001, 2});
+  EXPECT_ERROR_HERE(kernel.run({tall, tall}), "got a_0 = 100001, expected at most 100000");
+  EXPECT_THAT(values_of(out), Each(7));
+}
+
+TEST_F(Kernels, NeedNoAlignment) {
+  const Array data = make_data(f32, {1001, 2}, Data::moderate);
+  std::vector<char> memory((2 * data.byte_size()) + 8);
+  const Array in = Array::view(f32, data.shape(), static_cast<void*>(&memory[1]));
+  const Array result = Array::view(f32, data.shape(), static_cast<void*>(&memory[data.byte_size() + 3]));
+  std::memcpy(in.bytes(), data.bytes(), data.byte_size());
+  kernel({in, in, result});
+  EXPECT_EQ(values_of(result), values_of(kernel.run({data, data})[0]));
+}
+
+TEST_F(Kernels, TakeSizesThatNoShapeGives) {
+  const Tensor scaled = vmuls(b, Dim("k"));
+  const Kernel scale = build(auto_schedule(scaled), {.tensor_list = {b, scaled}, .output_dir = ""});
+  EXPECT_THAT(values_of(scale.run({pair}, {{"k", 3}})[0]), ElementsAre(3, 6));
+  EXPECT_ERROR_HERE(scale.run({pair}), "no argument's shape determines the size `k`");
+}
+
+TEST_F(Kernels, RefuseAnotherCpu) {
+  const Target other = host_target() == Target::aarch64 ? Target::x86_64_v3 : Target::aarch64;
+  const std::string words =
+      "got code for " + to_string(other) + ", expected code that this CPU (" + to_string(host_target());
+  EXPECT_ERROR_HERE(build_for(other)({pair, pair, out}), words);
+  EXPECT_ERROR_HERE(Kernel::load(folder.path() / "sum"), words);
+}
+
+TEST_F(Kernels, RefuseDamagedFiles) {
+  const std::string json = folder.read("sum.json");
+  const auto with = [&](const std::string& from, const std::string& to) {
+    return std::string(json).replace(json.find(from), from.size(), to);
+  };
+  const std::pair<std::string, const char*> damages[] = {
+      {json.substr(0, 100), "expected a kernel description"},
+      {"[]", "expected a kernel description"},
+      {with("\"f32\"", "\"f16\""), "has changed since"},
+      {with("\"formatVersion\": 1", "\"formatVersion\": 99"), "format version 99"}};
+  for (const auto& damage : damages) {
+    folder.write("sum.json", damage.first);
+    EXPECT_ERROR_HERE(Kernel::load(folder.path() / "sum"), damage.second);
+  }
+  folder.write("sum.json", json);
+  const std::string object = folder.read("sum.o");
+  folder.write("sum.o", object.substr(0, object.size() - 1));
+  EXPECT_ERROR_HERE(Kernel::load(folder.path() / "sum"), "has changed since");
+  EXPECT_ERROR_HERE(Kernel::load(folder.path() / "absent"), "No such file");
+  for (size_t size = 0; size < object.size(); size += 37)
+    EXPECT_THROW(detail::LoadedObject(object.substr(0, size)), Error);
+}
+
+TEST_F(Kernels, AreNeverWritableAndExecutable) {
+  std::ifstream maps("/proc/self/maps");
+  const std::string mappings(std::istreambuf_iterator<char>(maps), {});
+  EXPECT_THAT(mappings, ::testing::AllOf(HasSubstr(" r-xp "), ::testing::Not(HasSubstr(" rwx"))));
+}
+
+TEST_F(Kernels, ServeManyCallersAndAForkedChild) {
+  const auto doubles_correctly = [&](int64_t rows) {
+    const Array data = make_data(f32, {rows, 2}, Data::whole, rows);
+    const Array result = kernel.run({data, data})[0];
+    return std::equal(data.data<float>(), data.data<float>() + data.size(), result.data<float>(),
+                      [](float x, float y) { return 2 * x == y; });
+  };
+  {
+    std::vector<std::jthread> callers(4);
+    for (int caller = 0; caller < 4; ++caller) {
+      callers[caller] = std::jthread([&, caller] {
+        for (int turn = 0; turn < 25; ++turn)
+          EXPECT_TRUE(doubles_correctly(30000 + (caller * 1000) + (turn % 3)));
+      });
+    }
+  }
+  const pid_t child = fork();
+  if (child == 0) _exit(doubles_correctly(90000) ? 0 : 1);
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+}
+
+TEST(ThreadPool, RunsEachTaskOnceAndSharesTheWork) {
+  for (int turn = 0; turn < 3000; ++turn) {
+    const int tasks = turn % 23;
+    const int threads = 1 + (turn % 5);
+    std::vector<int> runs(tasks);
+    detail::parallel_for(tasks, threads, [&](int64_t task, int thread) {
+      runs[task] += thread < std::min(tasks, threads) ? 1 : 100;
+    });
+    ASSERT_THAT(runs, Each(1));
+  }
+  // Neither task can finish unless the other is running, on a worker that has had time to fall asleep.
+  std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  std::atomic<int> started = 0;
+  detail::parallel_for(2, 2, [&](int64_t, int) {
+    for (++started; started < 2;) std::this_thread::yield();
+  });
+}
+
+TEST(Arena, ReusesMemoryOnlyAcrossSeparateLifetimes) {
+  const detail::ArenaLayout layout = detail::lay_out({{1000, 0, 1}, {100, 1, 2}, {900, 2, 3}, {0, 0, 3}});
+  EXPECT_THAT(layout.offsets, ElementsAre(0, 1024, 0, std::nullopt));
+  EXPECT_EQ(layout.bytes, 1152);
+}
+
+}  // namespace
+}  // namespace opsmith::testing
