@@ -7,6 +7,14 @@
 
 namespace opsmith {
 
+size_t Shape::checked(const Position& position) const {
+  const auto [axis, caller] = position;
+  if (axis < -rank() || axis >= rank()) {
+    detail::fail_at(caller, "shape {}: got axis {}, expected one in [{}, {})", *this, axis, -rank(), rank());
+  }
+  return axis < 0 ? axis + rank() : axis;
+}
+
 Dim Shape::element_count() const { return detail::product_of(*this); }
 
 bool Shape::is_constant() const { return std::ranges::all_of(*this, &Dim::is_constant); }

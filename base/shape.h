@@ -4,6 +4,7 @@
 
 #include "opsmith/base/dim.h"
 #include "opsmith/base/dtype.h"
+#include "opsmith/base/error.h"
 
 namespace opsmith {
 
@@ -16,10 +17,23 @@ class Shape : public std::vector<Dim> {
   template <std::integral T>
   Shape(const std::vector<T>& sizes) : std::vector<Dim>(sizes.begin(), sizes.end()) {}
 
+  /// An axis, which counts from the end if it is negative, and the line that asks for it.
+  struct Position {
+    template <std::integral T>
+    Position(T axis, Location caller = {}) : axis(static_cast<int64_t>(axis)), caller(caller) {}
+    int64_t axis;
+    Location caller;
+  };
+  const Dim& operator[](const Position& position) const { return data()[checked(position)]; }
+  Dim& operator[](const Position& position) { return data()[checked(position)]; }
+
   int rank() const { return static_cast<int>(size()); }
   Dim element_count() const;
   bool is_constant() const;
   std::vector<int64_t> evaluate(const Sizes& sizes = {}) const;
+
+ private:
+  size_t checked(const Position& position) const;
 };
 
 /// "[3, n]"

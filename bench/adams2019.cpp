@@ -169,7 +169,7 @@ Run schedule_and_compile(const std::string& workload, const Arrays& inputs, cons
   const hl::Callable callable = pipeline.compile_to_callable({parameters.begin(), parameters.end()}, target);
   return [callable, buffers] {
     hl::JITUserContext context;
-    hl::JITUserContext* context_pointer = &context;
+    const hl::JITUserContext* const context_pointer = &context;
     std::vector<const void*> arguments = {static_cast<const void*>(&context_pointer)};
     for (const hl::Buffer<>& buffer : buffers) arguments.push_back(buffer.raw_buffer());
     callable.call_argv_fast(arguments.size(), arguments.data());

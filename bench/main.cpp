@@ -113,7 +113,7 @@ std::string measure(const Workload& workload) {
                                  plain_loop(workload.name, inputs, outputs),
                                  adams2019(workload.name, inputs, outputs)};
   const Arrays expected = interpreted(workload, inputs);
-  const char* names[] = {"fixed", "symbolic", "plain loop", "Adams2019"};
+  const char* const names[] = {"fixed", "symbolic", "plain loop", "Adams2019"};
   for (size_t i = 0; i < contenders.size(); ++i)
     check_answer(workload.name + ", " + names[i], contenders[i], outputs, expected);
 

@@ -71,8 +71,13 @@ void swiglu(const Data& d) {
 }
 
 void adam(const Data& d) {
-  const float *weight = d.in[0], *gradient = d.in[1], *mean = d.in[2], *variance = d.in[3];
-  float *new_weight = d.out[0], *new_mean = d.out[1], *new_variance = d.out[2];
+  const float* weight = d.in[0];
+  const float* gradient = d.in[1];
+  const float* mean = d.in[2];
+  const float* variance = d.in[3];
+  float* new_weight = d.out[0];
+  float* new_mean = d.out[1];
+  float* new_variance = d.out[2];
 #pragma omp parallel for simd num_threads(thread_count())
   for (int64_t i = 0; i < d.columns; ++i) {
     new_mean[i] = (0.9f * mean[i]) + (0.1f * gradient[i]);

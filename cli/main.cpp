@@ -82,6 +82,9 @@ int main(int argc, char** argv) {
   } catch (const Error& error) {
     std::cerr << (error.location().known() ? "" : "opsmith: ") << error.what() << "\n";
     return bad_input;
+  } catch (const std::filesystem::filesystem_error& error) {
+    std::cerr << "opsmith: " << error.what() << "\n";
+    return bad_input;
   } catch (const std::exception& error) {
     std::cerr << "opsmith: " << error.what() << "\n";
     return our_bug;

@@ -85,7 +85,7 @@ fs::path compiled(const fs::path& source) {
 
   const std::string listing_name = key + ".d";
   std::error_code ignored;
-  const fs::path previous =
+  fs::path previous =
       fs::exists(directory / listing_name, ignored) ? library_for(read_file(directory / listing_name)) : "";
   if (fs::exists(previous, ignored)) return previous;
 

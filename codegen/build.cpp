@@ -107,7 +107,7 @@ Kernel build_op(const std::string& op, const std::vector<NamedDesc>& inputs, con
     outputs.reserve(results.size());
     for (const Tensor& result : results) outputs.push_back({result.shape(), result.dtype()});
     DefinitionCall call(config);
-    call_definition(found, descs, outputs, attributes, config.name, config.impl_mode);
+    call_definition(found, *found.definition, descs, outputs, attributes, config.name, config.impl_mode);
     if (!call.built)
       fail_at(found.location, "{}: its definition function returned, expected it to call build", found.name);
     return *call.built;

@@ -41,11 +41,11 @@ Tensor with_scalar(const Call& call, const Tensor& x, const Expr& scalar, Op op)
 Expr relu(const Expr& x) { return max(x, 0); }
 
 /// Checks an addend that is allowed to be the wider type that a 16-bit float accumulates in.
-void check_addend(Call& call, std::string_view name, const Tensor& addend, std::string_view factor_name,
+void check_addend(Call& call, std::string_view argument, const Tensor& addend, std::string_view model_name,
                   const Tensor& factor) {
   if (addend.dtype() != arithmetic_dtype(factor.dtype()))
-    call.check_same_dtype(name, addend, factor_name, factor);
-  call.check_same_shape(name, addend, factor_name, factor);
+    call.check_same_dtype(argument, addend, model_name, factor);
+  call.check_same_shape(argument, addend, model_name, factor);
 }
 
 template <class Finish>

@@ -61,6 +61,20 @@ void check_arguments(const Call& call, const Operator& op, const Named<Tensor>& 
   }
 }
 
+/// An exception of the operator's own is a fault in the user's input, not a bug of ours.
+template <class Body>
+auto as_users_code(const Operator& op, const Body& body) {
+  try {
+    return body();
+  } catch (const Error&) {
+    throw;
+  } catch (const InternalError&) {
+    throw;
+  } catch (const std::exception& error) {
+    fail_at(op.location, "{}: {}", op.name, error.what());
+  }
+}
+
 /// A copy that is always stored, so that nothing fuses across it.
 Tensor fence(const Tensor& tensor) {
   if (tensor->is_placeholder()) return tensor;
@@ -99,15 +113,15 @@ std::vector<Tensor> apply_operator(const Operator& op, const Named<Tensor>& inpu
   }
   const std::vector<Tensor> results = call.blamed([&] {
     const NodeScope scope(op.name, impl_mode, op.is_builtin() ? std::optional(caller) : std::nullopt);
-    return op.compute.call(arguments);
+    return as_users_code(op, [&] { return op.compute.call(arguments); });
   });
   if (results.empty()) call.fail("got no results from its compute function, expected at least one");
   return fenced(results);
 }
 
-void call_definition(const Operator& op, const Named<TensorDesc>& inputs,
-                     const std::vector<TensorDesc>& outputs, const Attributes& attributes,
-                     const std::string& kernel_name, ImplMode impl_mode) {
+void call_definition(const Operator& op, const DefinitionFunction& definition,
+                     const Named<TensorDesc>& inputs, const std::vector<TensorDesc>& outputs,
+                     const Attributes& attributes, const std::string& kernel_name, ImplMode impl_mode) {
   // What the definition function should take, in order within each role.
   std::vector<std::vector<TensorDesc>> tensors;
   std::vector<std::optional<Attribute>> values;
@@ -126,7 +140,7 @@ void call_definition(const Operator& op, const Named<TensorDesc>& inputs,
             "attributes and kernel_name",
             op.name, op.signature(), input_count, outputs.size(), attribute_count);
   };
-  const DefinitionFunction& definition = op.definition.value();
+
   std::vector<Argument<TensorDesc>> arguments;
   size_t next_tensor = 0;
   size_t next_value = 0;
@@ -144,7 +158,7 @@ void call_definition(const Operator& op, const Named<TensorDesc>& inputs,
     }
   }
   if (next_tensor < input_count || next_value < attribute_count) mismatch();
-  definition.call(arguments);
+  as_users_code(op, [&] { definition.call(arguments); });
 }
 
 }  // namespace detail

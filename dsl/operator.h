@@ -44,8 +44,8 @@ std::vector<Tensor> apply_operator(const Operator& op, const Named<Tensor>& inpu
                                    const Attributes& attributes, std::optional<ImplMode> impl_mode,
                                    Location caller);
 
-void call_definition(const Operator& op, const Named<TensorDesc>& inputs,
-                     const std::vector<TensorDesc>& outputs, const Attributes& attributes,
-                     const std::string& kernel_name, ImplMode impl_mode);
+void call_definition(const Operator& op, const DefinitionFunction& definition,
+                     const Named<TensorDesc>& inputs, const std::vector<TensorDesc>& outputs,
+                     const Attributes& attributes, const std::string& kernel_name, ImplMode impl_mode);
 
 }  // namespace opsmith::detail

@@ -59,7 +59,7 @@ std::vector<OpParameter> name_parameters(const std::vector<ParameterType>& types
   return parameters;
 }
 
-void throw_if_faulty(const Key& key, const Entry& entry) {
+Operator operator_of(const Key& key, const Entry& entry) {
   if (entry.fault) throw Error(*entry.fault);
   if (!entry.op) {
     fail_at(entry.definition_location,
@@ -67,11 +67,7 @@ void throw_if_faulty(const Key& key, const Entry& entry) {
             "parameters too",
             std::get<0>(key));
   }
-}
-
-Operator operator_of(const Key& key, const Entry& entry) {
-  throw_if_faulty(key, entry);
-  Operator op = entry.op.value();
+  Operator op = *entry.op;
   op.definition = entry.definition;
   return op;
 }
@@ -122,10 +118,7 @@ std::vector<Operator> registered_operators() {
   return operators;
 }
 
-void check_registrations() {
-  const std::scoped_lock lock(registry_mutex);
-  for (const auto& [key, entry] : registry()) throw_if_faulty(key, entry);
-}
+void check_registrations() { registered_operators(); }
 
 Operator find_operator(const std::string& name, Location caller) {
   const std::scoped_lock lock(registry_mutex);

@@ -45,7 +45,7 @@ void check_mask(Call& call, const Tensor& mask, const Shape& shape) {
 
 Tensor vcmp(const Tensor& a, const Operand& b, Compare operation, CompareMode mode, Location caller) {
   Call call("vcmp", caller);
-  Tensor bools = call.map(a.shape(), [&](const std::vector<Dim>& i) {
+  const Tensor bools = call.map(a.shape(), [&](const std::vector<Dim>& i) {
     return compare(element(a, i), value_like(call, "b", b, "a", a, i), operation);
   });
   return mode == CompareMode::bit ? pack_bits(call, bools) : bools;

@@ -63,7 +63,7 @@ Wide apply_to_integers(Op op, int bits, Wide a, Wide b) {
   switch (op) {
     case Op::add: return a + b;
     case Op::subtract: return a - b;
-    case Op::multiply: return static_cast<uint64_t>(static_cast<uint64_t>(a) * static_cast<uint64_t>(b));
+    case Op::multiply: return Wide{static_cast<uint64_t>(a) * static_cast<uint64_t>(b)};
     case Op::divide: return b == 0 ? 0 : floor_quotient(a, b);
     case Op::modulo: return b == 0 ? 0 : a - (b * floor_quotient(a, b));
     case Op::gcd: return std::gcd(magnitude(a), magnitude(b));

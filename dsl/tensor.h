@@ -60,7 +60,7 @@ class Operand {
  public:
   Operand(Tensor tensor, Location caller = {}) : tensor_(std::move(tensor)), location_(caller) {}
   template <std::convertible_to<Expr> Scalar>
-  Operand(const Scalar& scalar, Location caller = {}) : scalar_(scalar), location_(caller) {}
+  Operand(Scalar scalar, Location caller = {}) : scalar_(std::move(scalar)), location_(caller) {}
 
   /// Null for a scalar.
   const Tensor* tensor() const { return tensor_ ? &*tensor_ : nullptr; }

@@ -25,7 +25,7 @@ std::string_view slice(std::string_view bytes, uint64_t offset, uint64_t size) {
 template <class Record>
 std::vector<Record> records(std::string_view bytes) {
   std::vector<Record> result(bytes.size() / sizeof(Record));
-  std::copy_n(bytes.data(), result.size() * sizeof(Record), reinterpret_cast<char*>(result.data()));
+  bytes.copy(reinterpret_cast<char*>(result.data()), result.size() * sizeof(Record));
   return result;
 }
 

@@ -11,7 +11,7 @@ namespace opsmith::detail {
 /// a linker nor LLVM. Its memory is never writable and executable at once.
 class LoadedObject {
  public:
-  explicit LoadedObject(std::string_view elf);
+  explicit LoadedObject(std::string_view bytes);
 
   /// The address of a global symbol that the object defines.
   void* symbol(const std::string& name) const;

@@ -4,19 +4,19 @@
 
 #include "opsmith/base/text.h"
 
-namespace opsmith {
-
 using Json = nlohmann::ordered_json;
 
-static void to_json(Json& json, const Dim& dim) {
-  json = dim.is_constant() ? Json(dim.evaluate()) : Json(to_string(dim));
-}
+template <>
+struct nlohmann::adl_serializer<opsmith::Dim> {
+  static void to_json(Json& json, const opsmith::Dim& dim) {
+    json = dim.is_constant() ? Json(dim.evaluate()) : Json(opsmith::to_string(dim));
+  }
+  static void from_json(const Json& json, opsmith::Dim& dim) {
+    dim = json.is_string() ? opsmith::parse_dim(json.get<std::string>()) : json.get<int64_t>();
+  }
+};
 
-static void from_json(const Json& json, Dim& dim) {
-  dim = json.is_string() ? parse_dim(json.get<std::string>()) : Dim(json.get<int64_t>());
-}
-
-namespace detail {
+namespace opsmith::detail {
 namespace {
 
 constexpr std::string_view relation_names[] = {"equal", "atMost", "atLeast", "equalOrOne"};
@@ -146,5 +146,4 @@ Plan parse_description(std::string_view text, std::string_view object) {
   });
 }
 
-}  // namespace detail
-}  // namespace opsmith
+}  // namespace opsmith::detail

@@ -6,6 +6,6 @@
 namespace opsmith::detail {
 
 /// Schedules any group, by the first rule that accepts its structure.
-LoopNest schedule_group(const Group& group, const Machine& machine);
+LoopNest schedule_group(const Group& original, const Machine& machine);
 
 }  // namespace opsmith::detail

@@ -89,7 +89,7 @@ TEST_F(Command, ReportsFaultyPlugins) {
   const std::string function = "Tensor f(const Tensor& x) { return x; }\n";
   const std::pair<std::string, const char*> cases[] = {
       {"nonsense", "does not compile"},
-      {function + "auto a = register_op_compute(\"F\", f, {\"x\", \"y\"});",
+      {function + R"(auto a = register_op_compute("F", f, {"x", "y"});)",
        "ops.cpp:4: register_op_compute: `F`: got 2 names, expected 1"},
       {function + "auto a = register_op_compute(\"F\", f, {\"x\"});\nauto b = register_op_compute(\"F\", f, "
                   "{\"x\"});",

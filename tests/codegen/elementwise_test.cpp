@@ -81,9 +81,8 @@ TEST(Fusion, KeepsEveryRoundingAndWrap) {
   const Tensor y = placeholder({4099}, f32, "y");
   const Tensor d = placeholder({4099}, f64, "d");
   const Tensor n = placeholder({4099}, i32, "n");
-  EXPECT_TRUE(
-      agrees_with_interpreter({(x * y) + x, (x + y) - y, x * 0, x - x, (x + 1e8f) - 1e8f, (x * 3) * 5, x / 3},
-                              trial));  // NOLINT(misc-redundant-expression)
+  EXPECT_TRUE(agrees_with_interpreter(
+      {(x * y) + x, (x + y) - y, x * 0, x - x, (x + 1e8f) - 1e8f, (x * 3) * 5, x / 3}, trial));
   EXPECT_TRUE(agrees_with_interpreter(
       {cast_to(cast_to(x, f16), f32), cast_to(cast_to(x, bf16), f32), cast_to(cast_to(d, f32), f64),
        cast_to(cast_to(x, f64) * d, f32), cast_to(cast_to(x, f16), f32) != y},

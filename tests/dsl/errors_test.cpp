@@ -35,6 +35,8 @@ TEST_F(Errors, UnequalShapesOrDtypes) {
 TEST_F(Errors, BadAxesAndShapes) {
   EXPECT_ERROR_HERE(reduce_sum(x, {2}), "reduce_sum: got axis 2, expected one in [-2, 2)");
   EXPECT_ERROR_HERE(reduce_max(x, -3), "got axis -3");
+  EXPECT_ERROR_HERE(x.shape()[2], "shape [3, 8]: got axis 2");
+  EXPECT_EQ(x.shape()[-1], 8);
   EXPECT_ERROR_HERE(broadcast(x, {3, 9}), "[3, 8] stretched to [3, 9], axis 1: got 8, expected 9 or 1");
   EXPECT_ERROR_HERE(broadcast(x, {8}), "no more axes than [8]");
   EXPECT_ERROR_HERE(reshape(x, {5, -1}), "got 20, expected 24");

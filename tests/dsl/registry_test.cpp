@@ -32,6 +32,9 @@ Tensor twice(const Tensor& x) { return x + x; }
 const auto static_op = register_op_compute("StaticTwice", twice, {"x"}, {.op_mode = OpMode::static_shapes});
 const auto unfused_op = register_op_compute("UnfusedTwice", twice, {"x"}, {.support_fusion = false});
 
+const auto throwing_op =
+    register_op_compute("Throwing", [](const std::vector<Tensor>& xs) { return xs.at(0); }, {"xs"});
+
 TEST(Registry, MatchesArgumentsToTheSignature) {
   const Tensor x = placeholder({2}, f32, "x");
   const auto run = [&](const std::vector<std::optional<Tensor>>& inputs, const Attributes& attributes,
@@ -56,6 +59,7 @@ TEST(Registry, ExplainsWrongArguments) {
   EXPECT_ERROR_HERE(call_op("Softmax", {x}, {{"axis", 3}}), "Softmax: reduce_max: got axis 3");
   EXPECT_ERROR_HERE(call_op("Gelu", {x}, {{"approximate", "fast"}}), "expected one of none, tanh");
   EXPECT_ERROR_HERE(call_op("StaticTwice", {x}), "expected constant sizes");
+  EXPECT_THAT(error_from([] { call_op("Throwing", {}); }), HasSubstr("Throwing: vector"));
 }
 
 TEST(Registry, CanTurnFusionOff) {

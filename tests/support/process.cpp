@@ -32,8 +32,9 @@ Outcome run_shell(const TemporaryFolder& folder, const std::string& command) {
                            folder.path().string() + "'\nexport OPSMITH_CACHE_DIR=\"$PWD/cache\"\n" + command +
                            "\n");
   const std::string at = "'" + logs.path().string() + "'";
-  const int status = std::system(
-      ("sh " + at + "/script >" + at + "/out 2>" + at + "/err").c_str());  // NOLINT: a shell is the point.
+  const std::string line = "sh " + at + "/script >" + at + "/out 2>" + at + "/err";
+  const int status =
+      std::system(line.c_str());  // NOLINT(bugprone-command-processor): as a user would run it.
   return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, logs.read("out"), logs.read("err")};
 }
 

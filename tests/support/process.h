@@ -46,9 +46,9 @@ std::string error_from(const Action& action) {
 }
 
 /// Expects `statement` to throw an `Error` that leads with this line and holds `words`.
-#define EXPECT_ERROR_HERE(statement, words)               \
-  EXPECT_THAT(                                            \
-      ::opsmith::testing::error_from([&] { statement; }), \
+#define EXPECT_ERROR_HERE(statement, words)                                  \
+  EXPECT_THAT(                                                               \
+      ::opsmith::testing::error_from([&] { static_cast<void>(statement); }), \
       ::testing::AllOf(::testing::StartsWith(to_string(Location()) + ": "), ::testing::HasSubstr(words)))
 
 }  // namespace opsmith::testing
