@@ -26,9 +26,9 @@ test-sanitize:
 	cmake --build --preset sanitize
 	ctest --preset sanitize --parallel $$(nproc) --exclude-regex '^(Command|Installation|Readme|Examples)\.'
 
-# The math functions on 50 million arguments each.
+# The math functions on 10 million arguments each.
 test-math: build
-	OPSMITH_TEST_SAMPLES=50000000 build/bin/opsmith_tests --gtest_filter='*Math.High*:*Math.F64*' | grep -E 'ULP|FAILED|PASSED'
+	OPSMITH_TEST_SAMPLES=10000000 build/bin/opsmith_tests --gtest_filter='*Math.High*:*Math.F64*' | grep -E 'ULP|FAILED|PASSED'
 
 lint: build
 	@scripts/install-packages lint

@@ -38,14 +38,25 @@ double milliseconds_for(const Action& action) {
   return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
 }
 
-template <class Action>
-void report_speed(const char* name, const Action& action) {
-  std::this_thread::sleep_for(std::chrono::milliseconds(100));  // The last contender's threads stop spinning.
-  std::vector<double> times(301);
-  for (double& time : times) time = milliseconds_for(action);
-  std::ranges::sort(times);
-  const double median = times[times.size() / 2];
-  std::printf("  %-34s %6.3f ms  %6.1f GB/s\n", name, median, 2e-6 * rows * columns * sizeof(float) / median);
+struct Contender {
+  const char* name;
+  std::function<void()> run;
+  std::vector<double> times = {};
+};
+
+/// They take turns, so that a slow spell of the machine hits both alike.
+void race(std::vector<Contender> contenders) {
+  for (int round = 0; round < 25; ++round) {
+    for (Contender& contender : contenders) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(20));  // The other one's threads stop spinning.
+      for (int call = 0; call < 50; ++call) contender.times.push_back(milliseconds_for(contender.run));
+    }
+  }
+  for (auto& [name, run, times] : contenders) {
+    std::ranges::sort(times);
+    const double median = times[times.size() / 2];
+    std::printf("  %-34s %6.3f ms  %6.1f GB/s\n", name, median, 2e-6 * rows * columns * sizeof(float) / median);
+  }
 }
 
 int run_demo() {
@@ -80,10 +91,9 @@ int run_demo() {
   std::printf("All %jd elements match the interpreter, bit for bit.\n", y.size());
 
   std::printf("Median time on %d threads:\n", thread_count());
-  report_speed("opsmith", [&] { kernel({x, limit, y}); });
-  report_speed("plain loop, -O3 -march=native",
-               [&] { plain_loop(x.data<float>(), limit.data<float>(), y.data<float>(), thread_count()); });
-  return 0;
+  race({{"opsmith", [&] { kernel({x, limit, y}); }},
+  {"plain loop, -O3 -march=native", [&] { plain_loop(x.data<float>(), limit.data<float>(), y.data<float>(), thread_count()); }}});
+return 0;
 }
 
 }  // namespace
