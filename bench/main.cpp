@@ -26,22 +26,25 @@ double median(std::vector<double> values) {
   return values[values.size() / 2];
 }
 
-/// The median time of each contender. They take turns, so that a slow spell of the machine hits all alike.
+/// The median time of the first contender, and then each other one's time over it.
+///
+/// They take turns, in many short rounds, and ratios are taken within a round. So a slow spell of the machine
+/// hits all alike.
 std::vector<double> race(const std::vector<Run>& contenders) {
-  constexpr int rounds = 15;
-  std::vector<std::vector<double>> medians(contenders.size());
+  constexpr int rounds = 41;
+  std::vector<std::vector<double>> samples(contenders.size());
   for (int round = 0; round < rounds; ++round) {
     for (size_t i = 0; i < contenders.size(); ++i) {
-      std::this_thread::sleep_for(20ms);  // The last one's threads stop spinning.
+      std::this_thread::sleep_for(15ms);  // The last one's threads stop spinning.
       std::vector<double> times;
-      for (const Clock::time_point end = Clock::now() + 40ms; times.size() < 3 || Clock::now() < end;) {
+      for (const Clock::time_point end = Clock::now() + 10ms; times.size() < 3 || Clock::now() < end;) {
         times.push_back(milliseconds_for(contenders[i]));
       }
-      medians[i].push_back(median(times));
+      samples[i].push_back(median(times) / (i == 0 ? 1 : samples[0].back()));
     }
   }
   std::vector<double> result(contenders.size());
-  std::ranges::transform(medians, result.begin(), median);
+  std::ranges::transform(samples, result.begin(), median);
   return result;
 }
 
@@ -124,21 +127,22 @@ std::string measure(const Workload& workload) {
   const Array destination(f32, {elements / 2});
   contenders.push_back(copy_loop(source, destination));
 
-  const std::vector<double> times = race(contenders);
-  const double ours = times[0];
+  const std::vector<double> results = race(contenders);
+  const auto [ours, symbolic_ratio, plain, adams, copy] =
+      std::tie(results[0], results[1], results[2], results[3], results[4]);
   std::printf("| %-14s | %6.3f | %9.2fx | %8.2fx | %8.0f%%%s | %8.2fx | %5.0f, %3.0f |\n",
-              workload.name.c_str(), ours, times[2] / ours, times[3] / ours, 100 * times[4] / ours,
-              workload.is_cheap_map ? "*" : " ", times[1] / ours, fixed.milliseconds, symbolic.milliseconds);
+              workload.name.c_str(), ours, plain, adams, 100 * copy, workload.is_cheap_map ? "*" : " ",
+              symbolic_ratio, fixed.milliseconds, symbolic.milliseconds);
   std::fflush(stdout);
 
   std::string misses;
   const auto expect = [&](bool holds, const char* target) {
     misses += holds ? "" : "Missed: " + workload.name + ", " + target + "\n";
   };
-  expect(ours < times[2], "ahead of the plain loop");
-  expect(ours < times[3], "ahead of Adams2019");
-  expect(!workload.is_cheap_map || times[4] / ours >= 0.9, "90% of copy bandwidth");
-  expect(times[1] / ours <= 1.1, "symbolic within 10% of fixed");
+  expect(plain > 1, "ahead of the plain loop");
+  expect(adams > 1, "ahead of Adams2019");
+  expect(!workload.is_cheap_map || copy >= 0.9, "90% of copy bandwidth");
+  expect(symbolic_ratio <= 1.1, "symbolic within 10% of fixed");
   expect(std::max(fixed.milliseconds, symbolic.milliseconds) <= 150, "150 ms to compile");
   return misses;
 }

@@ -14,8 +14,7 @@ namespace {
 Value extreme(const Value& wins, const Value& a, const Value& b, const Expr& b_node) {
   const Value chosen = select(wins, b, a);
   const bool may_be_nan = is_float(b.dtype) && (b_node->op != Op::constant || std::isnan(b_node->value));
-  // All bits set is a NaN too, and takes an `or` where any other takes a blend.
-  return may_be_nan ? select(is_nan(b), reinterpret(~bits_of(b.constant(0)), b.dtype), chosen) : chosen;
+  return may_be_nan ? or_nan(b, chosen) : chosen;
 }
 
 Value float_operation(Op op, const Value& a, const Value& b) {

@@ -46,13 +46,17 @@ Value exp_near_zero(const Value& r) { return multiply_add(multiply_add(exp_curva
 
 Value scaled(const Value& x, const Value& exponent) { return reinterpret(bits_of(x) + exponent, x.dtype); }
 
-/// e^(x + tail), for an `x` that is not NaN and does not overflow. In f32, a subnormal result becomes 0.
-Value exp_in_range(const Value& x, const std::optional<Value>& tail = std::nullopt) {
-  const auto [n, exponent, r] = reduce_by_ln2(x);
-  const Value fraction = exp_near_zero(tail ? r + *tail : r);
+/// `scaled`, for the reduction of an `x` that may be very negative. In f32, a subnormal result becomes 0.
+Value scaled_or_tiny(const Value& fraction, const Value& exponent, const Value& x) {
   if (x.dtype == f32) return select(x > -0x1.5d58ap6, scaled(fraction, exponent), 0);
   const Value tiny = scaled(fraction, exponent + (uint64_t{128} << 52)) * 0x1p-128;
-  return select(x < -746, 0, select(x < -700, tiny, scaled(fraction, exponent)));
+  return select(x > -746, select(x < -700, tiny, scaled(fraction, exponent)), 0);
+}
+
+/// e^(x + tail), for an `x` that does not overflow.
+Value exp_in_range(const Value& x, const std::optional<Value>& tail = std::nullopt) {
+  const auto [n, exponent, r] = reduce_by_ln2(x);
+  return scaled_or_tiny(exp_near_zero(tail ? r + *tail : r), exponent, x);
 }
 
 /// The first float whose exponential overflows.
@@ -180,11 +184,16 @@ Value tanh(const Value& x) {
   return times_sign_of(select(size < 20, grown / (grown + 2), beyond), x);
 }
 
+// There is a division anyway, so e^r is taken as the ratio (c + r) / (c - r), whose c needs half the terms.
 Value sigmoid(const Value& x) {
   const Value size = magnitude(x);
-  const Value small = exp_in_range(negated(size));
-  const Value one_or_nan = select(size + 1 > 1, 1, size + 1);
-  return select(has_sign_bit(x), small, 1) / (small + one_or_nan);
+  const Value falling = negated(select(size < 800, size, 800));
+  const auto [n, exponent, r] = reduce_by_ln2(falling);
+  const auto even_part = [](Number square) { return std::sqrt(square) / std::tanh(std::sqrt(square) / 2); };
+  const Value c = approximate(r * r, {even_part, 0, 0.1225L, by_width(x, 2, 5)});
+  const Value small = scaled_or_tiny(c + r, exponent, falling);
+  const Value large = c - r;
+  return or_nan(x, select(has_sign_bit(x), small, large) / (small + large));
 }
 
 Value erf(const Value& x) {
@@ -202,7 +211,7 @@ Value erf(const Value& x) {
   const Value fourth_root =
       approximate(bounded - centre, {root, 1 - centre, end - centre, by_width(x, 7, 20), weight});
   const Value square_root = fourth_root * fourth_root;
-  return select(size > 1, times_sign_of(1 - (square_root * square_root), x), inner);
+  return select(size > 1, times_sign_of(multiply_add(negated(square_root), square_root, 1), x), inner);
 }
 
 Value pow(const Value& x, const Value& y) {

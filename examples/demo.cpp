@@ -55,7 +55,8 @@ void race(std::vector<Contender> contenders) {
   for (auto& [name, run, times] : contenders) {
     std::ranges::sort(times);
     const double median = times[times.size() / 2];
-    std::printf("  %-34s %6.3f ms  %6.1f GB/s\n", name, median, 2e-6 * rows * columns * sizeof(float) / median);
+    std::printf("  %-34s %6.3f ms  %6.1f GB/s\n", name, median,
+                2e-6 * rows * columns * sizeof(float) / median);
   }
 }
 
@@ -91,9 +92,11 @@ int run_demo() {
   std::printf("All %jd elements match the interpreter, bit for bit.\n", y.size());
 
   std::printf("Median time on %d threads:\n", thread_count());
-  race({{"opsmith", [&] { kernel({x, limit, y}); }},
-  {"plain loop, -O3 -march=native", [&] { plain_loop(x.data<float>(), limit.data<float>(), y.data<float>(), thread_count()); }}});
-return 0;
+  race({{"opsmith", [&] { kernel({x, limit, y}); }}, {"plain loop, -O3 -march=native", [&] {
+                                                        plain_loop(x.data<float>(), limit.data<float>(),
+                                                                   y.data<float>(), thread_count());
+                                                      }}});
+  return 0;
 }
 
 }  // namespace

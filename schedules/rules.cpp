@@ -14,7 +14,7 @@ namespace {
 using Folder = Body (*)(const Tile&, const Pass&, LoopNest&);
 
 /// Enough that starting a task costs little beside it: a few microseconds.
-int64_t points_per_task(const Group& group) { return cost_of(group.values()) <= 12 ? 16384 : 4096; }
+int64_t points_per_task(const Group& group) { return cost_of(group.values()) <= 50 ? 16384 : 4096; }
 
 Dim sweep_points(const Group& group) { return product_of(extents_of(group.sweep)); }
 
