@@ -126,10 +126,11 @@ std::string measure(const Workload& workload) {
   const Array source(f32, {elements / 2});
   const Array destination(f32, {elements / 2});
   contenders.push_back(copy_loop(source, destination));
+  contenders.push_back(copy_in_blocks(source, destination));
 
   const std::vector<double> results = race(contenders);
-  const auto [ours, symbolic_ratio, plain, adams, copy] =
-      std::tie(results[0], results[1], results[2], results[3], results[4]);
+  const auto [ours, symbolic_ratio, plain, adams] = std::tie(results[0], results[1], results[2], results[3]);
+  const double copy = std::min(results[4], results[5]);
   std::printf("| %-14s | %6.3f | %9.2fx | %8.2fx | %8.0f%%%s | %8.2fx | %5.0f, %3.0f |\n",
               workload.name.c_str(), ours, plain, adams, 100 * copy, workload.is_cheap_map ? "*" : " ",
               symbolic_ratio, fixed.milliseconds, symbolic.milliseconds);

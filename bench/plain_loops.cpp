@@ -215,4 +215,14 @@ Run copy_loop(const Array& source, const Array& destination) {
   };
 }
 
+Run copy_in_blocks(const Array& source, const Array& destination) {
+  return [from = source.data<float>(), to = destination.data<float>(), count = source.size(),
+          parts = thread_count()] {
+    in_parallel(parts, [=](int64_t part) {
+      std::copy(from + (count * part / parts), from + (count * (part + 1) / parts),
+                to + (count * part / parts));
+    });
+  };
+}
+
 }  // namespace opsmith::bench

@@ -27,7 +27,8 @@ using Run = std::function<void()>;
 Run plain_loop(const std::string& workload, const Arrays& inputs, const Arrays& outputs);
 Run adams2019(const std::string& workload, const Arrays& inputs, const Arrays& outputs);
 
-/// Copies `source` to `destination`, with the same threads.
+/// Two ways to copy `source` to `destination` with the same threads: a loop, and a `memcpy` for each thread.
 Run copy_loop(const Array& source, const Array& destination);
+Run copy_in_blocks(const Array& source, const Array& destination);
 
 }  // namespace opsmith::bench

@@ -18,9 +18,10 @@ DType memory_dtype(DType dtype) {
 /// What the statements of one function share: its buffers, its sizes, and the index variables in scope.
 class Scope {
  public:
+  enum class Storage : uint8_t { shared, scratch, registers };
   struct Buffer {
     std::string name;
-    bool is_register;
+    Storage storage;
   };
 
   /// `dim` as i64 arithmetic. Where `lane` is a vector, so is the result.
@@ -38,8 +39,8 @@ class Scope {
 
   void bind(const Dim& variable, const hl::Expr& value) { variables_[as_atom(variable)->text] = value; }
 
-  std::string add_buffer(const Tensor& tensor, bool is_register) {
-    return buffers_.emplace(stage_of(tensor), Buffer{formatted("buffer{}", buffers_.size()), is_register})
+  std::string add_buffer(const Tensor& tensor, Storage storage) {
+    return buffers_.emplace(stage_of(tensor), Buffer{formatted("buffer{}", buffers_.size()), storage})
         .first->second.name;
   }
   const Buffer& buffer(const Tensor& tensor) const { return buffers_.at(stage_of(tensor)); }
@@ -143,7 +144,7 @@ class StepWriter {
     const auto at = [&](const hl::Expr& index) { return load_from(buffer.name, type, index); };
     const Dim& offset = node->operands[0]->size;
     const Dim moving = lanes_ == 1 ? 0 : part_with(offset, step_.lane);
-    if (buffer.is_register)
+    if (buffer.storage == Scope::Storage::registers)
       return at(consecutive(hl::cast<int32_t>(in_lane(offset, int64(0))), moving == 0 ? 1 : lanes_));
 
     const hl::Expr from_data =
@@ -199,7 +200,7 @@ class StepWriter {
     const Value& value = value_of(write.value);
     const hl::Expr stored =
         spread(Block::variable(value.dtype == boolean ? raw_cast(value, u8) : value), lanes_);
-    if (buffer.is_register) {
+    if (buffer.storage == Scope::Storage::registers) {
       const hl::Expr index = consecutive(hl::cast<int32_t>(in_lane(write.offset, int64(0))), lanes_);
       const hl::Expr old = load_from(buffer.name, stored.type().element_of(), index);
       block_.run(store_to(buffer.name, mask_.defined() ? hl::select(mask_, stored, old) : stored, index));
@@ -208,7 +209,12 @@ class StepWriter {
     const bool is_dense = lanes_ == 1 || stride_of(write.offset, step_.lane) == Dim(1);
     const hl::Expr index = is_dense ? consecutive(define(in_lane(write.offset, int64(0)), i64), lanes_)
                                     : define(spread(in_all_lanes(write.offset), lanes_), i64);
-    if (mask_.defined() && is_dense && block_.target() != Target::x86_64_v4) {
+    // Pieces take LLVM long to compile, so the passes between a kernel's loads and its stores make do with
+    // AVX2's masks.
+    const bool masks_will_do = block_.target() == Target::x86_64_v4 ||
+                               (block_.target() == Target::x86_64_v3 &&
+                                buffer.storage == Scope::Storage::scratch && stored.type().bytes() >= 4);
+    if (mask_.defined() && is_dense && !masks_will_do) {
       store_in_pieces(buffer.name, stored, in_lane(write.offset, int64(0)));
     } else {
       block_.run(store_to(buffer.name, stored, index, mask_));
@@ -270,18 +276,18 @@ ir::LoweredFunc lower_nest(const LoopNest& nest, const std::vector<Tensor>& buff
   Scope scope;
   ir::Stmt body = block.nested_statement([&] {
     for (int i = 0; i < std::ssize(buffers); ++i) {
-      block.let(scope.add_buffer(buffers[i], /*is_register=*/false), load_from("buffers", hl::Handle(), i));
+      block.let(scope.add_buffer(buffers[i], Scope::Storage::shared), load_from("buffers", hl::Handle(), i));
     }
     const hl::Expr scratch = hl::reinterpret<int64_t>(ir::Variable::make(hl::Handle(), "scratch"));
     for (const Tensor& buffer : nest.scratch) {
-      block.let(scope.add_buffer(buffer, /*is_register=*/false),
+      block.let(scope.add_buffer(buffer, Scope::Storage::scratch),
                 hl::reinterpret(hl::Handle(), scratch + scope.index(launch.scratch_bytes)));
       const Dim bytes = buffer.shape().element_count() * size_of(buffer.dtype());
       launch.scratch_bytes = launch.scratch_bytes + (ceil_div(bytes, cache_line_bytes) * cache_line_bytes);
     }
     for (const Tensor& buffer : nest.registers) {
       block.enclose_rest(
-          [name = scope.add_buffer(buffer, /*is_register=*/true), buffer](const ir::Stmt& rest) {
+          [name = scope.add_buffer(buffer, Scope::Storage::registers), buffer](const ir::Stmt& rest) {
             return with_registers(name, halide_type(memory_dtype(buffer.dtype())),
                                   static_cast<int>(buffer.shape()[0].evaluate()), rest);
           });
