@@ -1,85 +1,13 @@
 // bench [WORKLOAD]...: times opsmith against its peers, by the method in docs/performance.md.
 
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 #include <cstdio>
-#include <random>
-#include <thread>
 
-#include "workloads.h"
+#include "measure.h"
 
 namespace opsmith::bench {
 namespace {
-
-using Clock = std::chrono::steady_clock;
-using namespace std::chrono_literals;
-
-double milliseconds_for(const Run& run) {
-  const Clock::time_point start = Clock::now();
-  run();
-  return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
-}
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values[values.size() / 2];
-}
-
-/// The median time of the first contender, and then each other one's time over it.
-///
-/// They take turns, in many short rounds, and ratios are taken within a round. So a slow spell of the machine
-/// hits all alike.
-std::vector<double> race(const std::vector<Run>& contenders) {
-  constexpr int rounds = 41;
-  std::vector<std::vector<double>> samples(contenders.size());
-  for (int round = 0; round < rounds; ++round) {
-    for (size_t i = 0; i < contenders.size(); ++i) {
-      std::this_thread::sleep_for(15ms);  // The last one's threads stop spinning.
-      std::vector<double> times;
-      for (const Clock::time_point end = Clock::now() + 10ms; times.size() < 3 || Clock::now() < end;) {
-        times.push_back(milliseconds_for(contenders[i]));
-      }
-      samples[i].push_back(median(times) / (i == 0 ? 1 : samples[0].back()));
-    }
-  }
-  std::vector<double> result(contenders.size());
-  std::ranges::transform(samples, result.begin(), median);
-  return result;
-}
-
-struct Compiled {
-  Kernel kernel;
-  double milliseconds;
-};
-
-/// From the formula to a loaded kernel.
-Compiled compile(const Workload& workload, bool is_symbolic) {
-  std::vector<Kernel> kernels;
-  const Run once = [&] {
-    Tensors tensors;
-    for (const Shape& shape : workload.inputs)
-      tensors.push_back(placeholder(is_symbolic ? shape : Shape(shape.evaluate(workload.sizes)), f32));
-    const Tensors results = workload.formula(tensors);
-    tensors.insert(tensors.end(), results.begin(), results.end());
-    kernels.push_back(
-        build(auto_schedule(results), {.name = workload.name, .tensor_list = tensors, .output_dir = ""}));
-  };
-  const double milliseconds =
-      median({milliseconds_for(once), milliseconds_for(once), milliseconds_for(once)});
-  return {kernels[0], milliseconds};
-}
-
-Arrays random_inputs(const Workload& workload) {
-  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): every run should see the same data.
-  Arrays inputs;
-  for (const Shape& shape : workload.inputs) {
-    const Array& array = inputs.emplace_back(f32, shape.evaluate(workload.sizes));
-    std::generate_n(array.data<float>(), array.size(),
-                    [&] { return std::normal_distribution(0.0f, 2.0f)(random); });
-  }
-  return inputs;
-}
 
 /// A time counts only if the contender's answer is right.
 void check_answer(const std::string& name, const Run& run, const Arrays& outputs, const Arrays& expected) {
@@ -93,14 +21,6 @@ void check_answer(const std::string& name, const Run& run, const Arrays& outputs
     if (!std::equal(got, got + outputs[i].size(), expected[i].data<float>(), is_close))
       throw Error(name + " gives a wrong answer");
   }
-}
-
-Arrays interpreted(const Workload& workload, const Arrays& inputs) {
-  Tensors placeholders;
-  std::vector<Feed> feeds;
-  for (const Array& input : inputs)
-    feeds.push_back({placeholders.emplace_back(placeholder(input.shape(), f32)), input});
-  return interpret(workload.formula(placeholders), feeds);
 }
 
 /// Prints a row of the table, and returns the targets that it misses.
@@ -151,7 +71,7 @@ std::string measure(const Workload& workload) {
 void run_benchmarks(const std::vector<std::string>& chosen) {
   std::vector<Workload> all = workloads();
   for (const std::string& name : chosen) {
-    if (std::ranges::count(all, name, &Workload::name) == 0)
+    if (name != "products" && std::ranges::count(all, name, &Workload::name) == 0)
       throw Error("there is no workload called " + name);
   }
   std::erase_if(all, [&](const Workload& workload) {
@@ -159,11 +79,13 @@ void run_benchmarks(const std::vector<std::string>& chosen) {
   });
   std::printf("%s, %d threads. A peer's column is its time over ours. * marks a cheap map.\n\n",
               to_string(host_target()).c_str(), thread_count());
-  std::puts(
-      "| Workload       |     ms | Plain loop | Adams2019 | Of a copy  |  Symbolic | Compile ms |\n"
-      "|----------------|-------:|-----------:|----------:|-----------:|----------:|-----------:|");
+  if (!all.empty())
+    std::puts(
+        "| Workload       |     ms | Plain loop | Adams2019 | Of a copy  |  Symbolic | Compile ms |\n"
+        "|----------------|-------:|-----------:|----------:|-----------:|----------:|-----------:|");
   std::string misses;
   for (const Workload& workload : all) misses += measure(workload);
+  if (chosen.empty() || std::ranges::count(chosen, "products") > 0) misses += measure_products();
   std::printf("\n%s", misses.empty() ? "Every target is met.\n" : misses.c_str());
 }
 

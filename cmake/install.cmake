@@ -9,6 +9,7 @@ if(NOT OPSMITH_RUNTIME_ONLY)
   list(APPEND public_headers opsmith.h
     dsl/attribute.h dsl/convert.h dsl/elementwise.h dsl/expr.h dsl/interpreter.h dsl/para_check.h
     dsl/reduce.h dsl/registry.h dsl/select.h dsl/shape_util.h dsl/tensor.h dsl/tensor_desc.h dsl/views.h
+    dsl/matmul.h dsl/movement.h dsl/windows.h
     schedules/schedule.h codegen/build.h)
   list(APPEND libraries opsmith)
   list(APPEND packages opsmith)

@@ -120,6 +120,7 @@ Value operation(const Expr& node, const Value& a, const Value& b) {
 Value emit_operation(const Expr& node, const Values& operands) {
   const DType dtype = node->operands[0].dtype();
   if (node->op == Op::select) return select(operands[0], operands[1], operands[2]);
+  if (node->op == Op::multiply_add) return multiply_add(operands[0], operands[1], operands[2]);
   if (node->op == Op::cast) return convert_value(operands[0], dtype, node.dtype());
   if (node->op == Op::bitcast)
     return reinterpret(operands[0], arithmetic_dtype(node.dtype()) == node.dtype() ? node.dtype() : u16);

@@ -1,6 +1,7 @@
 #include "opsmith/dsl/call.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "opsmith/base/bits.h"
 
@@ -10,6 +11,12 @@ namespace {
 thread_local const NodeScope* current_scope = nullptr;
 
 }  // namespace
+
+DType accumulator_dtype(DType input, DType result) {
+  if (is_integer(input) && is_float(result)) return size_of(input) == 1 ? i32 : input == u64 ? u64 : i64;
+  return arithmetic_dtype(is_float(input) == is_float(result) && size_of(result) > size_of(input) ? result
+                                                                                                  : input);
+}
 
 NodeScope::NodeScope(std::string name, std::optional<ImplMode> impl_mode, std::optional<Location> blame)
     : name_(std::move(name)), impl_mode_(impl_mode), blame_(blame), outer_(current_scope) {
@@ -88,6 +95,28 @@ void Call::check_same_shape(std::string_view argument, const Tensor& tensor, std
   }
 }
 
+void Call::check_rank(std::string_view argument, const Tensor& tensor, int rank) const {
+  if (tensor.rank() != rank) fail("argument `{}`: got {}, expected rank {}", argument, tensor, rank);
+}
+
+void Call::check_extent(std::string_view argument, const Tensor& tensor, int axis, const Dim& expected,
+                        const std::string& reason) {
+  check_size(tensor.shape()[axis], Relation::equal, expected,
+             [&] { return formatted("argument `{}` ({}), axis {} ({})", argument, tensor, axis, reason); });
+}
+
+void Call::check_count(std::string_view argument, size_t count, int expected, const Tensor& tensor) const {
+  if (std::cmp_not_equal(count, expected))
+    fail("argument `{}`: got {} entries, expected {} for {}", argument, count, expected, tensor);
+}
+
+void Call::check_at_least(std::string_view argument, const std::vector<int64_t>& values,
+                          int64_t least) const {
+  if (std::ranges::any_of(values, [&](int64_t value) { return value < least; })) {
+    fail("argument `{}`: got [{}], expected each to be at least {}", argument, joined(values), least);
+  }
+}
+
 int Call::axis(int64_t axis, int rank) const {
   if (axis < -rank || axis >= rank)
     fail("got axis {}, expected one in [{}, {}) for rank {}", axis, -rank, rank, rank);
@@ -118,7 +147,10 @@ Shape Call::broadcast_shape(const Shape& a, const Shape& b) const {
 }
 
 Expr Call::broadcast_element(const Tensor& tensor, const std::vector<Dim>& indices) {
-  const Shape& from = tensor.shape();
+  return element(tensor, broadcast_indices(tensor.shape(), indices));
+}
+
+std::vector<Dim> Call::broadcast_indices(const Shape& from, const std::vector<Dim>& indices) {
   const Shape to = extents_of(indices);
   if (from.rank() > to.rank()) fail("got shape {}, expected no more axes than {} has", from, to);
   std::vector<Dim> own(indices.end() - from.rank(), indices.end());
@@ -129,7 +161,7 @@ Expr Call::broadcast_element(const Tensor& tensor, const std::vector<Dim>& indic
     // The factor is 0 where the size is 1, and otherwise 1.
     if (from[axis] != extent) own[axis] = own[axis] * min(from[axis] / 2, 1);
   }
-  return element(tensor, own);
+  return own;
 }
 
 Stage Call::stage(DType dtype, const std::vector<Dim>& indices) const {

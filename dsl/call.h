@@ -7,6 +7,9 @@ namespace opsmith::detail {
 
 using Relation = SizeCheck::Relation;
 
+/// What a sum of products of `input` accumulates in, for a result of `result`.
+DType accumulator_dtype(DType input, DType result);
+
 /// While one lives, the stages that this thread makes belong to a registered operator: errors name it,
 /// and calls that name no mode take its mode.
 class NodeScope {
@@ -60,6 +63,15 @@ class Call {
   void check_same_shape(std::string_view argument, const Tensor& tensor, std::string_view model_name,
                         const Tensor& model);
 
+  void check_rank(std::string_view argument, const Tensor& tensor, int rank) const;
+  /// `reason` says where `expected` comes from.
+  void check_extent(std::string_view argument, const Tensor& tensor, int axis, const Dim& expected,
+                    const std::string& reason);
+  /// A list has the number of entries that `tensor` calls for.
+  void check_count(std::string_view argument, size_t count, int expected, const Tensor& tensor) const;
+  void check_at_least(std::string_view argument, const std::vector<int64_t>& values, int64_t least) const;
+
+  Location location() const { return location_; }
   std::optional<ImplMode> impl_mode() const { return impl_mode_; }
 
   /// `axis`, counted from the front.
@@ -69,6 +81,8 @@ class Call {
 
   /// The NumPy broadcast of two shapes.
   Shape broadcast_shape(const Shape& a, const Shape& b) const;
+  /// Where `indices` fall in a shape that broadcasts to theirs.
+  std::vector<Dim> broadcast_indices(const Shape& from, const std::vector<Dim>& indices);
   /// The element of `tensor` at `indices` of a shape that it broadcasts to.
   Expr broadcast_element(const Tensor& tensor, const std::vector<Dim>& indices);
 

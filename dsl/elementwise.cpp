@@ -140,6 +140,31 @@ Tensor verf(const Tensor& x, OptionalMode impl_mode, Location caller) {
   return unary({"verf", caller, impl_mode}, x, Op::erf);
 }
 
+Tensor vexpm1(const Tensor& x, OptionalMode impl_mode, Location caller) {
+  return unary({"vexpm1", caller, impl_mode}, x, Op::expm1);
+}
+Tensor vlog1p(const Tensor& x, OptionalMode impl_mode, Location caller) {
+  return unary({"vlog1p", caller, impl_mode}, x, Op::log1p);
+}
+Tensor vsin(const Tensor& x, OptionalMode impl_mode, Location caller) {
+  return unary({"vsin", caller, impl_mode}, x, Op::sin);
+}
+Tensor vcos(const Tensor& x, OptionalMode impl_mode, Location caller) {
+  return unary({"vcos", caller, impl_mode}, x, Op::cos);
+}
+Tensor vpow(const Tensor& a, const Tensor& b, OptionalMode impl_mode, Location caller) {
+  return binary({"vpow", caller, impl_mode}, a, b, Op::pow);
+}
+
+Tensor vshl(const Tensor& a, const Tensor& b, Location caller) {
+  return binary({"vshl", caller}, a, b, Op::shift_left);
+}
+Tensor vshr(const Tensor& a, const Tensor& b, Location caller) {
+  return binary({"vshr", caller}, a, b, Op::shift_right);
+}
+Tensor vxor(const Tensor& a, const Tensor& b, Location caller) {
+  return binary({"vxor", caller}, a, b, Op::bit_xor);
+}
 Tensor vand(const Tensor& a, const Tensor& b, Location caller) {
   return binary({"vand", caller}, a, b, Op::bit_and);
 }

@@ -43,10 +43,21 @@ Tensor vrec(const Tensor& x, OptionalMode impl_mode = {}, Location caller = {});
 Tensor vtanh(const Tensor& x, OptionalMode impl_mode = {}, Location caller = {});
 Tensor vsigmoid(const Tensor& x, OptionalMode impl_mode = {}, Location caller = {});
 Tensor verf(const Tensor& x, OptionalMode impl_mode = {}, Location caller = {});
+Tensor vexpm1(const Tensor& x, OptionalMode impl_mode = {}, Location caller = {});
+Tensor vlog1p(const Tensor& x, OptionalMode impl_mode = {}, Location caller = {});
+Tensor vsin(const Tensor& x, OptionalMode impl_mode = {}, Location caller = {});
+Tensor vcos(const Tensor& x, OptionalMode impl_mode = {}, Location caller = {});
+/// C's `pow` for floats, and `powi` for integers.
+Tensor vpow(const Tensor& a, const Tensor& b, OptionalMode impl_mode = {}, Location caller = {});
+
+/// A count outside [0, bits) shifts everything out. Signed values shift their sign in from the left.
+Tensor vshl(const Tensor& a, const Tensor& b, Location caller = {});
+Tensor vshr(const Tensor& a, const Tensor& b, Location caller = {});
 
 /// Bitwise on integers, logical on bools.
 Tensor vand(const Tensor& a, const Tensor& b, Location caller = {});
 Tensor vor(const Tensor& a, const Tensor& b, Location caller = {});
+Tensor vxor(const Tensor& a, const Tensor& b, Location caller = {});
 Tensor vnot(const Tensor& x, Location caller = {});
 
 enum class Logic : uint8_t { logic_and, logic_or, logic_not };

@@ -95,7 +95,7 @@ const OpTraits& traits(Op op) {
   static constexpr OpTraits table[] = {
       {"constant", any_dtype, 0}, {"size", any_dtype, 0}, {"read", any_dtype, 0}, {"cast", any_dtype, 1},
       {"bitcast", any_dtype, 0}, {"select", any_dtype, 1},
-      {"+", numbers, 1}, {"-", numbers, 1}, {"*", numbers, 1}, {"/", numbers, 8}, {"%", numbers, 16},
+      {"+", numbers, 1}, {"-", numbers, 1}, {"*", numbers, 1}, {"multiply_add", floats, 1}, {"/", numbers, 8}, {"%", numbers, 16},
       {"min", any_dtype, 1}, {"max", any_dtype, 1}, {"gcd", integers, 200}, {"negate", numbers, 1},
       {"abs", numbers, 1},
       {"<", any_dtype, 1}, {"<=", any_dtype, 1}, {"==", any_dtype, 1},

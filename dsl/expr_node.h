@@ -12,10 +12,11 @@
 
 namespace opsmith::detail {
 
+/// `multiply_add` may or may not round its product, so only a contraction's schedule makes one.
 // clang-format off
 enum class Op : uint8_t {
   constant, size, read, cast, bitcast, select,
-  add, subtract, multiply, divide, modulo, min, max, gcd, negate, abs,
+  add, subtract, multiply, multiply_add, divide, modulo, min, max, gcd, negate, abs,
   less, less_equal, equal,
   bit_and, bit_or, bit_xor, bit_not, shift_left, shift_right,
   floor, ceil, trunc, round, sqrt,

@@ -51,6 +51,19 @@ Tensor logical(AxisReduction reduction, Op op) {
   return reduction.combine(op, cast(reduction.input(), boolean), std::identity());
 }
 
+/// The extreme and then its first position: two passes of one kernel.
+Tensor position_of_extreme(Call call, Op op, const Tensor& x, int axis, bool keepdims) {
+  const int along = call.axis(axis, x.rank());
+  call.check_size(x.shape()[along], Relation::at_least, 1,
+                  [&] { return formatted("argument `x` ({}), axis {}", x, along); });
+  const Tensor extreme = AxisReduction(call, x, any_dtype, along, /*keepdims=*/true).combine(op);
+  const Tensor candidates = call.map(x.shape(), [&](const std::vector<Dim>& i) {
+    const Expr value = element(x, i);
+    return select(value == call.broadcast_element(extreme, i) || value != value, i[along], x.shape()[along]);
+  });
+  return AxisReduction(call, candidates, any_dtype, along, keepdims).combine(Op::min);
+}
+
 int64_t creation_order(const Dim& index) {
   const std::string& text = as_atom(index)->text;
   return std::stoll(text.substr(text.rfind('.') + 1));
@@ -110,6 +123,13 @@ Tensor reduce_all(const Tensor& x, const Axes& axes, bool keepdims, Location cal
 
 Tensor reduce_any(const Tensor& x, const Axes& axes, bool keepdims, Location caller) {
   return logical({{"reduce_any", caller}, x, any_dtype, axes, keepdims}, Op::max);
+}
+
+Tensor argmax(const Tensor& x, int axis, bool keepdims, Location caller) {
+  return position_of_extreme({"argmax", caller}, Op::max, x, axis, keepdims);
+}
+Tensor argmin(const Tensor& x, int axis, bool keepdims, Location caller) {
+  return position_of_extreme({"argmin", caller}, Op::min, x, axis, keepdims);
 }
 
 std::vector<Tensor> tuple_sum(const std::vector<Tensor>& tensors, const Axes& axes, bool keepdims,

@@ -30,6 +30,9 @@ Tensor reduce_mean(const Tensor& x, const Axes& axes, bool keepdims = false, Loc
 /// Whether all, or any, are non-zero: 1 or 0 in the dtype of `x`.
 Tensor reduce_all(const Tensor& x, const Axes& axes, bool keepdims = false, Location caller = {});
 Tensor reduce_any(const Tensor& x, const Axes& axes, bool keepdims = false, Location caller = {});
+/// The first position of the extreme, or of a NaN, as i64. The axis may not be empty.
+Tensor argmax(const Tensor& x, int axis, bool keepdims = false, Location caller = {});
+Tensor argmin(const Tensor& x, int axis, bool keepdims = false, Location caller = {});
 /// The sums of tensors of one shape, in one pass.
 std::vector<Tensor> tuple_sum(const std::vector<Tensor>& tensors, const Axes& axes, bool keepdims = false,
                               Location caller = {});

@@ -8,6 +8,7 @@
 #include <unordered_set>
 
 #include "opsmith/base/text.h"
+#include "opsmith/schedules/contraction.h"
 #include "opsmith/schedules/group.h"
 
 namespace opsmith::detail {
@@ -36,7 +37,8 @@ struct Member {
 struct Draft {
   std::vector<Dim> rows;
   std::vector<Dim> sweep;
-  std::vector<Member> members;  // Consumers first.
+  std::vector<Member> members;   // Consumers first.
+  bool has_contraction = false;  // Then the sweep is that one's alone.
 };
 
 struct Facts {
@@ -89,6 +91,10 @@ bool try_to_sweep(Draft& draft, const std::vector<Dim>& rows, const std::vector<
   std::erase_if(draft.rows, [&](const Dim& axis) { return contains(rest, axis); });
   draft.sweep = rest.empty() ? new_indices(extents, "k") : rest;
   return true;
+}
+
+bool moves(const Site& site, const Dim& axis) {
+  return std::ranges::any_of(site.indices, [&](const Dim& index) { return depends_on(index, axis); });
 }
 
 /// The site that a read is at, unless it has to come from memory.
@@ -154,6 +160,13 @@ class Fuser {
 
   bool try_to_inline(const Tensor& stage, const Facts& facts) {
     if (!std::ranges::all_of(facts.sites, [&](const Site& site) { return has_room(site); })) return false;
+    // A contraction reads each element many times, and has no instruction to spare.
+    const auto feeds_contraction = [&](const Site& site) {
+      const Draft& draft = drafts_[site.group];
+      return draft.has_contraction &&
+             std::ranges::any_of(draft.sweep, [&](const Dim& axis) { return moves(site, axis); });
+    };
+    if (facts.cost > 0 && std::ranges::any_of(facts.sites, feeds_contraction)) return false;
     const bool has_one_site = facts.sites.size() == 1;
     if (stage->reduction() != nullptr) {
       if (!has_one_site || !try_to_fold_at(stage, facts.sites[0])) return false;
@@ -174,9 +187,7 @@ class Fuser {
     const Dim elements = stage.shape().element_count();
     if (proves_at_most(product_of(extents_of(all_axes(draft))), elements)) return false;
     // Symbolic sizes may leave that open. Then count the axes: each has to move some index.
-    const auto moves_an_index = [&](const Dim& axis) {
-      return std::ranges::any_of(site.indices, [&](const Dim& index) { return depends_on(index, axis); });
-    };
+    const auto moves_an_index = [&](const Dim& axis) { return moves(site, axis); };
     const bool is_tiled = std::ranges::any_of(extents_of(draft.sweep), has_index);
     if (!std::ranges::all_of(all_axes(draft), moves_an_index)) return true;
     return !is_tiled && proves_at_most(2 * elements, product_of(extents_of(all_axes(draft))));
@@ -217,7 +228,7 @@ class Fuser {
     } else {
       const std::optional<std::vector<Dim>> axes = plain_axes(stage, site);
       Draft& draft = drafts_[site.group];
-      if (!axes) return false;
+      if (!axes || (draft.has_contraction && axes->size() > draft.rows.size())) return false;
       // A statistic that is returned beside the normalised rows, such as their mean, is written once per row.
       const std::vector<Dim>& reduced = facts_.at(stage_of(stage)).reduced_extents;
       if (!std::ranges::is_permutation(*axes, draft.rows) &&
@@ -232,9 +243,17 @@ class Fuser {
   /// A reduction fits where its indices are the group's rows and its axes the group's sweep.
   bool try_to_fold_at(const Tensor& stage, const Site& site) {
     const std::optional<std::vector<Dim>> rows = plain_axes(stage, site);
+    Draft& draft = drafts_[site.group];
+    const bool is_contraction =
+        contraction_factors(stage->reduction()->combine, stage->value(), without_units(stage->indices))
+            .has_value();
+    if (!rows || draft.has_contraction ||
+        (is_contraction && (!draft.sweep.empty() || rows->size() != draft.rows.size())))
+      return false;
     const Substitution at_site(stage->indices, site.indices);
-    return rows &&
-           try_to_sweep(drafts_[site.group], *rows, at_site(facts_.at(stage_of(stage)).reduced_extents));
+    if (!try_to_sweep(draft, *rows, at_site(facts_.at(stage_of(stage)).reduced_extents))) return false;
+    draft.has_contraction = is_contraction;
+    return true;
   }
 
   void add_member(const Tensor& stage, const Site& site, bool is_stored) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "opsmith/schedules/contraction.h"
 #include "opsmith/schedules/folds.h"
 #include "opsmith/schedules/sections.h"
 #include "opsmith/schedules/tiling.h"
@@ -188,6 +189,7 @@ std::optional<LoopNest> row_rule(const Group& group, const Machine& machine) {
 }  // namespace
 
 LoopNest schedule_group(const Group& original, const Machine& machine) {
+  if (std::optional<LoopNest> nest = contraction_rule(original, machine)) return *nest;
   Group group = original;
   // A row that decides the sweep's extent, as a piece of a long reduction does, is a task of its own.
   std::vector<Dim> tasks;

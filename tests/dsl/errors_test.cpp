@@ -46,6 +46,23 @@ TEST_F(Errors, BadAxesAndShapes) {
   EXPECT_ERROR_HERE(placeholder({{-1}, f32, Format::ND, {{5, 2}}}, "p"), "expected 0 <= low <= high");
 }
 
+TEST_F(Errors, BadMovesProductsAndWindows) {
+  const Tensor image = placeholder({1, 4, 5, 5}, f32, "image");
+  EXPECT_ERROR_HERE(transpose(x, {0, -2}), "expected each axis of f32[3, 8] once");
+  EXPECT_ERROR_HERE(concat({x, other}, 0), "(f32[3, 7]), axis 1 (as in [3, 8]): got 7, expected 8");
+  EXPECT_ERROR_HERE(split(x, 1, {3, 4}), "got 8, expected 7");
+  EXPECT_ERROR_HERE(slice(x, {0, 0}, {3, 9}), "axis 1: got 9, expected at most 8");
+  EXPECT_ERROR_HERE(slice(x, {0, 0}, {3, 8}, {1, 0}), "a stride of 0");
+  EXPECT_ERROR_HERE(pad(x, {1}, {1, 1}), "got 1 entries, expected 2");
+  EXPECT_ERROR_HERE(gather(x, row), "expected an integer");
+  EXPECT_ERROR_HERE(gather_nd(x, ints), "a constant last axis of at most 2");
+  EXPECT_ERROR_HERE(matmul(x, other), "got 3, expected 8");
+  EXPECT_ERROR_HERE(conv(image, placeholder({2, 3, 1, 1}, f32)), "got 4, expected 3");
+  EXPECT_ERROR_HERE(max_pool(image, {2, 6}), "axis 3: got 6, expected at most 5");
+  EXPECT_ERROR_HERE(max_pool(image, {2, 2}, {.strides = {1, 0}}), "expected each to be at least 1");
+  EXPECT_ERROR_HERE(argmax(placeholder({0}, f32), 0), "got 0, expected at least 1");
+}
+
 TEST_F(Errors, BadFormulas) {
   const Axis k = reduce_axis(8);
   const auto too_few = [&](const Index& i) { return x(i); };

@@ -174,6 +174,66 @@ TEST_F(Interpreter, Reductions) {
   expect(reduce_all(none > 0, 0), "boolean[1]", {1});
 }
 
+TEST_F(Interpreter, MoreElementwiseCallsAndPositions) {
+  const Tensor x = given(f32, {0.5, 4});
+  expect(vexpm1(x), "f32[2]", {0.6487212707, 53.5981500331});
+  expect(vlog1p(x), "f32[2]", {0.40546510811, 1.60943791243});
+  expect(vsin(x), "f32[2]", {0.47942553860, -0.75680249531});
+  expect(vcos(x), "f32[2]", {0.87758256189, -0.65364362086});
+  expect(vpow(x, given(f32, {-3, 1.5})), "f32[2]", {8, 8});
+  const Tensor bits = given(i8, {5, -8, -8, 1});
+  const Tensor counts = given(i8, {1, 2, 8, -1});
+  expect(vshl(bits, counts), "i8[4]", {10, -32, 0, 0});
+  expect(vshr(bits, counts), "i8[4]", {2, -2, -1, 0});
+  expect(vxor(bits, counts), "i8[4]", {4, -6, -16, -2});
+  const Tensor rows = given(f32, {1, 7, 7, 9, nan, nan}, {2, 3});
+  expect(argmax(rows, -1), "i64[2]", {1, 1});
+  expect(argmin(rows, 0, true), "i64[1, 3]", {0, 1, 1});
+}
+
+TEST_F(Interpreter, Movement) {
+  const Tensor x = given(i32, {1, 2, 3, 4, 5, 6}, {2, 3});
+  expect(transpose(x, {1, 0}), "i32[3, 2]", {1, 4, 2, 5, 3, 6});
+  expect(transpose(reshape(x, {1, 2, 3}), {2, 0, 1}), "i32[3, 1, 2]", {1, 4, 2, 5, 3, 6});
+  expect(concat({x, given(i32, {}, {2, 0}), given(i32, {7, 8}, {2, 1})}, -1), "i32[2, 4]",
+         {1, 2, 3, 7, 4, 5, 6, 8});
+  expect(split(x, 1, {1, 2})[1], "i32[2, 2]", {2, 3, 5, 6});
+  expect(slice(x, {1, 0}, {-1, 3}, {-1, 2}), "i32[2, 2]", {4, 6, 1, 3});
+  expect(pad(x, {0, 1}, {1, 0}, 9), "i32[3, 4]", {9, 1, 2, 3, 9, 4, 5, 6, 9, 9, 9, 9});
+  expect(dilation(x, {1, 2}), "i32[2, 5]", {1, 0, 2, 0, 3, 4, 0, 5, 0, 6});
+  expect(set_value(x, [](const Indices& i) { return i[1] > i[0]; }, 0), "i32[2, 3]", {1, 0, 0, 4, 5, 0});
+  const Tensor ids = given(i64, {2, -1, 3});
+  expect(gather(x, ids, 1), "i32[2, 3]", {3, 0, 0, 6, 0, 0});
+  expect(gather(x, ids, 1, 0, true), "i32[2, 3]", {3, 3, 1, 6, 6, 4});
+  expect(gather(x, given(i32, {2, 0}), {}, 1), "i32[2]", {3, 4});
+  expect(gather_nd(x, given(i32, {1, 2, 0, 1, 2, 0}, {3, 2})), "i32[3]", {6, 2, 0});
+  expect(gather_nd(x, given(i32, {1}, {1, 1})), "i32[1, 3]", {4, 5, 6});
+}
+
+TEST_F(Interpreter, ProductsAndWindows) {
+  const Tensor x = given(f32, {1, 2, 3, 4, 5, 6}, {2, 3});
+  const Tensor bias = given(f32, {100, 200});
+  expect(matmul(x, x, {.trans_b = true, .tensor_bias = bias}), "f32[2, 2]", {114, 232, 132, 277});
+  expect(matmul(given(f32, {1, 0, 0, 2}, {2, 2, 1}), x, true, false), "f32[2, 1, 3]", {1, 2, 3, 8, 10, 12});
+  expect(gemm(x, x, {.alpha = 2, .beta = -1, .tensor_c = bias, .trans_b = true}), "f32[2, 2]",
+         {-72, -136, -36, -46});
+  const Tensor bytes = given(i8, {100, 100}, {1, 2});
+  expect(matmul(bytes, bytes, {.trans_b = true, .dst_dtype = i32}), "i32[1, 1]", {20000});
+
+  const Tensor line = given(f32, {1, 2, 3, 4, 5}, {1, 1, 5});
+  const Tensor taps = given(f32, {1, 10}, {1, 1, 2});
+  expect(conv(line, taps), "f32[1, 1, 4]", {21, 32, 43, 54});
+  expect(conv(line, taps, {{.strides = {2}, .dilations = {2}, .pads = {1, 1}}}), "f32[1, 1, 3]", {20, 42, 4});
+  expect(conv(line, taps, {{.padding_mode = PaddingMode::same}}), "f32[1, 1, 5]", {21, 32, 43, 54, 5});
+  expect(conv(reshape(x, {1, 2, 3}), given(f32, {1, 1, 1, -1}, {2, 1, 2}), {.group = 2, .bias_tensor = bias}),
+         "f32[1, 2, 2]", {103, 105, 199, 199});
+  expect(max_pool(-line, {2}, {.strides = {2}, .ceil_mode = true}), "f32[1, 1, 3]", {-1, -3, -5});
+  expect(max_pool(line, {2}, {.strides = {3}, .pads = {1, 1}, .ceil_mode = true}), "f32[1, 1, 2]", {1, 4});
+  expect(average_pool(line, {3}, {.strides = {2}, .pads = {1, 1}}), "f32[1, 1, 3]", {1.5, 3, 4.5});
+  expect(average_pool(line, {3}, {.strides = {2}, .pads = {1, 1}}, true), "f32[1, 1, 3]", {1, 3, 3});
+  expect(average_pool(reshape(x, {1, 1, 2, 3}), {2, 2}), "f32[1, 1, 1, 2]", {3, 4});
+}
+
 TEST_F(Interpreter, ViewsAndFormulas) {
   const Tensor x = given(f32, {1, 2, 3, 4, 5, 6}, {2, 3});
   expect(x + given(f32, {10, 20}, {2, 1}), "f32[2, 3]", {11, 12, 13, 24, 25, 26});

@@ -130,6 +130,30 @@ TEST(Formulas, WithConstantStridesAndBorders) {
   }
 }
 
+TEST(Maps, MoveElementsAtEverySize) {
+  const Dim n("n");
+  const Tensor x = input({3, n});
+  const Tensor ids = input({n, 2}, i64);
+  const Tensor moves[] = {transpose(x, {1, 0}),
+                          concat({x, input({3, 5}), -x}, 1),
+                          concat({x, x * 2}, 0),
+                          split(x, 1, {n / 3, n - (n / 3)})[1],
+                          slice(x, {0, n - 1}, {3, -1}, {2, -3}),
+                          pad(x, {1, 2}, {0, 9}, 7),
+                          dilation(x, {2, 3}),
+                          gather(x, ids, 1),
+                          gather(x, ids, 0, 0, true),
+                          gather_nd(x, ids),
+                          argmax(pad(x, {0, 1}, {0, 0}), 1),
+                          argmin(x, 0)};
+  for (const Tensor& moved : moves) {
+    for (const Data data : {Data::whole, Data::awkward}) {
+      EXPECT_TRUE(agrees_with_interpreter({moved}, {.sizes = every_length("n", {}, 40), .data = data}))
+          << &moved - moves;
+    }
+  }
+}
+
 TEST(Formulas, ThatAreLongAndShareTheirParts) {
   Tensor x = input({37});
   for (int i = 0; i < 600; ++i) x = vmax(x * 0.75, x - 1);

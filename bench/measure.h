@@ -1,0 +1,25 @@
+#pragma once
+
+#include "workloads.h"
+
+namespace opsmith::bench {
+
+/// The median time of the first contender, and then each other one's time over it.
+///
+/// They take turns, in many short rounds, and ratios are taken within a round. So a slow spell of the machine
+/// hits all alike.
+std::vector<double> race(const std::vector<Run>& contenders);
+
+struct Compiled {
+  Kernel kernel;
+  double milliseconds;  // From the formula to a loaded kernel.
+};
+Compiled compile(const Workload& workload, bool is_symbolic);
+
+Arrays random_inputs(const Workload& workload);
+Arrays interpreted(const Workload& workload, const Arrays& inputs);
+
+/// Prints the table of matrix products and convolutions, and returns the targets that they miss.
+std::string measure_products();
+
+}  // namespace opsmith::bench
