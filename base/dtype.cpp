@@ -118,8 +118,9 @@ Number from_bits(uint64_t bits, DType dtype) {
     case f64: return std::bit_cast<double>(bits);
     case boolean: return (bits & 0xff) != 0 ? 1 : 0;
     default:
-      if (is_signed_integer(dtype))
+      if (is_signed_integer(dtype)) {
         return static_cast<Number>(static_cast<int64_t>(bits << unused) >> unused);
+      }
       return static_cast<Number>((bits << unused) >> unused);
   }
 }

@@ -169,7 +169,7 @@ Run schedule_and_compile(const std::string& workload, const Arrays& inputs, cons
   const hl::Callable callable = pipeline.compile_to_callable({parameters.begin(), parameters.end()}, target);
   return [callable, buffers] {
     hl::JITUserContext context;
-    const hl::JITUserContext* const context_pointer = &context;
+    void* const context_pointer = &context;  // NOLINT(misc-const-correctness): Halide writes through it.
     std::vector<const void*> arguments = {static_cast<const void*>(&context_pointer)};
     for (const hl::Buffer<>& buffer : buffers) arguments.push_back(buffer.raw_buffer());
     callable.call_argv_fast(arguments.size(), arguments.data());

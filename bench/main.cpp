@@ -18,27 +18,31 @@ void check_answer(const std::string& name, const Run& run, const Arrays& outputs
       return std::abs(got - wanted) <= 1e-5f + (1e-4f * std::abs(wanted));
     };
     const float* got = outputs[i].data<float>();
-    if (!std::equal(got, got + outputs[i].size(), expected[i].data<float>(), is_close))
+    if (!std::equal(got, got + outputs[i].size(), expected[i].data<float>(), is_close)) {
       throw Error(name + " gives a wrong answer");
+    }
   }
 }
 
 /// Prints a row of the table, and returns the targets that it misses.
 std::string measure(const Workload& workload) {
-  const Compiled fixed = compile(workload, /*is_symbolic=*/false);
-  const Compiled symbolic = compile(workload, /*is_symbolic=*/true);
+  const Compiled fixed = compile(workload, Symbols::none);
+  const Compiled symbolic = compile(workload, Symbols::all);
+  const Compiled outer = compile(workload, Symbols::all_but_last_axis);
   const Arrays inputs = random_inputs(workload);
   const Arrays outputs = fixed.kernel.run(inputs);
   Arrays arguments = inputs;
   arguments.insert(arguments.end(), outputs.begin(), outputs.end());
 
-  std::vector<Run> contenders = {[&] { fixed.kernel(arguments); }, [&] { symbolic.kernel(arguments); },
-                                 plain_loop(workload.name, inputs, outputs),
-                                 adams2019(workload.name, inputs, outputs)};
+  std::vector<Run> contenders = {
+      [&] { fixed.kernel(arguments); }, [&] { outer.kernel(arguments); }, [&] { symbolic.kernel(arguments); },
+      plain_loop(workload.name, inputs, outputs), adams2019(workload.name, inputs, outputs)};
   const Arrays expected = interpreted(workload, inputs);
-  const char* const names[] = {"fixed", "symbolic", "plain loop", "Adams2019"};
-  for (size_t i = 0; i < contenders.size(); ++i)
+  const char* const names[] = {"fixed", "outer sizes symbolic", "all sizes symbolic", "plain loop",
+                               "Adams2019"};
+  for (size_t i = 0; i < contenders.size(); ++i) {
     check_answer(workload.name + ", " + names[i], contenders[i], outputs, expected);
+  }
 
   // The copy reads and writes as many bytes in all as the arguments have.
   int64_t elements = 0;
@@ -49,11 +53,13 @@ std::string measure(const Workload& workload) {
   contenders.push_back(copy_in_blocks(source, destination));
 
   const std::vector<double> results = race(contenders);
-  const auto [ours, symbolic_ratio, plain, adams] = std::tie(results[0], results[1], results[2], results[3]);
-  const double copy = std::min(results[4], results[5]);
-  std::printf("| %-14s | %6.3f | %9.2fx | %8.2fx | %8.0f%%%s | %8.2fx | %5.0f, %3.0f |\n",
-              workload.name.c_str(), ours, plain, adams, 100 * copy, workload.is_cheap_map ? "*" : " ",
-              symbolic_ratio, fixed.milliseconds, symbolic.milliseconds);
+  const auto [ours, outer_ratio, symbolic_ratio, plain, adams, copy, block_copy] =
+      std::tie(results[0], results[1], results[2], results[3], results[4], results[5], results[6]);
+  std::printf(
+      "| %-15s | %5.3f | %9.2fx | %8.2fx | %8.0f%% | %5.0f%% | %4.2fx, %4.2fx | %3.0f, %3.0f, %3.0f |\n",
+      (workload.name + (workload.is_cheap_map ? "*" : "")).c_str(), ours, plain, adams, 100 * copy,
+      100 * block_copy, outer_ratio, symbolic_ratio, fixed.milliseconds, outer.milliseconds,
+      symbolic.milliseconds);
   std::fflush(stdout);
 
   std::string misses;
@@ -62,27 +68,33 @@ std::string measure(const Workload& workload) {
   };
   expect(plain > 1, "ahead of the plain loop");
   expect(adams > 1, "ahead of Adams2019");
-  expect(!workload.is_cheap_map || copy >= 0.9, "90% of copy bandwidth");
-  expect(symbolic_ratio <= 1.1, "symbolic within 10% of fixed");
-  expect(std::max(fixed.milliseconds, symbolic.milliseconds) <= 150, "150 ms to compile");
+  expect(!workload.is_cheap_map || copy >= 0.9, "90% of a copy loop's bandwidth");
+  expect(outer_ratio <= 1.1, "within 10% of fixed with symbolic outer sizes");
+  expect(symbolic_ratio <= 1.1, "within 10% of fixed with all sizes symbolic");
+  expect(std::max({fixed.milliseconds, outer.milliseconds, symbolic.milliseconds}) <= 150,
+         "150 ms to compile");
   return misses;
 }
 
 void run_benchmarks(const std::vector<std::string>& chosen) {
   std::vector<Workload> all = workloads();
   for (const std::string& name : chosen) {
-    if (name != "products" && std::ranges::count(all, name, &Workload::name) == 0)
+    if (name != "products" && std::ranges::count(all, name, &Workload::name) == 0) {
       throw Error("there is no workload called " + name);
+    }
   }
   std::erase_if(all, [&](const Workload& workload) {
     return !chosen.empty() && std::ranges::count(chosen, workload.name) == 0;
   });
   std::printf("%s, %d threads. A peer's column is its time over ours. * marks a cheap map.\n\n",
               to_string(host_target()).c_str(), thread_count());
-  if (!all.empty())
+  if (!all.empty()) {
     std::puts(
-        "| Workload       |     ms | Plain loop | Adams2019 | Of a copy  |  Symbolic | Compile ms |\n"
-        "|----------------|-------:|-----------:|----------:|-----------:|----------:|-----------:|");
+        "| Workload        |    ms | Plain loop | Adams2019 | Copy loop | memcpy |     Symbolic |    Compile "
+        "ms |\n"
+        "|-----------------|------:|-----------:|----------:|----------:|-------:|-------------:|------------"
+        "--:|");
+  }
   std::string misses;
   for (const Workload& workload : all) misses += measure(workload);
   if (chosen.empty() || std::ranges::count(chosen, "products") > 0) misses += measure_products();

@@ -42,12 +42,17 @@ std::vector<double> race(const std::vector<Run>& contenders) {
   return result;
 }
 
-Compiled compile(const Workload& workload, bool is_symbolic) {
+Compiled compile(const Workload& workload, Symbols symbols) {
+  std::vector<Shape> shapes = workload.inputs;
+  for (Shape& shape : shapes) {
+    if (symbols == Symbols::none) shape = shape.evaluate(workload.sizes);
+    if (symbols == Symbols::all_but_last_axis) shape.back() = shape.back().evaluate(workload.sizes);
+  }
   std::vector<Kernel> kernels;
   const Run once = [&] {
     Tensors tensors;
-    for (const Shape& shape : workload.inputs)
-      tensors.push_back(placeholder(is_symbolic ? shape : Shape(shape.evaluate(workload.sizes)), f32));
+    tensors.reserve(shapes.size());
+    for (const Shape& shape : shapes) tensors.push_back(placeholder(shape, f32));
     const Tensors results = workload.formula(tensors);
     tensors.insert(tensors.end(), results.begin(), results.end());
     kernels.push_back(build(auto_schedule(results), {.tensor_list = tensors, .output_dir = ""}));
@@ -71,8 +76,9 @@ Arrays random_inputs(const Workload& workload) {
 Arrays interpreted(const Workload& workload, const Arrays& inputs) {
   Tensors placeholders;
   std::vector<Feed> feeds;
-  for (const Array& input : inputs)
+  for (const Array& input : inputs) {
     feeds.push_back({placeholders.emplace_back(placeholder(input.shape(), f32)), input});
+  }
   return interpret(workload.formula(placeholders), feeds);
 }
 

@@ -14,7 +14,8 @@ struct Compiled {
   Kernel kernel;
   double milliseconds;  // From the formula to a loaded kernel.
 };
-Compiled compile(const Workload& workload, bool is_symbolic);
+enum class Symbols : uint8_t { none, all_but_last_axis, all };
+Compiled compile(const Workload& workload, Symbols symbols);
 
 Arrays random_inputs(const Workload& workload);
 Arrays interpreted(const Workload& workload, const Arrays& inputs);

@@ -209,7 +209,7 @@ Run plain_loop(const std::string& workload, const Arrays& inputs, const Arrays& 
 }
 
 Run fma_loop(int64_t count) {
-#if defined(__AVX512F__)
+#ifdef __AVX512F__
   constexpr int lanes = 16;
 #elif defined(__AVX__)
   constexpr int lanes = 8;

@@ -69,8 +69,8 @@ std::string measure_products() {
       "|------------------------|--------:|--------:|----------------:|---------:|-----------:|");
   std::string misses;
   for (const Product& product : products()) {
-    const Compiled fixed = compile(product.workload, /*is_symbolic=*/false);
-    const Compiled symbolic = compile(product.workload, /*is_symbolic=*/true);
+    const Compiled fixed = compile(product.workload, Symbols::none);
+    const Compiled symbolic = compile(product.workload, Symbols::all);
     Arrays arguments = random_inputs(product.workload);
     check_last_part(product, arguments, symbolic.kernel.run(arguments)[0]);
     const Array output = fixed.kernel.run(arguments)[0];

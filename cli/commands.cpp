@@ -16,8 +16,9 @@ namespace {
 std::pair<std::string, std::string> name_and_value(std::string_view flag, const std::string& text,
                                                    std::string_view example) {
   const size_t equals = text.find('=');
-  if (equals == std::string::npos || equals == 0)
+  if (equals == std::string::npos || equals == 0) {
     fail("{}: got `{}`, expected something like {}", flag, text, example);
+  }
   return {text.substr(0, equals), text.substr(equals + 1)};
 }
 
@@ -25,12 +26,14 @@ NamedDesc parse_input(const std::string& text) {
   constexpr std::string_view example = "'x=f32[n,768]'";
   const auto [name, type] = name_and_value("--input", text, example);
   const size_t bracket = type.find('[');
-  if (bracket == std::string::npos || !type.ends_with(']'))
+  if (bracket == std::string::npos || !type.ends_with(']')) {
     fail("--input: got `{}`, expected something like {}", text, example);
+  }
   try {
     TensorDesc desc{.dtype = parse_dtype(type.substr(0, bracket))};
-    for (const std::string& size : Attribute(type.substr(bracket)).as<std::vector<std::string>>())
+    for (const std::string& size : Attribute(type.substr(bracket)).as<std::vector<std::string>>()) {
       desc.shape.push_back(parse_dim(size));
+    }
     return {name, desc};
   } catch (const Error& error) {
     fail("--input {}: {}", text, error.message());
@@ -42,18 +45,21 @@ ImplMode impl_mode_of(const BuildFlags& flags) {
   for (const std::string& text : flags.op_precisions) {
     const auto [op, value] = name_and_value("--op-precision", text, "Softmax=high_precision");
     const ImplMode own = parse_impl_mode(value);
-    if (find_operator(op, Location::unknown()).name == find_operator(flags.op, Location::unknown()).name)
+    if (find_operator(op, Location::unknown()).name == find_operator(flags.op, Location::unknown()).name) {
       mode = own;
+    }
   }
   return mode;
 }
 
 std::string describe(const OpParameter& parameter) {
   const ParameterType& type = parameter.type;
-  if (parameter.is_input())
+  if (parameter.is_input()) {
     return type.is_list ? "input, any number" : type.is_optional ? "input, optional" : "input";
-  if (parameter.default_value)
+  }
+  if (parameter.default_value) {
     return formatted("attribute, {}, default {}", type.name, type.show(*parameter.default_value));
+  }
   return formatted("attribute, {}, {}", type.name, type.is_optional ? "optional" : "required");
 }
 
@@ -75,8 +81,9 @@ void build_command(const BuildFlags& flags) {
                            .print_ir = flags.print_ir,
                            .output_dir = flags.output_dir};
   const Kernel kernel = build_op(flags.op, inputs, attributes, config, Location::unknown());
-  for (const char* suffix : {".o", ".json", ".h"})
+  for (const char* suffix : {".o", ".json", ".h"}) {
     std::cout << (config.output_dir / (kernel.name() + suffix)).string() << "\n";
+  }
 
   // A definition function may set what the flags only give defaults for.
   const auto is_unpacked_bool = [](const Parameter& parameter) {
@@ -100,8 +107,9 @@ void ops_command(const std::string& op) {
   if (!found.options.doc.empty()) std::cout << found.options.doc << "\n";
   std::cout << "\n";
   for (const OpParameter& parameter : found.parameters) {
-    if (parameter.is_input() || parameter.is_attribute())
+    if (parameter.is_input() || parameter.is_attribute()) {
       std::cout << formatted("  {:<14} {}\n", parameter.name, describe(parameter));
+    }
   }
   std::cout << formatted("\n{}{}{}.\n",
                          found.is_builtin() ? "Built in" : formatted("Registered at {}", found.location),

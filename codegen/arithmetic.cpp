@@ -122,8 +122,9 @@ Value emit_operation(const Expr& node, const Values& operands) {
   if (node->op == Op::select) return select(operands[0], operands[1], operands[2]);
   if (node->op == Op::multiply_add) return multiply_add(operands[0], operands[1], operands[2]);
   if (node->op == Op::cast) return convert_value(operands[0], dtype, node.dtype());
-  if (node->op == Op::bitcast)
+  if (node->op == Op::bitcast) {
     return reinterpret(operands[0], arithmetic_dtype(node.dtype()) == node.dtype() ? node.dtype() : u16);
+  }
   const auto widened = [&](const Value& x) { return convert_value(x, dtype, arithmetic_dtype(dtype)); };
   const Value a = widened(operands[0]);
   const Value result = operation(node, a, operands.size() > 1 ? widened(operands[1]) : a);

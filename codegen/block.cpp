@@ -53,11 +53,13 @@ Value Block::define(const hl::Expr& expr, DType dtype) {
 }
 
 Value Block::constant(Number value, DType dtype) {
-  if (dtype == f32 || dtype == f64)
+  if (dtype == f32 || dtype == f64) {
     return define(ir::FloatImm::make(halide_type(dtype), static_cast<double>(value)), dtype);
+  }
   const uint64_t bits = to_bits(value, dtype);
-  if (is_signed_integer(dtype))
+  if (is_signed_integer(dtype)) {
     return define(ir::IntImm::make(halide_type(dtype), static_cast<int64_t>(bits)), dtype);
+  }
   return define(ir::UIntImm::make(halide_type(dtype), bits), is_float(dtype) ? u16 : dtype);
 }
 
@@ -78,8 +80,9 @@ void Block::run(const ir::Stmt& statement) {
 hl::Expr Block::nested_expr(const std::function<hl::Expr()>& write) {
   const size_t start = items_.size();
   hl::Expr result = write();
-  for (; items_.size() > start; items_.pop_back())
+  for (; items_.size() > start; items_.pop_back()) {
     result = ir::Let::make(items_.back().name, items_.back().value, result);
+  }
   return result;
 }
 
@@ -108,8 +111,9 @@ struct Pair {
         b(settle(right)) {}
 
   hl::Expr settle(const Value& value) const {
-    if (value.block != nullptr && value.dtype != dtype)
+    if (value.block != nullptr && value.dtype != dtype) {
       throw InternalError(formatted("{} meets {}", dtype, value.dtype));
+    }
     return spread(Block::variable(value.block != nullptr ? value : block->constant(value.literal, dtype)),
                   lanes);
   }
@@ -289,8 +293,9 @@ Values iterate(int limit, const Values& state, const std::function<Value(const V
     });
   }
   const auto save = [&](const Values& values) {
-    for (size_t i = 0; i < values.size(); ++i)
+    for (size_t i = 0; i < values.size(); ++i) {
       block.run(store_to(names[i], Block::variable(values[i]), all_lanes));
+    }
   };
   const auto restore = [&] {
     Values values;

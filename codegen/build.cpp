@@ -108,8 +108,9 @@ Kernel build_op(const std::string& op, const std::vector<NamedDesc>& inputs, con
     for (const Tensor& result : results) outputs.push_back({result.shape(), result.dtype()});
     DefinitionCall call(config);
     call_definition(found, *found.definition, descs, outputs, attributes, config.name, config.impl_mode);
-    if (!call.built)
+    if (!call.built) {
       fail_at(found.location, "{}: its definition function returned, expected it to call build", found.name);
+    }
     return *call.built;
   }
 

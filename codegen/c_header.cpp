@@ -9,8 +9,9 @@ namespace {
 
 /// C has no one type for bools or 16-bit floats, so those take any pointer.
 std::string c_type(DType dtype) {
-  if (is_integer(dtype))
+  if (is_integer(dtype)) {
     return formatted("{}int{}_t", is_signed_integer(dtype) ? "" : "u", 8 * size_of(dtype));
+  }
   return dtype == f32 ? "float" : dtype == f64 ? "double" : "void";
 }
 

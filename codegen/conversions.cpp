@@ -19,8 +19,9 @@ Value f32_to_f16(const Value& x) {
   const Value sign = (bits_of(x) >> 16) & 0x8000;
   const Value in_range = size < 65520;
   const Value special = select(is_nan(x), sign.constant(0x7e00), 0x7c00);
-  if (has_f16_conversions(x))
+  if (has_f16_conversions(x)) {
     return raw_cast(sign | select(in_range, raw_cast(hardware_f32_to_f16(size), u32), special), u16);
+  }
   const Value bits = bits_of(size);
   const Value normal = (bits - (112 << 23) + 0xfff + ((bits >> 13) & 1)) >> 13;
   const Value subnormal = bits_of(size + 0.5) - 0x3f000000;  // The last place of 0.5 is that of a subnormal.

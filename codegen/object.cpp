@@ -32,8 +32,9 @@ ir::LoweredFunc entry_function(const Plan& plan) {
   std::vector<hl::Expr> functions(plan.launches.size());
   for (hl::Expr& pointer : pointers) pointer = next_argument(hl::Handle());
   for (hl::Expr& size : sizes) size = next_argument(hl::Int(64));
-  for (size_t i = 0; i < functions.size(); ++i)
+  for (size_t i = 0; i < functions.size(); ++i) {
     functions[i] = ir::Variable::make(hl::Handle(), "::" + plan.launches[i].function);
+  }
 
   const std::string text = serialize(plan);
   const hl::Expr hash = ir::make_const(

@@ -37,16 +37,18 @@ Signature check_tensor_list(const Call& call, const std::vector<Tensor>& tensor_
                             const Schedule& schedule) {
   if (schedule.results.empty()) call.fail("got a schedule with no results, expected one from auto_schedule");
   for (const Tensor& stage : stages_of(schedule.results)) {
-    if (stage->is_placeholder() && !lists(tensor_list, stage))
+    if (stage->is_placeholder() && !lists(tensor_list, stage)) {
       missing_placeholder(call, tensor_list, schedule, stage);
+    }
   }
   Signature signature;
   for (size_t i = 0; i < tensor_list.size(); ++i) {
     const Tensor& tensor = tensor_list[i];
     if (tensor->is_placeholder() && !lists(signature.inputs, tensor)) {
-      if (!signature.results.empty())
+      if (!signature.results.empty()) {
         call.fail("tensor_list[{}]: got {} after a result, expected the placeholders first", i,
                   origin_of(tensor));
+      }
       signature.inputs.push_back(tensor);
     } else if (lists(schedule.results, tensor)) {
       signature.results.push_back(tensor);
@@ -58,9 +60,10 @@ Signature check_tensor_list(const Call& call, const std::vector<Tensor>& tensor_
     }
   }
   for (const Tensor& result : schedule.results) {
-    if (!lists(signature.results, result))
+    if (!lists(signature.results, result)) {
       call.fail("tensor_list lacks {} as a result, expected all that were given to auto_schedule",
                 origin_of(result));
+    }
   }
   return signature;
 }
@@ -71,8 +74,9 @@ std::vector<Parameter> parameters_of(const Signature& signature, bool packs_bool
     parameters.push_back(
         {name, is_output, tensor.dtype(), tensor.shape(), format, packs_bools && tensor.dtype() == boolean});
   };
-  for (const Tensor& input : signature.inputs)
+  for (const Tensor& input : signature.inputs) {
     add(input, input.name(), false, std::get<Placeholder>(input->body).format);
+  }
   for (size_t i = 0; i < signature.results.size(); ++i) {
     add(signature.results[i], signature.results.size() == 1 ? "output" : formatted("output{}", i), true,
         Format::ND);

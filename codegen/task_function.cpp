@@ -29,8 +29,9 @@ class Scope {
     hl::Expr total;
     for (const Term& term : terms(dim)) {
       hl::Expr product = term.coefficient == 1 ? hl::Expr() : int64(term.coefficient);
-      for (const AtomPtr& atom : term.factors)
+      for (const AtomPtr& atom : term.factors) {
         product = product.defined() ? product * index(atom) : index(atom);
+      }
       total = total.defined() ? total + product : product;
     }
     if (!total.defined()) return int64(constant_term(dim));
@@ -88,8 +89,9 @@ class StepWriter {
   }
 
   void write() {
-    for (const Expr& node : post_order(values_of(step_.writes)))
+    for (const Expr& node : post_order(values_of(step_.writes))) {
       values_.emplace(node_of(node), evaluate(node));
+    }
     for (const Write& write : step_.writes) {
       if (write.is_prefetch) {
         prefetch(write);
@@ -144,8 +146,9 @@ class StepWriter {
     const auto at = [&](const hl::Expr& index) { return load_from(buffer.name, type, index); };
     const Dim& offset = node->operands[0]->size;
     const Dim moving = lanes_ == 1 ? 0 : part_with(offset, step_.lane);
-    if (buffer.storage == Scope::Storage::registers)
+    if (buffer.storage == Scope::Storage::registers) {
       return at(consecutive(hl::cast<int32_t>(in_lane(offset, int64(0))), moving == 0 ? 1 : lanes_));
+    }
 
     const hl::Expr from_data =
         node->operands.size() > 1 ? Block::variable(value_of(node->operands[1])) : int64(0);
@@ -300,8 +303,9 @@ ir::LoweredFunc lower_nest(const LoopNest& nest, const std::vector<Tensor>& buff
     write_loop(new_index("tile", min(nest.tiles_per_task, tiles - first)), scope, block,
                [&](const Dim& turn) {
                  const std::vector<Dim> point = unflatten(first + turn, extents_of(nest.grid));
-                 for (size_t i = 0; i < point.size(); ++i)
+                 for (size_t i = 0; i < point.size(); ++i) {
                    scope.bind(nest.grid[i], Block::variable(block.define(scope.index(point[i]), i64)));
+                 }
                  write_body(nest.body, scope, block);
                });
   });

@@ -97,8 +97,9 @@ std::vector<Attribute> Attribute::items() const {
 }
 
 std::string to_string(const Attribute& attribute) {
-  if (const auto* list = std::get_if<std::vector<Attribute>>(&attribute.value_))
+  if (const auto* list = std::get_if<std::vector<Attribute>>(&attribute.value_)) {
     return "[" + joined(*list) + "]";
+  }
   if (const auto* text = std::get_if<std::string>(&attribute.value_)) return *text;
   const Number value = std::get<Number>(attribute.value_);
   if (convert(value, i64) == value) return formatted("{}", static_cast<int64_t>(value));

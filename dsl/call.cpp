@@ -78,8 +78,9 @@ void Call::check_same_shape(std::string_view argument, const Tensor& tensor, std
     try {
       const Shape both = broadcast_shape(got, expected);
       advice = both == got ? "" : formatted("broadcast({}, {})", argument, both);
-      if (both != expected)
+      if (both != expected) {
         advice += formatted("{}broadcast({}, {})", advice.empty() ? "" : " and ", model_name, both);
+      }
       advice = "nothing broadcasts by itself, so use " + advice;
     } catch (const Error&) {
       advice = "no broadcast makes them equal";
@@ -106,8 +107,9 @@ void Call::check_extent(std::string_view argument, const Tensor& tensor, int axi
 }
 
 void Call::check_count(std::string_view argument, size_t count, int expected, const Tensor& tensor) const {
-  if (std::cmp_not_equal(count, expected))
+  if (std::cmp_not_equal(count, expected)) {
     fail("argument `{}`: got {} entries, expected {} for {}", argument, count, expected, tensor);
+  }
 }
 
 void Call::check_at_least(std::string_view argument, const std::vector<int64_t>& values,
@@ -118,8 +120,9 @@ void Call::check_at_least(std::string_view argument, const std::vector<int64_t>&
 }
 
 int Call::axis(int64_t axis, int rank) const {
-  if (axis < -rank || axis >= rank)
+  if (axis < -rank || axis >= rank) {
     fail("got axis {}, expected one in [{}, {}) for rank {}", axis, -rank, rank, rank);
+  }
   return static_cast<int>(axis < 0 ? axis + rank : axis);
 }
 

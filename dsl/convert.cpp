@@ -84,8 +84,9 @@ Tensor round(const Tensor& x, DType dtype, int decimals, Location caller) {
   Call call("round", caller);
   if (decimals == 0) return rounded(call, x, dtype, Rounding::ties_to_even);
   call.check_dtype("x", x, numbers);
-  if (decimals < -308 || decimals > 308)
+  if (decimals < -308 || decimals > 308) {
     call.fail("argument `decimals`: got {}, expected -308 to 308", decimals);
+  }
   if (decimals > 0 && !is_float(x.dtype())) return cast_to(x, dtype, true, caller);
   const Expr scale = constant(std::pow(10.0L, std::abs(decimals)), f64);
   return call.map(x.shape(), [&](const std::vector<Dim>& i) {

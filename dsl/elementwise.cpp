@@ -43,8 +43,9 @@ Expr relu(const Expr& x) { return max(x, 0); }
 /// Checks an addend that is allowed to be the wider type that a 16-bit float accumulates in.
 void check_addend(Call& call, std::string_view argument, const Tensor& addend, std::string_view model_name,
                   const Tensor& factor) {
-  if (addend.dtype() != arithmetic_dtype(factor.dtype()))
+  if (addend.dtype() != arithmetic_dtype(factor.dtype())) {
     call.check_same_dtype(argument, addend, model_name, factor);
+  }
   call.check_same_shape(argument, addend, model_name, factor);
 }
 
@@ -177,8 +178,9 @@ Tensor vlogic(const Tensor& a, const std::optional<Tensor>& b, Logic operation, 
   const Call call("vlogic", caller);
   call.check_dtype("a", a, booleans);
   if (operation == Logic::logic_not) return unary(call, a, Op::bit_not);
-  if (!b)
+  if (!b) {
     call.fail("argument `b`: got nothing, expected a tensor like `a`, {}; only logic_not does without", a);
+  }
   return binary(call, a, *b, operation == Logic::logic_and ? Op::bit_and : Op::bit_or);
 }
 

@@ -34,8 +34,9 @@ std::vector<Expr> post_order(const std::vector<Expr>& roots, const std::function
   std::unordered_set<const ExprNode*> seen;
   std::vector<std::pair<Expr, size_t>> path;
   const auto enter = [&](const Expr& node) {
-    if (seen.insert(node_of(node)).second)
+    if (seen.insert(node_of(node)).second) {
       path.emplace_back(node, stop && stop(node) ? node->operands.size() : 0);
+    }
   };
   for (const Expr& root : roots) {
     enter(root);

@@ -27,8 +27,8 @@ Tensor scaled_product(Call call, const Tensor& a, const Tensor& b, const GemmOpt
   const Dim i = new_index("i", a.shape()[options.trans_a ? -1 : -2]);
   const Dim j = new_index("i", b.shape()[options.trans_b ? -2 : -1]);
   const Dim k = new_index("k", depth);
-  const auto with_batch = [](std::vector<Dim> indices, const Dim& row, const Dim& column) {
-    indices.insert(indices.end(), {row, column});
+  const auto with_batch = [](std::vector<Dim> indices, const Dim& outer, const Dim& inner) {
+    indices.insert(indices.end(), {outer, inner});
     return indices;
   };
   const auto factor = [&](const Tensor& x, bool is_turned, const Dim& row, const Dim& column) {
@@ -44,8 +44,9 @@ Tensor scaled_product(Call call, const Tensor& a, const Tensor& b, const GemmOpt
     return scalar->op == Op::constant && scalar->value == 1 ? value : call.scalar(name, scalar, wide) * value;
   };
   const std::optional<Tensor>& addend = options.tensor_c;
-  if (addend && addend->dtype() != dtype)
+  if (addend && addend->dtype() != dtype) {
     call.fail("argument `{}`: got {}, expected the result's dtype, {}", addend_name, *addend, dtype);
+  }
   return call.map(total.shape(), [&](const std::vector<Dim>& at) {
     const Expr scaled = times("alpha", options.alpha, element(total, at));
     return cast(addend ? scaled + times("beta", options.beta, cast(call.broadcast_element(*addend, at), wide))

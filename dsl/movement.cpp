@@ -72,8 +72,9 @@ Tensor transpose(const Tensor& x, const Axes& axes, Location caller) {
   Shape shape;
   for (const int64_t given : axes) {
     const int axis = call.axis(given, x.rank());
-    if (std::ranges::count(order, axis) > 0)
+    if (std::ranges::count(order, axis) > 0) {
       call.fail("got axes [{}], expected each axis of {} once", joined(axes), x);
+    }
     order.push_back(axis);
     shape.push_back(x.shape()[axis]);
   }
@@ -95,9 +96,10 @@ Tensor concat(const std::vector<Tensor>& tensors, int axis, Location caller) {
     call.check_same_dtype(name, tensors[t], "tensors[0]", first);
     call.check_rank(name, tensors[t], first.rank());
     for (int other = 0; other < first.rank(); ++other) {
-      if (other != along)
+      if (other != along) {
         call.check_extent(name, tensors[t], other, first.shape()[other],
                           formatted("as in {}", first.shape()));
+      }
     }
     shape[along] = shape[along] + tensors[t].shape()[along];
   }
@@ -145,8 +147,9 @@ Tensor slice(const Tensor& x, const Shape& begin, const Shape& end, const std::v
   Shape shape;
   for (int axis = 0; axis < x.rank(); ++axis) {
     const auto subject = [&] { return formatted("{} to {} of {}, axis {}", begin, end, x.shape(), axis); };
-    if (steps[axis] == 0 || steps[axis] == INT64_MIN)
+    if (steps[axis] == 0 || steps[axis] == INT64_MIN) {
       call.fail("{}: got a stride of {}, expected one that moves", subject(), steps[axis]);
+    }
     // The range that it spans, whichever way it is walked.
     const Dim low = steps[axis] > 0 ? begin[axis] : end[axis] + 1;
     const Dim high = steps[axis] > 0 ? end[axis] : begin[axis] + 1;

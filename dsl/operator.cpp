@@ -51,8 +51,9 @@ void check_arguments(const Call& call, const Operator& op, const Named<Tensor>& 
     if (count == 0 && !parameter.type.is_optional && !parameter.type.is_list) {
       call.fail("the required {} `{}` is missing; expected {}", what, parameter.name, op.signature());
     }
-    if (count > 1 && !parameter.type.is_list)
+    if (count > 1 && !parameter.type.is_list) {
       call.fail("input `{}`: got {} tensors, expected one", parameter.name, count);
+    }
     try {
       if (attribute) parameter.type.show(*attribute);
     } catch (const Error& error) {

@@ -31,8 +31,9 @@ void check_shape(const Shape& shape, const std::string& param_name, const ShapeL
   };
   check("rank", shape.rank(), limits.min_rank, limits.max_rank);
   for (int axis = 0; axis < shape.rank(); ++axis) {
-    if (!is_unknown(shape[axis]))
+    if (!is_unknown(shape[axis])) {
       check(formatted("axis {}", axis), shape[axis].evaluate(), limits.min_dim, limits.max_dim);
+    }
   }
   if (std::ranges::any_of(shape, is_unknown)) return;
   const int64_t count = call.blamed([&] { return shape.element_count().evaluate(); });

@@ -141,8 +141,9 @@ std::vector<Tensor> tuple_sum(const std::vector<Tensor>& tensors, const Axes& ax
   }
   std::vector<Tensor> sums;
   sums.reserve(tensors.size());
-  for (const Tensor& x : tensors)
+  for (const Tensor& x : tensors) {
     sums.push_back(AxisReduction(call, x, numbers, axes, keepdims).combine(Op::add));
+  }
   return sums;
 }
 

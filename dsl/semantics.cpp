@@ -42,6 +42,7 @@ Number apply_to_floats(Op op, Number a, Number b) {
 }
 
 __extension__ using Wide = __int128;
+__extension__ using UnsignedWide = unsigned __int128;
 
 Wide floor_quotient(Wide a, Wide b) { return (a / b) - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0); }
 
@@ -63,7 +64,7 @@ Wide apply_to_integers(Op op, int bits, Wide a, Wide b) {
   switch (op) {
     case Op::add: return a + b;
     case Op::subtract: return a - b;
-    case Op::multiply: return Wide{static_cast<uint64_t>(a) * static_cast<uint64_t>(b)};
+    case Op::multiply: return static_cast<Wide>(static_cast<UnsignedWide>(a) * static_cast<UnsignedWide>(b));
     case Op::divide: return b == 0 ? 0 : floor_quotient(a, b);
     case Op::modulo: return b == 0 ? 0 : a - (b * floor_quotient(a, b));
     case Op::gcd: return std::gcd(magnitude(a), magnitude(b));

@@ -135,8 +135,9 @@ Tensor placeholder(const TensorDesc& desc, const std::string& name, Location cal
 Tensor detail::compute(const Shape& shape, const std::function<Expr(const Indices&)>& formula, int arity,
                        const std::string& name, Location caller) {
   Call call(name, caller);
-  if (arity != shape.rank())
+  if (arity != shape.rank()) {
     call.fail("got a formula of {} indices, expected {} for shape {}", arity, shape.rank(), shape);
+  }
   return call.map(shape, [&](const std::vector<Dim>& indices) {
     Expr value = formula({indices.begin(), indices.end()});
     for (const Dim& index : indices_in(value)) {

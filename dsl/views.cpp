@@ -60,8 +60,9 @@ Tensor reshape(const Tensor& x, const Shape& shape, Location caller) {
   if (const auto unknown = std::ranges::find(result, Dim(-1)); unknown != result.end()) {
     Shape others = shape;
     if (std::erase(others, Dim(-1)) > 1) call.fail("got shape {}, expected at most one -1", shape);
-    if (others.element_count() == 0)
+    if (others.element_count() == 0) {
       call.fail("got shape {}, expected no 0 beside a -1, which could then be anything", shape);
+    }
     call.check_extents(others);
     *unknown = inferred_size(x.shape(), others);
   }

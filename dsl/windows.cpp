@@ -68,9 +68,10 @@ class Windows {
         const Dim padded = path.before + path.size + path.after;
         call.check_size(span, Relation::at_most, padded, subject);
         results = ((padded - span) / path.stride) + 1;
-        if (window.ceil_mode)
+        if (window.ceil_mode) {
           results = max(results, min(ceil_div(padded - span, path.stride) + 1,
                                      ceil_div(path.size + path.before, path.stride)));
+        }
       }
       path.result = new_index("i", results);
       path.tap = new_index("k", size[axis]);
@@ -128,8 +129,9 @@ Tensor conv(const Tensor& data, const Tensor& weight, const ConvOptions& options
   Call call("conv", caller);
   call.check_dtype("data", data, numbers);
   call.check_same_dtype("weight", weight, "data", data);
-  if (weight.rank() < 3)
+  if (weight.rank() < 3) {
     call.fail("argument `weight`: got {}, expected [output channels, channels / group, window...]", weight);
+  }
   call.check_at_least("group", {options.group}, 1);
   const Windows windows(call, "data", data, without_first(weight.shape(), 2), options.window);
   const Dim filters = weight.shape()[0];
@@ -153,8 +155,9 @@ Tensor conv(const Tensor& data, const Tensor& weight, const ConvOptions& options
 
   const std::optional<Tensor>& bias = options.bias_tensor;
   if (bias) {
-    if (bias->dtype() != dtype)
+    if (bias->dtype() != dtype) {
       call.fail("argument `bias_tensor`: got {}, expected the result's dtype, {}", *bias, dtype);
+    }
     call.check_rank("bias_tensor", *bias, 1);
     call.check_extent("bias_tensor", *bias, 0, filters, "one for each output channel");
   }

@@ -65,8 +65,9 @@ void check_pointers(const Plan& plan, void* const* arguments, const std::vector<
   for (size_t i = 0; i < bytes.size(); ++i) {
     const Parameter& parameter = plan.parameters[i];
     if (bytes[i] == 0) continue;
-    if (arguments[i] == nullptr)
+    if (arguments[i] == nullptr) {
       fail("argument `{}`: got a null pointer, expected {} bytes", parameter.name, bytes[i]);
+    }
     for (size_t j = 0; parameter.is_output && j < i; ++j) {
       if (bytes[j] > 0 && begin(i) < begin(j) + bytes[j] && begin(j) < begin(i) + bytes[i]) {
         fail("argument `{}`: got memory that overlaps `{}`, expected an output to have its own",

@@ -53,8 +53,9 @@ std::shared_ptr<const CheckedCall> check_call(const KernelState& state, const st
   if (!state.code) fail("it was made with need_build = false, so it has no code to run");
   const Sizes sizes = bind_arguments(state, arguments, plan.parameters.size(), given);
   CheckedCall call{.given = given};
-  for (const Array& array : arguments)
+  for (const Array& array : arguments) {
     call.types.push_back({array.dtype(), array.shape(), array.is_writable()});
+  }
   for (const std::string& symbol : plan.symbols) call.values.push_back(size_named(sizes, symbol));
   return state.last_call = std::make_shared<const CheckedCall>(std::move(call));
 }

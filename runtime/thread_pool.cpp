@@ -134,8 +134,9 @@ int usable_cpus() {
       char* rest = nullptr;
       const int64_t quota = std::strtol(line, &rest, 10);
       const int64_t period = std::strtol(rest, nullptr, 10);
-      if (quota > 0 && period > 0)
+      if (quota > 0 && period > 0) {
         count = static_cast<int>(std::min<int64_t>(count, (quota + period - 1) / period));
+      }
     }
     std::fclose(limits);
   }

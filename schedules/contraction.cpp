@@ -160,8 +160,9 @@ class ContractionWriter {
     return step(width_, [&](const Dim& lane) {
       std::vector<Write> writes;
       writes.reserve(height_);
-      for (int64_t line = 0; line < height_; ++line)
+      for (int64_t line = 0; line < height_; ++line) {
         writes.push_back(write(line, lane, (line * width_) + lane));
+      }
       return writes;
     });
   }
@@ -230,8 +231,9 @@ class ContractionWriter {
 
 std::optional<std::pair<Expr, Expr>> contraction_factors(Op combine, const Expr& value,
                                                          const std::vector<Dim>& rows) {
-  if (combine != Op::add || value->op != Op::multiply || (value.dtype() != f32 && value.dtype() != f64))
+  if (combine != Op::add || value->op != Op::multiply || (value.dtype() != f32 && value.dtype() != f64)) {
     return std::nullopt;
+  }
   const Expr& a = value->operands[0];
   const Expr& b = value->operands[1];
   if (own_rows(a, b, rows).empty() || own_rows(b, a, rows).empty()) return std::nullopt;

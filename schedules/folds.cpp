@@ -56,8 +56,9 @@ class Accumulators {
 
 std::vector<Write> row_writes_given(const Pass& pass, const Accumulators::Values& totals) {
   Rewriter rewrite;
-  for (size_t i = 0; i < pass.folds.size(); ++i)
+  for (size_t i = 0; i < pass.folds.size(); ++i) {
     rewrite.replace(pass.folds[i].total, cast(totals(i), pass.folds[i].total.dtype()));
+  }
   return rewritten(pass.row_writes, rewrite);
 }
 

@@ -68,8 +68,9 @@ std::optional<std::vector<Dim>> plain_axes(const Tensor& stage, const Site& site
   for (int i = 0; i < stage.rank(); ++i) {
     const Dim& index = site.indices[i];
     if (stage.shape()[i] == 1) continue;
-    if (!is_index(index) || extent_of(index) != stage.shape()[i] || contains(axes, index))
+    if (!is_index(index) || extent_of(index) != stage.shape()[i] || contains(axes, index)) {
       return std::nullopt;
+    }
     axes.push_back(index);
   }
   return axes;
@@ -83,8 +84,9 @@ std::vector<Dim> all_axes(const Draft& draft) {
 
 /// Whether the draft can have these rows, and a sweep of these extents. The first to ask decides.
 bool try_to_sweep(Draft& draft, const std::vector<Dim>& rows, const std::vector<Dim>& extents) {
-  if (!draft.sweep.empty())
+  if (!draft.sweep.empty()) {
     return std::ranges::is_permutation(rows, draft.rows) && extents_of(draft.sweep) == extents;
+  }
   std::vector<Dim> rest = draft.rows;
   std::erase_if(rest, [&](const Dim& axis) { return contains(rows, axis); });
   if (!rest.empty() && extents_of(rest) != extents) return false;
@@ -119,8 +121,9 @@ class Fuser {
     std::unordered_set<const Stage*> is_result;
     for (const Tensor& result : results) is_result.insert(stage_of(result));
     for (const Tensor& stage : stages | std::views::reverse) {
-      if (!stage->is_placeholder() && stage.shape().element_count() != 0)
+      if (!stage->is_placeholder() && stage.shape().element_count() != 0) {
         place(stage, is_result.contains(stage_of(stage)));
+      }
     }
   }
 
@@ -130,8 +133,9 @@ class Fuser {
  private:
   void learn_facts(const Tensor& stage) {
     Facts& facts = facts_[stage_of(stage)];
-    if (const Reduce* reduce = stage->reduction())
+    if (const Reduce* reduce = stage->reduction()) {
       facts.reduced_extents = extents_of(without_units(reduce->axes));
+    }
     if (stage->is_placeholder() || stage->reduction() != nullptr) return;
     facts.cost = cost_of({stage->value()});
     for (const Expr& read : reads_of(stage)) {
@@ -172,8 +176,9 @@ class Fuser {
       if (!has_one_site || !try_to_fold_at(stage, facts.sites[0])) return false;
     } else if (has_one_site) {
       // What follows a reduction is worked out once per row, however many points read it.
-      if (facts.cost > cheap_cost && facts.reduced_extents.empty() && is_repeated(stage, facts.sites[0]))
+      if (facts.cost > cheap_cost && facts.reduced_extents.empty() && is_repeated(stage, facts.sites[0])) {
         return false;
+      }
     } else if (facts.cost > cheap_cost || (facts.cost > 0 && facts.sites.size() > max_cheap_sites)) {
       return false;
     }
@@ -248,8 +253,9 @@ class Fuser {
         contraction_factors(stage->reduction()->combine, stage->value(), without_units(stage->indices))
             .has_value();
     if (!rows || draft.has_contraction ||
-        (is_contraction && (!draft.sweep.empty() || rows->size() != draft.rows.size())))
+        (is_contraction && (!draft.sweep.empty() || rows->size() != draft.rows.size()))) {
       return false;
+    }
     const Substitution at_site(stage->indices, site.indices);
     if (!try_to_sweep(draft, *rows, at_site(facts_.at(stage_of(stage)).reduced_extents))) return false;
     draft.has_contraction = is_contraction;
@@ -268,8 +274,9 @@ class Fuser {
       Facts& producer = facts_.at(stage_of(tensor_of(node)));
       if (const std::optional<std::vector<Dim>> indices = site_indices(node)) {
         const Site needed{site.group, *indices};
-        if (!tensor_of(node)->is_placeholder() && std::ranges::count(producer.sites, needed) == 0)
+        if (!tensor_of(node)->is_placeholder() && std::ranges::count(producer.sites, needed) == 0) {
           producer.sites.push_back(needed);
+        }
       } else {
         producer.gathering_groups.push_back(site.group);
       }

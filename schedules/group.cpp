@@ -25,8 +25,9 @@ void merge_axes(Group& group, AxisList list) {
     const Dim both = new_index(list == &Group::rows ? "i" : "k", extent_of(outer) * extent_of(inner));
     const Substitution merge({outer, inner}, {0, both});
     const Substitution unmerge({both}, {(outer * extent_of(inner)) + inner});
-    if (!std::ranges::all_of(dims_of(group), [&](const Dim& dim) { return unmerge(merge(dim)) == dim; }))
+    if (!std::ranges::all_of(dims_of(group), [&](const Dim& dim) { return unmerge(merge(dim)) == dim; })) {
       continue;
+    }
     (group.*list)[i - 1] = both;
     (group.*list).erase((group.*list).begin() + static_cast<ptrdiff_t>(i));
     group = substituted(std::move(group), merge);

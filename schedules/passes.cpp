@@ -91,8 +91,9 @@ class Planner {
 
   void keep_if_per_row(const Expr& node) {
     const bool needs_keeping = !facts_of(node).per_point && facts_of(node).level > 0;
-    if (needs_keeping && std::ranges::count(row_values_, node_of(node), node_of) == 0)
+    if (needs_keeping && std::ranges::count(row_values_, node_of(node), node_of) == 0) {
       row_values_.push_back(node);
+    }
   }
 
   std::vector<Write> kept_rows(size_t level) {
@@ -108,8 +109,9 @@ class Planner {
     if (!options_.points) return {};
     const auto is_kept = [&](const Expr& node) { return kept_.contains(node_of(node)); };
     std::unordered_set<const ExprNode*> computed;
-    for (const Expr& node : post_order(point_values(level, level + 1), is_kept))
+    for (const Expr& node : post_order(point_values(level, level + 1), is_kept)) {
       computed.insert(node_of(node));
+    }
     const auto is_computed = [&](const Expr& node) { return computed.contains(node_of(node)); };
     std::vector<Write> writes;
     for (const Expr& node : post_order(point_values(level + 1, passes_.size()), is_computed)) {

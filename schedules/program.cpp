@@ -82,8 +82,9 @@ std::string describe(const Program& program) {
   };
   std::string text;
   for (const Tensor& buffer : program.buffers) text += formatted("buffer {}: {}\n", name_of(buffer), buffer);
-  for (size_t i = 0; i < program.nests.size(); ++i)
+  for (size_t i = 0; i < program.nests.size(); ++i) {
     text += formatted("\nlaunch {}, {}", i, describe(program.nests[i], name_of));
+  }
   return text;
 }
 

@@ -110,8 +110,9 @@ std::vector<Tensor> unify_sizes(const std::vector<Tensor>& tensors, const std::v
 
 std::vector<Tensor> apply_impl_modes(const std::vector<Tensor>& tensors, ImplMode by_default) {
   return rewrite_stages(tensors, [&](Stage stage) {
-    if (stage.impl_mode.value_or(by_default) == ImplMode::high_performance)
+    if (stage.impl_mode.value_or(by_default) == ImplMode::high_performance) {
       return make_tensor(std::move(stage));
+    }
     Rewriter widen({}, in_f64);
     rewrite_body(stage, widen);
     const Reduce* reduce = stage.reduction();

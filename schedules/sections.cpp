@@ -55,8 +55,9 @@ std::vector<Section> sections_along(const Dim& axis, const std::vector<Write>& w
       std::ranges::copy(writes_from(start + sections[0].axis), std::back_inserter(sections[0].writes));
       start = start + shared;
     }
-    if (const Dim within = new_index("i", end - start); end != start)
+    if (const Dim within = new_index("i", end - start); end != start) {
       sections.push_back({within, writes_from(start + within)});
+    }
     start = end;
   }
   return sections;

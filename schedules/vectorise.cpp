@@ -64,8 +64,9 @@ VectorLoops vector_loops(const Dim& extent, Widths widths, const std::function<B
     const Dim lane = new_index("lane", width);
     return body({first + lane, lane, active});
   };
-  if (!extent.is_constant() && proves_at_most(extent, 1))
+  if (!extent.is_constant() && proves_at_most(extent, 1)) {
     return {{}, loop("t", extent, [&](const Dim&) { return lanes_from(0, 1, 1); })};
+  }
   const Dim steps = extent / widths.wide;
   const Body main =
       loop("v", steps, [&](const Dim& i) { return lanes_from(i * widths.wide, widths.wide, widths.wide); });

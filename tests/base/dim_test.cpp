@@ -77,8 +77,9 @@ TEST(Dim, SimplifiesAndProvesOnlyWhatIsTrue) {
   const std::vector<Dim> variables = {n, new_index("i", n), new_index("j", 6)};
   std::vector<std::array<int64_t, 3>> points;
   for (int64_t size = 1; size <= 9; ++size) {
-    for (int64_t position = 0; position < size * 6; ++position)
+    for (int64_t position = 0; position < size * 6; ++position) {
       points.push_back({size, position / 6, position % 6});
+    }
   }
   for (int seed = 0; seed < 1500; ++seed) {
     std::mt19937 random(seed);

@@ -57,9 +57,10 @@ Array arguments(DType dtype, int64_t count, uint64_t seed) {
     const int scale = static_cast<int>(random() % 14) - 3;
     Number value = std::ldexp(unit(random), scale);
     if (i % 16 == 0) value = convert(std::round(value * 4096) * M_PI_2l, dtype);
-    if (i % 16 == 1)
+    if (i % 16 == 1) {
       value = edges[random() % std::size(edges)] *
               (1 + std::ldexp(unit(random), 4 - detail::fraction_bits(dtype)));
+    }
     array.set(i, value);
   }
   return array;

@@ -55,8 +55,9 @@ TEST(Ops, AgreeWithTheInterpreterInOneLaunch) {
     const std::pair<const char*, std::vector<std::optional<Tensor>>> cases[] = {
         {"Add", {x, row}}, {"Sqrt", {x}},    {"Relu", {x}},
         {"Gelu", {x}},     {"Softmax", {x}}, {"LayerNorm", {x, row, row}}};
-    for (const auto& [op, inputs] : cases)
+    for (const auto& [op, inputs] : cases) {
       EXPECT_TRUE(agrees_with_interpreter(call_op(op, inputs), trial)) << op << " " << to_string(dtype);
+    }
   }
 }
 

@@ -101,8 +101,9 @@ TEST_F(Kernels, RefuseDamagedFiles) {
   folder.write("sum.o", object.substr(0, object.size() - 1));
   EXPECT_ERROR_HERE(Kernel::load(folder.path() / "sum"), "has changed since");
   EXPECT_ERROR_HERE(Kernel::load(folder.path() / "absent"), "No such file");
-  for (size_t size = 0; size < object.size(); size += 37)
+  for (size_t size = 0; size < object.size(); size += 37) {
     EXPECT_THROW(detail::LoadedObject(object.substr(0, size)), Error);
+  }
 }
 
 TEST_F(Kernels, AreNeverWritableAndExecutable) {
@@ -122,8 +123,9 @@ TEST_F(Kernels, ServeManyCallersAndAForkedChild) {
     std::vector<std::jthread> callers(4);
     for (int caller = 0; caller < 4; ++caller) {
       callers[caller] = std::jthread([&, caller] {
-        for (int turn = 0; turn < 25; ++turn)
+        for (int turn = 0; turn < 25; ++turn) {
           EXPECT_TRUE(doubles_correctly(30000 + (caller * 1000) + (turn % 3)));
+        }
       });
     }
   }

@@ -71,8 +71,9 @@ TEST(Contractions, PassNanAndInfinityToTheMapsAfterThem) {
   const std::vector<Array> expected = interpret(results, {{a, left}, {b, right}});
   const std::vector<Array> got = TestKernel({a, b}, results).run({left, right});
   const auto is_same = [](Number x, Number y) { return x == y || (std::isnan(x) && std::isnan(y)); };
-  for (size_t i = 0; i < results.size(); ++i)
+  for (size_t i = 0; i < results.size(); ++i) {
     EXPECT_TRUE(std::ranges::equal(values_of(got[i]), values_of(expected[i]), is_same));
+  }
 }
 
 TEST(Contractions, AndPoolsOverAnyWindow) {

@@ -22,8 +22,9 @@ class Generator {
 
   std::vector<Sizes> sizes() {
     std::vector<Sizes> all(4);
-    for (Sizes& sizes : all)
+    for (Sizes& sizes : all) {
       sizes = {{"m", one_of<int64_t>({0, 1, 2, 5, 9})}, {"n", one_of<int64_t>({0, 1, 3, 8, 35})}};
+    }
     return all;
   }
 
@@ -57,8 +58,9 @@ class Generator {
       Tensor other = one_of(tensors_);
       const auto fits = [](const Dim& from, const Dim& to) { return from == 1 || from == to; };
       if (other.rank() <= x.rank() &&
-          std::equal(other.shape().rbegin(), other.shape().rend(), x.shape().rbegin(), fits))
+          std::equal(other.shape().rbegin(), other.shape().rend(), x.shape().rbegin(), fits)) {
         return other;
+      }
     }
     Shape smaller = x.shape();
     for (Dim& size : smaller) size = pick(3) == 0 ? 1 : size;
@@ -100,7 +102,7 @@ class Generator {
       }
       default:
         return compute(pick(2) == 0 ? x.shape() : shape(), [&](const Indices& i) {
-          const Expr first = somewhere_in(x, i);
+          Expr first = somewhere_in(x, i);
           if (i.empty() || pick(3) == 0) return first;
           const Expr border = pick(2) == 0 ? size() / 2 : size();
           const Expr second = somewhere_in(any(), pick(4) == 0 ? Indices{first} : i);

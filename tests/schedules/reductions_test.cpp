@@ -122,8 +122,9 @@ TEST(Reductions, InFormulas) {
       },
       [&](const Index& i, const Index&) { return sum(cast(i, f32), k) + product(cast(u + 1, f32), u); },
   };
-  for (const auto& formula : formulas)
+  for (const auto& formula : formulas) {
     EXPECT_TRUE(agrees_with_interpreter({compute({13, 21}, formula)}, trial)) << &formula - formulas;
+  }
 }
 
 TEST(Reductions, OfOneTensorInDifferentDirections) {
@@ -165,8 +166,9 @@ TEST(Sums, HaveTheSameBitsOnAnyNumberOfThreads) {
   for (const int threads : {2, 3, 7, usual}) {
     set_thread_count(threads);
     const std::vector<Array> shared = kernel.run({data}, {{"m", 600}});
-    for (size_t i = 0; i < alone.size(); ++i)
+    for (size_t i = 0; i < alone.size(); ++i) {
       EXPECT_EQ(std::memcmp(alone[i].bytes(), shared[i].bytes(), alone[i].byte_size()), 0);
+    }
   }
 }
 

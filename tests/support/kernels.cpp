@@ -58,8 +58,9 @@ Array packed(const Array& bools) {
   const int64_t length = bools.shape().empty() ? 1 : bools.shape().back();
   for (int64_t i = 0; i < bools.size(); ++i) {
     const int64_t column = i % length;
-    if (bools.get(i) != 0)
+    if (bools.get(i) != 0) {
       bytes.data<uint8_t>()[(i / length * bytes.shape().back()) + (column / 8)] |= 1 << (column % 8);
+    }
   }
   return bytes;
 }
@@ -110,8 +111,9 @@ Number awkward_value(DType dtype, std::mt19937_64& random) {
 bool is_close(Number got, Number expected, DType dtype, const Trial& trial) {
   if (std::isnan(got) || std::isnan(expected)) return std::isnan(got) && std::isnan(expected);
   if (!is_float(dtype)) return got == expected;
-  if (trial.ulps == 0 && trial.absolute == 0)
+  if (trial.ulps == 0 && trial.absolute == 0) {
     return got == expected && std::signbit(got) == std::signbit(expected);
+  }
   return got == expected || std::abs(got - expected) <= trial.absolute ||
          ulps_between(got, expected, dtype) <= trial.ulps;
 }
@@ -180,8 +182,9 @@ std::vector<Array> TestKernel::run(const std::vector<Array>& inputs, const Sizes
   if (folder_) {
     std::string command = detail::formatted("{} . test", runner());
     for (const auto& [name, value] : sizes) command += detail::formatted(" {}={}", name, value);
-    for (size_t i = 0; i < inputs.size(); ++i)
+    for (size_t i = 0; i < inputs.size(); ++i) {
       folder_->write(std::to_string(i) + ".bin", bytes_of(inputs[i]));
+    }
     if (const Outcome outcome = run_shell(*folder_, command); outcome.status != 0) throw Error(outcome.err);
     for (size_t i = inputs.size(); i < parameters.size(); ++i) {
       outputs.push_back(from_bytes(parameters[i], sizes, folder_->read(std::to_string(i) + ".bin")));

@@ -1,0 +1,23 @@
+#pragma once
+
+// What a group's loads say about how to walk its memory.
+
+#include "opsmith/schedules/group.h"
+#include "opsmith/schedules/machine.h"
+
+namespace opsmith::detail {
+
+/// How many points fit in the first cache, with all that they load and store.
+int64_t points_in_cache(const Group& group, const Machine& machine);
+
+/// Makes the axes that a large operand is broadcast along vary fastest, so that its tile is used again while
+/// it is still in cache.
+void order_for_reuse(std::vector<Dim>& grid, const Group& tiled);
+
+/// A later pass works in cache and leaves memory idle, so it fetches what the next tile will start with.
+std::vector<Write> next_tile_prefetches(const Group& tiled, const std::vector<Dim>& grid);
+
+/// How well lanes along `axis` suit the loads: one up for each that is contiguous, one down for each gather.
+int contiguity(const Group& group, const Dim& axis);
+
+}  // namespace opsmith::detail
