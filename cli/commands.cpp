@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <iostream>
+#include <set>
 
 #include "opsmith/base/text.h"
 #include "opsmith/codegen/build.h"
 #include "opsmith/dsl/operator.h"
+#include "opsmith/dsl/placeholder.h"
 
 namespace opsmith::cli {
 
@@ -26,18 +28,70 @@ NamedDesc parse_input(const std::string& text) {
   constexpr std::string_view example = "'x=f32[n,768]'";
   const auto [name, type] = name_and_value("--input", text, example);
   const size_t bracket = type.find('[');
-  if (bracket == std::string::npos || !type.ends_with(']')) {
+  const size_t end = type.rfind(']') + 1;
+  if (bracket == std::string::npos || end <= bracket || (end < type.size() && type[end] != ':')) {
     fail("--input: got `{}`, expected something like {}", text, example);
   }
   try {
     TensorDesc desc{.dtype = parse_dtype(type.substr(0, bracket))};
-    for (const std::string& size : Attribute(type.substr(bracket)).as<std::vector<std::string>>()) {
+    for (const std::string& size :
+         Attribute(type.substr(bracket, end - bracket)).as<std::vector<std::string>>()) {
       desc.shape.push_back(parse_dim(size));
+    }
+    if (end < type.size()) {
+      const size_t colon = type.rfind(':');
+      desc.format = parse_format(type.substr(colon + 1));
+      if (colon > end) desc.ori_format = parse_format(type.substr(end + 1, colon - end - 1));
+      desc = desc_of(placeholder(TensorDesc{.dtype = desc.dtype,
+                                            .format = desc.format,
+                                            .ori_shape = desc.shape,
+                                            .ori_format = desc.ori_format},
+                                 name, Location::unknown()));
     }
     return {name, desc};
   } catch (const Error& error) {
     fail("--input {}: {}", text, error.message());
   }
+}
+
+int64_t parse_integer(std::string_view flag, const std::string& whole, const std::string& text) {
+  try {
+    return Attribute(text).as<int64_t>();
+  } catch (const Error& error) {
+    fail("{} {}: {}", flag, whole, error.message());
+  }
+}
+
+void apply_range(const std::string& text, std::vector<NamedDesc>& inputs) {
+  const auto [symbol, bounds] = name_and_value("--range", text, "n=1:512");
+  const size_t colon = bounds.find(':');
+  if (colon == std::string::npos) fail("--range: got `{}`, expected something like n=1:512", text);
+  SizeRange range{colon == 0 ? 0 : parse_integer("--range", text, bounds.substr(0, colon))};
+  if (colon + 1 < bounds.size()) range.high = parse_integer("--range", text, bounds.substr(colon + 1));
+
+  std::set<std::string> symbols;
+  for (auto& [name, desc] : inputs) {
+    const Shape shape = placeholder(desc, name, Location::unknown()).shape();
+    for (int axis = 0; axis < shape.rank(); ++axis) {
+      if (as_atom(shape[axis]) == nullptr || !as_atom(shape[axis])->is_leaf()) continue;
+      symbols.insert(to_string(shape[axis]));
+      if (to_string(shape[axis]) != symbol) continue;
+      desc.range.resize(shape.size());
+      desc.range[axis] = range;
+    }
+  }
+  if (!symbols.contains(symbol))
+    fail("--range: got the size `{}`, expected one of the inputs' [{}]", symbol, joined(symbols));
+}
+
+Knob parse_knob(const std::string& text) {
+  const auto [name, value] = name_and_value("--set", text, "tile=4096 or 1.tile=4096");
+  const size_t dot = name.find('.');
+  Knob knob{name.substr(dot + 1), parse_integer("--set", text, value)};
+  if (dot != std::string::npos)
+    knob.launch = static_cast<int>(
+        std::clamp<int64_t>(parse_integer("--set", text, name.substr(0, dot)), -1, INT32_MAX));
+  return knob;
 }
 
 ImplMode impl_mode_of(const BuildFlags& flags) {
@@ -69,17 +123,20 @@ void build_command(const BuildFlags& flags) {
   if (flags.output_dir.empty()) fail("-o: got an empty name, expected a folder");
   std::vector<NamedDesc> inputs(flags.inputs.size());
   std::ranges::transform(flags.inputs, inputs.begin(), parse_input);
+  for (const std::string& text : flags.ranges) apply_range(text, inputs);
   Attributes attributes;
   for (const std::string& text : flags.attributes) {
     const auto [name, value] = name_and_value("--attr", text, "alpha=0.1");
     if (!attributes.emplace(name, value).second) fail("--attr: got `{}` twice, expected it once", name);
   }
-  const BuildConfig config{.name = flags.kernel_name,
-                           .impl_mode = impl_mode_of(flags),
-                           .bool_storage_as_1bit = flags.bool_storage_as_1bit,
-                           .target = parse_target(flags.target),
-                           .print_ir = flags.print_ir,
-                           .output_dir = flags.output_dir};
+  BuildConfig config{.name = flags.kernel_name,
+                     .impl_mode = impl_mode_of(flags),
+                     .bool_storage_as_1bit = flags.bool_storage_as_1bit,
+                     .target = parse_target(flags.target),
+                     .print_ir = flags.print_ir,
+                     .output_dir = flags.output_dir};
+  std::ranges::transform(flags.knobs, std::back_inserter(config.knobs), parse_knob);
+  std::ranges::transform(flags.output_formats, std::back_inserter(config.output_formats), parse_format);
   const Kernel kernel = build_op(flags.op, inputs, attributes, config, Location::unknown());
   for (const char* suffix : {".o", ".json", ".h"}) {
     std::cout << (config.output_dir / (kernel.name() + suffix)).string() << "\n";

@@ -10,6 +10,9 @@ struct BuildFlags {
   std::string op;
   std::vector<std::string> inputs;
   std::vector<std::string> attributes;
+  std::vector<std::string> ranges;
+  std::vector<std::string> output_formats;
+  std::vector<std::string> knobs;
   std::string kernel_name;
   std::string output_dir;
   std::string impl_mode = "high_performance";

@@ -34,7 +34,13 @@ int run(int argc, char** argv) {
   CLI::App* build = app.add_subcommand("build", "Build an operator into DIR/NAME.o, NAME.json and NAME.h");
   build->add_option("OP", flags.op, "An operator that `opsmith ops` lists")->required();
   add_repeated(build, "--input", flags.inputs, "NAME=TYPE",
-               "An input, as in 'x=f32[n,768]'; a name or -1 is a run-time size");
+               "An input, as in 'x=f32[n,768]'; a name or -1 is a run-time size. Add :FORMAT or "
+               ":ORI_FORMAT:FORMAT for a format");
+  add_repeated(build, "--range", flags.ranges, "SIZE=LOW:HIGH",
+               "Bounds a run-time size, as in n=1:512 or n=1:");
+  add_repeated(build, "--output-format", flags.output_formats, "FORMAT", "The format of each result in turn");
+  add_repeated(build, "--set", flags.knobs, "[LAUNCH.]KNOB=VALUE",
+               "Steers the schedule; --print-ir lists the knobs");
   add_repeated(build, "--attr", flags.attributes, "NAME=VALUE", "An attribute, as in alpha=0.1 or axes=0,2");
   build->add_option("--kernel-name", flags.kernel_name, "Names the files and the function NAME_run")
       ->type_name("NAME")

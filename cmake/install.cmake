@@ -9,8 +9,9 @@ if(NOT OPSMITH_RUNTIME_ONLY)
   list(APPEND public_headers opsmith.h
     dsl/attribute.h dsl/convert.h dsl/elementwise.h dsl/expr.h dsl/interpreter.h dsl/para_check.h
     dsl/reduce.h dsl/registry.h dsl/select.h dsl/shape_util.h dsl/tensor.h dsl/tensor_desc.h dsl/views.h
-    dsl/matmul.h dsl/movement.h dsl/windows.h
-    schedules/schedule.h codegen/build.h)
+    dsl/convolution.h dsl/matmul.h dsl/movement.h dsl/order.h dsl/pooling.h dsl/require.h dsl/scatter.h
+    dsl/storage.h dsl/support.h dsl/windows.h
+    schedules/schedule.h codegen/build.h compiler/check_op.h)
   list(APPEND libraries opsmith)
   list(APPEND packages opsmith)
   install(TARGETS opsmith_cli DESTINATION bin)

@@ -37,6 +37,16 @@ Value float_operation(Op op, const Value& a, const Value& b) {
     case Op::erf: return erf(a);
     case Op::sin: return sin(a);
     case Op::cos: return cos(a);
+    case Op::tan: return tan(a);
+    case Op::asin: return asin(a);
+    case Op::acos: return acos(a);
+    case Op::atan: return atan(a);
+    case Op::sinh: return sinh(a);
+    case Op::cosh: return cosh(a);
+    case Op::asinh: return asinh(a);
+    case Op::acosh: return acosh(a);
+    case Op::atanh: return atanh(a);
+    case Op::atan2: return atan2(a, b);
     case Op::pow: return pow(a, b);
     default: throw InternalError(formatted("`{}` of floats", traits(op).name));
   }

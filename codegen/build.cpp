@@ -10,6 +10,8 @@
 #include "opsmith/codegen/signature.h"
 #include "opsmith/dsl/operator.h"
 #include "opsmith/dsl/para_check.h"
+#include "opsmith/dsl/placeholder.h"
+#include "opsmith/dsl/storage.h"
 #include "opsmith/runtime/kernel_state.h"
 
 namespace opsmith {
@@ -21,10 +23,10 @@ namespace {
 /// The call of a definition function that is under way on this thread.
 class DefinitionCall {
  public:
-  explicit DefinitionCall(const BuildConfig& config)
-      : defaults{config.name,      config.impl_mode, config.bool_storage_as_1bit,
-                 config.target,    config.print_ir,  config.need_build,
-                 config.output_dir},
+  DefinitionCall(const BuildConfig& config, std::vector<Tensor> arguments)
+      : defaults{config.name,     config.impl_mode,  config.bool_storage_as_1bit, config.target,
+                 config.print_ir, config.need_build, config.output_dir,           config.knobs},
+        arguments(std::move(arguments)),
         outer_(std::exchange(current, this)) {}
   ~DefinitionCall() { current = outer_; }
   DefinitionCall(const DefinitionCall&) = delete;
@@ -32,13 +34,60 @@ class DefinitionCall {
 
   static inline thread_local DefinitionCall* current = nullptr;
   BuildDefaults defaults;
+  std::vector<Tensor> arguments;  // As its caller described them.
   std::optional<Kernel> built;
 
  private:
   DefinitionCall* outer_;
 };
 
-Kernel compile_kernel(const Signature& signature, const BuildConfig& config) {
+/// A definition function that makes its placeholders from shapes alone drops the ranges that it was given.
+std::vector<SizeCheck> ranges_from_caller(const std::vector<Tensor>& inputs) {
+  std::vector<SizeCheck> checks;
+  if (DefinitionCall::current == nullptr) return checks;
+  for (const Tensor& described : DefinitionCall::current->arguments) {
+    const auto own = std::ranges::find(inputs, described.name(), &Tensor::name);
+    if (own != inputs.end() && own->shape() == described.shape() && (*own)->checks.empty()) {
+      checks.insert(checks.end(), described->checks.begin(), described->checks.end());
+    }
+  }
+  return checks;
+}
+
+std::vector<Tensor> in_output_formats(std::vector<Tensor> results, const std::vector<Tensor>& inputs,
+                                      const std::vector<Format>& formats, Location caller) {
+  if (!formats.empty() && formats.size() != results.size()) {
+    Call("build_op", caller)
+        .fail("got {} output formats, expected one for each of the {} results", formats.size(),
+              results.size());
+  }
+  const auto model =
+      std::ranges::find_if(inputs, [](const Tensor& input) { return input.format() != Format::ND; });
+  for (size_t i = 0; i < results.size(); ++i) {
+    Tensor& result = results[i];
+    const bool is_like_model = model != inputs.end() && model->rank() == result.rank();
+    if (formats.empty() && (!is_like_model || result->is_laid_out)) continue;
+    const Format ori_format =
+        result.ori_format() == Format::ND && is_like_model ? model->ori_format() : result.ori_format();
+    result = with_format(result, formats.empty() ? model->format() : formats[i], ori_format, caller);
+  }
+  return results;
+}
+
+/// A definition function that ignores a format would let padding into its results.
+void check_callers_formats(const std::vector<Parameter>& parameters) {
+  if (DefinitionCall::current == nullptr) return;
+  const std::vector<Tensor>& described = DefinitionCall::current->arguments;
+  for (size_t i = 0; i < std::min(described.size(), parameters.size()); ++i) {
+    if (described[i]->layout.is_plain() || parameters[i].format == described[i].format()) continue;
+    fail(
+        "tensor_list[{}]: got {}, expected {} as its descriptor says; use placeholder(desc, name) and "
+        "with_format",
+        i, parameters[i].format, described[i].format());
+  }
+}
+
+Kernel compile_kernel(const Signature& signature, const std::vector<Knob>& knobs, const BuildConfig& config) {
   Plan plan{.name = config.name,
             .target = config.target == Target::host ? host_target() : config.target,
             .impl_mode = config.impl_mode,
@@ -48,14 +97,17 @@ Kernel compile_kernel(const Signature& signature, const BuildConfig& config) {
   if (std::ranges::count(plan.symbols, thread_count_symbol) > 0) {
     fail("got a size named `{}`, which is reserved; expected any other name", thread_count_symbol);
   }
+  check_callers_formats(plan.parameters);
   const Program program = schedule_program(signature.inputs, signature.results,
-                                           {plan.target, plan.impl_mode, plan.bool_storage_as_1bit});
+                                           {plan.target, plan.impl_mode, plan.bool_storage_as_1bit, knobs});
   if (config.print_ir) {
     std::cout << formatted("== formula ==\n{}\n== schedule and loops, for {} ==\n{}",
-                           describe_stages(signature.results), plan.target, describe(program))
+                           describe_stages(signature.results), plan.target,
+                           describe(program, /*with_loops=*/true))
               << std::flush;
   }
-  plan.checks = program.checks;
+  plan.checks = ranges_from_caller(signature.inputs);
+  plan.checks.insert(plan.checks.end(), program.checks.begin(), program.checks.end());
   for (const Tensor& buffer : std::span(program.buffers).subspan(plan.parameters.size())) {
     plan.temporary_bytes.push_back(buffer.shape().element_count() * size_of(buffer.dtype()));
   }
@@ -82,7 +134,9 @@ Kernel build(const Schedule& schedule, const BuildConfig& config, Location calle
   para_check::check_kernel_name(config.name, caller);
   const Call call("build", caller);
   const Signature signature = check_tensor_list(call, config.tensor_list, schedule);
-  Kernel kernel = call.blamed([&] { return compile_kernel(signature, config); });
+  std::vector<Knob> knobs = schedule.knobs;
+  knobs.insert(knobs.end(), config.knobs.begin(), config.knobs.end());
+  Kernel kernel = call.blamed([&] { return compile_kernel(signature, knobs, config); });
   if (DefinitionCall::current != nullptr) DefinitionCall::current->built = kernel;
   return kernel;
 }
@@ -99,30 +153,28 @@ Kernel build_op(const std::string& op, const std::vector<NamedDesc>& inputs, con
         name, placeholder(desc, earlier == 0 ? name : formatted("{}{}", name, earlier), caller));
     descs.emplace_back(name, desc);
   }
-  const std::vector<Tensor> results =
-      apply_operator(found, placeholders, attributes, config.impl_mode, caller);
-
-  if (found.definition) {
-    std::vector<TensorDesc> outputs;
-    outputs.reserve(results.size());
-    for (const Tensor& result : results) outputs.push_back({result.shape(), result.dtype()});
-    DefinitionCall call(config);
-    call_definition(found, *found.definition, descs, outputs, attributes, config.name, config.impl_mode);
-    if (!call.built) {
-      fail_at(found.location, "{}: its definition function returned, expected it to call build", found.name);
-    }
-    return *call.built;
-  }
-
-  BuildConfig complete = config;
-  complete.tensor_list.clear();
+  std::vector<Tensor> ordered;
   for (const OpParameter& parameter : found.parameters) {
     for (const auto& [name, tensor] : placeholders) {
-      if (name == parameter.name) complete.tensor_list.push_back(tensor);
+      if (name == parameter.name) ordered.push_back(tensor);
     }
   }
+  const std::vector<Tensor> results =
+      in_output_formats(apply_operator(found, placeholders, attributes, config.impl_mode, caller), ordered,
+                        config.output_formats, caller);
+  BuildConfig complete = config;
+  complete.tensor_list = ordered;
   complete.tensor_list.insert(complete.tensor_list.end(), results.begin(), results.end());
-  return build(auto_schedule(results), complete, caller);
+  if (!found.definition) return build(auto_schedule(results), complete, caller);
+
+  std::vector<TensorDesc> outputs(results.size());
+  std::ranges::transform(results, outputs.begin(), desc_of);
+  DefinitionCall call(config, complete.tensor_list);
+  call_definition(found, *found.definition, descs, outputs, attributes, config.name, config.impl_mode);
+  if (!call.built) {
+    fail_at(found.location, "{}: its definition function returned, expected it to call build", found.name);
+  }
+  return *call.built;
 }
 
 }  // namespace opsmith

@@ -20,6 +20,7 @@ struct BuildDefaults {
   bool print_ir = false;
   bool need_build = true;
   std::filesystem::path output_dir = "kernel_meta";
+  std::vector<Knob> knobs = {};
 };
 const BuildDefaults& build_defaults();
 
@@ -40,6 +41,11 @@ struct BuildConfig {
   bool need_build = detail::build_defaults().need_build;
   /// Where the three files go. If it is empty, the kernel lives in memory only.
   std::filesystem::path output_dir = detail::build_defaults().output_dir;
+  /// Overrides on top of the schedule's own.
+  std::vector<Knob> knobs = detail::build_defaults().knobs;
+  /// For `build_op` only: the format of each result. By default, one with the rank of the first input that
+  /// has a format takes that format.
+  std::vector<Format> output_formats = {};
 };
 
 /// Compiles a schedule, writes `<name>.o`, `<name>.json` and `<name>.h`, and returns the kernel, ready to

@@ -2,6 +2,7 @@
 
 #include "opsmith/base/text.h"
 #include "opsmith/codegen/task_function.h"
+#include "opsmith/runtime/routines.h"
 
 namespace opsmith::detail {
 namespace {
@@ -29,11 +30,12 @@ ir::LoweredFunc entry_function(const Plan& plan) {
   };
   std::vector<hl::Expr> pointers(plan.parameters.size());
   std::vector<hl::Expr> sizes(plan.symbols.size());
-  std::vector<hl::Expr> functions(plan.launches.size());
+  std::vector<hl::Expr> functions;
   for (hl::Expr& pointer : pointers) pointer = next_argument(hl::Handle());
   for (hl::Expr& size : sizes) size = next_argument(hl::Int(64));
-  for (size_t i = 0; i < functions.size(); ++i) {
-    functions[i] = ir::Variable::make(hl::Handle(), "::" + plan.launches[i].function);
+  for (const std::string& name : plan.functions()) {
+    functions.push_back(find_routine(name) != nullptr ? ir::make_zero(hl::Handle())
+                                                      : ir::Variable::make(hl::Handle(), "::" + name));
   }
 
   const std::string text = serialize(plan);
@@ -60,12 +62,22 @@ std::string compile_module(const Program& program, Plan& plan) {
 
   hl::Module module(plan.name, halide_target(plan.target));
   module.set_any_strict_float(true);
-  for (const LoopNest& nest : program.nests) {
-    Launch launch{.function = formatted("{}_task{}", plan.name, plan.launches.size())};
-    const std::vector<Tensor> buffers = shared_buffers(nest);
-    for (const Tensor& buffer : buffers) launch.buffers.push_back(positions.at(stage_of(buffer)));
-    module.append(lower_nest(nest, buffers, plan.target, launch));
-    plan.launches.push_back(std::move(launch));
+  int function_count = 0;
+  for (const ProgramStep& step : program.steps) {
+    Launch& launch = plan.launches.emplace_back();
+    if (step.verdict)
+      launch.verdict = {positions.at(stage_of(*step.verdict)), (*step.verdict)->failure.value_or("")};
+    for (const LoopNest& nest : step.variants) {
+      Variant& variant = launch.variants.emplace_back(Variant{.when = nest.when});
+      const std::vector<Tensor> buffers = shared_buffers(nest);
+      for (const Tensor& buffer : buffers) variant.buffers.push_back(positions.at(stage_of(buffer)));
+      if (const std::optional<RoutineCall>& call = nest.routine) {
+        variant = {nest.when, call->name, variant.buffers, call->sizes, call->tasks, call->scratch_bytes};
+      } else {
+        variant.function = formatted("{}_task{}", plan.name, function_count++);
+        module.append(lower_nest(nest, buffers, plan.target, variant));
+      }
+    }
   }
   module.append(entry_function(plan));
   const hl::Buffer<uint8_t> object = module.compile_to_buffer();

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "opsmith/schedules/program.h"
+
 namespace opsmith::detail {
 namespace {
 
@@ -70,16 +72,17 @@ Signature check_tensor_list(const Call& call, const std::vector<Tensor>& tensor_
 
 std::vector<Parameter> parameters_of(const Signature& signature, bool packs_bools) {
   std::vector<Parameter> parameters;
-  const auto add = [&](const Tensor& tensor, const std::string& name, bool is_output, Format format) {
-    parameters.push_back(
-        {name, is_output, tensor.dtype(), tensor.shape(), format, packs_bools && tensor.dtype() == boolean});
+  const auto add = [&](const Tensor& tensor, const std::string& name, bool is_output,
+                       std::optional<int> updates) {
+    parameters.push_back({name, is_output, tensor.dtype(), tensor.stored_shape(), tensor.format(),
+                          packs_bools && tensor.dtype() == boolean, tensor.shape(), tensor.ori_format(),
+                          updates});
   };
-  for (const Tensor& input : signature.inputs) {
-    add(input, input.name(), false, std::get<Placeholder>(input->body).format);
-  }
+  for (const Tensor& input : signature.inputs) add(input, input.name(), false, std::nullopt);
+  const std::vector<std::optional<int>> updates = updated_inputs(signature.inputs, signature.results);
   for (size_t i = 0; i < signature.results.size(); ++i) {
     add(signature.results[i], signature.results.size() == 1 ? "output" : formatted("output{}", i), true,
-        Format::ND);
+        updates[i]);
   }
   return parameters;
 }
@@ -98,9 +101,9 @@ std::vector<std::string> symbols_of(const Signature& signature) {
   for (const Tensor& stage : stages_of(signature.results)) {
     if (stage->is_placeholder()) continue;
     add(stage.shape());
-    if (const Reduce* reduce = stage->reduction()) add(extents_of(reduce->axes));
+    add(extents_of(stage->inner_axes()));
     for (const SizeCheck& check : stage->checks) add({check.got, check.expected});
-    for (const Expr& node : post_order({stage->value()})) add({node->size});
+    for (const Expr& node : post_order(stage->formulas())) add({node->size});
   }
   return symbols;
 }

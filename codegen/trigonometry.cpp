@@ -1,5 +1,5 @@
-// sin and cos. Both widths are worked in f64, since taking whole quarter turns out of an angle needs the
-// room.
+// The trigonometric functions and their inverses. sin, cos and tan are worked in f64 for both widths, since
+// taking whole quarter turns out of an angle needs the room.
 
 #include <cmath>
 #include <numbers>
@@ -64,7 +64,8 @@ Angle reduce_large(const Value& x) {
           ((high + borrowed) + (low * 0x1p-64)) * (quarter_turn * 0x1p-64L)};
 }
 
-Value sine_of(const Angle& angle, int extra_quarters, DType result) {
+/// The sine and cosine of what is left of an angle.
+std::pair<Value, Value> sine_and_cosine(const Angle& angle, DType result) {
   const Value& r = angle.rest;
   const Value square = r * r;
   const auto sine_bend = [](Number s) { return ((std::sin(std::sqrt(s)) / std::sqrt(s)) - 1) / s; };
@@ -72,22 +73,94 @@ Value sine_of(const Angle& angle, int extra_quarters, DType result) {
   const int degree = result == f32 ? 3 : 6;
   const Value sine = r + ((r * square) * approximate(square, {sine_bend, 0, 0.62L, degree}));
   const Value cosine = 1 + (square * approximate(square, {cosine_bend, 0, 0.62L, degree}));
+  return {sine, cosine};
+}
+
+Value sine_of(const Angle& angle, int extra_quarters, DType result) {
+  const auto [sine, cosine] = sine_and_cosine(angle, result);
   const Value quarters = angle.quarters + extra_quarters;
   return times_sign_of(select((quarters & 1) == 0, sine, cosine), reinterpret(quarters << 62, f64));
 }
 
-/// sin(|x| + extra_quarters * pi/2)
-Value sine_of_magnitude(const Value& x, int extra_quarters) {
+Value tangent_of(const Angle& angle, DType result) {
+  const auto [sine, cosine] = sine_and_cosine(angle, result);
+  const Value is_even = (angle.quarters & 1) == 0;
+  return select(is_even, sine, negated(cosine)) / select(is_even, cosine, sine);
+}
+
+/// `function` of the angle `|x|`.
+Value of_magnitude(const Value& x, const std::function<Value(const Angle&)>& function) {
   const Value size = raw_cast(magnitude(x), f64);
-  const auto large = [&] { return sine_of(reduce_large(size), extra_quarters, x.dtype); };
-  const Value result =
-      select_rarely(size > 0x1p20, large, sine_of(reduce_small(size), extra_quarters, x.dtype));
+  const auto large = [&] { return function(reduce_large(size)); };
+  const Value result = select_rarely(size > 0x1p20, large, function(reduce_small(size)));
   return select(is_finite(x), raw_cast(result, x.dtype), not_a_number);
+}
+
+/// `quarters * pi/2 - angle`, without the error of rounding pi.
+Value from_quarters(int quarters, const Value& angle) {
+  const Number high = convert(quarters * quarter_turn, angle.dtype);
+  return high - (angle - ((quarters * quarter_turn) - high));
+}
+
+/// For `t` in [0, 1].
+Value small_arctangent(const Value& t) {
+  const auto bend = [](Number s) { return ((std::atan(std::sqrt(s)) / std::sqrt(s)) - 1) / s; };
+  const Value square = t * t;
+  return t + ((t * square) *
+              approximate(square, {bend, 0, 1, t.dtype == f32 ? 7 : 19, [](Number s) { return s; }}));
+}
+
+/// The arcsine of `|x|` up to a half. Beyond that, where it grows steep, half the arccosine.
+Value folded_arcsine(const Value& x) {
+  const Value size = select(magnitude(x) < 1, magnitude(x), 1);
+  const Value square = select(size > 0.5, (1 - size) * 0.5, size * size);
+  const Value t = select(size > 0.5, sqrt(square), size);
+  const auto bend = [](Number s) { return ((std::asin(std::sqrt(s)) / std::sqrt(s)) - 1) / s; };
+  return t + ((t * square) *
+              approximate(square, {bend, 0, 0.25L, x.dtype == f32 ? 4 : 12, [](Number s) { return s; }}));
+}
+
+Value within_one(const Value& x, const Value& result) {
+  return select(magnitude(x) > 1, not_a_number, or_nan(x, result));
 }
 
 }  // namespace
 
-Value sin(const Value& x) { return times_sign_of(sine_of_magnitude(x, 0), x); }
-Value cos(const Value& x) { return sine_of_magnitude(x, 1); }
+Value sin(const Value& x) {
+  return times_sign_of(of_magnitude(x, [&](const Angle& angle) { return sine_of(angle, 0, x.dtype); }), x);
+}
+
+Value cos(const Value& x) {
+  return of_magnitude(x, [&](const Angle& angle) { return sine_of(angle, 1, x.dtype); });
+}
+
+Value tan(const Value& x) {
+  return times_sign_of(of_magnitude(x, [&](const Angle& angle) { return tangent_of(angle, x.dtype); }), x);
+}
+
+Value asin(const Value& x) {
+  const Value folded = folded_arcsine(x);
+  return within_one(x,
+                    times_sign_of(select(magnitude(x) > 0.5, from_quarters(1, folded + folded), folded), x));
+}
+
+Value acos(const Value& x) {
+  const Value folded = folded_arcsine(x);
+  const Value steep = select(x < 0, from_quarters(2, folded + folded), folded + folded);
+  return within_one(x, select(magnitude(x) > 0.5, steep, from_quarters(1, times_sign_of(folded, x))));
+}
+
+Value atan(const Value& x) { return atan2(x, x.constant(1)); }
+
+Value atan2(const Value& y, const Value& x) {
+  const Value is_steep = magnitude(y) > magnitude(x);
+  const Value ratio =
+      select(is_steep, magnitude(x), magnitude(y)) / select(is_steep, magnitude(y), magnitude(x));
+  // Two zeros lie along the axis, and two infinities on the diagonal.
+  const Value flat = small_arctangent(select(is_nan(ratio), select(y == 0, y.constant(0), 1), ratio));
+  const Value angle = select(is_steep, from_quarters(1, times_sign_of(flat, x)),
+                             select(has_sign_bit(x), from_quarters(2, flat), flat));
+  return or_nan(x, or_nan(y, times_sign_of(angle, y)));
+}
 
 }  // namespace opsmith::detail

@@ -1,6 +1,6 @@
 #pragma once
 
-// Math functions of f32 or f64, without branches or calls. Their errors are in docs/numerics.md.
+// Math functions of f32 or f64, without calls. Their errors are in docs/numerics.md.
 //
 // Each works out the ordinary case as if every lane were ordinary, and then selects the special cases by
 // looking at the argument itself, since `multiply_add` makes nothing of a NaN or an infinity.
@@ -19,5 +19,15 @@ Value erf(const Value& x);
 Value pow(const Value& x, const Value& y);
 Value sin(const Value& x);
 Value cos(const Value& x);
+Value tan(const Value& x);
+Value asin(const Value& x);
+Value acos(const Value& x);
+Value atan(const Value& x);
+Value sinh(const Value& x);
+Value cosh(const Value& x);
+Value asinh(const Value& x);
+Value acosh(const Value& x);
+Value atanh(const Value& x);
+Value atan2(const Value& y, const Value& x);
 
 }  // namespace opsmith::detail

@@ -47,7 +47,7 @@ void Call::check_size(const Dim& got, Relation relation, const Dim& expected,
   SizeCheck check{got, relation, expected, {}};
   if (is_proved(check)) return;
   if (is_refuted(check)) fail("{}: {}", subject(), describe_failure(check));
-  check.subject = located(location_, prefix_ + subject());
+  check.subject = located(subject());
   checks_.push_back(std::move(check));
 }
 
@@ -177,11 +177,17 @@ Stage Call::stage(DType dtype, const std::vector<Dim>& indices) const {
           .checks = checks_};
 }
 
-Tensor Call::placeholder(const Shape& shape, DType dtype, const std::string& name, Format format) {
+Stage Call::copy(const Tensor& tensor) const {
+  Stage result = stage(tensor.dtype(), new_indices(tensor.shape()));
+  result.body = Map{element(tensor, result.indices)};
+  return result;
+}
+
+Tensor Call::placeholder(const Shape& shape, DType dtype, const std::string& name, Layout layout) {
   check_extents(shape);
   Stage result = stage(dtype, new_indices(shape));
   result.name = name;
-  result.body = Placeholder{format};
+  result.layout = layout;
   return make_tensor(std::move(result));
 }
 

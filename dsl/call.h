@@ -71,6 +71,10 @@ class Call {
   void check_count(std::string_view argument, size_t count, int expected, const Tensor& tensor) const;
   void check_at_least(std::string_view argument, const std::vector<int64_t>& values, int64_t least) const;
 
+  /// `message` as this call's errors would put it, for one that is raised when the kernel runs.
+  std::string located(const std::string& message) const {
+    return detail::located(location_, prefix_ + message);
+  }
   Location location() const { return location_; }
   std::optional<ImplMode> impl_mode() const { return impl_mode_; }
 
@@ -86,14 +90,17 @@ class Call {
   /// The element of `tensor` at `indices` of a shape that it broadcasts to.
   Expr broadcast_element(const Tensor& tensor, const std::vector<Dim>& indices);
 
-  Tensor placeholder(const Shape& shape, DType dtype, const std::string& name, Format format);
+  Tensor placeholder(const Shape& shape, DType dtype, const std::string& name, Layout layout);
+  /// A stage over `indices` that has no body yet.
+  Stage stage(DType dtype, const std::vector<Dim>& indices) const;
+  /// A stage with the elements of `tensor`, for the caller to mark.
+  Stage copy(const Tensor& tensor) const;
   Tensor map(const Shape& shape, const Formula& formula);
   /// A stage over `indices` that combines `value` over `axes`. 16-bit floats accumulate in f32.
   Tensor reduce(Op combine, const std::vector<Dim>& indices, const std::vector<Dim>& axes, const Expr& value);
 
  private:
   std::string scope_prefix() const { return scope_.empty() ? prefix_ : scope_ + ": "; }
-  Stage stage(DType dtype, const std::vector<Dim>& indices) const;
 
   std::string name_;
   std::string scope_;

@@ -153,6 +153,36 @@ Tensor vsin(const Tensor& x, OptionalMode impl_mode, Location caller) {
 Tensor vcos(const Tensor& x, OptionalMode impl_mode, Location caller) {
   return unary({"vcos", caller, impl_mode}, x, Op::cos);
 }
+Tensor vtan(const Tensor& x, OptionalMode impl_mode, Location caller) {
+  return unary({"vtan", caller, impl_mode}, x, Op::tan);
+}
+Tensor vasin(const Tensor& x, OptionalMode impl_mode, Location caller) {
+  return unary({"vasin", caller, impl_mode}, x, Op::asin);
+}
+Tensor vacos(const Tensor& x, OptionalMode impl_mode, Location caller) {
+  return unary({"vacos", caller, impl_mode}, x, Op::acos);
+}
+Tensor vatan(const Tensor& x, OptionalMode impl_mode, Location caller) {
+  return unary({"vatan", caller, impl_mode}, x, Op::atan);
+}
+Tensor vsinh(const Tensor& x, OptionalMode impl_mode, Location caller) {
+  return unary({"vsinh", caller, impl_mode}, x, Op::sinh);
+}
+Tensor vcosh(const Tensor& x, OptionalMode impl_mode, Location caller) {
+  return unary({"vcosh", caller, impl_mode}, x, Op::cosh);
+}
+Tensor vasinh(const Tensor& x, OptionalMode impl_mode, Location caller) {
+  return unary({"vasinh", caller, impl_mode}, x, Op::asinh);
+}
+Tensor vacosh(const Tensor& x, OptionalMode impl_mode, Location caller) {
+  return unary({"vacosh", caller, impl_mode}, x, Op::acosh);
+}
+Tensor vatanh(const Tensor& x, OptionalMode impl_mode, Location caller) {
+  return unary({"vatanh", caller, impl_mode}, x, Op::atanh);
+}
+Tensor vatan2(const Tensor& a, const Tensor& b, OptionalMode impl_mode, Location caller) {
+  return binary({"vatan2", caller, impl_mode}, a, b, Op::atan2);
+}
 Tensor vpow(const Tensor& a, const Tensor& b, OptionalMode impl_mode, Location caller) {
   return binary({"vpow", caller, impl_mode}, a, b, Op::pow);
 }

@@ -47,6 +47,17 @@ Tensor vexpm1(const Tensor& x, OptionalMode impl_mode = {}, Location caller = {}
 Tensor vlog1p(const Tensor& x, OptionalMode impl_mode = {}, Location caller = {});
 Tensor vsin(const Tensor& x, OptionalMode impl_mode = {}, Location caller = {});
 Tensor vcos(const Tensor& x, OptionalMode impl_mode = {}, Location caller = {});
+Tensor vtan(const Tensor& x, OptionalMode impl_mode = {}, Location caller = {});
+Tensor vasin(const Tensor& x, OptionalMode impl_mode = {}, Location caller = {});
+Tensor vacos(const Tensor& x, OptionalMode impl_mode = {}, Location caller = {});
+Tensor vatan(const Tensor& x, OptionalMode impl_mode = {}, Location caller = {});
+Tensor vsinh(const Tensor& x, OptionalMode impl_mode = {}, Location caller = {});
+Tensor vcosh(const Tensor& x, OptionalMode impl_mode = {}, Location caller = {});
+Tensor vasinh(const Tensor& x, OptionalMode impl_mode = {}, Location caller = {});
+Tensor vacosh(const Tensor& x, OptionalMode impl_mode = {}, Location caller = {});
+Tensor vatanh(const Tensor& x, OptionalMode impl_mode = {}, Location caller = {});
+/// The angle of the point (`b`, `a`), as C's `atan2(a, b)`.
+Tensor vatan2(const Tensor& a, const Tensor& b, OptionalMode impl_mode = {}, Location caller = {});
 /// C's `pow` for floats, and `powi` for integers.
 Tensor vpow(const Tensor& a, const Tensor& b, OptionalMode impl_mode = {}, Location caller = {});
 

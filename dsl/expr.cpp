@@ -109,6 +109,16 @@ Expr sigmoid(const Expr& x) { return unary(Op::sigmoid, x); }
 Expr erf(const Expr& x) { return unary(Op::erf, x); }
 Expr sin(const Expr& x) { return unary(Op::sin, x); }
 Expr cos(const Expr& x) { return unary(Op::cos, x); }
+Expr tan(const Expr& x) { return unary(Op::tan, x); }
+Expr asin(const Expr& x) { return unary(Op::asin, x); }
+Expr acos(const Expr& x) { return unary(Op::acos, x); }
+Expr atan(const Expr& x) { return unary(Op::atan, x); }
+Expr sinh(const Expr& x) { return unary(Op::sinh, x); }
+Expr cosh(const Expr& x) { return unary(Op::cosh, x); }
+Expr asinh(const Expr& x) { return unary(Op::asinh, x); }
+Expr acosh(const Expr& x) { return unary(Op::acosh, x); }
+Expr atanh(const Expr& x) { return unary(Op::atanh, x); }
+Expr atan2(const Expr& y, const Expr& x) { return binary(Op::atan2, y, x); }
 Expr pow(const Expr& base, const Expr& exponent) { return binary(Op::pow, base, exponent); }
 
 Expr floor(const Expr& x) { return unary(Op::floor, x); }

@@ -91,6 +91,16 @@ Expr sigmoid(const Expr& x);
 Expr erf(const Expr& x);
 Expr sin(const Expr& x);
 Expr cos(const Expr& x);
+Expr tan(const Expr& x);
+Expr asin(const Expr& x);
+Expr acos(const Expr& x);
+Expr atan(const Expr& x);
+Expr sinh(const Expr& x);
+Expr cosh(const Expr& x);
+Expr asinh(const Expr& x);
+Expr acosh(const Expr& x);
+Expr atanh(const Expr& x);
+Expr atan2(const Expr& y, const Expr& x);
 /// C's `pow` for floats. Integers wrap, and a negative power truncates toward 0.
 Expr pow(const Expr& base, const Expr& exponent);
 

@@ -104,7 +104,9 @@ const OpTraits& traits(Op op) {
       {"floor", floats, 1}, {"ceil", floats, 1}, {"trunc", floats, 1}, {"round", floats, 1}, {"sqrt", floats, 8},
       {"rsqrt", floats, 16}, {"exp", floats, 18}, {"expm1", floats, 24}, {"log", floats, 26},
       {"log1p", floats, 36}, {"tanh", floats, 28}, {"sigmoid", floats, 28}, {"erf", floats, 26},
-      {"sin", floats, 60}, {"cos", floats, 60}, {"pow", numbers, 120},
+      {"sin", floats, 60}, {"cos", floats, 60}, {"tan", floats, 70}, {"asin", floats, 26}, {"acos", floats, 26},
+      {"atan", floats, 26}, {"sinh", floats, 50}, {"cosh", floats, 36}, {"asinh", floats, 60}, {"acosh", floats, 56},
+      {"atanh", floats, 46}, {"atan2", floats, 36}, {"pow", numbers, 120},
   };
   // clang-format on
   static_assert(std::size(table) == static_cast<size_t>(Op::pow) + 1);

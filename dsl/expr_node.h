@@ -20,7 +20,8 @@ enum class Op : uint8_t {
   less, less_equal, equal,
   bit_and, bit_or, bit_xor, bit_not, shift_left, shift_right,
   floor, ceil, trunc, round, sqrt,
-  rsqrt, exp, expm1, log, log1p, tanh, sigmoid, erf, sin, cos, pow,
+  rsqrt, exp, expm1, log, log1p, tanh, sigmoid, erf, sin, cos,
+  tan, asin, acos, atan, sinh, cosh, asinh, acosh, atanh, atan2, pow,
 };
 // clang-format on
 
@@ -59,9 +60,6 @@ struct ExprNode {
 inline const ExprNode* node_of(const Expr& expr) { return expr.operator->(); }
 /// The tensor that a read reads.
 const Tensor& tensor_of(const Expr& read);
-inline bool reads(const Expr& expr, const Tensor& tensor) {
-  return expr->op == Op::read && tensor_of(expr).is(tensor);
-}
 
 /// Applies `op` to operands of one dtype. Arithmetic on sizes and indices stays a size, so that the
 /// algebra sees it; arithmetic on data is kept exactly as written.

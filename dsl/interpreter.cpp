@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "opsmith/base/bits.h"
-#include "opsmith/dsl/call.h"
+#include "opsmith/dsl/packing.h"
 #include "opsmith/dsl/semantics.h"
 
 namespace opsmith {
@@ -14,13 +14,42 @@ namespace {
 
 using Arrays = std::unordered_map<const Stage*, Array>;
 
-/// Evaluates one stage's formula at one point after another.
-class StageEvaluator {
+/// The values of the sizes, and of the index variables in scope.
+class Point {
  public:
-  StageEvaluator(const Stage& stage, const Arrays& arrays, const Sizes& sizes)
-      : stage_(stage), sizes_(sizes) {
+  explicit Point(const Sizes& sizes) : sizes_(sizes) {}
+
+  void for_each(std::span<const Dim> indices, const std::function<void()>& visit) {
+    if (indices.empty()) {
+      visit();
+      return;
+    }
+    const int64_t extent = value_of(extent_of(indices[0]));
+    indices_.emplace_back(&as_atom(indices[0])->text, 0);
+    for (; indices_.back().second < extent; ++indices_.back().second) for_each(indices.subspan(1), visit);
+    indices_.pop_back();
+  }
+
+  int64_t value_of(const Dim& dim) const {
+    return evaluate(dim, [this](const Atom& leaf) {
+      for (const auto& [name, value] : indices_) {
+        if (*name == leaf.text) return value;
+      }
+      return size_named(sizes_, leaf.text);
+    });
+  }
+
+ private:
+  const Sizes& sizes_;
+  std::vector<std::pair<const std::string*, int64_t>> indices_;
+};
+
+/// Evaluates one formula at one point after another.
+class Evaluator {
+ public:
+  Evaluator(const Expr& formula, const Arrays& arrays, const Point& point) : point_(point) {
     std::unordered_map<const ExprNode*, size_t> positions;
-    for (const Expr& node : post_order({stage.value()})) {
+    for (const Expr& node : post_order({formula})) {
       positions[node_of(node)] = slots_.size();
       Slot& slot = slots_.emplace_back(Slot{.node = node_of(node)});
       for (const Expr& operand : node->operands) slot.operands.push_back(positions.at(node_of(operand)));
@@ -28,11 +57,9 @@ class StageEvaluator {
     }
   }
 
-  Array run() {
-    Array result(stage_.dtype, stage_.shape.evaluate(sizes_));
-    int64_t position = 0;
-    if (result.size() > 0) for_each_point(stage_.indices, [&] { result.set(position++, element()); });
-    return result;
+  Number operator()() {
+    for (Slot& slot : slots_) slot.value = value_of(slot);
+    return slots_.back().value;
   }
 
  private:
@@ -43,44 +70,12 @@ class StageEvaluator {
     Number value = 0;
   };
 
-  void for_each_point(std::span<const Dim> indices, const std::function<void()>& visit) {
-    if (indices.empty()) {
-      visit();
-      return;
-    }
-    const int64_t extent = value_of(extent_of(indices[0]));
-    point_.emplace_back(&as_atom(indices[0])->text, 0);
-    for (; point_.back().second < extent; ++point_.back().second) for_each_point(indices.subspan(1), visit);
-    point_.pop_back();
-  }
-
-  Number element() {
-    const Reduce* reduce = stage_.reduction();
-    if (reduce == nullptr) return formula();
-    const Op op = reduce->combine;
-    Number total = identity_of(op, stage_.dtype);
-    for_each_point(reduce->axes, [&] {
-      const Number term = formula();
-      if (is_float(stage_.dtype) && (op == Op::add || op == Op::multiply)) {
-        total = op == Op::add ? total + term : total * term;
-      } else {
-        total = apply(op, stage_.dtype, total, term);
-      }
-    });
-    return total;
-  }
-
-  Number formula() {
-    for (Slot& slot : slots_) slot.value = value_of(slot);
-    return slots_.back().value;
-  }
-
   Number value_of(const Slot& slot) const {
     const ExprNode& node = *slot.node;
     const auto operand = [&](size_t i) { return slots_[slot.operands[i]].value; };
     switch (node.op) {
       case Op::constant: return node.value;
-      case Op::size: return static_cast<Number>(value_of(node.size));
+      case Op::size: return static_cast<Number>(point_.value_of(node.size));
       case Op::read: return load(slot);
       case Op::cast: return apply_cast(operand(0), node.operands[0].dtype(), node.dtype);
       case Op::bitcast: return from_bits(to_bits(operand(0), node.operands[0].dtype()), node.dtype);
@@ -96,40 +91,122 @@ class StageEvaluator {
       const auto index = static_cast<int64_t>(static_cast<double>(slots_[slot.operands[axis]].value));
       const int64_t extent = slot.array->shape()[axis];
       if (index < 0 || index >= extent) {
-        throw InternalError(
-            formatted("{} read index {} of axis {} of {}", stage_.name, index, axis, *slot.array));
+        throw InternalError(formatted("a read of index {} of axis {} of {}", index, axis, *slot.array));
       }
       position = (position * extent) + index;
     }
     return slot.array->get(position);
   }
 
-  int64_t value_of(const Dim& dim) const {
-    return evaluate(dim, [this](const Atom& leaf) {
-      for (const auto& [name, value] : point_) {
-        if (*name == leaf.text) return value;
-      }
-      return size_named(sizes_, leaf.text);
+  const Point& point_;
+  std::vector<Slot> slots_;
+};
+
+/// Works out a stage that has elements, with a call for each kind of body.
+class StageEvaluator {
+ public:
+  StageEvaluator(const Stage& stage, const Arrays& arrays, const Sizes& sizes, const Array& result)
+      : stage_(stage),
+        arrays_(arrays),
+        result_(result),
+        point_(sizes),
+        value_(stage.value(), arrays, point_) {}
+
+  void operator()(const Placeholder& /*body*/) {}
+
+  void operator()(const Map& /*body*/) { fill(std::ref(value_)); }
+
+  void operator()(const Reduce& reduce) {
+    fill([&] {
+      Number total = identity_of(reduce.combine, stage_.dtype);
+      point_.for_each(reduce.axes, [&] { total = accumulated(reduce.combine, total); });
+      return total;
     });
   }
 
+  void operator()(const Scan& scan) {
+    std::vector<Dim> others = stage_.indices;
+    others.erase(others.begin() + scan.axis);
+    const Dim offset = flatten(stage_.indices, stage_.shape);
+    point_.for_each(others, [&] {
+      Number total = identity_of(scan.combine, stage_.dtype);
+      point_.for_each({&stage_.indices[scan.axis], 1}, [&] {
+        result_.set(point_.value_of(offset), total = accumulated(scan.combine, total));
+      });
+    });
+  }
+
+  void operator()(const Scatter& scatter) {
+    fill(Evaluator(scatter.initial, arrays_, point_));
+    std::vector<Evaluator> positions;
+    positions.reserve(scatter.positions.size());
+    for (const Expr& position : scatter.positions) positions.emplace_back(position, arrays_, point_);
+    point_.for_each(scatter.axes, [&] {
+      int64_t offset = 0;
+      for (size_t axis = 0; axis < result_.shape().size(); ++axis) {
+        const auto position = static_cast<int64_t>(axis < positions.size() ? positions[axis]() : 0);
+        if (position < 0 || position >= result_.shape()[axis]) return;
+        offset = (offset * result_.shape()[axis]) + position;
+      }
+      point_.for_each(std::span(stage_.indices).subspan(positions.size()), [&] {
+        result_.set(offset, scatter.combine
+                                ? apply(*scatter.combine, stage_.dtype, result_.get(offset), value_())
+                                : value_());
+        ++offset;
+      });
+    });
+  }
+
+  void operator()(const Sort& sort) {
+    int64_t offset = 0;
+    point_.for_each(std::span(stage_.indices).first(stage_.indices.size() - 1), [&] {
+      std::vector<std::pair<Number, size_t>> row;
+      point_.for_each({&sort.axis, 1}, [&] { row.emplace_back(value_(), row.size()); });
+      std::ranges::sort(row);
+      for (int64_t i = 0; i < result_.shape().back(); ++i) result_.set(offset++, row[i].second);
+    });
+  }
+
+ private:
+  void fill(const std::function<Number()>& element) {
+    int64_t offset = 0;
+    point_.for_each(stage_.indices, [&] { result_.set(offset++, element()); });
+  }
+
+  Number accumulated(Op op, Number total) {
+    if (!is_float(stage_.dtype) || (op != Op::add && op != Op::multiply)) {
+      return apply(op, stage_.dtype, total, value_());
+    }
+    return op == Op::add ? total + value_() : total * value_();
+  }
+
   const Stage& stage_;
-  const Sizes& sizes_;
-  std::vector<Slot> slots_;
-  std::vector<std::pair<const std::string*, int64_t>> point_;
+  const Arrays& arrays_;
+  const Array& result_;
+  Point point_;
+  Evaluator value_;
 };
 
-std::vector<Array> evaluate_stages(const std::vector<Tensor>& results, const std::vector<Feed>& feeds,
+std::vector<Array> evaluate_stages(const std::vector<Tensor>& logical_results, const std::vector<Feed>& feeds,
                                    const Sizes& given) {
-  Arrays arrays;
-  std::vector<TypedArray> typed;
+  std::vector<Tensor> tensors;
   for (const auto& [tensor, array] : feeds) {
     if (!tensor->is_placeholder()) {
       fail("got a feed for the result of {} ({}), expected a placeholder", tensor.name(), tensor.location());
     }
-    typed.push_back({tensor.name(), tensor.dtype(), &tensor.shape(), &array});
-    arrays.insert_or_assign(stage_of(tensor), array);
+    tensors.push_back(tensor);
   }
+  tensors.insert(tensors.end(), logical_results.begin(), logical_results.end());
+  tensors = apply_layouts(tensors, feeds.size());
+  const std::vector<Tensor> results(tensors.begin() + std::ssize(feeds), tensors.end());
+
+  Arrays arrays;
+  std::vector<TypedArray> typed;
+  for (size_t i = 0; i < feeds.size(); ++i) {
+    typed.push_back({tensors[i].name(), tensors[i].dtype(), &tensors[i].shape(), &feeds[i].array});
+    arrays.insert_or_assign(stage_of(tensors[i]), feeds[i].array);
+  }
+
   const std::vector<Tensor> stages = stages_of(results);
   std::unordered_map<const Stage*, const Stage*> last_reader;
   for (const Tensor& tensor : stages) {
@@ -145,7 +222,11 @@ std::vector<Array> evaluate_stages(const std::vector<Tensor>& results, const std
   for (const Tensor& tensor : stages) {
     for (const SizeCheck& check : tensor->checks) enforce(check, sizes);
     if (tensor->is_placeholder()) continue;
-    arrays.emplace(stage_of(tensor), StageEvaluator(*stage_of(tensor), arrays, sizes).run());
+    const Array result(tensor.dtype(), tensor.shape().evaluate(sizes));
+    if (result.size() > 0) std::visit(StageEvaluator(*stage_of(tensor), arrays, sizes, result), tensor->body);
+    if (const std::optional<std::string>& failure = tensor->failure; failure && result.get(0) == 0)
+      throw Error(*failure);
+    arrays.emplace(stage_of(tensor), result);
     for (const Expr& read : reads_of(tensor)) {
       if (last_reader[stage_of(tensor_of(read))] == stage_of(tensor)) arrays.erase(stage_of(tensor_of(read)));
     }

@@ -15,7 +15,8 @@ struct Feed {
 /// to.
 ///
 /// Arithmetic rounds exactly as a kernel's does. Math functions and reductions are worked out in extended
-/// precision and rounded once. `sizes` gives the symbols that no feed's shape determines.
+/// precision and rounded once. `sizes` gives the symbols that no feed's shape determines. Arrays are in the
+/// tensors' formats, as a kernel's are.
 std::vector<Array> interpret(const std::vector<Tensor>& results, const std::vector<Feed>& feeds,
                              const Sizes& sizes = {}, Location caller = {});
 std::vector<Array> interpret(std::initializer_list<Tensor> results, const std::vector<Feed>& feeds,

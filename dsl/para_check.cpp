@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "opsmith/dsl/call.h"
+#include "opsmith/dsl/placeholder.h"
 
 namespace opsmith::para_check {
 
@@ -11,6 +11,18 @@ using namespace detail;
 namespace {
 
 bool is_unknown(const Dim& size) { return size == -1 || !size.is_constant(); }
+
+/// The sizes that an axis, counted from the end, can have.
+SizeRange range_of(const TensorDesc& desc, int from_end) {
+  const Shape shape = desc.ori_shape.value_or(desc.shape);
+  const Dim& size = shape[-from_end];
+  if (!is_unknown(size)) return {size.evaluate(), size.evaluate()};
+  return desc.range.empty() ? SizeRange() : desc.range[shape.rank() - from_end];
+}
+
+std::string range_text(const SizeRange& range) {
+  return range.high ? formatted("{} to {}", range.low, *range.high) : formatted("{} or more", range.low);
+}
 
 template <class T>
 void check_member(const Call& call, T value, const std::vector<T>& allowed, const std::string& param_name) {
@@ -40,6 +52,10 @@ void check_shape(const Shape& shape, const std::string& param_name, const ShapeL
   check("number of elements", count, limits.min_size, limits.max_size);
 }
 
+void check_shape_rule(const Shape& shape, int min_dim, int max_dim, Location caller) {
+  check_shape(shape, "shape", {.min_dim = 1, .min_rank = min_dim, .max_rank = max_dim}, caller);
+}
+
 void check_shape_size(const Shape& shape, int64_t limit, Location caller) {
   check_shape(shape, "shape", {.max_size = limit - 1}, caller);
 }
@@ -47,6 +63,11 @@ void check_shape_size(const Shape& shape, int64_t limit, Location caller) {
 void check_dtype(DType dtype, const std::vector<DType>& allowed, const std::string& param_name,
                  Location caller) {
   check_member({"check_dtype", caller}, dtype, allowed, param_name);
+}
+
+void check_dtype_rule(DType dtype, const std::vector<DType>& allowed, const std::string& param_name,
+                      Location caller) {
+  check_member({"check_dtype_rule", caller}, dtype, allowed, param_name);
 }
 
 void check_format(Format format, const std::vector<Format>& allowed, const std::string& param_name,
@@ -62,15 +83,40 @@ void check_kernel_name(const std::string& kernel_name, Location caller) {
   }
 }
 
+void check_desc(const TensorDesc& desc, const std::string& param_name, Location caller) {
+  placeholder(desc, param_name, caller);  // Which checks all of it.
+}
+
+void check_elewise_shape_range(const std::vector<TensorDesc>& inputs, bool support_broadcast,
+                               Location caller) {
+  const Call call("check_elewise_shape_range", caller);
+  std::vector<Shape> shapes;
+  for (const TensorDesc& input : inputs)
+    shapes.push_back(checked_ori_shape(call, input, formatted("inputs[{}]", shapes.size())));
+  const auto meet = [](const SizeRange& a, const SizeRange& b) {
+    return std::max(a.low, b.low) <= std::min(a.high.value_or(INT64_MAX), b.high.value_or(INT64_MAX));
+  };
+  for (size_t i = 1; i < inputs.size(); ++i) {
+    for (int from_end = 1; from_end <= std::min(shapes[i - 1].rank(), shapes[i].rank()); ++from_end) {
+      const SizeRange a = range_of(inputs[i - 1], from_end);
+      const SizeRange b = range_of(inputs[i], from_end);
+      if (meet(a, b) || (support_broadcast && (meet(a, {1, 1}) || meet(b, {1, 1})))) continue;
+      call.fail("inputs {} and {}, axis {}: got sizes of {} and of {}, expected ranges that overlap", i - 1,
+                i, -from_end, range_text(a), range_text(b));
+    }
+  }
+}
+
 void check_output(const TensorDesc& desc, const Tensor& result, const std::string& param_name,
                   Location caller) {
   const auto agrees = [](const Dim& declared, const Dim& computed) {
     return declared == -1 || !is_refuted({declared, Relation::equal, computed, {}});
   };
-  if (desc.dtype != result.dtype() || !std::ranges::equal(desc.shape, result.shape(), agrees)) {
+  const Shape shape = desc.ori_shape.value_or(desc.shape);
+  if (desc.dtype != result.dtype() || !std::ranges::equal(shape, result.shape(), agrees)) {
     Call("check_output", caller)
         .fail("argument `{}`: got {}, expected {}, which the formula gives", param_name,
-              to_string(desc.dtype, desc.shape), result);
+              to_string(desc.dtype, shape), result);
   }
 }
 

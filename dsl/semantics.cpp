@@ -36,6 +36,16 @@ Number apply_to_floats(Op op, Number a, Number b) {
     case Op::erf: return std::erf(a);
     case Op::sin: return std::sin(a);
     case Op::cos: return std::cos(a);
+    case Op::tan: return std::tan(a);
+    case Op::asin: return std::asin(a);
+    case Op::acos: return std::acos(a);
+    case Op::atan: return std::atan(a);
+    case Op::sinh: return std::sinh(a);
+    case Op::cosh: return std::cosh(a);
+    case Op::asinh: return std::asinh(a);
+    case Op::acosh: return std::acosh(a);
+    case Op::atanh: return std::atanh(a);
+    case Op::atan2: return std::atan2(a, b);
     case Op::pow: return std::isinf(x) ? std::pow(x, y) : std::pow(a, b);  // powl errs on (-inf, -2^63).
     default: throw InternalError(formatted("`{}` of floats", traits(op).name));
   }

@@ -1,10 +1,75 @@
 #include "opsmith/dsl/stage.h"
 
+#include <algorithm>
 #include <unordered_set>
 
 #include "opsmith/base/text.h"
 
 namespace opsmith::detail {
+
+namespace {
+
+/// Visits the formulas of a stage, const or not, and then its inner axes.
+template <class AnyStage, class OnFormula, class OnAxis>
+void for_each_part(AnyStage& stage, const OnFormula& on_formula, const OnAxis& on_axis) {
+  std::visit(
+      [&]<class Kind>(Kind& body) {
+        if constexpr (requires { body.value; }) on_formula(body.value);
+        if constexpr (requires { body.initial; }) on_formula(body.initial);
+        if constexpr (requires { body.positions; }) std::ranges::for_each(body.positions, on_formula);
+        if constexpr (requires { body.axes; }) std::ranges::for_each(body.axes, on_axis);
+        if constexpr (std::is_same_v<const Kind, const Sort>) on_axis(body.axis);
+      },
+      stage.body);
+  std::ranges::for_each(stage.requirements, on_formula);
+}
+
+/// `texts` are those of `stage.formulas()`.
+std::string describe_body(const Stage& stage, const std::vector<std::string>& texts) {
+  const std::string over =
+      formatted("[{}] < {}", joined(stage.inner_axes()), Shape(extents_of(stage.inner_axes())));
+  if (const Reduce* reduce = stage.reduction()) {
+    return formatted("reduce {} over {} of {}", traits(reduce->combine).name, over, texts[0]);
+  }
+  if (const auto* scan = stage.as<Scan>()) {
+    return formatted("scan {} along {} of {}", traits(scan->combine).name, stage.indices[scan->axis],
+                     texts[0]);
+  }
+  if (const auto* scatter = stage.as<Scatter>()) {
+    return formatted("{}, then over {} at [{}] {}= {}", texts[1], over,
+                     joined(std::span(texts).subspan(2, scatter->positions.size())),
+                     scatter->combine ? traits(*scatter->combine).name : "", texts[0]);
+  }
+  return stage.as<Sort>() != nullptr ? formatted("sort {} by {}", over, texts[0]) : texts[0];
+}
+
+}  // namespace
+
+const Expr& Stage::value() const {
+  return std::visit(
+      [&](const auto& kind) -> const Expr& {
+        if constexpr (requires { kind.value; }) return kind.value;
+        throw InternalError(formatted("the placeholder `{}` has no formula", name));
+      },
+      body);
+}
+
+std::vector<Expr> Stage::formulas() const {
+  std::vector<Expr> all;
+  for_each_part(*this, [&](const Expr& formula) { all.push_back(formula); }, [](const Dim&) {});
+  return all;
+}
+
+std::vector<Dim> Stage::inner_axes() const {
+  std::vector<Dim> all;
+  for_each_part(*this, [](const Expr&) {}, [&](const Dim& axis) { all.push_back(axis); });
+  return all;
+}
+
+void rewrite_body(Stage& stage, Rewriter& rewrite) {
+  const auto rewrite_part = [&](auto& part) { part = rewrite(part); };
+  for_each_part(stage, rewrite_part, rewrite_part);
+}
 
 std::vector<Dim> new_indices(const std::vector<Dim>& extents, std::string_view name) {
   std::vector<Dim> indices;
@@ -14,8 +79,7 @@ std::vector<Dim> new_indices(const std::vector<Dim>& extents, std::string_view n
 }
 
 std::vector<Expr> reads_of(const Tensor& tensor) {
-  if (tensor->is_placeholder()) return {};
-  std::vector<Expr> nodes = post_order({tensor->value()});
+  std::vector<Expr> nodes = post_order(tensor->formulas());
   std::erase_if(nodes, [](const Expr& node) { return node->op != Op::read; });
   return nodes;
 }
@@ -47,6 +111,24 @@ std::vector<Tensor> stages_of(const std::vector<Tensor>& results) {
   return order;
 }
 
+std::vector<Tensor> rewrite_stages(std::vector<Tensor> tensors,
+                                   const std::function<Tensor(Stage)>& transform) {
+  std::unordered_map<const Stage*, Tensor> rewritten;
+  const std::vector<Tensor> originals = stages_of(tensors);
+  for (const Tensor& original : originals) {
+    Rewriter redirect({}, [&](const Expr& node) {
+      return node->op == Op::read
+                 ? read(rewritten.at(stage_of(tensor_of(node))), node->operands, node->may_be_empty)
+                 : node;
+    });
+    Stage stage = *stage_of(original);
+    rewrite_body(stage, redirect);
+    rewritten.emplace(stage_of(original), transform(std::move(stage)));
+  }
+  for (Tensor& tensor : tensors) tensor = rewritten.at(stage_of(tensor));
+  return tensors;
+}
+
 std::string describe_stages(const std::vector<Tensor>& results) {
   std::unordered_map<const Stage*, std::string> names;
   const auto name_of = [&](const Tensor& tensor) { return names.at(stage_of(tensor)); };
@@ -59,11 +141,8 @@ std::string describe_stages(const std::vector<Tensor>& results) {
                       tensor.location().known() ? "  // " + to_string(tensor.location()) : "");
     if (tensor->is_placeholder()) continue;
     std::vector<std::string> definitions;
-    std::string value = to_strings({tensor->value()}, definitions, name_of)[0];
-    if (const Reduce* reduce = tensor->reduction()) {
-      value = formatted("reduce {} over [{}] < {} of {}", traits(reduce->combine).name, joined(reduce->axes),
-                        Shape(extents_of(reduce->axes)), value);
-    }
+    const std::string value =
+        describe_body(*stage_of(tensor), to_strings(tensor->formulas(), definitions, name_of));
     for (const std::string& definition : definitions) text += formatted("  {}\n", definition);
     text += formatted("  [{}] = {}\n", joined(tensor->indices), value);
   }

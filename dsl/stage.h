@@ -11,9 +11,7 @@
 
 namespace opsmith::detail {
 
-struct Placeholder {
-  Format format = Format::ND;
-};
+struct Placeholder {};
 
 struct Map {
   Expr value;
@@ -26,6 +24,30 @@ struct Reduce {
   Expr value;
 };
 
+/// Combines `value` over the positions along `axis` up to the element's own.
+struct Scan {
+  Op combine;
+  int axis;
+  Expr value;
+};
+
+/// Starts as `initial`. Then each point of `axes` in turn combines `value` into the slice that `positions`
+/// picks along the leading axes, unless one is out of range. `value` uses the indices within the slice too.
+struct Scatter {
+  std::optional<Op> combine;  // Without one, the slice is replaced.
+  Expr initial;
+  std::vector<Dim> axes;
+  std::vector<Expr> positions;
+  Expr value;
+};
+
+/// Along the last axis, the positions of the smallest keys in order, with ties by position.
+/// `value` is the key: an element of a fence of u32 or u64, with `axis` as its last index.
+struct Sort {
+  Dim axis;
+  Expr value;
+};
+
 struct Stage {
   std::string name;
   Location location = Location::unknown();
@@ -33,16 +55,31 @@ struct Stage {
   DType dtype = f32;
   Shape shape;
   std::vector<Dim> indices;  // An index variable per axis, which the body is written in.
-  std::variant<Placeholder, Map, Reduce> body;
+  std::variant<Placeholder, Map, Reduce, Scan, Scatter, Sort> body;
   std::vector<SizeCheck> checks;  // The body's reads are in range only if these hold.
   bool is_fence = false;          // Always stored, and read back from memory.
 
-  bool is_placeholder() const { return std::holds_alternative<Placeholder>(body); }
-  const Reduce* reduction() const { return std::get_if<Reduce>(&body); }
-  /// The formula of a map or a reduction.
-  const Expr& value() const {
-    return reduction() != nullptr ? reduction()->value : std::get<Map>(body).value;
+  // These count only where the stage is an argument of a kernel.
+  Layout layout;
+  bool is_laid_out = false;       // The formula chose the layout, so `build_op` keeps it.
+  std::optional<Tensor> updates;  // The input whose memory it may take.
+
+  std::optional<std::string> failure;  // For a bool of rank 0 that has to be true: the error if it is not.
+  std::vector<Expr> requirements;      // Reads of such stages, which keep them in the formula.
+
+  template <class Kind>
+  const Kind* as() const {
+    return std::get_if<Kind>(&body);
   }
+  bool is_placeholder() const { return as<Placeholder>() != nullptr; }
+  const Reduce* reduction() const { return as<Reduce>(); }
+
+  /// The main formula of anything but a placeholder.
+  const Expr& value() const;
+  /// Every formula, the requirements included.
+  std::vector<Expr> formulas() const;
+  /// The index variables that the body runs over, besides the stage's own.
+  std::vector<Dim> inner_axes() const;
 };
 
 inline const Stage* stage_of(const Tensor& tensor) { return tensor.operator->(); }
@@ -55,6 +92,14 @@ std::vector<Dim> new_indices(const std::vector<Dim>& extents, std::string_view n
 std::vector<Expr> reads_of(const Tensor& tensor);
 /// Every stage that `results` depend on, themselves included, producers first.
 std::vector<Tensor> stages_of(const std::vector<Tensor>& results);
+
+/// Rewrites every formula and inner axis of a stage.
+void rewrite_body(Stage& stage, Rewriter& rewrite);
+
+/// Hands `transform` a copy of each stage that already reads the results of its earlier calls, and returns
+/// what stands for `tensors`.
+std::vector<Tensor> rewrite_stages(std::vector<Tensor> tensors,
+                                   const std::function<Tensor(Stage)>& transform);
 
 /// The formula as text, a line or a few per stage.
 std::string describe_stages(const std::vector<Tensor>& results);

@@ -1,7 +1,6 @@
 #include "opsmith/dsl/tensor.h"
 
 #include <algorithm>
-#include <atomic>
 
 #include "opsmith/dsl/call.h"
 
@@ -32,19 +31,15 @@ Tensor broadcasting(const char* name, const Operand& a, const Operand& b, Arithm
   });
 }
 
-Shape with_symbols(Shape shape, const std::string& name) {
-  for (int axis = 0; axis < shape.rank(); ++axis) {
-    if (shape[axis] == -1) shape[axis] = Dim(formatted("{}_{}", as_identifier(name), axis));
-  }
-  return shape;
-}
-
 }  // namespace
 
 const Shape& Tensor::shape() const { return stage_->shape; }
 DType Tensor::dtype() const { return stage_->dtype; }
 const std::string& Tensor::name() const { return stage_->name; }
 Location Tensor::location() const { return stage_->location; }
+Format Tensor::format() const { return stage_->layout.format; }
+Format Tensor::ori_format() const { return stage_->layout.ori_format; }
+Shape Tensor::stored_shape() const { return opsmith::stored_shape(shape(), dtype(), stage_->layout); }
 
 Expr Tensor::operator()(const Indices& indices, Location caller) const {
   if (std::ssize(indices) != rank()) {
@@ -107,30 +102,6 @@ Tensor operator!=(const Operand& a, const Operand& b) {
 }
 
 std::string to_string(const Tensor& tensor) { return to_string(tensor.dtype(), tensor.shape()); }
-
-Tensor placeholder(const Shape& shape, DType dtype, const std::string& name, Location caller) {
-  return placeholder(TensorDesc{shape, dtype}, name, caller);
-}
-
-Tensor placeholder(const TensorDesc& desc, const std::string& name, Location caller) {
-  static std::atomic<int> unnamed;
-  const std::string label = name.empty() ? formatted("input{}", unnamed++) : name;
-  const Shape shape = with_symbols(desc.shape, label);
-  Call call("placeholder", caller);
-  if (!desc.range.empty() && desc.range.size() != shape.size()) {
-    call.fail("`{}`: got {} ranges, expected one for each axis of {}", label, desc.range.size(), desc.shape);
-  }
-  for (size_t axis = 0; axis < desc.range.size(); ++axis) {
-    const auto& [low, high] = desc.range[axis];
-    const auto subject = [&] { return formatted("the range of `{}`, axis {}", label, axis); };
-    if (low < 0 || high.value_or(low) < low) {
-      call.fail("{}: got [{}, {}], expected 0 <= low <= high", subject(), low, high.value_or(INT64_MAX));
-    }
-    call.check_size(shape[axis], Relation::at_least, low, subject);
-    if (high) call.check_size(shape[axis], Relation::at_most, *high, subject);
-  }
-  return call.placeholder(shape, desc.dtype, label, desc.format);
-}
 
 Tensor detail::compute(const Shape& shape, const std::function<Expr(const Indices&)>& formula, int arity,
                        const std::string& name, Location caller) {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <utility>
 
-#include "opsmith/base/shape.h"
+#include "opsmith/base/layout.h"
 #include "opsmith/dsl/expr.h"
 
 namespace opsmith {
@@ -17,9 +17,16 @@ class Operand;
 /// A cheap handle to one immutable stage of a formula. It holds no data.
 class Tensor {
  public:
+  /// The logical shape, which formulas index whatever the format.
   const Shape& shape() const;
   DType dtype() const;
   int rank() const { return shape().rank(); }
+  /// How a placeholder, or the result of `with_format`, lies in memory. Any other tensor is ND.
+  Format format() const;
+  Format ori_format() const;
+  const Shape& ori_shape() const { return shape(); }
+  Shape stored_shape() const;
+
   /// A placeholder's name, or else that of the call that made it.
   const std::string& name() const;
   /// The line that made it.
@@ -78,6 +85,9 @@ std::string to_string(const Tensor& tensor);
 
 /// An input. Each -1 in `shape` becomes a symbol named after the tensor and the axis, such as `x_0`.
 Tensor placeholder(const Shape& shape, DType dtype, const std::string& name = "", Location caller = {});
+
+/// A scalar that is passed at launch: a placeholder of rank 0. `scalar()` is its value.
+Tensor var(const std::string& name, DType dtype = i32, Location caller = {});
 
 namespace detail {
 

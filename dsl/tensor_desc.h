@@ -13,13 +13,16 @@ struct SizeRange {
 
 /// What a definition function is told about one of its tensors.
 struct TensorDesc {
-  Shape shape = {};  // -1 is a size that is known only at run time.
+  Shape shape = {};  // As it is stored. -1 is a size that is known only at run time.
   DType dtype = f32;
   Format format = Format::ND;
-  std::vector<SizeRange> range = {};  // One per axis, or none.
+  std::vector<SizeRange> range = {};  // One per logical axis, or none.
+  /// The logical shape, where it differs. Then `shape` follows from it, and may be left out.
+  std::optional<Shape> ori_shape = std::nullopt;
+  Format ori_format = Format::ND;  // If it is left out: `format` itself, or NCHW for NC1HWC0 and FRACTAL_Z.
 };
 
-/// An input whose kernel also refuses sizes outside `desc.range`.
+/// An input of the logical shape, which its kernel reads in `desc.format`, and refuses outside `desc.range`.
 Tensor placeholder(const TensorDesc& desc, const std::string& name, Location caller = {});
 
 }  // namespace opsmith

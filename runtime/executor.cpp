@@ -1,16 +1,21 @@
 #include "opsmith/runtime/executor.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "opsmith/base/algebra.h"
 #include "opsmith/base/text.h"
 #include "opsmith/runtime/arena.h"
+#include "opsmith/runtime/routines.h"
 #include "opsmith/runtime/thread_pool.h"
 
 namespace opsmith::detail {
 
 struct Executor::Binding {
   struct BoundLaunch {
+    const Variant* variant;
+    size_t function;
+    TaskFunction routine;
     std::vector<int64_t> sizes;
     int64_t tasks;
     int64_t scratch_bytes;
@@ -42,17 +47,23 @@ Executor::Binding::Binding(const Plan& plan, const int64_t* values, int threads)
   std::vector<Block> blocks;
   blocks.reserve(plan.temporary_bytes.size() + plan.launches.size());
   for (const Dim& bytes : plan.temporary_bytes) blocks.push_back({bytes.evaluate(sizes), INT32_MAX, 0});
+  size_t first_function = 0;
   for (int step = 0; step < std::ssize(plan.launches); ++step) {
-    const Launch& launch = plan.launches[step];
-    for (const int buffer : launch.buffers) {
+    const std::vector<Variant>& variants = plan.launches[step].variants;
+    const auto variant = std::find_if(variants.begin(), variants.end() - 1,
+                                      [&](const Variant& each) { return each.when.evaluate(sizes) >= 0; });
+    for (const int buffer : variant->buffers) {
       if (buffer < std::ssize(plan.parameters)) continue;
       Block& block = blocks[buffer - plan.parameters.size()];
       block.first_step = std::min(block.first_step, step);
       block.last_step = step;
     }
-    const int64_t tasks = launch.tasks.evaluate(sizes);
-    const int64_t scratch_bytes = tasks > 0 ? launch.scratch_bytes.evaluate(sizes) : 0;
-    launches.push_back({Shape(launch.sizes).evaluate(sizes), tasks, scratch_bytes, blocks.size()});
+    const int64_t tasks = variant->tasks.evaluate(sizes);
+    const int64_t scratch_bytes = tasks > 0 ? variant->scratch_bytes.evaluate(sizes) : 0;
+    launches.push_back({&*variant, first_function + (variant - variants.begin()),
+                        find_routine(variant->function), Shape(variant->sizes).evaluate(sizes), tasks,
+                        scratch_bytes, blocks.size()});
+    first_function += variants.size();
     blocks.push_back({checked_multiply(scratch_bytes, std::min<int64_t>(threads, tasks)), step, step});
   }
   arena = lay_out(blocks);
@@ -69,11 +80,21 @@ void check_pointers(const Plan& plan, void* const* arguments, const std::vector<
       fail("argument `{}`: got a null pointer, expected {} bytes", parameter.name, bytes[i]);
     }
     for (size_t j = 0; parameter.is_output && j < i; ++j) {
+      if (parameter.updates == static_cast<int>(j) && arguments[i] == arguments[j]) continue;
       if (bytes[j] > 0 && begin(i) < begin(j) + bytes[j] && begin(j) < begin(i) + bytes[i]) {
         fail("argument `{}`: got memory that overlaps `{}`, expected an output to have its own",
              parameter.name, plan.parameters[j].name);
       }
     }
+  }
+}
+
+/// The code for an update in place knows only the output, so that has to start as the input.
+void copy_updated_inputs(const Plan& plan, void* const* arguments, const std::vector<int64_t>& bytes) {
+  for (size_t i = 0; i < bytes.size(); ++i) {
+    const std::optional<int>& input = plan.parameters[i].updates;
+    if (input && bytes[i] > 0 && arguments[*input] != arguments[i])
+      std::memcpy(arguments[i], arguments[*input], bytes[i]);
   }
 }
 
@@ -99,6 +120,7 @@ void Executor::run(const TaskFunction* functions, void* const* arguments, const 
   const std::shared_ptr<const Binding> binding = binding_for(sizes);
   check_pointers(plan_, arguments, binding->parameter_bytes);
   std::byte* const arena = thread_arena(binding->arena.bytes);
+  copy_updated_inputs(plan_, arguments, binding->parameter_bytes);
   const auto address_of = [&](size_t buffer) -> void* {
     if (buffer < plan_.parameters.size()) {
       return binding->parameter_bytes[buffer] > 0 ? arguments[buffer] : no_elements();
@@ -111,12 +133,16 @@ void Executor::run(const TaskFunction* functions, void* const* arguments, const 
   for (size_t step = 0; step < plan_.launches.size(); ++step) {
     const Binding::BoundLaunch& launch = binding->launches[step];
     buffers.clear();
-    for (const int buffer : plan_.launches[step].buffers) buffers.push_back(address_of(buffer));
+    for (const int buffer : launch.variant->buffers) buffers.push_back(address_of(buffer));
     void* const* const pointers = buffers.data();
     std::byte* const scratch = arena + binding->arena.offsets[launch.scratch_block].value_or(0);
+    const TaskFunction function = launch.routine != nullptr ? launch.routine : functions[launch.function];
     parallel_for(launch.tasks, binding->threads, [&](int64_t task, int thread) {
-      functions[step](pointers, launch.sizes.data(), scratch + (thread * launch.scratch_bytes), task);
+      function(pointers, launch.sizes.data(), scratch + (thread * launch.scratch_bytes), task);
     });
+    const std::optional<Verdict>& verdict = plan_.launches[step].verdict;
+    if (verdict && *static_cast<const uint8_t*>(address_of(verdict->buffer)) == 0)
+      throw Error(verdict->failure);
   }
 }
 

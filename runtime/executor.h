@@ -14,8 +14,8 @@ class Executor {
 
   const Plan& plan() const { return plan_; }
 
-  /// Takes a function per launch, a pointer per parameter and a value per symbol.
-  /// Throws before anything is written if the sizes or the pointers are wrong.
+  /// Takes `plan.functions()`, with null for each routine, then a pointer per parameter and a value per
+  /// symbol. Throws before anything is written if the sizes or the pointers are wrong.
   void run(const TaskFunction* functions, void* const* arguments, const int64_t* sizes) const;
 
  private:

@@ -6,6 +6,7 @@
 #include "opsmith/base/files.h"
 #include "opsmith/base/text.h"
 #include "opsmith/runtime/kernel_state.h"
+#include "opsmith/runtime/routines.h"
 
 namespace opsmith {
 namespace detail {
@@ -85,8 +86,9 @@ Kernel KernelState::make(Plan plan, std::string_view object) {
   for (const Parameter& parameter : kept.parameters) state->stored_shapes.push_back(parameter.stored_shape());
   if (!object.empty() && runs_here(kept.target)) {
     const LoadedObject& code = state->code.emplace(object);
-    for (const Launch& launch : kept.launches) {
-      state->functions.push_back(reinterpret_cast<TaskFunction>(code.symbol(launch.function)));
+    for (const std::string& name : kept.functions()) {
+      state->functions.push_back(
+          find_routine(name) != nullptr ? nullptr : reinterpret_cast<TaskFunction>(code.symbol(name)));
     }
   }
   return Kernel(std::move(state));

@@ -20,9 +20,12 @@ struct Parameter {
   std::string name;
   bool is_output = false;
   DType dtype = f32;
-  Shape shape;
+  Shape shape;  // In `format`.
   Format format = Format::ND;
   bool is_packed = false;  // Bools at one bit each.
+  Shape ori_shape = {};    // As the formula indexes it.
+  Format ori_format = Format::ND;
+  std::optional<int> updates = std::nullopt;  // The position of an input that may be the same array.
 
   /// The type of the array that holds it: for packed bools, bytes.
   DType stored_dtype() const { return is_packed ? u8 : dtype; }
@@ -40,7 +43,7 @@ class Kernel {
 
   /// Runs on the caller's arrays: one per parameter, inputs first. Nothing is written if they are wrong.
   void operator()(const std::vector<Array>& arguments, const Sizes& sizes = {}, Location caller = {}) const;
-  /// Allocates the outputs, runs, and returns them.
+  /// Allocates the outputs, runs, and returns them. It never changes an input.
   std::vector<Array> run(const std::vector<Array>& inputs, const Sizes& sizes = {},
                          Location caller = {}) const;
 

@@ -21,6 +21,34 @@ namespace {
 
 constexpr std::string_view relation_names[] = {"equal", "atMost", "atLeast", "equalOrOne"};
 
+Json launch_to_json(const Launch& launch) {
+  Json json = {{"variants", Json::array()}};
+  for (const Variant& variant : launch.variants) {
+    json["variants"].push_back({{"when", variant.when},
+                                {"function", variant.function},
+                                {"buffers", variant.buffers},
+                                {"sizes", variant.sizes},
+                                {"tasks", variant.tasks},
+                                {"scratchBytes", variant.scratch_bytes}});
+  }
+  if (launch.verdict)
+    json["verdict"] = {{"buffer", launch.verdict->buffer}, {"failure", launch.verdict->failure}};
+  return json;
+}
+
+Launch launch_from_json(const Json& json) {
+  Launch launch;
+  for (const Json& item : json.at("variants")) {
+    launch.variants.push_back({item.at("when").get<Dim>(), item.at("function"),
+                               item.at("buffers").get<std::vector<int>>(),
+                               item.at("sizes").get<std::vector<Dim>>(), item.at("tasks").get<Dim>(),
+                               item.at("scratchBytes").get<Dim>()});
+  }
+  if (json.contains("verdict"))
+    launch.verdict = {json["verdict"].at("buffer"), json["verdict"].at("failure")};
+  return launch;
+}
+
 Json plan_to_json(const Plan& plan) {
   Json json = {{"formatVersion", kernel_format_version},
                {"kernelName", plan.name},
@@ -37,7 +65,10 @@ Json plan_to_json(const Plan& plan) {
                                   {"direction", parameter.is_output ? "output" : "input"},
                                   {"dtype", to_string(parameter.dtype)},
                                   {"shape", static_cast<const std::vector<Dim>&>(parameter.shape)},
-                                  {"format", to_string(parameter.format)}});
+                                  {"format", to_string(parameter.format)},
+                                  {"oriShape", static_cast<const std::vector<Dim>&>(parameter.ori_shape)},
+                                  {"oriFormat", to_string(parameter.ori_format)}});
+    if (parameter.updates) json["parameters"].back()["updates"] = *parameter.updates;
   }
   for (const SizeCheck& check : plan.checks) {
     json["checks"].push_back({{"got", check.got},
@@ -45,13 +76,7 @@ Json plan_to_json(const Plan& plan) {
                               {"expected", check.expected},
                               {"subject", check.subject}});
   }
-  for (const Launch& launch : plan.launches) {
-    json["launches"].push_back({{"function", launch.function},
-                                {"buffers", launch.buffers},
-                                {"sizes", launch.sizes},
-                                {"tasks", launch.tasks},
-                                {"scratchBytes", launch.scratch_bytes}});
-  }
+  for (const Launch& launch : plan.launches) json["launches"].push_back(launch_to_json(launch));
   return json;
 }
 
@@ -79,7 +104,10 @@ Plan plan_from_json(const Json& json) {
                                .dtype = dtype,
                                .shape = item.at("shape").get<std::vector<Dim>>(),
                                .format = parse_format(text(item, "format")),
-                               .is_packed = dtype == boolean && plan.bool_storage_as_1bit});
+                               .is_packed = dtype == boolean && plan.bool_storage_as_1bit,
+                               .ori_shape = item.at("oriShape").get<std::vector<Dim>>(),
+                               .ori_format = parse_format(text(item, "oriFormat"))});
+    if (item.contains("updates")) plan.parameters.back().updates = item["updates"].get<int>();
   }
   for (const Json& item : json.at("checks")) {
     plan.checks.push_back(
@@ -87,11 +115,7 @@ Plan plan_from_json(const Json& json) {
          parse_enum<SizeCheck::Relation>("relation", text(item, "relation"), relation_names),
          item.at("expected").get<Dim>(), text(item, "subject")});
   }
-  for (const Json& item : json.at("launches")) {
-    plan.launches.push_back({text(item, "function"), item.at("buffers").get<std::vector<int>>(),
-                             item.at("sizes").get<std::vector<Dim>>(), item.at("tasks").get<Dim>(),
-                             item.at("scratchBytes").get<Dim>()});
-  }
+  for (const Json& item : json.at("launches")) plan.launches.push_back(launch_from_json(item));
   return plan;
 }
 
@@ -121,6 +145,14 @@ Plan parse_verified(std::string_view text, const Verify& verify) {
 }
 
 }  // namespace
+
+std::vector<std::string> Plan::functions() const {
+  std::vector<std::string> names;
+  for (const Launch& launch : launches) {
+    for (const Variant& variant : launch.variants) names.push_back(variant.function);
+  }
+  return names;
+}
 
 std::string serialize(const Plan& plan) { return dump(plan_to_json(plan), -1); }
 

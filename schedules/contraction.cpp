@@ -240,12 +240,20 @@ std::optional<std::pair<Expr, Expr>> contraction_factors(Op combine, const Expr&
   return std::pair(a, b);
 }
 
-std::optional<LoopNest> contraction_rule(const Group& group, const Machine& machine) {
+std::optional<Roles> roles_in(const Group& group) {
   if (group.folds.size() != 1 || !group.point_writes.empty() || group.row_writes.empty()) return std::nullopt;
   const Dim points = product_of(extents_of(group.sweep));
   const auto factors = contraction_factors(group.folds[0].combine, group.folds[0].value, group.rows);
   if (!factors || points == 0 || has_index(points)) return std::nullopt;
-  return ContractionWriter(group, assign_roles(factors->first, factors->second, group.rows), machine).write();
+  return assign_roles(factors->first, factors->second, group.rows);
 }
-
+std::optional<LoopNest> contraction_rule(const Group& group, const Machine& machine, Knobs&) {
+  const auto roles = roles_in(group);
+  if (!roles) return std::nullopt;
+  return ContractionWriter(group, *roles, machine).write();
+}
+std::vector<Dim> contraction_lines(const Group& group) {
+  const auto roles = roles_in(group);
+  return roles ? roles->lines : std::vector<Dim>();
+}
 }  // namespace opsmith::detail

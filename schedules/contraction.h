@@ -1,5 +1,6 @@
 #pragma once
 
+#include "opsmith/schedules/knobs.h"
 #include "opsmith/schedules/loops.h"
 #include "opsmith/schedules/machine.h"
 
@@ -11,6 +12,9 @@ std::optional<std::pair<Expr, Expr>> contraction_factors(Op combine, const Expr&
                                                          const std::vector<Dim>& rows);
 
 /// Schedules a group whose one fold is a contraction, around a tile of accumulators that fills the registers.
-std::optional<LoopNest> contraction_rule(const Group& group, const Machine& machine);
+std::optional<LoopNest> contraction_rule(const Group& group, const Machine& machine, Knobs& knobs);
+
+/// The rows that share what that rule packs, or none if it declines the group.
+std::vector<Dim> contraction_lines(const Group& group);
 
 }  // namespace opsmith::detail

@@ -3,12 +3,12 @@
 // then computed at its sites if that repeats little work, and is otherwise stored.
 
 #include <algorithm>
-#include <map>
 #include <ranges>
 #include <unordered_set>
 
 #include "opsmith/base/text.h"
 #include "opsmith/schedules/contraction.h"
+#include "opsmith/schedules/draft.h"
 #include "opsmith/schedules/group.h"
 
 namespace opsmith::detail {
@@ -24,21 +24,6 @@ struct Site {
   std::vector<Dim> indices;
 
   bool operator==(const Site&) const = default;
-};
-
-struct Member {
-  Tensor stage;
-  std::vector<Dim> indices;
-  bool is_stored;
-  Substitution to_group;  // From the stage's own indices and axes.
-};
-
-/// A group that is still gaining members. Until it has a sweep, all of its axes count as rows.
-struct Draft {
-  std::vector<Dim> rows;
-  std::vector<Dim> sweep;
-  std::vector<Member> members;   // Consumers first.
-  bool has_contraction = false;  // Then the sweep is that one's alone.
 };
 
 struct Facts {
@@ -99,9 +84,10 @@ bool moves(const Site& site, const Dim& axis) {
   return std::ranges::any_of(site.indices, [&](const Dim& index) { return depends_on(index, axis); });
 }
 
-/// The site that a read is at, unless it has to come from memory.
-std::optional<std::vector<Dim>> site_indices(const Expr& read) {
-  return read->may_be_empty ? std::nullopt : static_indices(read);
+/// A scan along an axis of extent 1 is only a map.
+const Scan* scan_of(const Tensor& stage) {
+  const auto* scan = stage->as<Scan>();
+  return scan != nullptr && stage.shape()[scan->axis] != 1 ? scan : nullptr;
 }
 
 class Fuser {
@@ -136,7 +122,7 @@ class Fuser {
     if (const Reduce* reduce = stage->reduction()) {
       facts.reduced_extents = extents_of(without_units(reduce->axes));
     }
-    if (stage->is_placeholder() || stage->reduction() != nullptr) return;
+    if (stage->as<Map>() == nullptr) return;
     facts.cost = cost_of({stage->value()});
     for (const Expr& read : reads_of(stage)) {
       const Facts& producer = facts_.at(stage_of(tensor_of(read)));
@@ -152,6 +138,15 @@ class Fuser {
     const Facts& facts = facts_.at(stage_of(stage));
     const bool is_unread = facts.sites.empty() && facts.gathering_groups.empty();
     if (is_unread && !is_result) return;
+    if (stage->as<Sort>() != nullptr) {
+      drafts_.push_back({.members = {{.stage = stage, .role = Member::Role::sort}}, .is_sealed = true});
+      facts_.at(stage_of(tensor_of(stage->value()))).gathering_groups.push_back(drafts_.size() - 1);
+      return;
+    }
+    if (const auto* scatter = stage->as<Scatter>()) {
+      place_scatter(stage, *scatter);
+      return;
+    }
     if (!stage->is_fence) {
       if (!is_result && facts.gathering_groups.empty() && try_to_inline(stage, facts)) return;
       if (is_unread ? try_to_join_sibling(stage) : try_to_join_first_reader(stage, facts)) return;
@@ -160,6 +155,27 @@ class Fuser {
     if (!try_to_store_at(stage, {drafts_.size() - 1, paired(stage->indices, drafts_.back().rows)})) {
       throw InternalError(formatted("{} does not fit a group of its own", stage.name()));
     }
+  }
+
+  /// Two groups: the updates, and before them a map that writes what they start from.
+  void place_scatter(const Tensor& stage, const Scatter& scatter) {
+    const std::vector<Dim> slice(stage->indices.begin() + std::ssize(scatter.positions),
+                                 stage->indices.end());
+    const Draft updates{.rows = new_indices(extents_of(without_units(slice))),
+                        .sweep = new_indices(extents_of(without_units(scatter.axes)), "k"),
+                        .is_sealed = true};
+    Substitution to_group(slice, paired(slice, updates.rows));
+    const std::vector<Dim> axes = paired(scatter.axes, updates.sweep);
+    for (size_t i = 0; i < axes.size(); ++i) to_group.set(scatter.axes[i], axes[i]);
+    std::vector<Expr> formulas = scatter.positions;
+    formulas.push_back(scatter.value);
+    drafts_.push_back(updates);
+    add_member({stage, to_group(slice), Member::Role::update, formulas}, drafts_.size() - 1, to_group);
+
+    drafts_.push_back({.rows = new_indices(extents_of(without_units(stage->indices))), .is_sealed = true});
+    const std::vector<Dim> indices = paired(stage->indices, drafts_.back().rows);
+    add_member({stage, indices, Member::Role::stored, {scatter.initial}}, drafts_.size() - 1,
+               {stage->indices, indices});
   }
 
   bool try_to_inline(const Tensor& stage, const Facts& facts) {
@@ -172,7 +188,7 @@ class Fuser {
     };
     if (facts.cost > 0 && std::ranges::any_of(facts.sites, feeds_contraction)) return false;
     const bool has_one_site = facts.sites.size() == 1;
-    if (stage->reduction() != nullptr) {
+    if (stage->reduction() != nullptr || scan_of(stage) != nullptr) {
       if (!has_one_site || !try_to_fold_at(stage, facts.sites[0])) return false;
     } else if (has_one_site) {
       // What follows a reduction is worked out once per row, however many points read it.
@@ -182,7 +198,7 @@ class Fuser {
     } else if (facts.cost > cheap_cost || (facts.cost > 0 && facts.sites.size() > max_cheap_sites)) {
       return false;
     }
-    for (const Site& site : facts.sites) add_member(stage, site, /*is_stored=*/false);
+    for (const Site& site : facts.sites) add_member(stage, site, Member::Role::inlined);
     return true;
   }
 
@@ -228,7 +244,8 @@ class Fuser {
   }
 
   bool try_to_store_at(const Tensor& stage, const Site& site) {
-    if (stage->reduction() != nullptr) {
+    if (drafts_[site.group].is_sealed) return false;
+    if (stage->reduction() != nullptr || scan_of(stage) != nullptr) {
       if (!try_to_fold_at(stage, site)) return false;
     } else {
       const std::optional<std::vector<Dim>> axes = plain_axes(stage, site);
@@ -241,98 +258,64 @@ class Fuser {
         return false;
       }
     }
-    add_member(stage, site, /*is_stored=*/true);
+    add_member(stage, site, Member::Role::stored);
     return true;
   }
 
-  /// A reduction fits where its indices are the group's rows and its axes the group's sweep.
+  /// A reduction fits where its indices are the group's rows and its axes the group's sweep. A scan makes one
+  /// of the rows the sweep.
   bool try_to_fold_at(const Tensor& stage, const Site& site) {
     const std::optional<std::vector<Dim>> rows = plain_axes(stage, site);
     Draft& draft = drafts_[site.group];
+    if (!rows || draft.has_contraction || draft.is_sealed) return false;
+    const bool spans_the_group = draft.sweep.empty() && rows->size() == draft.rows.size();
+    if (const Scan* scan = scan_of(stage)) {
+      if (!spans_the_group) return false;
+      draft.sweep = {site.indices[scan->axis]};
+      std::erase(draft.rows, draft.sweep[0]);
+      return draft.is_sealed = true;
+    }
     const bool is_contraction =
         contraction_factors(stage->reduction()->combine, stage->value(), without_units(stage->indices))
             .has_value();
-    if (!rows || draft.has_contraction ||
-        (is_contraction && (!draft.sweep.empty() || rows->size() != draft.rows.size()))) {
-      return false;
-    }
+    if (is_contraction && !spans_the_group) return false;
     const Substitution at_site(stage->indices, site.indices);
     if (!try_to_sweep(draft, *rows, at_site(facts_.at(stage_of(stage)).reduced_extents))) return false;
     draft.has_contraction = is_contraction;
     return true;
   }
 
-  void add_member(const Tensor& stage, const Site& site, bool is_stored) {
-    Draft& draft = drafts_[site.group];
+  void add_member(const Tensor& stage, const Site& site, Member::Role role) {
     Substitution to_group(stage->indices, site.indices);
     if (const Reduce* reduce = stage->reduction()) {
-      const std::vector<Dim> axes = paired(reduce->axes, draft.sweep);
+      const std::vector<Dim> axes = paired(reduce->axes, drafts_[site.group].sweep);
       for (size_t i = 0; i < axes.size(); ++i) to_group.set(reduce->axes[i], axes[i]);
     }
-    for (const Expr& node : post_order({Rewriter(to_group)(stage->value())})) {
+    add_member({stage, site.indices, role, {stage->value()}}, site.group, to_group);
+  }
+
+  /// Puts the member's formulas in terms of the group's axes, and notes where they need other stages.
+  void add_member(Member member, size_t group, const Substitution& to_group) {
+    Rewriter rewrite(to_group);
+    for (Expr& formula : member.formulas) formula = rewrite(formula);
+    for (const Expr& node : post_order(member.formulas)) {
       if (node->op != Op::read) continue;
       Facts& producer = facts_.at(stage_of(tensor_of(node)));
       if (const std::optional<std::vector<Dim>> indices = site_indices(node)) {
-        const Site needed{site.group, *indices};
+        const Site needed{group, *indices};
         if (!tensor_of(node)->is_placeholder() && std::ranges::count(producer.sites, needed) == 0) {
           producer.sites.push_back(needed);
         }
       } else {
-        producer.gathering_groups.push_back(site.group);
+        producer.gathering_groups.push_back(group);
       }
     }
-    draft.members.push_back({stage, site.indices, is_stored, std::move(to_group)});
+    drafts_[group].members.push_back(std::move(member));
   }
 
   std::unordered_map<const Stage*, Facts> facts_;
   std::vector<Draft> drafts_;
 };
-
-Expr flat_load(const Expr& node) {
-  const Tensor& tensor = tensor_of(node);
-  Dim offset;
-  std::optional<Expr> gathered;
-  Dim stride = 1;
-  for (int axis = tensor.rank(); axis-- > 0;) {
-    const Expr& index = node->operands[axis];
-    if (index->op == Op::size) {
-      offset = offset + (index->size * stride);
-    } else {
-      const Expr step = stride == 1 ? index : index * stride;
-      gathered = gathered ? *gathered + step : step;
-    }
-    stride = stride * tensor.shape()[axis];
-  }
-  return gathered ? read(tensor, {offset, *gathered}) : load(tensor, offset);
-}
-
-/// Inlines the members into each other, which leaves loads only of what is in memory.
-Group finish(const Draft& draft) {
-  Group group{.rows = draft.rows, .sweep = draft.sweep};
-  std::map<std::pair<const Stage*, std::string>, Expr> values;
-  const auto resolve = [&](const Expr& node) {
-    if (node->op != Op::read) return node;
-    const std::optional<std::vector<Dim>> indices = site_indices(node);
-    if (!indices) return flat_load(node);
-    const auto key = std::pair(stage_of(tensor_of(node)), joined(*indices));
-    const auto found = values.find(key);
-    return found != values.end() ? found->second : values.emplace(key, flat_load(node)).first->second;
-  };
-  for (const auto& [stage, indices, is_stored, to_group] : draft.members | std::views::reverse) {
-    // Substituting comes first and alone, as when the sites were found, so that both see the same reads.
-    Expr value = Rewriter({}, resolve)(Rewriter(to_group)(stage->value()));
-    if (const Reduce* reduce = stage->reduction()) {
-      group.folds.push_back({reduce->combine, value, read(new_buffer("total", stage.dtype(), 1), {})});
-      value = group.folds.back().total;
-    }
-    values.emplace(std::pair(stage_of(stage), joined(indices)), value);
-    if (!is_stored) continue;
-    const bool per_point = !draft.sweep.empty() && contains(indices, draft.sweep[0]);
-    (per_point ? group.point_writes : group.row_writes)
-        .push_back({stage, flatten(indices, stage.shape()), value});
-  }
-  return group;
-}
 
 }  // namespace
 

@@ -8,8 +8,7 @@ namespace {
 /// Every size and offset that the group's axes can occur in.
 std::vector<Dim> dims_of(const Group& group) {
   std::vector<Dim> dims = extents_of(group.sweep);
-  for (const Write& write : group.row_writes) dims.push_back(write.offset);
-  for (const Write& write : group.point_writes) dims.push_back(write.offset);
+  for (const Write& write : group.writes()) dims.push_back(write.offset);
   for (const Expr& node : post_order(group.values())) {
     if (node->op == Op::size) dims.push_back(node->size);
   }
@@ -22,6 +21,7 @@ void merge_axes(Group& group, AxisList list) {
   for (size_t i = (group.*list).size(); i-- > 1;) {
     const Dim outer = (group.*list)[i - 1];
     const Dim inner = (group.*list)[i];
+    if (group.parallel == outer || group.parallel == inner) continue;
     const Dim both = new_index(list == &Group::rows ? "i" : "k", extent_of(outer) * extent_of(inner));
     const Substitution merge({outer, inner}, {0, both});
     const Substitution unmerge({both}, {(outer * extent_of(inner)) + inner});
@@ -50,7 +50,7 @@ void split_axes(Group& group, AxisList list) {
   for (size_t i = 0; i < (group.*list).size();) {
     const Dim axis = (group.*list)[i];
     const std::optional<Dim> divisor = divisor_of(axis, dims_of(group));
-    if (!divisor) {
+    if (!divisor || group.parallel == axis) {
       ++i;
       continue;
     }
@@ -87,16 +87,31 @@ std::vector<Expr> Group::values() const {
   std::vector<Expr> all = values_of(row_writes);
   for (const Write& write : point_writes) all.push_back(write.value);
   for (const Fold& fold : folds) all.push_back(fold.value);
+  for (const Choice& choice : choices.value_or(std::vector<Choice>())) all.push_back(choice.value);
   return all;
+}
+
+std::vector<Write> Group::writes() const {
+  std::vector<Write> all = row_writes;
+  all.insert(all.end(), point_writes.begin(), point_writes.end());
+  return all;
+}
+
+Group rewritten(Group group, Rewriter& rewrite) {
+  for (Fold& fold : group.folds) fold.value = rewrite(fold.value);
+  group.row_writes = rewritten(std::move(group.row_writes), rewrite);
+  group.point_writes = rewritten(std::move(group.point_writes), rewrite);
+  if (group.choices) {
+    for (Choice& choice : *group.choices) choice.value = rewrite(choice.value);
+  }
+  if (group.parallel) group.parallel = rewrite(*group.parallel);
+  return group;
 }
 
 Group substituted(Group group, const Substitution& substitution) {
   Rewriter rewrite(substitution);
-  for (Fold& fold : group.folds) fold.value = rewrite(fold.value);
-  group.row_writes = rewritten(std::move(group.row_writes), rewrite);
-  group.point_writes = rewritten(std::move(group.point_writes), rewrite);
   group.sweep = substitution(group.sweep);
-  return group;
+  return rewritten(std::move(group), rewrite);
 }
 
 Group simplify_axes(Group group) {
@@ -106,6 +121,12 @@ Group simplify_axes(Group group) {
     merge_axes(group, list);
   }
   return group;
+}
+
+std::vector<Expr> loads_in(const std::vector<Expr>& values) {
+  std::vector<Expr> nodes = post_order(values);
+  std::erase_if(nodes, [](const Expr& node) { return node->op != Op::read || node->operands.empty(); });
+  return nodes;
 }
 
 int cost_of(const std::vector<Expr>& values) {

@@ -26,6 +26,22 @@ struct Fold {
   Op combine;
   Expr value;
   Expr total;
+  bool is_running = false;  // Then the total is that of the points so far. Its group has no other fold.
+};
+
+/// An index variable that takes its value from data. Where that is out of its range, nothing is done.
+struct Choice {
+  Dim index;
+  Expr value;
+};
+
+/// A launch of one of the runtime's own routines, which writes its last buffer.
+struct RoutineCall {
+  std::string name;
+  std::vector<Tensor> buffers;
+  std::vector<Dim> sizes;
+  Dim tasks;
+  Dim scratch_bytes;
 };
 
 /// Stages that share one parallel loop, with all that passes between them kept in registers and cache.
@@ -39,8 +55,18 @@ struct Group {
   std::vector<Write> row_writes;    // Once per row.
   std::vector<Write> point_writes;  // Once per row and point of the sweep.
 
+  /// With these, the group is a scatter: the sweep's points take turns, and each chooses where it writes.
+  std::optional<std::vector<Choice>> choices;
+  std::optional<RoutineCall> routine;  // Instead of all the rest.
+
+  std::optional<Dim> parallel;  // The row that a user wants shared among the threads.
+
   std::vector<Expr> values() const;
+  std::vector<Write> writes() const;
 };
+
+/// Rewrites every formula and offset.
+Group rewritten(Group group, Rewriter& rewrite);
 
 /// Substitutes into the formulas, the offsets and the sweep's extents. The caller updates the lists of axes.
 Group substituted(Group group, const Substitution& substitution);
@@ -52,6 +78,9 @@ std::vector<Group> fuse_stages(const std::vector<Tensor>& results);
 /// Merges axes that all tensors lay out as one, and splits those that an index divides, so that inner loops
 /// are long and have no division in them.
 Group simplify_axes(Group group);
+
+/// The loads from memory among `values`.
+std::vector<Expr> loads_in(const std::vector<Expr>& values);
 
 /// The work of one evaluation, in the units of `OpTraits::cost`.
 int cost_of(const std::vector<Expr>& values);

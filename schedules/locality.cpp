@@ -3,20 +3,13 @@
 #include <algorithm>
 #include <bit>
 
+#include "opsmith/schedules/loops.h"
+
 namespace opsmith::detail {
-namespace {
-
-std::vector<Expr> loads_of(const Group& group) {
-  std::vector<Expr> nodes = post_order(group.values());
-  std::erase_if(nodes, [](const Expr& node) { return node->op != Op::read || node->operands.empty(); });
-  return nodes;
-}
-
-}  // namespace
 
 int64_t points_in_cache(const Group& group, const Machine& machine) {
   int64_t bytes = 0;
-  for (const Expr& node : loads_of(group)) bytes += size_of(node.dtype());
+  for (const Expr& node : loads_in(group.values())) bytes += size_of(node.dtype());
   for (const Write& write : group.sweep.empty() ? group.row_writes : group.point_writes) {
     bytes += size_of(write.buffer.dtype());
   }
@@ -25,7 +18,7 @@ int64_t points_in_cache(const Group& group, const Machine& machine) {
 }
 
 void order_for_reuse(std::vector<Dim>& grid, const Group& tiled) {
-  const std::vector<Expr> loads = loads_of(tiled);
+  const std::vector<Expr> loads = loads_in(tiled.values());
   std::ranges::stable_sort(grid, {}, [&](const Dim& axis) {
     return std::ranges::count_if(
         loads, [&](const Expr& node) { return !depends_on(node->operands[0]->size, axis); });
@@ -36,7 +29,7 @@ std::vector<Write> next_tile_prefetches(const Group& tiled, const std::vector<Di
   std::vector<Write> prefetches;
   if (grid.empty() || tiled.sweep.empty()) return prefetches;
   const Substitution next({grid.back()}, {grid.back() + 1});
-  for (const Expr& node : loads_of(tiled)) {
+  for (const Expr& node : loads_in(tiled.values())) {
     const Dim& offset = node->operands[0]->size;
     if (node->operands.size() == 1 && depends_on(offset, grid.back()) &&
         stride_of(offset, tiled.sweep.back()) == Dim(1)) {
@@ -48,12 +41,27 @@ std::vector<Write> next_tile_prefetches(const Group& tiled, const std::vector<Di
 
 int contiguity(const Group& group, const Dim& axis) {
   int score = 0;
-  for (const Expr& node : loads_of(group)) {
+  for (const Expr& node : loads_in(group.values())) {
     if (!depends_on(node->operands[0]->size, axis)) continue;
     const std::optional<Dim> stride = stride_of(node->operands[0]->size, axis);
     if (stride) score += proves_at_most(*stride, 1) && proves_at_most(-1, *stride) ? 1 : -1;
   }
   return score;
+}
+
+std::optional<Crossing> crossing_of(const std::vector<Dim>& axes, const std::vector<Expr>& values) {
+  if (axes.size() < 2) return std::nullopt;
+  for (const Expr& node : loads_in(values)) {
+    const Dim& offset = node->operands[0]->size;
+    const std::optional<Dim> stride = stride_of(offset, axes.back());
+    if (node->operands.size() > 1 || !stride || proves_at_most(*stride, 4)) continue;
+    const int64_t run = transposed_run(node.dtype());
+    for (size_t axis = 0; axis + 1 < axes.size(); ++axis) {
+      if (stride_of(offset, axes[axis]) == Dim(1) && !proves_at_most(extent_of(axes[axis]), run - 1))
+        return Crossing{axis, run};
+    }
+  }
+  return std::nullopt;
 }
 
 }  // namespace opsmith::detail

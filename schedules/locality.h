@@ -20,4 +20,15 @@ std::vector<Write> next_tile_prefetches(const Group& tiled, const std::vector<Di
 /// How well lanes along `axis` suit the loads: one up for each that is contiguous, one down for each gather.
 int contiguity(const Group& group, const Dim& axis);
 
+/// An outer axis that a load runs along, while the lanes run across that load's rows, as in a transpose.
+struct Crossing {
+  size_t axis;
+  int64_t run;  // A step that takes this many of its positions turns whole loads, and gathers nothing.
+};
+
+std::optional<Crossing> crossing_of(const std::vector<Dim>& axes, const std::vector<Expr>& values);
+
+/// Enough that starting a task costs little beside it: a few microseconds.
+inline int64_t points_per_task(const Group& group) { return cost_of(group.values()) <= 50 ? 16384 : 4096; }
+
 }  // namespace opsmith::detail

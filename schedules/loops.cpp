@@ -21,6 +21,15 @@ std::string describe_body(const Body& body, const std::string& indent, const Nam
                         describe_body(loop->body, indent + "  ", name_of));
       continue;
     }
+    if (const auto* branch = std::get_if<Branch>(&statement)) {
+      std::vector<std::string> lines;
+      const std::string value = to_strings({branch->choice.value}, lines, name_of)[0];
+      lines.push_back(
+          formatted("if 0 <= ({} = {}) < {}:", branch->choice.index, value, extent_of(branch->choice.index)));
+      for (const std::string& line : lines) text += formatted("{}{}\n", indent, line);
+      text += describe_body(branch->body, indent + "  ", name_of);
+      continue;
+    }
     const auto& [lane, active, writes] = std::get<Step>(statement);
     text += formatted("{}vector {}{}:\n", indent, range_text(lane),
                       active == extent_of(lane) ? "" : formatted(", masked to {}", active));
@@ -33,6 +42,21 @@ std::string describe_body(const Body& body, const std::string& indent, const Nam
     for (const std::string& line : lines) text += formatted("{}  {}\n", indent, line);
   }
   return text;
+}
+
+void for_each_buffer(const Body& body, const std::function<void(const Tensor&)>& visit) {
+  for (const Statement& statement : body) {
+    if (const auto* loop = std::get_if<Loop>(&statement)) {
+      for_each_buffer(loop->body, visit);
+    } else if (const auto* branch = std::get_if<Branch>(&statement)) {
+      for (const Expr& node : loads_in({branch->choice.value})) visit(tensor_of(node));
+      for_each_buffer(branch->body, visit);
+    } else {
+      const std::vector<Write>& writes = std::get<Step>(statement).writes;
+      for (const Expr& node : loads_in(values_of(writes))) visit(tensor_of(node));
+      for (const Write& write : writes) visit(write.buffer);
+    }
+  }
 }
 
 }  // namespace
@@ -60,37 +84,29 @@ Body step(int64_t width, const std::function<std::vector<Write>(const Dim&)>& wr
   return {Step{lane, width, writes(width == 1 ? 0 : lane)}};
 }
 
-std::vector<const Step*> steps_of(const Body& body) {
-  std::vector<const Step*> steps;
-  for (const Statement& statement : body) {
-    if (const auto* loop = std::get_if<Loop>(&statement)) {
-      std::ranges::copy(steps_of(loop->body), std::back_inserter(steps));
-    } else {
-      steps.push_back(&std::get<Step>(statement));
-    }
-  }
-  return steps;
+void share_only(LoopNest& nest, const Dim& position) {
+  const auto serial =
+      std::ranges::stable_partition(nest.grid, [&](const Dim& index) { return depends_on(position, index); });
+  nest.body = detail::nest(serial, nest.body);
+  nest.grid.erase(serial.begin(), serial.end());
+  nest.tiles_per_task = 1;
 }
 
 std::vector<Tensor> shared_buffers(const LoopNest& nest) {
+  if (nest.routine) return nest.routine->buffers;
   std::unordered_set<const Stage*> seen;
   for (const Tensor& buffer : nest.scratch) seen.insert(stage_of(buffer));
   for (const Tensor& buffer : nest.registers) seen.insert(stage_of(buffer));
   std::vector<Tensor> buffers;
-  const auto add = [&](const Tensor& buffer) {
+  for_each_buffer(nest.body, [&](const Tensor& buffer) {
     if (seen.insert(stage_of(buffer)).second) buffers.push_back(buffer);
-  };
-  for (const Step* step : steps_of(nest.body)) {
-    for (const Expr& node : post_order(values_of(step->writes))) {
-      if (node->op == Op::read) add(tensor_of(node));
-    }
-    for (const Write& write : step->writes) add(write.buffer);
-  }
+  });
   return buffers;
 }
 
 std::string describe(const LoopNest& nest, const Namer& name_of) {
-  std::string text = formatted("rule: {}\n", nest.rule);
+  std::string text;
+  if (nest.routine) text = formatted("call {}({})\n", nest.routine->name, joined(nest.routine->sizes));
   for (const Dim& index : nest.grid) text += formatted("parallel {}\n", range_text(index));
   if (nest.tiles_per_task != 1) text += formatted("{} tiles to a task\n", nest.tiles_per_task);
   for (const Tensor& buffer : nest.scratch) text += formatted("scratch {}: {}\n", name_of(buffer), buffer);

@@ -23,7 +23,13 @@ struct Loop {
   Body body;
 };
 
-struct Statement : std::variant<Step, Loop> {
+/// Runs `body` once if the choice is in range, and otherwise not at all.
+struct Branch {
+  Choice choice;
+  Body body;
+};
+
+struct Statement : std::variant<Step, Loop, Branch> {
   using variant::variant;
 };
 
@@ -35,7 +41,14 @@ struct LoopNest {
   std::vector<Tensor> scratch;    // Memory of the task's own.
   std::vector<Tensor> registers;  // The same, but small, and addressed by lane and constant alone.
   Body body;
+  std::optional<RoutineCall> routine;  // Instead of a body.
+  std::optional<Dim> parallel;         // The group's, in terms of the grid.
+  Dim when;  // Among the variants of a launch, it suits the sizes for which this is not negative.
 };
+
+/// Where a step's lanes stride through memory, this many loads from consecutive offsets are done together, as
+/// a short load for each lane and a transposition. Every CPU shuffles fastest within 16 bytes.
+inline int64_t transposed_run(DType dtype) { return 16 / size_of(dtype); }
 
 Body operator+(Body first, const Body& second);
 
@@ -46,8 +59,9 @@ Body nest(std::span<const Dim> axes, Body body);
 /// A step with all of its `width` lanes active.
 Body step(int64_t width, const std::function<std::vector<Write>(const Dim& lane)>& writes);
 
-/// Every step in `body`, in order.
-std::vector<const Step*> steps_of(const Body& body);
+/// Leaves in the grid only what `position` depends on. The rest of it becomes loops inside each task.
+void share_only(LoopNest& nest, const Dim& position);
+
 /// The buffers that the nest reads or writes, other than its own, each once.
 std::vector<Tensor> shared_buffers(const LoopNest& nest);
 

@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "opsmith/dsl/call.h"
+#include "opsmith/dsl/packing.h"
+#include "opsmith/schedules/ordering.h"
 #include "opsmith/schedules/rewrites.h"
 #include "opsmith/schedules/rules.h"
 
@@ -41,6 +42,49 @@ void check_sweep(const Group& group, std::vector<SizeCheck>& checks) {
   }
 }
 
+/// Whether the checks leave any size for which `when` holds. It looks at one lower bound at a time.
+bool can_hold(const Dim& when, const std::vector<SizeCheck>& checks) {
+  return std::ranges::none_of(checks, [&](const SizeCheck& check) {
+    return check.relation == Relation::at_least && proves_at_most(when + check.got - check.expected, -1);
+  });
+}
+
+ProgramStep schedule_step(Group group, int launch, const ProgramOptions& options,
+                          std::vector<SizeCheck>& checks) {
+  Knobs knobs(options.knobs, launch);
+  if (!group.rows.empty()) {
+    const std::string meaning =
+        formatted("which of the axes {} the threads share", Shape(extents_of(group.rows)));
+    if (const std::optional<Dim> axis =
+            knobs.choose({"parallel_axis", 0, std::ssize(group.rows) - 1, meaning})) {
+      group.parallel = group.rows[axis->evaluate()];
+    }
+  }
+  group = simplify_axes(std::move(group));
+  check_sweep(group, checks);
+  const Machine machine = machine_for(options.target);
+  const LoopNest general = schedule_group(group, machine, knobs);
+  // What a user has steered is what runs, whatever the sizes.
+  std::vector<LoopNest> variants =
+      knobs.is_steered() ? std::vector<LoopNest>() : special_cases(group, machine);
+  std::erase_if(variants, [&](const LoopNest& nest) { return !can_hold(nest.when, checks); });
+  variants.push_back(general);
+  return {variants, knobs.offers(), verdict_of(group)};
+}
+
+/// Whatever is read or written but is no argument. One with no elements has readers but no writer.
+void add_temporaries(Program& program) {
+  std::unordered_set<const Stage*> known;
+  for (const Tensor& tensor : program.buffers) known.insert(stage_of(tensor));
+  for (const ProgramStep& step : program.steps) {
+    for (const LoopNest& nest : step.variants) {
+      for (const Tensor& buffer : shared_buffers(nest)) {
+        if (known.insert(stage_of(buffer)).second) program.buffers.push_back(buffer);
+      }
+    }
+  }
+}
+
 }  // namespace
 
 Program schedule_program(const std::vector<Tensor>& inputs, const std::vector<Tensor>& results,
@@ -49,6 +93,7 @@ Program schedule_program(const std::vector<Tensor>& inputs, const std::vector<Te
   tensors.insert(tensors.end(), results.begin(), results.end());
   Program program{.checks = checks_of(tensors)};
 
+  tensors = apply_layouts(tensors, inputs.size());
   copy_shared_results(tensors, inputs.size());
   if (options.packs_bools) tensors = pack_bools(tensors, inputs.size());
   tensors = unify_sizes(tensors, program.checks);
@@ -56,23 +101,40 @@ Program schedule_program(const std::vector<Tensor>& inputs, const std::vector<Te
   tensors = split_long_reductions(tensors);
 
   program.buffers = tensors;
-  for (const Group& fused : fuse_stages({tensors.begin() + std::ssize(inputs), tensors.end()})) {
-    const Group group = simplify_axes(fused);
-    check_sweep(group, program.checks);
-    program.nests.push_back(schedule_group(group, machine_for(options.target)));
+  std::vector<Tensor> stored(tensors.begin() + std::ssize(inputs), tensors.end());
+  for (const Tensor& stage : stages_of(tensors)) {
+    if (stage->failure) stored.push_back(stage);
   }
-  // Whatever else is read or written is a temporary. One with no elements has readers but no writer.
-  std::unordered_set<const Stage*> known;
-  for (const Tensor& tensor : tensors) known.insert(stage_of(tensor));
-  for (const LoopNest& nest : program.nests) {
-    for (const Tensor& buffer : shared_buffers(nest)) {
-      if (known.insert(stage_of(buffer)).second) program.buffers.push_back(buffer);
-    }
+  std::vector<Group> groups = fuse_stages(stored);
+  put_verdicts_first(groups);
+  const std::vector<std::optional<int>> updates = updated_inputs(inputs, results);
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (const std::optional<int>& input = updates[i]) update_in_place(groups, tensors[*input], stored[i]);
   }
+
+  std::vector<std::vector<Offer>> offers;
+  for (const Group& group : groups) {
+    program.steps.push_back(schedule_step(group, static_cast<int>(offers.size()), options, program.checks));
+    offers.push_back(program.steps.back().knobs);
+  }
+  check_all_taken(options.knobs, offers);
+  add_temporaries(program);
   return program;
 }
 
-std::string describe(const Program& program) {
+std::vector<std::optional<int>> updated_inputs(const std::vector<Tensor>& inputs,
+                                               const std::vector<Tensor>& results) {
+  std::vector<std::optional<int>> updates(results.size());
+  for (size_t r = 0; r < results.size(); ++r) {
+    const std::optional<Tensor>& updated = results[r]->updates;
+    for (int i = 0; updated && i < std::ssize(inputs); ++i) {
+      if (inputs[i].is(*updated) && std::ranges::count(updates, i) == 0) updates[r] = i;
+    }
+  }
+  return updates;
+}
+
+std::string describe(const Program& program, bool with_loops) {
   std::unordered_map<const Stage*, std::string> names;
   std::unordered_map<std::string, int> uses;
   const auto name_of = [&](const Tensor& buffer) {
@@ -81,9 +143,17 @@ std::string describe(const Program& program) {
     return found->second;
   };
   std::string text;
-  for (const Tensor& buffer : program.buffers) text += formatted("buffer {}: {}\n", name_of(buffer), buffer);
-  for (size_t i = 0; i < program.nests.size(); ++i) {
-    text += formatted("\nlaunch {}, {}", i, describe(program.nests[i], name_of));
+  for (const Tensor& buffer : with_loops ? program.buffers : std::vector<Tensor>())
+    text += formatted("buffer {}: {}\n", name_of(buffer), buffer);
+  for (size_t i = 0; i < program.steps.size(); ++i) {
+    const ProgramStep& step = program.steps[i];
+    for (const LoopNest& nest : step.variants) {
+      const bool is_general = &nest == &step.variants.back();
+      text += formatted("{}launch {}{}, rule: {}\n", with_loops ? "\n" : "", i,
+                        is_general ? "" : formatted(" where {} >= 0", nest.when), nest.rule);
+      if (is_general && !step.knobs.empty()) text += formatted("  {}\n", joined(step.knobs, "\n  "));
+      if (with_loops) text += describe(nest, name_of);
+    }
   }
   return text;
 }

@@ -9,33 +9,6 @@
 namespace opsmith::detail {
 namespace {
 
-void rewrite_body(Stage& stage, Rewriter& rewrite) {
-  if (auto* map = std::get_if<Map>(&stage.body)) map->value = rewrite(map->value);
-  if (auto* reduce = std::get_if<Reduce>(&stage.body)) {
-    reduce->value = rewrite(reduce->value);
-    for (Dim& axis : reduce->axes) axis = rewrite(axis);
-  }
-}
-
-/// Hands `transform` a copy of each stage that already reads the results of its earlier calls.
-std::vector<Tensor> rewrite_stages(std::vector<Tensor> tensors,
-                                   const std::function<Tensor(Stage)>& transform) {
-  std::unordered_map<const Stage*, Tensor> rewritten;
-  const std::vector<Tensor> originals = stages_of(tensors);
-  for (const Tensor& original : originals) {
-    Rewriter redirect({}, [&](const Expr& node) {
-      return node->op == Op::read
-                 ? read(rewritten.at(stage_of(tensor_of(node))), node->operands, node->may_be_empty)
-                 : node;
-    });
-    Stage stage = *stage_of(original);
-    rewrite_body(stage, redirect);
-    rewritten.emplace(stage_of(original), transform(std::move(stage)));
-  }
-  for (Tensor& tensor : tensors) tensor = rewritten.at(stage_of(tensor));
-  return tensors;
-}
-
 Expr in_f64(const Expr& node) {
   if (!is_math_function(node->op) || node.dtype() != f32) return node;
   std::vector<Expr> operands = node->operands;

@@ -4,6 +4,7 @@
 
 #include "opsmith/schedules/contraction.h"
 #include "opsmith/schedules/folds.h"
+#include "opsmith/schedules/in_order.h"
 #include "opsmith/schedules/locality.h"
 #include "opsmith/schedules/sections.h"
 #include "opsmith/schedules/tiling.h"
@@ -13,9 +14,6 @@ namespace opsmith::detail {
 namespace {
 
 using Folder = Body (*)(const Tile&, const Pass&, LoopNest&);
-
-/// Enough that starting a task costs little beside it: a few microseconds.
-int64_t points_per_task(const Group& group) { return cost_of(group.values()) <= 50 ? 16384 : 4096; }
 
 Dim sweep_points(const Group& group) { return product_of(extents_of(group.sweep)); }
 
@@ -29,11 +27,11 @@ void move_best_last(std::vector<Dim>& axes, const Score& score) {
 }
 
 /// Gives each task a tile of rows, and runs the group's passes over it one after another.
-LoopNest in_passes(std::string rule, Group group, const Dim& tile_rows, Folder folder,
-                   const Machine& machine) {
-  const Tiling tiling = tile(group.rows, tile_rows);
+LoopNest in_passes(std::string rule, Group group, const Dim& tile_rows, Folder folder, const Machine& machine,
+                   Knobs& knobs) {
+  const Tiling tiling = tile(group.rows, choose_tile(knobs, "rows", tile_rows), group.parallel);
   group = substituted(std::move(group), tiling.substitution);
-  LoopNest nest{.rule = std::move(rule), .grid = tiling.tiles};
+  LoopNest nest{.rule = std::move(rule), .grid = tiling.tiles, .parallel = group.parallel};
   order_for_reuse(nest.grid, group);
   const Dim tile_points = product_of(tiling.capacities) * sweep_points(group);
   if (!has_index(tile_points)) nest.tiles_per_task = max(points_per_task(group) / tile_points, 1);
@@ -69,12 +67,32 @@ LoopNest in_passes(std::string rule, Group group, const Dim& tile_rows, Folder f
   return nest;
 }
 
-std::optional<LoopNest> map_rule(const Group& group, const Machine& machine) {
+/// A map that reads across the rows that it writes. A square tile uses whole cache lines on both sides.
+std::optional<LoopNest> transpose_rule(const Group& group, const Machine& machine, Knobs& knobs) {
+  const std::optional<Crossing> crossing = crossing_of(group.rows, group.values());
+  if (!group.sweep.empty() || !group.folds.empty() || !crossing) return std::nullopt;
+  const Dim& inner = extent_of(group.rows.back());
+  if (proves_at_most(inner, 15)) return std::nullopt;
+  std::vector<Dim> sizes(group.rows.size(), 1);
+  sizes.back() = knobs.choose({"tile", 1, 1 << 16, "a tile's length along the rows that are written"}, 128);
+  sizes[crossing->axis] =
+      knobs.choose({"tile_across", 1, 1 << 16, "its length along those that are read"}, 128);
+  const Tiling tiling = tile_by(group.rows, sizes, group.parallel);
+  const Group tiled = substituted(group, tiling.substitution);
+  return LoopNest{.rule = "transpose",
+                  .grid = tiling.tiles,
+                  .tiles_per_task = max(points_per_task(group) / product_of(tiling.capacities), 1),
+                  .body = map_loops(tiling.within, tiled.row_writes, machine),
+                  .parallel = tiled.parallel};
+}
+
+std::optional<LoopNest> map_rule(const Group& group, const Machine& machine, Knobs& knobs) {
   if (!group.sweep.empty() || !group.folds.empty()) return std::nullopt;
   // Borders are known only along a whole axis, so rows that have them are not cut, if others can be.
   std::vector<Dim> cut = group.rows;
   std::vector<Dim> whole;
-  if (cut.size() > 1 && !proves_at_most(points_per_task(group), extent_of(cut.back())) &&
+  if (cut.size() > 1 && group.parallel != cut.back() &&
+      !proves_at_most(points_per_task(group), extent_of(cut.back())) &&
       !borders_along(cut.back(), group.values()).empty()) {
     whole = {cut.back()};
     cut.pop_back();
@@ -83,7 +101,7 @@ std::optional<LoopNest> map_rule(const Group& group, const Machine& machine) {
   // With two axes outside the rows there is an order to choose, and small tiles let it keep operands in
   // cache.
   const int64_t points = group.rows.size() > 2 ? points_in_cache(group, machine) : points_per_task(group);
-  Tiling tiling = tile(cut, max(points / row_points, 1));
+  Tiling tiling = tile(cut, max(choose_tile(knobs, "elements", points) / row_points, 1), group.parallel);
   const Group tiled = substituted(group, tiling.substitution);
   order_for_reuse(tiling.tiles, tiled);
   std::ranges::copy(whole, std::back_inserter(tiling.within));
@@ -91,7 +109,8 @@ std::optional<LoopNest> map_rule(const Group& group, const Machine& machine) {
       .rule = "map",
       .grid = tiling.tiles,
       .tiles_per_task = max(points_per_task(group) / (product_of(tiling.capacities) * row_points), 1),
-      .body = map_loops(tiling.within, tiled.row_writes, machine)};
+      .body = map_loops(tiling.within, tiled.row_writes, machine),
+      .parallel = tiled.parallel};
 }
 
 /// Several passes over a tile should find it still in the first cache.
@@ -108,58 +127,76 @@ bool rows_are_contiguous(const Group& group) {
 }
 
 /// A few terms per row, as in a window or over colour channels: too few to fill a vector by themselves.
-std::optional<LoopNest> short_reduction_rule(const Group& group, const Machine& machine) {
+std::optional<LoopNest> short_reduction_rule(const Group& group, const Machine& machine, Knobs& knobs) {
   const int64_t terms = sweep_points(group).constant().value_or(0);
   if (terms == 0) return std::nullopt;
   const bool fits =
       terms <= 16 && terms * cost_of(group.values()) <= 200 && (terms == 1 || rows_are_contiguous(group));
   if (!is_short(terms) && !fits) return std::nullopt;
-  return in_passes("short reduction", group, rows_per_tile(group, machine), fold_unrolled, machine);
+  return in_passes("short reduction", group, rows_per_tile(group, machine), fold_unrolled, machine, knobs);
 }
 
 /// A reduction down an outer axis. The wider the tile, the longer the runs of memory that it reads.
-std::optional<LoopNest> column_rule(const Group& group, const Machine& machine) {
+std::optional<LoopNest> column_rule(const Group& group, const Machine& machine, Knobs& knobs) {
   if (!rows_are_contiguous(group) || is_short(extent_of(group.rows.back()))) return std::nullopt;
   // A column's result does not depend on its tile, so the width may follow the number of threads.
   const Dim share = 32 * ceil_div(product_of(extents_of(group.rows)), 32 * max(Dim(thread_count_symbol), 1));
   const Dim least = has_index(sweep_points(group))
                         ? 1024
                         : max(32 * (points_per_task(group) / 32 / sweep_points(group)), 64);
-  return in_passes("columns", group, max(min(share, 1024), least), fold_across_rows, machine);
+  return in_passes("columns", group, max(min(share, 1024), least), fold_across_rows, machine, knobs);
 }
 
 /// Takes anything: where the sweep is not contiguous, its loads become gathers.
-std::optional<LoopNest> row_rule(const Group& group, const Machine& machine) {
+std::optional<LoopNest> row_rule(const Group& group, const Machine& machine, Knobs& knobs) {
   return in_passes("rows", group, has_index(sweep_points(group)) ? 1 : rows_per_tile(group, machine),
-                   fold_along_rows, machine);
+                   fold_along_rows, machine, knobs);
 }
 
-}  // namespace
-
-LoopNest schedule_group(const Group& original, const Machine& machine) {
-  if (std::optional<LoopNest> nest = contraction_rule(original, machine)) return *nest;
+/// Any rule but the contraction's. Each of the rows `tasks` is taken one at a time.
+LoopNest schedule_by_rows(const Group& original, const std::vector<Dim>& tasks, const Machine& machine,
+                          Knobs& knobs) {
   Group group = original;
-  // A row that decides the sweep's extent, as a piece of a long reduction does, is a task of its own.
-  std::vector<Dim> tasks;
-  std::erase_if(group.rows, [&](const Dim& row) {
-    const bool bounds_sweep = depends_on(sweep_points(group), row);
-    if (bounds_sweep) tasks.push_back(row);
-    return bounds_sweep;
-  });
-  if (!group.sweep.empty()) {
+  std::erase_if(group.rows, [&](const Dim& row) { return std::ranges::count(tasks, row) > 0; });
+  if (!group.sweep.empty() && !is_in_order(group)) {
     const auto score = [&](const Dim& axis) {
       return is_short(extent_of(axis)) ? 0 : contiguity(original, axis);
     };
     move_best_last(group.rows, score);
     move_best_last(group.sweep, score);
   }
-  for (const auto rule : {map_rule, short_reduction_rule, column_rule, row_rule}) {
-    if (std::optional<LoopNest> nest = rule(group, machine)) {
+  for (const auto rule :
+       {scatter_rule, scan_rule, transpose_rule, map_rule, short_reduction_rule, column_rule, row_rule}) {
+    if (std::optional<LoopNest> nest = rule(group, machine, knobs)) {
       nest->grid.insert(nest->grid.begin(), tasks.begin(), tasks.end());
       return *nest;
     }
   }
   throw InternalError("the last rule declined a group");
+}
+
+}  // namespace
+
+LoopNest schedule_group(const Group& group, const Machine& machine, Knobs& knobs) {
+  if (group.routine) return {.rule = "routine", .routine = group.routine};
+  // A row that decides the sweep's extent, as a piece of a long reduction does, is a task of its own.
+  std::vector<Dim> tasks = group.rows;
+  std::erase_if(tasks, [&](const Dim& row) { return !depends_on(sweep_points(group), row); });
+  const std::optional<LoopNest> contraction = contraction_rule(group, machine, knobs);
+  LoopNest nest = contraction ? *contraction : schedule_by_rows(group, tasks, machine, knobs);
+  if (nest.parallel) share_only(nest, *nest.parallel);
+  return nest;
+}
+
+std::vector<LoopNest> special_cases(const Group& group, const Machine& machine) {
+  // With one line, a contraction uses each packed element once, so it does better to read them where they
+  // are.
+  const std::vector<Dim> lines = contraction_lines(group);
+  if (lines.size() != 1 || extent_of(lines[0]).is_constant()) return {};
+  Knobs defaults;
+  LoopNest nest = schedule_by_rows(group, lines, machine, defaults);
+  nest.when = 1 - extent_of(lines[0]);
+  return {nest};
 }
 
 }  // namespace opsmith::detail

@@ -1,16 +1,29 @@
 #include "opsmith/schedules/tiling.h"
 
+#include "opsmith/base/sizes.h"
+
 namespace opsmith::detail {
 
-Tiling tile(const std::vector<Dim>& axes, const Dim& points) {
-  Tiling tiling;
-  const auto prepend = [](std::vector<Dim>& list, const Dim& item) { list.insert(list.begin(), item); };
+Tiling tile(const std::vector<Dim>& axes, const Dim& points, const std::optional<Dim>& shared) {
+  std::vector<Dim> sizes(axes.size());
   Dim inner_points = 1;
   for (size_t i = axes.size(); i-- > 0;) {
+    sizes[i] = max(points / inner_points, 1);
+    // Whole vectors, should this axis take the lanes.
+    if (sizes[i].constant() >= 64) sizes[i] = sizes[i] - (sizes[i] % 32);
+    inner_points = inner_points * extent_of(axes[i]);
+  }
+  return tile_by(axes, sizes, shared);
+}
+
+Tiling tile_by(const std::vector<Dim>& axes, const std::vector<Dim>& sizes,
+               const std::optional<Dim>& shared) {
+  Tiling tiling;
+  const auto prepend = [](std::vector<Dim>& list, const Dim& item) { list.insert(list.begin(), item); };
+  for (size_t i = axes.size(); i-- > 0;) {
     const Dim& extent = extent_of(axes[i]);
-    Dim size = max(points / inner_points, 1);
-    if (size.constant() >= 64) size = size - (size % 32);  // Whole vectors, should this axis take the lanes.
-    inner_points = inner_points * extent;
+    const Dim size =
+        shared == axes[i] ? min(sizes[i], max(ceil_div(extent, Dim(thread_count_symbol)), 1)) : sizes[i];
     if (proves_at_most(extent, size)) {
       prepend(tiling.within, axes[i]);
       prepend(tiling.capacities, extent);

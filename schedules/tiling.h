@@ -14,6 +14,11 @@ struct Tiling {
 
 /// Cuts `axes` into tiles of at most `points` points, keeping the inner axes whole as far as they fit.
 /// With symbolic extents, the tiles' sizes are symbolic too, so one kernel suits tall and wide inputs alike.
-Tiling tile(const std::vector<Dim>& axes, const Dim& points);
+/// The axis `shared`, if there is one, is cut into at least a piece for each thread.
+Tiling tile(const std::vector<Dim>& axes, const Dim& points, const std::optional<Dim>& shared = std::nullopt);
+
+/// The same, with at most `sizes[i]` along axis `i`.
+Tiling tile_by(const std::vector<Dim>& axes, const std::vector<Dim>& sizes,
+               const std::optional<Dim>& shared = std::nullopt);
 
 }  // namespace opsmith::detail

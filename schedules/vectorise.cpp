@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "opsmith/base/bits.h"
+#include "opsmith/schedules/locality.h"
 #include "opsmith/schedules/sections.h"
 
 namespace opsmith::detail {
@@ -83,14 +84,12 @@ VectorLoops vector_loops(const Dim& extent, Widths widths, const std::function<B
           })};
 }
 
-Body map_loops(std::vector<Dim> axes, const std::vector<Write>& writes, const Machine& machine) {
-  if (writes.empty()) return {};
-  if (axes.empty()) return step(1, [&](const Dim&) { return writes; });
-  const Widths widths = widths_for(values_of(writes), machine);
-  const std::vector<Dim> short_axes = take_short_axes(axes, widths.vector);
+namespace {
+
+/// Lanes along the last axis.
+Body row_loops(std::vector<Dim> axes, const std::vector<Write>& writes, Widths widths) {
   const Dim inner = axes.back();
   axes.pop_back();
-  if (!short_axes.empty()) return nest(axes, short_row_loops(inner, short_axes, writes, widths));
   Body mains;
   Body tails;
   for (const Section& section : sections_along(inner, writes)) {
@@ -104,6 +103,46 @@ Body map_loops(std::vector<Dim> axes, const std::vector<Write>& writes, const Ma
     tails = tails + (turns != nullptr ? Body{Loop{turns->index, nest(axes, turns->body)}} : nest(axes, tail));
   }
   return nest(axes, mains) + tails;
+}
+
+/// Takes a run of positions along the crossing axis in each step, and the few that are left one by one.
+Body transposing_loops(std::vector<Dim> axes, Crossing crossing, const std::vector<Write>& writes,
+                       int64_t lanes) {
+  const Dim across = axes[crossing.axis];
+  axes.erase(axes.begin() + static_cast<ptrdiff_t>(crossing.axis));
+  const auto loops_for = [&](const Dim& first, const Dim& turns, int64_t run) -> Body {
+    if (proves_at_most(turns, 0)) return {};
+    const Dim turn = new_index("i", turns);
+    std::vector<Write> all;
+    for (int64_t i = 0; i < run; ++i) {
+      Rewriter rewrite({{across}, {first + (turn * run) + i}});
+      std::ranges::copy(rewritten(writes, rewrite), std::back_inserter(all));
+    }
+    std::vector<Dim> loops = axes;
+    loops.insert(loops.end() - 1, turn);
+    return row_loops(loops, all, {lanes, lanes});
+  };
+  const Dim& extent = extent_of(across);
+  const Dim rest = proves_multiple(extent, crossing.run) ? 0 : extent % crossing.run;
+  return loops_for(0, extent / crossing.run, crossing.run) + loops_for(extent - rest, rest, 1);
+}
+
+}  // namespace
+
+Body map_loops(std::vector<Dim> axes, const std::vector<Write>& writes, const Machine& machine) {
+  if (writes.empty()) return {};
+  if (axes.empty()) return step(1, [&](const Dim&) { return writes; });
+  const std::vector<Expr> values = values_of(writes);
+  const Widths widths = widths_for(values, machine);
+  if (const std::vector<Dim> short_axes = take_short_axes(axes, widths.vector); !short_axes.empty()) {
+    return nest({axes.data(), axes.size() - 1}, short_row_loops(axes.back(), short_axes, writes, widths));
+  }
+  // Beside a long formula a gather costs little, and copies of the formula would cost much.
+  const std::optional<Crossing> crossing = crossing_of(axes, values);
+  if (crossing && crossing->run <= widths.vector && crossing->run * cost_of(values) <= 400) {
+    return transposing_loops(axes, *crossing, writes, widths.vector);
+  }
+  return row_loops(axes, writes, widths);
 }
 
 }  // namespace opsmith::detail

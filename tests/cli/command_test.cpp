@@ -38,6 +38,31 @@ TEST_F(Command, PassesItsFlagsOn) {
               R"("target":"aarch64","implMode":"high_precision","boolStorageAs1Bit":true,"symbolicSizes":["n","m","x_2"])")));
 }
 
+TEST_F(Command, TakesFormatsRangesAndKnobs) {
+  const Outcome outcome =
+      run("opsmith build Softmax --input 'x=f16[n,4,4,3]:NHWC:NC1HWC0' --range n=1:8 --output-format NCHW "
+          "--set 0.tile=2 "
+          "--print-ir --kernel-name k -o .\ntr -d ' \\n' <k.json");
+  EXPECT_THAT(
+      outcome.out,
+      AllOf(
+          HasSubstr("tile = 2:"),
+          HasSubstr(R"("shape":["n",1,4,4,16],"format":"NC1HWC0","oriShape":["n",4,4,3],"oriFormat":"NHWC")"),
+          HasSubstr(R"("shape":["n",3,4,4],"format":"NCHW")"),
+          HasSubstr(R"("relation":"atMost","expected":8)")))
+      << outcome.err;
+}
+
+TEST_F(Command, HoldsADefinitionFunctionToItsDescriptors) {
+  const std::string build = "opsmith build LeakyClip --ops '" SOURCE_DIR
+                            "/examples/leaky_clip.cpp' --kernel-name k -o . --input 'limit=f32[]' ";
+  EXPECT_THAT(run(build + "--input 'x=f32[-1]' --range x_0=:8\ncat k.json").out,
+              HasSubstr("the range of `x`, axis 0"));
+  const Outcome outcome = run(build + "--input 'x=f32[1,3,4,4]:NC1HWC0'");
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.err, HasSubstr("NC1HWC0"));
+}
+
 TEST_F(Command, ExplainsFaultsAndWritesNothing) {
   const std::string relu = "build Relu --kernel-name k -o out ";
   const std::tuple<std::string, int, const char*> cases[] = {
@@ -47,6 +72,12 @@ TEST_F(Command, ExplainsFaultsAndWritesNothing) {
       {relu, 1, "the required input `x` is missing"},
       {relu + "--input x", 1, "expected something like 'x=f32[n,768]'"},
       {relu + "--input 'x=f33[2]'", 1, "got the dtype `f33`"},
+      {relu + "--input 'x=f32[2]:NZ'", 1, "got the format `NZ`"},
+      {relu + "--input 'x=f32[2]:NCHW'", 1, "expected 4 axes"},
+      {relu + "--input 'x=f32[n]' --range m=1:2", 1, "got the size `m`, expected one of the inputs' [n]"},
+      {relu + "--input 'x=f32[n]' --range n=2:1", 1, "expected 0 <= low <= high"},
+      {relu + "--input 'x=f32[n]' --set tile=x", 1, "expected an integer"},
+      {relu + "--input 'x=f32[n]' --set size=3", 1, "got the knob `size`, expected one of"},
       {relu + "--input 'x=f32[2,]'", 1, "expected a number or a name"},
       {relu + "--input 'x=f32[-4]'", 1, "got -4, expected at least 0"},
       {relu + "--input 'y=f32[2]'", 1, "unknown input `y`"},

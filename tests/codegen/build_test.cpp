@@ -35,7 +35,8 @@ TEST_F(Build, DescribesTheKernel) {
   EXPECT_EQ(json["boolStorageAs1Bit"], false);
   EXPECT_EQ(json["symbolicSizes"].dump(), R"(["n","m"])");
   EXPECT_EQ(json["parameters"][2].dump(),
-            R"({"direction":"output","dtype":"boolean","format":"ND","name":"output","shape":["n","m"]})");
+            R"({"direction":"output","dtype":"boolean","format":"ND","name":"output","oriFormat":"ND",)"
+            R"("oriShape":["n","m"],"shape":["n","m"]})");
   EXPECT_THAT(folder.read("scale.h"), HasSubstr("int scale_run(const float* x_data, const float* int_data, "
                                                 "void* output_data, int64_t n_size, int64_t m_size);"));
 }

@@ -117,7 +117,8 @@ TEST(Layers, DependOneWay) {
       {"ops", {"base", "dsl"}},
       {"schedules", {"base", "dsl"}},
       {"codegen", {"base", "dsl", "schedules", "runtime"}},
-      {"cli", {"base", "dsl", "schedules", "runtime", "codegen"}}};
+      {"compiler", {"base", "dsl", "schedules", "runtime", "codegen"}},
+      {"cli", {"base", "dsl", "schedules", "runtime", "codegen", "compiler"}}};
   const std::string public_headers = detail::read_file(source_dir() / "cmake/install.cmake");
   const std::regex include(R"re(#include [<"](opsmith/((\w+)/[\w.]+)|Halide\.h|opsmith/opsmith\.h))re");
   int includes = 0;
@@ -130,7 +131,7 @@ TEST(Layers, DependOneWay) {
         EXPECT_TRUE(used == folder || (allowed.contains(used) && (*match)[3].matched))
             << file << " has " << match->str();
         // Built-in operators have no privileges: they see what a user's do.
-        EXPECT_TRUE(folder != "ops" || public_headers.find((*match)[2]) != std::string::npos)
+        EXPECT_TRUE(folder != "ops" || used == "ops" || public_headers.find((*match)[2]) != std::string::npos)
             << file << " has " << match->str();
       }
     }

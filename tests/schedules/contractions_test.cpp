@@ -5,12 +5,6 @@
 namespace opsmith::testing {
 namespace {
 
-Tensor input(const Shape& shape, DType dtype = f32) { return placeholder(shape, dtype); }
-
-Trial exact(std::vector<Sizes> sizes = {{}}, int launches = 0) {
-  return {.sizes = std::move(sizes), .data = Data::whole, .absolute = 1e-30, .launches = launches};
-}
-
 std::string loops_of(const Tensor& result, std::vector<Tensor> tensors) {
   tensors.push_back(result);
   ::testing::internal::CaptureStdout();

@@ -3,8 +3,6 @@
 namespace opsmith::testing {
 namespace {
 
-Tensor input(const Shape& shape, DType dtype = f32) { return placeholder(shape, dtype); }
-
 TEST(Maps, HandleEveryConstantLength) {
   for (int length = 0; length <= 70; ++length) {
     EXPECT_TRUE(agrees_with_interpreter({(input({19, length}) * input({19, 1})) + input({length})}))

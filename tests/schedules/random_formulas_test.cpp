@@ -1,6 +1,7 @@
 // Every valid formula has to compile, and to keep its answer. Integers make any difference an error.
 
 #include <algorithm>
+#include <numeric>
 #include <random>
 
 #include "support/kernels.h"
@@ -67,6 +68,8 @@ class Generator {
     return placeholder(smaller, i32);
   }
 
+  Tensor any_like(const Tensor& x) { return broadcast(partner_of(x), x.shape()); }
+
   Expr somewhere_in(const Tensor& x, const Indices& near) {
     Indices indices;
     for (const Dim& extent : x.shape()) {
@@ -80,7 +83,7 @@ class Generator {
 
   Tensor next() {
     const Tensor x = any();
-    switch (pick(10)) {
+    switch (pick(x.rank() > 0 ? 16 : 10)) {
       case 0: return x * partner_of(x);
       case 1: return vmaxs(x - partner_of(x), -7);
       case 2: return x / partner_of(x);  // Costly, so it is not recomputed.
@@ -100,6 +103,23 @@ class Generator {
           return sum(left * somewhere_in(any(), i), k);
         });
       }
+      case 10: return cumsum(x, static_cast<int>(pick(x.rank())), pick(2) == 0, pick(3) == 0);
+      case 11:
+        return sort(x, static_cast<int>(pick(x.rank())), SortDirection::descend, SortReturn::both)[pick(2)];
+      case 12: {
+        const Tensor ids =
+            compute({x.shape()[0]}, [&](const Indices& i) { return somewhere_in(any(), i) % 5; });
+        return pick(2) == 0 ? unsorted_segment_max(x, ids, size())
+                            : scatter(any_like(x), reshape(ids, {x.shape()[0], 1}), x);
+      }
+      case 13: {
+        Axes order(std::vector<int>(x.rank()));
+        std::iota(order.begin(), order.end(), 0);
+        std::ranges::shuffle(order, random_);
+        return transpose(x, order);
+      }
+      case 14: return x.rank() < 2 ? concat({x, x + 1}, 0) : matmul(x, any_like(x), false, true);
+      case 15: return in_place(any_like(x), require(x, any() / 2 < 2000000000, "impossible"));
       default:
         return compute(pick(2) == 0 ? x.shape() : shape(), [&](const Indices& i) {
           Expr first = somewhere_in(x, i);

@@ -6,17 +6,12 @@
 namespace opsmith::testing {
 namespace {
 
-Tensor input(const Shape& shape, DType dtype = f32) { return placeholder(shape, dtype); }
-
 Tensor softmax(const Tensor& x, int axis) {
   const Tensor weights = vexp(x - reduce_max(x, axis, true));
   return weights / reduce_sum(weights, axis, true);
 }
 
 /// Sums of small whole numbers are exact, so one term too many or too few shows. Only the sign of 0 is free.
-Trial exact(std::vector<Sizes> sizes = {{}}, int launches = 0) {
-  return {.sizes = std::move(sizes), .data = Data::whole, .absolute = 1e-30, .launches = launches};
-}
 
 TEST(Reductions, HandleEveryConstantLength) {
   for (int length = 0; length <= 70; ++length) {

@@ -5,6 +5,7 @@
 
 #include <cmath>
 #include <cstring>
+#include <numeric>
 #include <random>
 
 #include "opsmith/base/bits.h"
@@ -171,7 +172,8 @@ TestKernel::TestKernel(const std::vector<Tensor>& inputs, const std::vector<Tens
                                               .bool_storage_as_1bit = trial.packs_bools,
                                               .target = target_under_test(),
                                               .print_ir = std::getenv("OPSMITH_TEST_PRINT_IR") != nullptr,
-                                              .output_dir = folder_ ? folder_->path() : ""});
+                                              .output_dir = folder_ ? folder_->path() : "",
+                                              .knobs = trial.knobs});
       }()) {}
 
 std::vector<Array> TestKernel::run(const std::vector<Array>& inputs, const Sizes& all_sizes) const {
@@ -195,6 +197,10 @@ std::vector<Array> TestKernel::run(const std::vector<Array>& inputs, const Sizes
     std::vector<GuardedMemory> memory;
     std::vector<Array> arguments;
     for (size_t i = 0; i < parameters.size(); ++i) {
+      if (const std::optional<int>& updates = parameters[i].updates; updates && guard_after) {
+        arguments.push_back(arguments[*updates]);
+        continue;
+      }
       const Shape shape = parameters[i].stored_shape();
       memory.emplace_back(shape.element_count().evaluate(sizes) * size_of(parameters[i].stored_dtype()),
                           guard_after);
@@ -228,7 +234,8 @@ std::vector<Array> TestKernel::run(const std::vector<Array>& inputs, const Sizes
     std::vector<Feed> feeds;
     std::vector<Array> arrays;
     for (const Tensor& input : inputs) {
-      feeds.push_back({input, make_data(input.dtype(), input.shape().evaluate(sizes), trial.data, ++seed)});
+      feeds.push_back(
+          {input, make_data(input.dtype(), input.stored_shape().evaluate(sizes), trial.data, ++seed)});
       arrays.push_back(stored(feeds.back().array));
     }
     const std::vector<Array> expected = interpret(results, feeds, sizes);
@@ -246,6 +253,35 @@ std::vector<Array> TestKernel::run(const std::vector<Array>& inputs, const Sizes
         return ::testing::AssertionFailure() << text;
       }
     }
+  }
+  return ::testing::AssertionSuccess();
+}
+
+Tensor WorkedExample::data(const TensorDesc& desc, const std::vector<Number>& values) {
+  Tensor tensor = placeholder(desc, "");
+  std::vector<Number> counting(tensor.stored_shape().element_count().evaluate());
+  std::iota(counting.begin(), counting.end(), 0);
+  feeds_.push_back(
+      {tensor, Array::of(desc.dtype, tensor.stored_shape().evaluate(), values.empty() ? counting : values)});
+  return tensor;
+}
+
+::testing::AssertionResult WorkedExample::gives(const Tensor& result,
+                                                const std::vector<Number>& expected) const {
+  std::vector<Tensor> inputs;
+  std::vector<Array> arrays;
+  for (const auto& [input, array] : feeds_) {
+    inputs.push_back(input);
+    arrays.push_back(array);
+  }
+  const auto is_right = [&](Number got, Number wanted) {
+    return is_close(got, wanted, is_float(result.dtype()) ? f32 : i64, {.ulps = 16});
+  };
+  for (const auto& [name, array] : {std::pair("the interpreter", interpret(result, feeds_)),
+                                    std::pair("the kernel", TestKernel(inputs, {result}).run(arrays)[0])}) {
+    if (std::ranges::equal(values_of(array), expected, is_right)) continue;
+    return ::testing::AssertionFailure()
+           << name << " gave " << to_string(array) << " " << detail::joined(values_of(array));
   }
   return ::testing::AssertionSuccess();
 }

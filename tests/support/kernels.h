@@ -29,7 +29,15 @@ struct Trial {
   ImplMode impl_mode = ImplMode::high_performance;
   bool packs_bools = false;
   int launches = 0;  // Checked unless it is 0.
+  std::vector<Knob> knobs = {};
 };
+
+/// For sums: whole numbers, which have to match but for the sign of 0.
+inline Trial exact(std::vector<Sizes> sizes = {{}}, int launches = 0) {
+  return {.sizes = std::move(sizes), .data = Data::whole, .absolute = 1e-30, .launches = launches};
+}
+
+inline Tensor input(const Shape& shape, DType dtype = f32) { return placeholder(shape, dtype); }
 
 /// `symbol` at every length from 0 to past four of the widest vectors, with `others` fixed.
 std::vector<Sizes> every_length(const std::string& symbol, const Sizes& others = {}, int64_t last = 70);
@@ -45,7 +53,8 @@ class TestKernel {
  public:
   TestKernel(const std::vector<Tensor>& inputs, const std::vector<Tensor>& results, const Trial& trial = {});
 
-  /// Runs twice: with an unmapped page just before each buffer, and with one just after.
+  /// Runs twice: with an unmapped page just before each buffer, and with one just after. The second
+  /// time, a result that may update an input does.
   std::vector<Array> run(const std::vector<Array>& inputs, const Sizes& sizes = {}) const;
   const Kernel& kernel() const { return kernel_; }
 
@@ -56,5 +65,18 @@ class TestKernel {
 
 ::testing::AssertionResult agrees_with_interpreter(const std::vector<Tensor>& results,
                                                    const Trial& trial = {});
+
+/// Holds both the interpreter and a kernel to values that were worked out without either.
+class WorkedExample : public ::testing::Test {
+ protected:
+  /// An input that holds `values`, or else 0, 1, 2 and so on.
+  Tensor data(const TensorDesc& desc, const std::vector<Number>& values = {});
+
+  /// To within a few f32 roundings.
+  ::testing::AssertionResult gives(const Tensor& result, const std::vector<Number>& expected) const;
+
+ private:
+  std::vector<Feed> feeds_;
+};
 
 }  // namespace opsmith::testing

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "opsmith/codegen/scope.h"
+#include "opsmith/schedules/loops.h"
+
+namespace opsmith::detail {
+
+void write_step(const Step& step, Scope& scope, Block& block);
+
+/// Evaluates a formula that uses no lane.
+hl::Expr write_scalar(const Expr& value, Scope& scope, Block& block);
+
+}  // namespace opsmith::detail

@@ -1,0 +1,101 @@
+// Softmax, and the losses.
+
+#include "opsmith/dsl/require.h"
+#include "opsmith/ops/common.h"
+
+namespace opsmith::ops {
+namespace {
+
+Tensor shifted(const Tensor& wide, int axis) { return wide - reduce_max(wide, axis, /*keepdims=*/true); }
+
+Tensor softmax(const Tensor& x, int axis, ImplMode impl_mode) {
+  const Tensor weights = vexp(shifted(widened(x), axis));
+  const Tensor total = reduce_sum(weights, axis, /*keepdims=*/true);
+  const bool is_exact = impl_mode == ImplMode::high_precision || x.dtype() == f64;
+  return cast_to(is_exact ? weights / total : weights * vrec(total), x.dtype());
+}
+const auto softmax_op = register_op_compute("Softmax", softmax, {"x", {"axis", -1}},
+                                            builtin("exp(x) / sum(exp(x)) along `axis`"));
+
+Tensor log_softmax(const Tensor& x, int axis) {
+  const Tensor lowered = shifted(widened(x), axis);
+  return cast_to(lowered - vlog(reduce_sum(vexp(lowered), axis, /*keepdims=*/true)), x.dtype());
+}
+const auto log_softmax_op = register_op_compute("LogSoftmax", log_softmax, {"x", {"axis", -1}},
+                                                builtin("x - log(sum(exp(x))) along `axis`"));
+
+std::vector<Tensor> cross_entropy(const Tensor& logits, const Tensor& labels) {
+  const Tensor logs = log_softmax(widened(logits, "logits"), -1);
+  const Tensor wanted = widened_like(labels, "labels", logits);
+  const Tensor terms = vsel(wanted == 0, 0, vmul(wanted, logs));  // A class that is masked out costs nothing.
+  return {cast_to(-reduce_sum(terms, -1), logits.dtype()), cast_to(vexp(logs) - wanted, logits.dtype())};
+}
+const auto cross_entropy_op =
+    register_op_compute("SoftmaxCrossEntropyWithLogits", cross_entropy, {"logits", "labels"},
+                        builtin("The loss of each row against a distribution, and its gradient"));
+
+std::vector<Tensor> sparse_cross_entropy(const Tensor& logits, const Tensor& labels) {
+  para_check::check_dtype(labels.dtype(), {i32, i64}, "labels");
+  para_check::check_shape(labels.shape(), "labels",
+                          {.min_rank = logits.rank() - 1, .max_rank = logits.rank() - 1});
+  const Dim classes = logits.shape()[-1];
+  const Tensor wide = cast_to(labels, i64);
+  const Tensor checked = require(wide, vand(wide >= 0, wide < classes),
+                                 "got a label outside the classes, expected 0 up to their number");
+  Shape rows = logits.shape();
+  rows.pop_back();
+  const Tensor each_row = reshape(checked, rows);
+  const Tensor one_hot = compute(logits.shape(), [&](const Indices& i) {
+    return cast(each_row(Indices(i.begin(), i.end() - 1)) == i.back(), logits.dtype());
+  });
+  return cross_entropy(logits, one_hot);
+}
+const auto sparse_cross_entropy_op =
+    register_op_compute("SparseSoftmaxCrossEntropyWithLogits", sparse_cross_entropy, {"logits", "labels"},
+                        builtin("The loss of each row against a class, and its gradient"));
+
+enum class Reduction : uint8_t { none, sum, mean };
+
+using Loss = std::function<Expr(const Expr& x, const Expr& target)>;
+
+Tensor reduced_loss(const Tensor& x, const Tensor& target, Reduction reduction, const Loss& loss) {
+  const Tensor a = widened(x);
+  const Tensor b = broadcast(widened_like(target, "target", x), x.shape());
+  const Tensor losses = compute(x.shape(), [&](const Indices& i) { return loss(a(i), b(i)); });
+  const Axes axes = reduction == Reduction::none ? Axes() : axes_from(0, x);
+  return cast_to(reduction == Reduction::mean ? reduce_mean(losses, axes) : reduce_sum(losses, axes),
+                 x.dtype());
+}
+
+Registration register_loss(const std::string& name, const Loss& loss, const std::string& doc,
+                           Location caller = {}) {
+  const auto function = [loss](const Tensor& x, const Tensor& target, Reduction reduction) {
+    return reduced_loss(x, target, reduction, loss);
+  };
+  return register_op_compute(name, function, {"x", "target", {"reduction", "mean"}}, builtin(doc), caller);
+}
+
+[[maybe_unused]] const Registration elementwise_losses[] = {
+    register_loss(
+        "L1Loss", [](const Expr& x, const Expr& target) { return abs(x - target); }, "|x - target|"),
+    register_loss(
+        "MseLoss", [](const Expr& x, const Expr& target) { return (x - target) * (x - target); },
+        "(x - target) squared"),
+    register_loss(
+        "SigmoidCrossEntropyWithLogits",
+        [](const Expr& x, const Expr& target) { return max(x, 0) - (x * target) + log1p(exp(-abs(x))); },
+        "The cross entropy of sigmoid(x) against a probability"),
+};
+
+Tensor smooth_l1(const Tensor& x, const Tensor& target, double beta, Reduction reduction) {
+  return reduced_loss(x, target, reduction, [&](const Expr& a, const Expr& b) {
+    const Expr distance = abs(a - b);
+    return select(distance < beta, 0.5 * distance * distance / beta, distance - (0.5 * beta));
+  });
+}
+const auto smooth_l1_op =
+    register_op_compute("SmoothL1Loss", smooth_l1, {"x", "target", {"beta", 1}, {"reduction", "mean"}},
+                        builtin("Quadratic in x - target within `beta` of 0, and linear beyond"));
+
+}  // namespace
+}  // namespace opsmith::ops
