@@ -77,9 +77,12 @@ std::string measure(const Workload& workload) {
 }
 
 void run_benchmarks(const std::vector<std::string>& chosen) {
+  const std::vector<std::pair<std::string, std::string (*)()>> tables = {
+      {"products", measure_products}, {"movement", measure_movement}, {"chains", measure_chains}};
   std::vector<Workload> all = workloads();
   for (const std::string& name : chosen) {
-    if (name != "products" && std::ranges::count(all, name, &Workload::name) == 0) {
+    if (std::ranges::none_of(tables, [&](const auto& table) { return table.first == name; }) &&
+        std::ranges::count(all, name, &Workload::name) == 0) {
       throw Error("there is no workload called " + name);
     }
   }
@@ -97,7 +100,9 @@ void run_benchmarks(const std::vector<std::string>& chosen) {
   }
   std::string misses;
   for (const Workload& workload : all) misses += measure(workload);
-  if (chosen.empty() || std::ranges::count(chosen, "products") > 0) misses += measure_products();
+  for (const auto& [name, measure_table] : tables) {
+    if (chosen.empty() || std::ranges::count(chosen, name) > 0) misses += measure_table();
+  }
   std::printf("\n%s", misses.empty() ? "Every target is met.\n" : misses.c_str());
 }
 

@@ -20,7 +20,9 @@ Compiled compile(const Workload& workload, Symbols symbols);
 Arrays random_inputs(const Workload& workload);
 Arrays interpreted(const Workload& workload, const Arrays& inputs);
 
-/// Prints the table of matrix products and convolutions, and returns the targets that they miss.
+// Each prints a table, and returns the targets that it misses.
 std::string measure_products();
+std::string measure_movement();
+std::string measure_chains();
 
 }  // namespace opsmith::bench

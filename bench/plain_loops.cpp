@@ -235,6 +235,16 @@ Run fma_loop(int64_t count) {
   };
 }
 
+Run stable_sort_rows(const Array& source, const Array& destination) {
+  return [from = source.data<float>(), to = destination.data<float>(), rows = source.shape()[0],
+          length = source.shape()[1]] {
+    in_parallel(rows, [=](int64_t row) {
+      float* const first = to + (row * length);
+      std::stable_sort(first, std::copy_n(from + (row * length), length, first));
+    });
+  };
+}
+
 Run copy_loop(const Array& source, const Array& destination) {
   return [from = source.data<float>(), to = destination.data<float>(), count = source.size()] {
 #pragma omp parallel for simd num_threads(thread_count())

@@ -31,6 +31,9 @@ Run adams2019(const std::string& workload, const Arrays& inputs, const Arrays& o
 Run copy_loop(const Array& source, const Array& destination);
 Run copy_in_blocks(const Array& source, const Array& destination);
 
+/// Copies each row of `source` and sorts it, with the same threads.
+Run stable_sort_rows(const Array& source, const Array& destination);
+
 /// Does `count` multiply-adds in registers, with the same threads: as fast as this machine can.
 Run fma_loop(int64_t count);
 

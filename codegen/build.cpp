@@ -94,8 +94,9 @@ Kernel compile_kernel(const Signature& signature, const std::vector<Knob>& knobs
             .bool_storage_as_1bit = config.bool_storage_as_1bit,
             .parameters = parameters_of(signature, config.bool_storage_as_1bit),
             .symbols = symbols_of(signature)};
-  if (std::ranges::count(plan.symbols, thread_count_symbol) > 0) {
-    fail("got a size named `{}`, which is reserved; expected any other name", thread_count_symbol);
+  for (const std::string& symbol : plan.symbols) {
+    if (symbol.starts_with("__"))
+      fail("got a size named `{}`, which is reserved; expected no leading `__`", symbol);
   }
   check_callers_formats(plan.parameters);
   const Program program = schedule_program(signature.inputs, signature.results,

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "opsmith/base/memory.h"
+#include "opsmith/base/text.h"
 #include "opsmith/codegen/arithmetic.h"
 #include "opsmith/codegen/slopes.h"
 
@@ -68,7 +69,7 @@ class StepWriter {
   const Value& value_of(const Expr& node) const { return values_.at(node_of(node)); }
 
   hl::Expr in_lane(const Dim& dim, const hl::Expr& lane) {
-    scope_.bind(step_.lane, lane);
+    scope_.set_lane(step_.lane, lane);
     return scope_.index(dim);
   }
 
@@ -181,13 +182,17 @@ class StepWriter {
     return vectors[-first];
   }
 
+  /// Halide's own prefetch is the non-temporal kind, whose lines skip the outer caches. So this calls LLVM's.
   void prefetch(const Write& write) {
-    const hl::Type type = halide_type(memory_dtype(write.buffer.dtype()));
-    const hl::Expr buffer = ir::Variable::make(hl::Handle(), scope_.buffer(write.buffer).name);
-    for (int64_t lane = 0; lane < lanes_ && !mask_.defined(); lane += cache_line_bytes / type.bytes()) {
-      const std::vector<hl::Expr> arguments = {buffer, in_lane(write.offset, int64(lane)), 1, 1};
+    const int bytes = size_of(write.buffer.dtype());
+    const hl::Expr buffer =
+        hl::reinterpret<int64_t>(ir::Variable::make(hl::Handle(), scope_.buffer(write.buffer).name));
+    for (int64_t lane = 0; lane < lanes_ && !mask_.defined(); lane += cache_line_bytes / bytes) {
+      const hl::Expr address =
+          hl::reinterpret(hl::Handle(), buffer + (in_lane(write.offset, int64(lane)) * bytes));
+      const std::vector<hl::Expr> arguments = {address, /*for writing=*/0, /*locality=*/3, /*data=*/1};
       block_.run(
-          ir::Evaluate::make(ir::Call::make(type, ir::Call::prefetch, arguments, ir::Call::Intrinsic)));
+          ir::Evaluate::make(ir::Call::make(hl::Int(32), "llvm.prefetch.p0", arguments, ir::Call::Extern)));
     }
   }
 

@@ -115,8 +115,11 @@ void check_output(const TensorDesc& desc, const Tensor& result, const std::strin
   const Shape shape = desc.ori_shape.value_or(desc.shape);
   if (desc.dtype != result.dtype() || !std::ranges::equal(shape, result.shape(), agrees)) {
     Call("check_output", caller)
-        .fail("argument `{}`: got {}, expected {}, which the formula gives", param_name,
-              to_string(desc.dtype, shape), result);
+        .fail("argument `{}`: got {}, expected {}, which the formula gives{}", param_name,
+              to_string(desc.dtype, shape), result,
+              shape == desc.shape
+                  ? ""
+                  : formatted("; for {}, make inputs with placeholder(desc, name)", desc.format));
   }
 }
 

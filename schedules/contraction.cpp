@@ -6,75 +6,81 @@
 
 #include <algorithm>
 
+#include "opsmith/base/memory.h"
+#include "opsmith/schedules/factors.h"
 #include "opsmith/schedules/vectorise.h"
 
 namespace opsmith::detail {
 namespace {
 
-bool uses(const Expr& value, const Dim& axis) { return std::ranges::count(indices_in(value), axis) > 0; }
-
 bool is_contiguous(const Expr& value, const Dim& axis) {
-  return std::ranges::any_of(post_order({value}),
-                             [&](const Expr& node) { return stride_of(node->size, axis) == Dim(1); });
+  return std::ranges::any_of(loads_in({value}), [&](const Expr& node) {
+    const Dim& offset = node->operands[0]->size;
+    return Substitution({axis}, {1})(offset) - Substitution({axis}, {0})(offset) == 1;
+  });
 }
 
-/// The rows that `own` uses and `other` does not.
-std::vector<Dim> own_rows(const Expr& own, const Expr& other, std::vector<Dim> rows) {
-  std::erase_if(rows, [&](const Dim& row) { return !uses(own, row) || uses(other, row); });
-  return rows;
-}
-
-struct Roles {
-  Expr packed;
-  Expr direct;
-  Dim column;              // Across the panel.
-  std::vector<Dim> lines;  // Taken together as one axis.
-  std::vector<Dim> batch;  // The other rows.
+struct RegisterTile {
+  int64_t lines;
+  int64_t vectors;
 };
 
-/// Packing costs a pass over the factor for each of its other axes, and a window repeats its elements too.
-/// So the factor with fewer rows of its own is packed; or else the one that has the output's last axis.
-Roles assign_roles(Expr first, Expr second, const std::vector<Dim>& rows) {
-  const auto burden = [&](const Expr& own, const Expr& other) {
-    const std::vector<Dim> axes = own_rows(own, other, rows);
-    return std::tuple(proves_at_most(extent_of(axes.back()), 3), axes.size(), axes.back() != rows.back());
+/// The quickest tile for these sizes. A step takes the longest of its multiply-adds, its loads and the
+/// latency of a sum, and a tile at an edge costs as much as a whole one. Beside the sums, the registers hold
+/// the vectors and two scalars.
+RegisterTile best_tile(const Dim& line_count, const Dim& vector_count, const Machine& machine) {
+  static constexpr int64_t many = 720;
+  constexpr int64_t most_lines = 6;       // As many addresses as x86 has registers for.
+  constexpr int64_t sums_in_flight = 10;  // Two units with a latency of four, and a little slack.
+  const auto turns = [](const Dim& count, int64_t size) {
+    return (std::min(count.constant().value_or(many), many * many) + size - 1) / size;
   };
-  if (burden(first, second) < burden(second, first)) std::swap(first, second);
-  Roles roles{.packed = second,
-              .direct = first,
-              .column = own_rows(second, first, rows).back(),
-              .lines = own_rows(first, second, rows),
-              .batch = rows};
-  if (roles.lines.size() > 2) roles.lines.erase(roles.lines.begin(), roles.lines.end() - 2);
-  std::erase_if(roles.batch, [&](const Dim& row) {
-    return row == roles.column || std::ranges::count(roles.lines, row) > 0;
-  });
-  return roles;
+  RegisterTile best{1, 1};
+  int64_t least = INT64_MAX;
+  for (int64_t lines = most_lines; lines > 0; --lines) {
+    for (int64_t vectors = 1; vectors <= 4 && ((lines + 1) * vectors) + 2 <= machine.vector_registers;
+         ++vectors) {
+      const int64_t step = std::max({lines * vectors, lines + (2 * vectors), sums_in_flight});
+      const int64_t time =
+          turns(line_count, lines) * turns(vector_count, vectors) * ((16 * step) + lines + vectors);
+      if (time < least) std::tie(least, best) = std::pair(time, RegisterTile{lines, vectors});
+    }
+  }
+  return best;
 }
 
 class ContractionWriter {
  public:
-  ContractionWriter(const Group& group, Roles roles, const Machine& machine)
-      : group_(group), roles_(std::move(roles)), machine_(machine), dtype_(roles_.packed.dtype()) {
-    // Two FMA units with a latency of four need eight sums in flight. These tiles have 12 and 24, and leave
-    // registers for the vectors and a scalar. Six lines is also as many addresses as x86 has registers for.
+  ContractionWriter(const Group& group, Roles roles, const Machine& machine, Knobs& knobs)
+      : group_(group),
+        roles_(std::move(roles)),
+        machine_(machine),
+        dtype_(roles_.packed.dtype()),
+        sweep_(group.sweep) {
     const int64_t lanes = machine.vector_bytes / size_of(dtype_);
-    width_ = lanes * (machine.vector_registers / 8);
-    while (width_ > lanes && proves_at_most(2 * extent_of(roles_.column), width_)) width_ /= 2;
-    const Dim line_count = product_of(extents_of(roles_.lines));
-    const int64_t known = std::max<int64_t>(line_count.constant().value_or(6), 1);
-    const int64_t tiles = (known + 5) / 6;
-    height_ = (known + tiles - 1) / tiles;
+    const RegisterTile tile = best_tile(line_count(), ceil_div(extent_of(roles_.column), lanes), machine);
+    height_ = knobs.choose({"tile_lines", 1, 16, "the rows of the register tile"}, tile.lines).evaluate();
+    width_ = lanes * knobs.choose({"tile_vectors", 1, 8, "its width in vectors"}, tile.vectors).evaluate();
 
     // A window's few taps are written out, since a loop of three turns is mostly overhead.
-    sweep_ = group.sweep;
     while (sweep_.size() > 1 && extent_of(sweep_.back()).is_constant() &&
            proves_at_most(tap_count() * extent_of(sweep_.back()), 9)) {
       taps_.insert(taps_.begin(), sweep_.back());
       sweep_.pop_back();
     }
-    block_size_ = 512 / tap_count();
-    share_out(line_count);
+    const int64_t terms =
+        knobs.choose({"tile_depth", 1, 4096, "the terms of each sum that are packed at a time"}, 256)
+            .evaluate();
+    block_size_ = (terms + tap_count() - 1) / tap_count();
+    if (tap_count() > 1) block_size_ = (block_size_ + 3) / 4 * 4;
+    const int64_t columns =
+        knobs.choose({"tile", 1, 4096, "the most columns in a task"}, 256 / size_of(dtype_)).evaluate();
+    span_ =
+        width_ * std::min(std::max<int64_t>(columns / width_, 1),
+                          std::max<int64_t>(
+                              ceil_div(extent_of(roles_.column), width_).constant().value_or(columns), 1));
+
+    share_out();
     nest_.scratch = {new_buffer("panels", dtype_, span_ * block_size_ * tap_count()),
                      new_buffer("total", dtype_, most_lines_ * span_)};
     nest_.registers = {new_buffer("sum", dtype_, height_ * width_)};
@@ -83,12 +89,11 @@ class ContractionWriter {
   /// Registers add up one block, and the totals add up the blocks, so that a long sum keeps growing.
   LoopNest write() {
     const Dim slot = new_index("i", ceil_div(lines_, height_) * height_ * span_);
-    const Dim& depth = extent_of(sweep_.back());
-    const Body blocks = loop("block", ceil_div(depth, block_size_), [&](const Dim& index) {
-      const Block block{index * block_size_, min(block_size_, depth - (index * block_size_))};
+    const Body blocks = loop("block", ceil_div(depth(), block_size_), [&](const Dim& index) {
+      const Block block{index, index * block_size_, min(block_size_, depth() - (index * block_size_))};
       return pack(block) + loop("tile", ceil_div(lines_, height_), [&](const Dim& tile) {
                return loop("panel", ceil_div(columns_, width_),
-                           [&](const Dim& panel) { return multiply(block, tile * height_, panel); });
+                           [&](const Dim& panel) { return multiply(block, tile, panel); });
              });
     });
     nest_.body = map_loops({slot}, {{totals(), slot, constant(0, dtype_)}}, machine_) +
@@ -99,59 +104,119 @@ class ContractionWriter {
  private:
   /// A run along the last axis of the sweep.
   struct Block {
+    Dim index;
     Dim first;
     Dim count;
   };
 
-  /// Each share of the lines packs the panels again, so there are only enough to occupy the threads, and to
-  /// keep a task's totals in cache.
-  void share_out(const Dim& line_count) {
+  /// The columns are cut into equal spans, as many for each thread if there are enough. Each share of the
+  /// lines packs the panels again, so there are only enough to occupy the threads, and to keep the totals in
+  /// cache.
+  void share_out() {
+    const Dim threads = max(Dim(thread_count_symbol), 1);
     const Dim& column_count = extent_of(roles_.column);
-    span_ =
-        std::max(width_, int64_t{256} / size_of(dtype_));  // Packing then reads a few cache lines in a row.
-    while (span_ > width_ && proves_at_most(2 * column_count, span_)) span_ /= 2;
-    const Dim span = new_index("span", ceil_div(column_count, span_));
-    const Dim others = max(extent_of(span) * product_of(extents_of(roles_.batch)), 1);
-    const Dim tiles = ceil_div(line_count, height_);
-    const int64_t tiles_in_cache = machine_.l2_bytes / 3 / (height_ * span_ * size_of(dtype_));
-    const Dim shares = max(ceil_div(2 * Dim(thread_count_symbol), others), ceil_div(tiles, tiles_in_cache));
-    most_lines_ = height_ * max(ceil_div(tiles, max(shares, 1)), 4);
-    const Dim share = new_index("share", ceil_div(line_count, most_lines_));
-    first_column_ = span * span_;
-    columns_ = min(span_, column_count - first_column_);
+    const Dim batches = max(product_of(extents_of(roles_.batch)), 1);
+    const Dim tiles = ceil_div(line_count(), height_);
+    const Dim panels = ceil_div(column_count, width_);
+    const Dim least_shares = max(
+        ceil_div(tiles, std::max<int64_t>(machine_.l2_bytes / 3 / (height_ * span_ * size_of(dtype_)), 1)),
+        1);
+    const bool shares_lines = group_.parallel && std::ranges::count(roles_.lines, *group_.parallel) > 0;
+    const Dim takers = group_.parallel == roles_.column ? threads
+                       : shares_lines                   ? 1
+                                                        : max(ceil_div(threads, batches * least_shares), 1);
+    const Dim spans = max(takers * ceil_div(ceil_div(panels, span_ / width_), takers), 1);
+    span_columns_ =
+        width_ * named_size(nest_, "more_panels", min(max(ceil_div(panels, spans), 1), span_ / width_));
+    const Dim span = new_index("span", ceil_div(column_count, span_columns_));
+
+    const Dim rounds = shares_lines ? threads : max(ceil_div(threads, max(extent_of(span) * batches, 1)), 1);
+    most_lines_ =
+        height_ * named_size(nest_, "more_tiles",
+                             max(ceil_div(tiles, max(rounds * ceil_div(least_shares, rounds), 1)), 1));
+    const Dim share = new_index("share", ceil_div(line_count(), most_lines_));
+
+    first_column_ = span * span_columns_;
+    columns_ = min(span_columns_, column_count - first_column_);
     first_line_ = share * most_lines_;
-    lines_ = min(most_lines_, line_count - first_line_);
+    lines_ = min(most_lines_, line_count() - first_line_);
     nest_.grid = roles_.batch;
     nest_.grid.insert(nest_.grid.end(), {share, span});
+    if (group_.parallel)
+      nest_.parallel = shares_lines ? share : group_.parallel == roles_.column ? span : *group_.parallel;
   }
 
   const Tensor& panels() const { return nest_.scratch[0]; }
   const Tensor& totals() const { return nest_.scratch[1]; }
   const Tensor& sums() const { return nest_.registers[0]; }
+  const Dim& depth() const { return extent_of(sweep_.back()); }
+  Dim line_count() const { return product_of(extents_of(roles_.lines)); }
   int64_t tap_count() const { return product_of(extents_of(taps_)).evaluate(); }
   Substitution at_line(const Dim& line) const {
     return {roles_.lines, unflatten(line, extents_of(roles_.lines))};
   }
 
-  Dim panel_offset(const Dim& panel, const Dim& k, const Dim& tap, const Dim& lane) const {
-    return flatten({panel, k, tap, lane}, {span_ / width_, block_size_, tap_count(), width_});
+  /// A *term* counts through the last axis of the sweep and the taps together, from `first`.
+  Substitution at_term(const Dim& first, const Dim& term) const {
+    Substitution point(taps_, unflatten(term % tap_count(), extents_of(taps_)));
+    point.set(sweep_.back(), first + (term / tap_count()));
+    return point;
+  }
+
+  Dim panel_offset(const Dim& panel, const Dim& term, const Dim& lane) const {
+    return flatten({panel, term, lane}, {span_ / width_, block_size_ * tap_count(), width_});
   }
 
   /// Lanes past the last column repeat it, and what they add up to is never read.
   Body pack(const Block& block) const {
-    const Dim k = new_index("k", block.count);
     const Dim panel = new_index("panel", ceil_div(columns_, width_));
-    std::vector<Dim> axes = taps_;
-    axes.insert(axes.begin(), k);
+    const auto pack_terms = [&](const Dim& first, int64_t count) {
+      return step(width_, [&](const Dim& lane) {
+        const Dim column = first_column_ + (panel * width_) + lane;
+        const bool is_whole = proves_multiple(extent_of(roles_.column), width_);
+        std::vector<Write> writes;
+        for (int64_t i = 0; i < count; ++i) {
+          Substitution point = at_term(block.first, first + i);
+          point.set(roles_.column, is_whole ? column : min(column, extent_of(roles_.column) - 1));
+          writes.push_back({panels(), panel_offset(panel, first + i, lane), Rewriter(point)(roles_.packed)});
+        }
+        return writes;
+      });
+    };
     // The inner loop is the one that moves along the factor's memory.
-    axes.insert(is_contiguous(roles_.packed, roles_.column) ? axes.end() : axes.begin(), panel);
-    return nest(axes, step(width_, [&](const Dim& lane) -> std::vector<Write> {
-                  const Dim column =
-                      min(first_column_ + (panel * width_) + lane, extent_of(roles_.column) - 1);
-                  Rewriter rewrite({{roles_.column, sweep_.back()}, {column, block.first + k}});
-                  return {{panels(), panel_offset(panel, k, flatten(taps_, extents_of(taps_)), lane),
-                           rewrite(roles_.packed)}};
-                }));
+    const Dim terms = block.count * tap_count();
+    if (is_contiguous(roles_.packed, roles_.column)) {
+      return loop("k", terms, [&](const Dim& term) { return nest({&panel, 1}, pack_terms(term, 1)); });
+    }
+    const int64_t run = transposed_run(dtype_);
+    const Dim rest = proves_multiple(terms, run) ? 0 : terms % run;
+    return nest({&panel, 1},
+                loop("k", terms / run, [&](const Dim& i) { return pack_terms(i * run, run); }) +
+                    loop("k", rest, [&](const Dim& i) { return pack_terms(terms - rest + i, 1); }));
+  }
+
+  /// The cache lines that packing one panel of a block reads.
+  int64_t lines_per_panel() const {
+    const int64_t terms = block_size_ * tap_count();
+    return is_contiguous(roles_.packed, roles_.column)
+               ? terms
+               : width_ * ceil_div(terms * size_of(dtype_), cache_line_bytes).evaluate();
+  }
+
+  /// Packing would wait for memory, which is idle during the multiplies. So those ask for the next block, a
+  /// line at a time. After the last block, that is the first of the next span.
+  Body prefetch(const Block& block, const Dim& panel, const Dim& line) const {
+    if (roles_.packed->op != Op::read || roles_.packed->operands.size() != 1) return {};
+    const Dim blocks = max(ceil_div(depth(), block_size_), 1);
+    const bool along_columns = is_contiguous(roles_.packed, roles_.column);
+    return step(along_columns ? width_ : 1, [&](const Dim& lane) -> std::vector<Write> {
+      const Dim term = along_columns ? line : line / width_ * (cache_line_bytes / size_of(dtype_));
+      Substitution point = at_term((block.index + 1) % blocks * block_size_, term);
+      point.set(roles_.column, first_column_ + ((block.index + 1) / blocks * span_columns_) +
+                                   (panel * width_) + (along_columns ? lane : line % width_));
+      return {
+          {tensor_of(roles_.packed), point(roles_.packed->operands[0]->size), Dim(0), /*is_prefetch=*/true}};
+    });
   }
 
   /// A step over the register tile. `write` gets a line, a lane, and their place in the tile.
@@ -168,24 +233,33 @@ class ContractionWriter {
   }
 
   /// One register tile, over one block. Lines past the last repeat it too.
-  Body multiply(const Block& block, const Dim& first, const Dim& panel) const {
-    const Dim last_line = product_of(extents_of(roles_.lines)) - 1;
+  Body multiply(const Block& block, const Dim& tile, const Dim& panel) const {
+    const Dim first = tile * height_;
+    // A burst of prefetches stalls, so where the loop's turns are long enough to hide one, each has one.
+    const bool prefetches_as_it_goes = tap_count() >= 4;
+    const Dim burst = prefetches_as_it_goes ? 0 : ceil_div(lines_per_panel(), most_lines_ / height_);
     const auto add_products = [&](const Dim& k) {
-      Body steps;
+      Body steps = prefetches_as_it_goes
+                       ? prefetch(block, panel, min((tile * block_size_) + k, lines_per_panel() - 1))
+                       : Body();
       for (int64_t tap = 0; tap < tap_count(); ++tap) {
-        Substitution at_point(taps_, unflatten(tap, extents_of(taps_)));
-        at_point.set(sweep_.back(), block.first + k);
-        const Expr direct = Rewriter(at_point)(roles_.direct);
+        const Expr direct = Rewriter(at_term(block.first + k, tap))(roles_.direct);
         steps = steps + for_each_line([&](int64_t line, const Dim& lane, const Dim& slot) -> Write {
-                  const Expr scalar = Rewriter(at_line(min(first_line_ + first + line, last_line)))(direct);
+                  const Dim position = first_line_ + first + line;
+                  const Expr scalar = Rewriter(at_line(proves_multiple(line_count(), height_)
+                                                           ? position
+                                                           : min(position, line_count() - 1)))(direct);
+                  const Expr vector = load(panels(), panel_offset(panel, (k * tap_count()) + tap, lane));
+                  const Expr sum = load(sums(), slot);
                   return {sums(), slot,
-                          make(Op::multiply_add, {load(panels(), panel_offset(panel, k, tap, lane)), scalar,
-                                                  load(sums(), slot)})};
+                          is_float(dtype_) ? make(Op::multiply_add, {vector, scalar, sum})
+                                           : (vector * scalar) + sum};
                 });
       }
       return steps;
     };
-    return for_each_line([&](int64_t, const Dim&, const Dim& slot) -> Write {
+    return loop("p", burst, [&](const Dim& i) { return prefetch(block, panel, (tile * burst) + i); }) +
+           for_each_line([&](int64_t, const Dim&, const Dim& slot) -> Write {
              return {sums(), slot, constant(0, dtype_)};
            }) +
            loop("k", block.count, add_products) +
@@ -219,6 +293,7 @@ class ContractionWriter {
   int64_t width_ = 0;   // Of a panel, and of the register tile.
   int64_t height_ = 0;  // The lines in the register tile.
   int64_t span_ = 0;    // The columns that a task has room for.
+  Dim span_columns_;    // Those that it is given.
   Dim most_lines_;
   Dim first_column_;
   Dim columns_;
@@ -229,31 +304,10 @@ class ContractionWriter {
 
 }  // namespace
 
-std::optional<std::pair<Expr, Expr>> contraction_factors(Op combine, const Expr& value,
-                                                         const std::vector<Dim>& rows) {
-  if (combine != Op::add || value->op != Op::multiply || (value.dtype() != f32 && value.dtype() != f64)) {
-    return std::nullopt;
-  }
-  const Expr& a = value->operands[0];
-  const Expr& b = value->operands[1];
-  if (own_rows(a, b, rows).empty() || own_rows(b, a, rows).empty()) return std::nullopt;
-  return std::pair(a, b);
+std::optional<LoopNest> contraction_rule(const Group& group, const Machine& machine, Knobs& knobs) {
+  const std::optional<Roles> roles = contraction_roles(group);
+  if (!roles) return std::nullopt;
+  return ContractionWriter(group, *roles, machine, knobs).write();
 }
 
-std::optional<Roles> roles_in(const Group& group) {
-  if (group.folds.size() != 1 || !group.point_writes.empty() || group.row_writes.empty()) return std::nullopt;
-  const Dim points = product_of(extents_of(group.sweep));
-  const auto factors = contraction_factors(group.folds[0].combine, group.folds[0].value, group.rows);
-  if (!factors || points == 0 || has_index(points)) return std::nullopt;
-  return assign_roles(factors->first, factors->second, group.rows);
-}
-std::optional<LoopNest> contraction_rule(const Group& group, const Machine& machine, Knobs&) {
-  const auto roles = roles_in(group);
-  if (!roles) return std::nullopt;
-  return ContractionWriter(group, *roles, machine).write();
-}
-std::vector<Dim> contraction_lines(const Group& group) {
-  const auto roles = roles_in(group);
-  return roles ? roles->lines : std::vector<Dim>();
-}
 }  // namespace opsmith::detail

@@ -95,7 +95,10 @@ Body fold_along_rows(const Tile& tile, const Pass& pass, LoopNest& nest) {
     widths.wide = std::min(widths.wide, static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(*extent))));
   }
   const int64_t block_size = widths.wide * terms_per_lane;
-  const bool is_one_block = tile.sweep.size() == 1 && proves_at_most(extent_of(axis), block_size);
+  const bool needs_blocks = std::ranges::any_of(
+      pass.folds, [](const Fold& fold) { return fold.combine == Op::add && is_float(fold.value.dtype()); });
+  const bool is_one_block =
+      tile.sweep.size() == 1 && (!needs_blocks || proves_at_most(extent_of(axis), block_size));
   const Accumulators totals(pass.folds, "total", 1, /*widen=*/!is_one_block, nest.registers);
   const Accumulators partials(pass.folds, "partial", widths.wide, /*widen=*/false, nest.registers);
 
@@ -116,7 +119,8 @@ Body fold_along_rows(const Tile& tile, const Pass& pass, LoopNest& nest) {
   };
   return detail::nest(tile.rows,
                       step(1, [&](const Dim&) { return totals.cleared(0); }) +
-                          sweep_in_blocks(tile.sweep, block_size, fold_block) +
+                          (is_one_block ? fold_block(0, extent_of(axis))
+                                        : sweep_in_blocks(tile.sweep, block_size, fold_block)) +
                           step(1, [&](const Dim&) { return row_writes_given(pass, totals.at(0)); }));
 }
 

@@ -7,8 +7,8 @@
 #include <unordered_set>
 
 #include "opsmith/base/text.h"
-#include "opsmith/schedules/contraction.h"
 #include "opsmith/schedules/draft.h"
+#include "opsmith/schedules/factors.h"
 #include "opsmith/schedules/group.h"
 
 namespace opsmith::detail {

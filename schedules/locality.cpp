@@ -25,18 +25,40 @@ void order_for_reuse(std::vector<Dim>& grid, const Group& tiled) {
   });
 }
 
-std::vector<Write> next_tile_prefetches(const Group& tiled, const std::vector<Dim>& grid) {
+namespace {
+
+/// The next tile's part of each load that moves with the tile, and whose offset `is_wanted`.
+std::vector<Write> prefetches_of(const Group& tiled, const Dim& tile,
+                                 const std::function<bool(const Dim&)>& is_wanted) {
   std::vector<Write> prefetches;
-  if (grid.empty() || tiled.sweep.empty()) return prefetches;
-  const Substitution next({grid.back()}, {grid.back() + 1});
+  const Substitution next({tile}, {tile + 1});
   for (const Expr& node : loads_in(tiled.values())) {
     const Dim& offset = node->operands[0]->size;
-    if (node->operands.size() == 1 && depends_on(offset, grid.back()) &&
-        stride_of(offset, tiled.sweep.back()) == Dim(1)) {
+    if (node->operands.size() == 1 && depends_on(offset, tile) && is_wanted(offset)) {
       prefetches.push_back({tensor_of(node), next(offset), Dim(0), /*is_prefetch=*/true});
     }
   }
   return prefetches;
+}
+
+}  // namespace
+
+std::vector<Write> next_tile_prefetches(const Group& tiled, const std::vector<Dim>& grid) {
+  if (grid.empty() || tiled.sweep.empty()) return {};
+  return prefetches_of(tiled, grid.back(),
+                       [&](const Dim& offset) { return stride_of(offset, tiled.sweep.back()) == Dim(1); });
+}
+
+std::vector<Write> prefetches_over_jumps(const Group& tiled, const std::vector<Dim>& grid,
+                                         const std::vector<Dim>& within) {
+  if (grid.size() < 2 || within.size() < 2) return {};
+  const Dim& row = within[within.size() - 2];
+  return prefetches_of(tiled, grid.back(), [&](const Dim& offset) {
+    const std::optional<Dim> row_stride = stride_of(offset, row);
+    const bool jumps = !depends_on(extent_of(row), grid.back()) &&
+                       stride_of(offset, grid.back()) != extent_of(row) * extent_of(within.back());
+    return jumps && stride_of(offset, within.back()) == Dim(1) && row_stride == extent_of(within.back());
+  });
 }
 
 int contiguity(const Group& group, const Dim& axis) {

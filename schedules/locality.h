@@ -17,6 +17,10 @@ void order_for_reuse(std::vector<Dim>& grid, const Group& tiled);
 /// A later pass works in cache and leaves memory idle, so it fetches what the next tile will start with.
 std::vector<Write> next_tile_prefetches(const Group& tiled, const std::vector<Dim>& grid);
 
+/// The hardware follows a load that runs through a map's tile, but not its jump to the next one.
+std::vector<Write> prefetches_over_jumps(const Group& tiled, const std::vector<Dim>& grid,
+                                         const std::vector<Dim>& within);
+
 /// How well lanes along `axis` suit the loads: one up for each that is contiguous, one down for each gather.
 int contiguity(const Group& group, const Dim& axis);
 

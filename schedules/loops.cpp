@@ -84,6 +84,12 @@ Body step(int64_t width, const std::function<std::vector<Write>(const Dim&)>& wr
   return {Step{lane, width, writes(width == 1 ? 0 : lane)}};
 }
 
+Dim named_size(LoopNest& nest, std::string_view name, const Dim& size) {
+  if (size.is_constant()) return size;
+  nest.named_sizes.emplace_back(Dim(formatted("__{}", name)), size - 1);
+  return nest.named_sizes.back().first + 1;
+}
+
 void share_only(LoopNest& nest, const Dim& position) {
   const auto serial =
       std::ranges::stable_partition(nest.grid, [&](const Dim& index) { return depends_on(position, index); });
@@ -107,6 +113,7 @@ std::vector<Tensor> shared_buffers(const LoopNest& nest) {
 std::string describe(const LoopNest& nest, const Namer& name_of) {
   std::string text;
   if (nest.routine) text = formatted("call {}({})\n", nest.routine->name, joined(nest.routine->sizes));
+  for (const auto& [symbol, size] : nest.named_sizes) text += formatted("{} = {}\n", symbol, size);
   for (const Dim& index : nest.grid) text += formatted("parallel {}\n", range_text(index));
   if (nest.tiles_per_task != 1) text += formatted("{} tiles to a task\n", nest.tiles_per_task);
   for (const Tensor& buffer : nest.scratch) text += formatted("scratch {}: {}\n", name_of(buffer), buffer);

@@ -41,8 +41,9 @@ struct LoopNest {
   std::vector<Tensor> scratch;    // Memory of the task's own.
   std::vector<Tensor> registers;  // The same, but small, and addressed by lane and constant alone.
   Body body;
-  std::optional<RoutineCall> routine;  // Instead of a body.
-  std::optional<Dim> parallel;         // The group's, in terms of the grid.
+  std::vector<std::pair<Dim, Dim>> named_sizes;  // Symbols of its own, and what they stand for.
+  std::optional<RoutineCall> routine;            // Instead of a body.
+  std::optional<Dim> parallel;                   // The group's, in terms of the grid.
   Dim when;  // Among the variants of a launch, it suits the sizes for which this is not negative.
 };
 
@@ -58,6 +59,9 @@ Body loop(std::string_view name, const Dim& count, const std::function<Body(cons
 Body nest(std::span<const Dim> axes, Body body);
 /// A step with all of its `width` lanes active.
 Body step(int64_t width, const std::function<std::vector<Write>(const Dim& lane)>& writes);
+
+/// A short stand-in for a size that is at least 1, so that a long formula does not spread into every index.
+Dim named_size(LoopNest& nest, std::string_view name, const Dim& size);
 
 /// Leaves in the grid only what `position` depends on. The rest of it becomes loops inside each task.
 void share_only(LoopNest& nest, const Dim& position);

@@ -7,6 +7,7 @@
 #include "opsmith/schedules/ordering.h"
 #include "opsmith/schedules/rewrites.h"
 #include "opsmith/schedules/rules.h"
+#include "opsmith/schedules/variants.h"
 
 namespace opsmith::detail {
 namespace {
@@ -42,13 +43,6 @@ void check_sweep(const Group& group, std::vector<SizeCheck>& checks) {
   }
 }
 
-/// Whether the checks leave any size for which `when` holds. It looks at one lower bound at a time.
-bool can_hold(const Dim& when, const std::vector<SizeCheck>& checks) {
-  return std::ranges::none_of(checks, [&](const SizeCheck& check) {
-    return check.relation == Relation::at_least && proves_at_most(when + check.got - check.expected, -1);
-  });
-}
-
 ProgramStep schedule_step(Group group, int launch, const ProgramOptions& options,
                           std::vector<SizeCheck>& checks) {
   Knobs knobs(options.knobs, launch);
@@ -66,8 +60,7 @@ ProgramStep schedule_step(Group group, int launch, const ProgramOptions& options
   const LoopNest general = schedule_group(group, machine, knobs);
   // What a user has steered is what runs, whatever the sizes.
   std::vector<LoopNest> variants =
-      knobs.is_steered() ? std::vector<LoopNest>() : special_cases(group, machine);
-  std::erase_if(variants, [&](const LoopNest& nest) { return !can_hold(nest.when, checks); });
+      knobs.is_steered() ? std::vector<LoopNest>() : special_cases(group, checks, machine);
   variants.push_back(general);
   return {variants, knobs.offers(), verdict_of(group)};
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "opsmith/dsl/packing.h"
+#include "opsmith/schedules/factors.h"
 #include "opsmith/schedules/group.h"
 #include "opsmith/schedules/tiling.h"
 
@@ -93,7 +94,13 @@ std::vector<Tensor> apply_impl_modes(const std::vector<Tensor>& tensors, ImplMod
         (reduce->combine == Op::add || reduce->combine == Op::multiply)) {
       Stage wide = stage;
       wide.dtype = f64;
-      wide.body = Reduce{reduce->combine, reduce->axes, cast(reduce->value, f64)};
+      // A dot product widens its factors, so that it is still a contraction.
+      const std::vector<Expr>& factors = reduce->value->operands;
+      const bool is_contraction =
+          contraction_factors(reduce->combine, reduce->value, stage.indices).has_value();
+      wide.body =
+          Reduce{reduce->combine, reduce->axes,
+                 is_contraction ? cast(factors[0], f64) * cast(factors[1], f64) : cast(reduce->value, f64)};
       stage.body = Map{cast(element(make_tensor(std::move(wide)), stage.indices), f32)};
     }
     return make_tensor(std::move(stage));

@@ -31,6 +31,8 @@ LoopNest in_passes(std::string rule, Group group, const Dim& tile_rows, Folder f
                    Knobs& knobs) {
   const Tiling tiling = tile(group.rows, choose_tile(knobs, "rows", tile_rows), group.parallel);
   group = substituted(std::move(group), tiling.substitution);
+  if (tiling.within.empty() && folder == fold_across_rows)
+    folder = fold_along_rows;  // One row fills no vector.
   LoopNest nest{.rule = std::move(rule), .grid = tiling.tiles, .parallel = group.parallel};
   order_for_reuse(nest.grid, group);
   const Dim tile_points = product_of(tiling.capacities) * sweep_points(group);
@@ -67,16 +69,17 @@ LoopNest in_passes(std::string rule, Group group, const Dim& tile_rows, Folder f
   return nest;
 }
 
-/// A map that reads across the rows that it writes. A square tile uses whole cache lines on both sides.
+/// A map that reads across the rows that it writes. A tile follows a few source rows for a long way, and
+/// writes whole cache lines.
 std::optional<LoopNest> transpose_rule(const Group& group, const Machine& machine, Knobs& knobs) {
   const std::optional<Crossing> crossing = crossing_of(group.rows, group.values());
   if (!group.sweep.empty() || !group.folds.empty() || !crossing) return std::nullopt;
   const Dim& inner = extent_of(group.rows.back());
   if (proves_at_most(inner, 15)) return std::nullopt;
   std::vector<Dim> sizes(group.rows.size(), 1);
-  sizes.back() = knobs.choose({"tile", 1, 1 << 16, "a tile's length along the rows that are written"}, 128);
+  sizes.back() = knobs.choose({"tile", 1, 1 << 16, "a tile's length along the rows that are written"}, 32);
   sizes[crossing->axis] =
-      knobs.choose({"tile_across", 1, 1 << 16, "its length along those that are read"}, 128);
+      knobs.choose({"tile_across", 1, 1 << 16, "its length along those that are read"}, 512);
   const Tiling tiling = tile_by(group.rows, sizes, group.parallel);
   const Group tiled = substituted(group, tiling.substitution);
   return LoopNest{.rule = "transpose",
@@ -90,6 +93,7 @@ std::optional<LoopNest> map_rule(const Group& group, const Machine& machine, Kno
   if (!group.sweep.empty() || !group.folds.empty()) return std::nullopt;
   // Borders are known only along a whole axis, so rows that have them are not cut, if others can be.
   std::vector<Dim> cut = group.rows;
+
   std::vector<Dim> whole;
   if (cut.size() > 1 && group.parallel != cut.back() &&
       !proves_at_most(points_per_task(group), extent_of(cut.back())) &&
@@ -101,16 +105,18 @@ std::optional<LoopNest> map_rule(const Group& group, const Machine& machine, Kno
   // With two axes outside the rows there is an order to choose, and small tiles let it keep operands in
   // cache.
   const int64_t points = group.rows.size() > 2 ? points_in_cache(group, machine) : points_per_task(group);
-  Tiling tiling = tile(cut, max(choose_tile(knobs, "elements", points) / row_points, 1), group.parallel);
-  const Group tiled = substituted(group, tiling.substitution);
+  const Dim tile_points = choose_tile(knobs, "elements", points);
+  Tiling tiling = tile(cut, max(tile_points / row_points, 1), group.parallel);
+  Group tiled = substituted(group, tiling.substitution);
   order_for_reuse(tiling.tiles, tiled);
   std::ranges::copy(whole, std::back_inserter(tiling.within));
-  return LoopNest{
-      .rule = "map",
-      .grid = tiling.tiles,
-      .tiles_per_task = max(points_per_task(group) / (product_of(tiling.capacities) * row_points), 1),
-      .body = map_loops(tiling.within, tiled.row_writes, machine),
-      .parallel = tiled.parallel};
+  std::ranges::copy(prefetches_over_jumps(tiled, tiling.tiles, tiling.within),
+                    std::back_inserter(tiled.row_writes));
+  return LoopNest{.rule = "map",
+                  .grid = tiling.tiles,
+                  .tiles_per_task = max(points_per_task(group) / tile_points, 1),
+                  .body = map_loops(tiling.within, tiled.row_writes, machine),
+                  .parallel = tiled.parallel};
 }
 
 /// Several passes over a tile should find it still in the first cache.
@@ -153,7 +159,8 @@ std::optional<LoopNest> row_rule(const Group& group, const Machine& machine, Kno
                    fold_along_rows, machine, knobs);
 }
 
-/// Any rule but the contraction's. Each of the rows `tasks` is taken one at a time.
+}  // namespace
+
 LoopNest schedule_by_rows(const Group& original, const std::vector<Dim>& tasks, const Machine& machine,
                           Knobs& knobs) {
   Group group = original;
@@ -175,8 +182,6 @@ LoopNest schedule_by_rows(const Group& original, const std::vector<Dim>& tasks, 
   throw InternalError("the last rule declined a group");
 }
 
-}  // namespace
-
 LoopNest schedule_group(const Group& group, const Machine& machine, Knobs& knobs) {
   if (group.routine) return {.rule = "routine", .routine = group.routine};
   // A row that decides the sweep's extent, as a piece of a long reduction does, is a task of its own.
@@ -186,17 +191,6 @@ LoopNest schedule_group(const Group& group, const Machine& machine, Knobs& knobs
   LoopNest nest = contraction ? *contraction : schedule_by_rows(group, tasks, machine, knobs);
   if (nest.parallel) share_only(nest, *nest.parallel);
   return nest;
-}
-
-std::vector<LoopNest> special_cases(const Group& group, const Machine& machine) {
-  // With one line, a contraction uses each packed element once, so it does better to read them where they
-  // are.
-  const std::vector<Dim> lines = contraction_lines(group);
-  if (lines.size() != 1 || extent_of(lines[0]).is_constant()) return {};
-  Knobs defaults;
-  LoopNest nest = schedule_by_rows(group, lines, machine, defaults);
-  nest.when = 1 - extent_of(lines[0]);
-  return {nest};
 }
 
 }  // namespace opsmith::detail

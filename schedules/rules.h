@@ -9,7 +9,8 @@ namespace opsmith::detail {
 /// Schedules any group, by the first rule that accepts its structure.
 LoopNest schedule_group(const Group& group, const Machine& machine, Knobs& knobs);
 
-/// Schedules for sizes that the general one serves badly, each with the `when` that picks it at run time.
-std::vector<LoopNest> special_cases(const Group& group, const Machine& machine);
+/// The same by any rule but the contraction's. Each of the rows `tasks` is taken one at a time.
+LoopNest schedule_by_rows(const Group& original, const std::vector<Dim>& tasks, const Machine& machine,
+                          Knobs& knobs);
 
 }  // namespace opsmith::detail

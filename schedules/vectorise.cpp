@@ -56,7 +56,10 @@ Widths widths_for(const std::vector<Expr>& values, const Machine& machine) {
     if (node->op != Op::size) widest = std::max(widest, size_of(arithmetic_dtype(node.dtype())));
   }
   const int64_t vector = machine.vector_bytes / widest;
-  const int unroll = cost_of(values) <= 120 ? 4 : 1;  // A very long formula has enough to overlap by itself.
+  // The CPU overlaps the turns of a middling formula by itself, and four copies would spill. A longer one
+  // outruns its window, so it needs the copies, until it is long enough to overlap with itself.
+  const int cost = cost_of(values);
+  const int unroll = cost <= 16 ? 4 : cost <= 50 ? 2 : cost <= 120 ? 4 : 1;
   return {vector, vector * unroll};
 }
 

@@ -47,6 +47,20 @@ TEST(Contractions, ServeEverySize) {
   }
 }
 
+TEST(Contractions, KeepALongSumAccurateInBothModes) {
+  const int64_t depth = 1 << 20;
+  const Tensor a = input({2, depth});
+  const Tensor b = input({depth, 2});
+  const std::vector<Array> tenths = {Array::of(f32, {2, depth}, std::vector<Number>(2 * depth, 0.1)),
+                                     Array::of(f32, {depth, 2}, std::vector<Number>(2 * depth, 1))};
+  // One running f32 sum would be off by 1%.
+  for (const auto& [mode, error] :
+       {std::pair(ImplMode::high_performance, 1e-4), {ImplMode::high_precision, 1e-7}}) {
+    const Array product = TestKernel({a, b}, {matmul(a, b)}, {.impl_mode = mode}).run(tenths)[0];
+    EXPECT_NEAR(product.get(3) / (0.1 * depth), 1, error);
+  }
+}
+
 TEST(Contractions, EachAnchorTheirOwnLoop) {
   const Tensor x = input({24, 24});
   const Tensor product = matmul(vabs(x), x);

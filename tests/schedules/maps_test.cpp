@@ -3,6 +3,19 @@
 namespace opsmith::testing {
 namespace {
 
+TEST(Maps, TransposeEveryWidthAndSize) {
+  std::vector<Sizes> sizes = every_length("n", {{"m", 19}}, 36);
+  for (const Sizes& more : every_length("m", {{"n", 19}}, 36)) sizes.push_back(more);
+  sizes.push_back({{"m", 70}, {"n", 530}});
+  for (const DType dtype : {boolean, u8, f16, f32, i64}) {
+    const Tensor x = input({Dim("m"), 2, Dim("n")}, dtype);
+    EXPECT_TRUE(agrees_with_interpreter(
+        {vmax(transpose(x, {2, 1, 0}), input({Dim("n"), 2, Dim("m")}, dtype))}, {sizes, Data::awkward}))
+        << to_string(dtype);
+    EXPECT_TRUE(agrees_with_interpreter({transpose(input({45, 531}, dtype), {1, 0})})) << to_string(dtype);
+  }
+}
+
 TEST(Maps, HandleEveryConstantLength) {
   for (int length = 0; length <= 70; ++length) {
     EXPECT_TRUE(agrees_with_interpreter({(input({19, length}) * input({19, 1})) + input({length})}))

@@ -62,6 +62,17 @@ TEST(Steering, SaysWhatWouldBeAccepted) {
                     "got launch 1, expected one in [0, 1)");
 }
 
+TEST(Variants, GiveEachShortLengthInARangeItsOwnLoops) {
+  const Tensor x = placeholder({{Dim("m"), Dim("n")}, f32, Format::ND, {{}, {0, 4}}}, "x");
+  const Tensor centred = x - reduce_max(x, 1, true);
+  const Tensor biased = x + input({Dim("n")});
+  EXPECT_THAT(to_string(auto_schedule(centred)),
+              AllOf(HasSubstr("rule: short reduction"), HasSubstr("rule: rows")));
+  for (const Tensor& result : {centred, biased, cumsum(x, 1)}) {
+    EXPECT_TRUE(agrees_with_interpreter({result}, exact(every_length("n", {{"m", 37}}, 4), 1)));
+  }
+}
+
 TEST(Variants, AreDroppedWhereARangeRulesThemOut) {
   const auto schedule_for = [](int64_t least_rows) {
     const Tensor a = placeholder({{-1, 64}, f32, Format::ND, {{least_rows}, {64, 64}}}, "a");

@@ -1,0 +1,25 @@
+#pragma once
+
+// How a contraction is recognised, and what each of its factors and axes is for.
+
+#include "opsmith/schedules/group.h"
+
+namespace opsmith::detail {
+
+/// The two factors of a sum of products, if each has one of `rows` to itself, so that every element of either
+/// is used many times. Matrix products and convolutions look like this, whoever wrote them.
+std::optional<std::pair<Expr, Expr>> contraction_factors(Op combine, const Expr& value,
+                                                         const std::vector<Dim>& rows);
+
+struct Roles {
+  Expr packed;
+  Expr direct;
+  Dim column;              // The packed factor's own row.
+  std::vector<Dim> lines;  // The direct factor's, taken together as one axis.
+  std::vector<Dim> batch;  // The other rows.
+};
+
+/// Nothing unless the group's one fold is a contraction.
+std::optional<Roles> contraction_roles(const Group& group);
+
+}  // namespace opsmith::detail
