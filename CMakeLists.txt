@@ -33,6 +33,7 @@ add_library(opsmith_runtime SHARED ${runtime_sources})
 target_include_directories(opsmith_runtime PUBLIC
   $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include> $<INSTALL_INTERFACE:include>)
 target_link_libraries(opsmith_runtime PRIVATE Threads::Threads)
+set_source_files_properties(runtime/routines.cpp PROPERTIES COMPILE_OPTIONS -fopenmp-simd)  # It needs no library.
 # The pool's threads run this library's code until the process ends.
 target_link_options(opsmith_runtime PRIVATE LINKER:-z,nodelete)
 set_target_properties(opsmith_runtime PROPERTIES EXPORT_NAME runtime SOVERSION 0)

@@ -131,6 +131,7 @@ Value emit_operation(const Expr& node, const Values& operands) {
   const DType dtype = node->operands[0].dtype();
   if (node->op == Op::select) return select(operands[0], operands[1], operands[2]);
   if (node->op == Op::multiply_add) return multiply_add(operands[0], operands[1], operands[2]);
+  if (node->op == Op::look_up) return look_up(*node->table, operands[0]);
   if (node->op == Op::cast) return convert_value(operands[0], dtype, node.dtype());
   if (node->op == Op::bitcast) {
     return reinterpret(operands[0], arithmetic_dtype(node.dtype()) == node.dtype() ? node.dtype() : u16);

@@ -93,7 +93,8 @@ std::optional<Expr> fold_conditions(Op op, const std::vector<Expr>& operands) {
 const OpTraits& traits(Op op) {
   // clang-format off
   static constexpr OpTraits table[] = {
-      {"constant", any_dtype, 0}, {"size", any_dtype, 0}, {"read", any_dtype, 0}, {"cast", any_dtype, 1},
+      {"constant", any_dtype, 0}, {"size", any_dtype, 0}, {"read", any_dtype, 0}, {"look_up", any_dtype, 4},
+      {"cast", any_dtype, 1},
       {"bitcast", any_dtype, 0}, {"select", any_dtype, 1},
       {"+", numbers, 1}, {"-", numbers, 1}, {"*", numbers, 1}, {"multiply_add", floats, 1}, {"/", numbers, 8}, {"%", numbers, 16},
       {"min", any_dtype, 1}, {"max", any_dtype, 1}, {"gcd", integers, 200}, {"negate", numbers, 1},
@@ -134,6 +135,10 @@ Expr make(Op op, std::vector<Expr> operands) {
 
 Expr bitcast(const Expr& x, DType dtype) {
   return from_node({.op = Op::bitcast, .dtype = dtype, .operands = {x}});
+}
+
+Expr look_up(std::shared_ptr<const std::vector<uint32_t>> table, const Expr& position) {
+  return from_node({.op = Op::look_up, .dtype = u32, .operands = {position}, .table = std::move(table)});
 }
 
 Expr read(const Tensor& tensor, std::vector<Expr> indices, bool may_be_empty) {

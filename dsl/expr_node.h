@@ -15,7 +15,7 @@ namespace opsmith::detail {
 /// `multiply_add` may or may not round its product, so only a contraction's schedule makes one.
 // clang-format off
 enum class Op : uint8_t {
-  constant, size, read, cast, bitcast, select,
+  constant, size, read, look_up, cast, bitcast, select,
   add, subtract, multiply, multiply_add, divide, modulo, min, max, gcd, negate, abs,
   less, less_equal, equal,
   bit_and, bit_or, bit_xor, bit_not, shift_left, shift_right,
@@ -53,6 +53,7 @@ struct ExprNode {
   Number value = 0;
   Dim size;
   std::optional<Tensor> tensor;
+  std::shared_ptr<const std::vector<uint32_t>> table;
   bool is_literal = false;    // A constant that has not met a dtype yet.
   bool may_be_empty = false;  // A read of a tensor that may have no elements. It then gives 0.
 };
@@ -65,6 +66,9 @@ const Tensor& tensor_of(const Expr& read);
 /// algebra sees it; arithmetic on data is kept exactly as written.
 Expr make(Op op, std::vector<Expr> operands);
 Expr bitcast(const Expr& x, DType dtype);
+/// The u32 at a position that the caller knows to be in range, in a table that becomes part of the code.
+Expr look_up(std::shared_ptr<const std::vector<uint32_t>> table, const Expr& position);
+
 /// A read whose indices the caller knows to be in range.
 Expr read(const Tensor& tensor, std::vector<Expr> indices, bool may_be_empty = false);
 Expr element(const Tensor& tensor, const std::vector<Dim>& indices);

@@ -14,6 +14,7 @@ Expr with_operands(const Expr& node, std::vector<Expr> operands) {
   if (std::ranges::equal(operands, node->operands, {}, node_of, node_of)) return node;
   switch (node->op) {
     case Op::read: return read(tensor_of(node), std::move(operands), node->may_be_empty);
+    case Op::look_up: return look_up(node->table, operands[0]);
     case Op::cast: return cast(operands[0], node.dtype());
     case Op::bitcast: return bitcast(operands[0], node.dtype());
     default: return make(node->op, std::move(operands));

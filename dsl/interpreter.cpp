@@ -77,6 +77,7 @@ class Evaluator {
       case Op::constant: return node.value;
       case Op::size: return static_cast<Number>(point_.value_of(node.size));
       case Op::read: return load(slot);
+      case Op::look_up: return node.table->at(static_cast<size_t>(operand(0)));
       case Op::cast: return apply_cast(operand(0), node.operands[0].dtype(), node.dtype);
       case Op::bitcast: return from_bits(to_bits(operand(0), node.operands[0].dtype()), node.dtype);
       case Op::select: return operand(operand(0) != 0 ? 1 : 2);

@@ -68,25 +68,22 @@ Tensor scatter_slices(Call call, const Tensor& var, const Tensor& indices, const
   return is_ref ? in_place(var, result, call.location()) : result;
 }
 
-/// A binary search for `k`, since a formula has no tables.
-Expr listed_id(std::span<const int64_t> ids, const Dim& k) {
-  if (ids.size() <= 1) return constant(ids.empty() ? 0 : ids[0], i64);
-  const size_t half = ids.size() / 2;
-  return select(Expr(k) < Dim(half), listed_id(ids.first(half), k), listed_id(ids.subspan(half), k - half));
-}
-
 Tensor ids_as_tensor(Call& call, const RowIds& ids, const Dim& rows, bool may_be_negative) {
   if (const std::optional<Tensor>& tensor = ids.tensor()) {
     call.check_dtype("ids", *tensor, integers);
     return *tensor;
   }
   if (!may_be_negative) call.check_at_least("ids", ids.list(), 0);
-  if (!ids.list().empty()) {
-    call.check_size(std::ranges::max(ids.list()), Relation::at_most, rows - 1,
+  // The table is unsigned, so it holds each id plus 1, and 0 for any that is negative.
+  auto table = std::make_shared<std::vector<uint32_t>>();
+  for (const int64_t id : ids.list()) table->push_back(id < 0 ? 0 : static_cast<uint32_t>(id) + 1);
+  if (!table->empty()) {
+    call.check_size(std::ranges::max(ids.list()), Relation::at_most, min(rows, UINT32_MAX) - 1,
                     [&] { return formatted("the largest of `ids`, among {} rows", rows); });
   }
-  return call.map(ids.is_single() ? Shape() : Shape{ids.list().size()},
-                  [&](const std::vector<Dim>& i) { return listed_id(ids.list(), i.empty() ? 0 : i[0]); });
+  return call.map(ids.is_single() ? Shape() : Shape{table->size()}, [&](const std::vector<Dim>& i) {
+    return table->empty() ? constant(0, i64) : cast(look_up(table, i.empty() ? Dim(0) : i[0]), i64) - 1;
+  });
 }
 
 Tensor update_rows(Call call, const Tensor& x, const RowIds& ids, const Operand& v, ScatterOp reduction) {

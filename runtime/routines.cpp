@@ -17,10 +17,13 @@ struct Item {
 /// An element's place is the number that go before it. That is quadratic, but has no branch to mispredict.
 template <class Key>
 void order_by_counting(std::span<const Key> keys, std::span<uint32_t> positions) {
-  for (uint32_t i = 0; i < keys.size(); ++i) {
-    size_t place = 0;
-    for (size_t j = 0; j < i; ++j) place += keys[j] <= keys[i] ? 1 : 0;
-    for (size_t j = i + 1; j < keys.size(); ++j) place += keys[j] < keys[i] ? 1 : 0;
+  const auto count = static_cast<int>(keys.size());
+  for (int i = 0; i < count; ++i) {
+    uint32_t place = 0;
+#pragma omp simd reduction(+ : place)
+    for (int j = 0; j < count; ++j)
+      place += static_cast<uint32_t>(keys[j] < keys[i]) |
+               (static_cast<uint32_t>(keys[j] == keys[i]) & static_cast<uint32_t>(j < i));
     if (place < positions.size()) positions[place] = i;
   }
 }
@@ -74,7 +77,7 @@ int sort_rows(void* const* buffers, const int64_t* sizes, void* scratch, int64_t
     const std::span positions(static_cast<uint32_t*>(buffers[1]) + (row * wanted), wanted);
     if (wanted * 32 <= length) {
       order_by_heap(keys, positions);
-    } else if (keys.size() <= 10 * sizeof(Key)) {
+    } else if (length <= 80) {
       order_by_counting(keys, positions);
     } else {
       order_by_radix(keys, positions, static_cast<Item<Key>*>(scratch));

@@ -68,13 +68,20 @@ class ContractionWriter {
       taps_.insert(taps_.begin(), sweep_.back());
       sweep_.pop_back();
     }
+    // Rows of a matrix are packed a few cache lines wide. Filters lie along the sweep, so their blocks are
+    // deep.
+    const bool is_window = tap_count() > 1;
     const int64_t terms =
-        knobs.choose({"tile_depth", 1, 4096, "the terms of each sum that are packed at a time"}, 256)
+        knobs
+            .choose({"tile_depth", 1, 4096, "the terms of each sum that are packed at a time"},
+                    is_window ? 512 : 128)
             .evaluate();
     block_size_ = (terms + tap_count() - 1) / tap_count();
-    if (tap_count() > 1) block_size_ = (block_size_ + 3) / 4 * 4;
-    const int64_t columns =
-        knobs.choose({"tile", 1, 4096, "the most columns in a task"}, 256 / size_of(dtype_)).evaluate();
+    if (is_window) block_size_ = (block_size_ + 15) / 16 * 16;  // Whole cache lines of a filter.
+    const int64_t columns = knobs
+                                .choose({"tile", 1, 4096, "the most columns in a task"},
+                                        is_window ? width_ : 256 / size_of(dtype_))
+                                .evaluate();
     span_ =
         width_ * std::min(std::max<int64_t>(columns / width_, 1),
                           std::max<int64_t>(
@@ -239,9 +246,10 @@ class ContractionWriter {
     const bool prefetches_as_it_goes = tap_count() >= 4;
     const Dim burst = prefetches_as_it_goes ? 0 : ceil_div(lines_per_panel(), most_lines_ / height_);
     const auto add_products = [&](const Dim& k) {
-      Body steps = prefetches_as_it_goes
-                       ? prefetch(block, panel, min((tile * block_size_) + k, lines_per_panel() - 1))
-                       : Body();
+      Body steps =
+          prefetches_as_it_goes
+              ? prefetch(block, panel, (min(tile, (lines_per_panel() - 1) / block_size_) * block_size_) + k)
+              : Body();
       for (int64_t tap = 0; tap < tap_count(); ++tap) {
         const Expr direct = Rewriter(at_term(block.first + k, tap))(roles_.direct);
         steps = steps + for_each_line([&](int64_t line, const Dim& lane, const Dim& slot) -> Write {
@@ -262,7 +270,7 @@ class ContractionWriter {
            for_each_line([&](int64_t, const Dim&, const Dim& slot) -> Write {
              return {sums(), slot, constant(0, dtype_)};
            }) +
-           loop("k", block.count, add_products) +
+           unrolled_loop("k", block.count, std::max<int64_t>(4 / tap_count(), 1), add_products) +
            for_each_line([&](int64_t line, const Dim& lane, const Dim& slot) -> Write {
              const Dim place = ((first + line) * span_) + (panel * width_) + lane;
              return {totals(), place, load(totals(), place) + load(sums(), slot)};

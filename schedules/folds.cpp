@@ -66,6 +66,8 @@ Widths widths_of(const Pass& pass, const Machine& machine) {
   std::vector<Expr> values = values_of(pass.point_writes);
   for (const Fold& fold : pass.folds) values.push_back(fold.value);
   Widths widths = widths_for(values, machine);
+  // Beside the accumulators, more copies of a math function would only spill.
+  if (cost_of(values) > 16) widths.wide = std::min(widths.wide, 2 * widths.vector);
   // The accumulators get at most half of the registers.
   while (widths.wide > widths.vector &&
          2 * std::ssize(pass.folds) * widths.wide > machine.vector_registers * widths.vector) {

@@ -73,6 +73,18 @@ Body loop(std::string_view name, const Dim& count, const std::function<Body(cons
   return {Loop{index, body(index)}};
 }
 
+Body unrolled_loop(std::string_view name, const Dim& count, int64_t factor,
+                   const std::function<Body(const Dim&)>& body) {
+  const auto several_turns = [&](const Dim& group) {
+    Body turns;
+    for (int64_t i = 0; i < factor; ++i) turns = turns + body((group * factor) + i);
+    return turns;
+  };
+  const Dim rest = proves_multiple(count, factor) ? 0 : count % factor;
+  return loop(name, count / factor, several_turns) +
+         loop(name, rest, [&](const Dim& i) { return body(count - rest + i); });
+}
+
 Body nest(std::span<const Dim> axes, Body body) {
   if (body.empty()) return body;
   for (const Dim& axis : axes | std::views::reverse) body = {Loop{axis, std::move(body)}};

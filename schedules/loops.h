@@ -55,6 +55,10 @@ Body operator+(Body first, const Body& second);
 
 /// A loop of `count` turns, unless that is known to be 0 or 1.
 Body loop(std::string_view name, const Dim& count, const std::function<Body(const Dim& index)>& body);
+/// The same with `factor` turns written out at a time, and a second loop for any that are left.
+Body unrolled_loop(std::string_view name, const Dim& count, int64_t factor,
+                   const std::function<Body(const Dim& index)>& body);
+
 /// A loop per axis, outermost first.
 Body nest(std::span<const Dim> axes, Body body);
 /// A step with all of its `width` lanes active.

@@ -37,12 +37,16 @@ LoopNest in_passes(std::string rule, Group group, const Dim& tile_rows, Folder f
   order_for_reuse(nest.grid, group);
   const Dim tile_points = product_of(tiling.capacities) * sweep_points(group);
   if (!has_index(tile_points)) nest.tiles_per_task = max(points_per_task(group) / tile_points, 1);
-  const Slots row_slots{flatten(tiling.within, tiling.capacities), product_of(tiling.capacities)};
-  const Tile tile{tiling.within, group.sweep, row_slots, machine};
+  // Along rows, one axis of them is enough for the passes to share. The others loop round all the passes.
+  std::vector<Dim> points = tiling.within;
+  std::vector<Dim> capacities = tiling.capacities;
+  const ptrdiff_t outer_axes = folder == fold_along_rows ? std::max<ptrdiff_t>(std::ssize(points) - 1, 0) : 0;
+  points.erase(points.begin(), points.begin() + outer_axes);
+  capacities.erase(capacities.begin(), capacities.begin() + outer_axes);
+  const Slots row_slots{flatten(points, capacities), product_of(capacities)};
+  const Tile tile{points, group.sweep, row_slots, machine};
 
   // Points are visited, and kept, in an order that is contiguous for the lanes.
-  std::vector<Dim> points = tile.rows;
-  std::vector<Dim> capacities = tiling.capacities;
   const bool rows_are_inner = !tile.rows.empty() && !tile.sweep.empty() && folder != fold_along_rows &&
                               contiguity(group, tile.rows.back()) > contiguity(group, tile.sweep.back());
   for (const Dim& axis : tile.sweep) {
@@ -66,6 +70,7 @@ LoopNest in_passes(std::string rule, Group group, const Dim& tile_rows, Folder f
                                                       map_loops(points, pass.point_writes, machine)
                                                 : folder(tile, pass, nest));
   }
+  nest.body = detail::nest(std::span(tiling.within).first(outer_axes), nest.body);
   return nest;
 }
 

@@ -56,10 +56,7 @@ Widths widths_for(const std::vector<Expr>& values, const Machine& machine) {
     if (node->op != Op::size) widest = std::max(widest, size_of(arithmetic_dtype(node.dtype())));
   }
   const int64_t vector = machine.vector_bytes / widest;
-  // The CPU overlaps the turns of a middling formula by itself, and four copies would spill. A longer one
-  // outruns its window, so it needs the copies, until it is long enough to overlap with itself.
-  const int cost = cost_of(values);
-  const int unroll = cost <= 16 ? 4 : cost <= 50 ? 2 : cost <= 120 ? 4 : 1;
+  const int unroll = cost_of(values) <= 120 ? 4 : 1;  // A very long formula has enough to overlap by itself.
   return {vector, vector * unroll};
 }
 
@@ -89,23 +86,40 @@ VectorLoops vector_loops(const Dim& extent, Widths widths, const std::function<B
 
 namespace {
 
+/// `nest(axes, body)`, but if the body is a loop, that goes outside the others.
+Body outside(std::span<const Dim> axes, const Body& body) {
+  const auto* turns = body.size() == 1 ? std::get_if<Loop>(body.data()) : nullptr;
+  return turns != nullptr ? Body{Loop{turns->index, nest(axes, turns->body)}} : nest(axes, body);
+}
+
 /// Lanes along the last axis.
 Body row_loops(std::vector<Dim> axes, const std::vector<Write>& writes, Widths widths) {
   const Dim inner = axes.back();
   axes.pop_back();
+
   Body mains;
-  Body tails;
+  Body rest;
   for (const Section& section : sections_along(inner, writes)) {
-    const auto [main, tail] = vector_loops(extent_of(section.axis), widths, [&](const Lanes& lanes) {
+    const auto write_lanes = [&](const Lanes& lanes) {
       Rewriter rewrite({{section.axis}, {lanes.position}});
       return lanes.step(rewritten(section.writes, rewrite));
-    });
-    mains = mains + main;
-    // A tail's loop goes outside those over rows, so that rows without a tail pay nothing for it.
-    const auto* turns = tail.empty() ? nullptr : std::get_if<Loop>(tail.data());
-    tails = tails + (turns != nullptr ? Body{Loop{turns->index, nest(axes, turns->body)}} : nest(axes, tail));
+    };
+    const Dim& extent = extent_of(section.axis);
+    const auto [main, tail] = vector_loops(extent, widths, write_lanes);
+    if (axes.empty() || extent.is_constant() || section.writes.size() == writes.size() || main.empty()) {
+      mains = mains + main;
+    } else {
+      // Sections that share a loop double the addresses to set up for each row, which a row of a step or two
+      // does not repay. Such rows go down the tile instead.
+      const Dim steps = extent / widths.wide;
+      const Dim is_long = min(steps / 3, 1);
+      const Body down = vector_loops(widths.wide * steps * (1 - is_long), widths, write_lanes).main;
+      rest = rest + loop("long", is_long, [&](const Dim&) { return nest(axes, main); }) + outside(axes, down);
+    }
+    // Rows without a tail then pay nothing for it.
+    rest = rest + outside(axes, tail);
   }
-  return nest(axes, mains) + tails;
+  return nest(axes, mains) + rest;
 }
 
 /// Takes a run of positions along the crossing axis in each step, and the few that are left one by one.

@@ -29,6 +29,9 @@ TEST_F(Scatters, UpdateRows) {
   EXPECT_TRUE(gives(inplace_update(x, {2, 0, 2}, v), {30, 40, 2, 3, 50, 60}));
   EXPECT_TRUE(gives(inplace_sub(x, 1, data({{2}}, {5, 5})), {0, 1, -3, -2, 4, 5}));
   EXPECT_TRUE(gives(inplace_update(data({{3}}), 1, 7), {0, 7, 2}));
+  std::vector<int> many(9000, 2);
+  many[8500] = 0;
+  EXPECT_TRUE(gives(inplace_add(data({{3}}), many, 1), {1, 1, 9001}));
 }
 
 TEST_F(Scatters, GatherSegments) {

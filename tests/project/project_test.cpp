@@ -38,7 +38,7 @@ std::vector<Snippet> snippets_in(const fs::path& page) {
 
 /// Source whose first line is a comment that names a file is saved as that file. Shell is run, and a `text`
 /// block is what the shell before it prints. Of the `make` commands, which are running us, it checks the
-/// targets.
+/// targets. Python is TBE's, and only there to compare.
 void follow_page(const fs::path& page) {
   const TemporaryFolder folder;
   std::string printed;
@@ -54,7 +54,7 @@ void follow_page(const fs::path& page) {
       ++commands;
     } else if (language == "text") {
       EXPECT_THAT(printed, HasSubstr(text));
-    } else {
+    } else if (language != "python") {
       ASSERT_TRUE(std::regex_search(text, name, std::regex(R"(^// (\w+\.\w+))")))
           << "a snippet that no test would run";
       folder.write(name[1], text);
@@ -64,6 +64,32 @@ void follow_page(const fs::path& page) {
 }
 
 TEST(Readme, EverySnippetRuns) { follow_page(source_dir() / "README.md"); }
+TEST(Readme, TheTutorialRuns) { follow_page(source_dir() / "docs/tutorial.md"); }
+TEST(Readme, ThePortingPageRuns) { follow_page(source_dir() / "docs/porting.md"); }
+
+TEST(Readme, TheReferenceNamesEveryCallAndOperator) {
+  const std::string pages =
+      detail::read_file(source_dir() / "docs/dsl.md") + detail::read_file(source_dir() / "docs/formats.md");
+  const auto names = [](const std::string& text, const std::string& name) {
+    return std::regex_search(text, std::regex("[` ]" + name + "[`( ]"));
+  };
+  const std::regex declaration(R"(\n(?:Tensor|std::vector<Tensor>) (\w+)\([^;]*Location caller = \{\}\);)");
+  const std::string public_headers = detail::read_file(source_dir() / "cmake/install.cmake");
+  int calls = 0;
+  for (const fs::path& file : fs::directory_iterator(source_dir() / "dsl")) {
+    if (public_headers.find("dsl/" + file.filename().string()) == std::string::npos) continue;
+    const std::string text = detail::read_file(file);
+    for (auto match = std::sregex_iterator(text.begin(), text.end(), declaration);
+         match != std::sregex_iterator(); ++match, ++calls) {
+      EXPECT_TRUE(names(pages, (*match)[1])) << (*match)[1];
+    }
+  }
+  EXPECT_GT(calls, 100);
+  const std::string library = detail::read_file(source_dir() / "docs/operators.md");
+  std::istringstream listed(run_shell(TemporaryFolder(), "opsmith ops").out);
+  for (std::string line; std::getline(listed, line);)
+    EXPECT_TRUE(names(library, line.substr(0, line.find('(')))) << line;
+}
 
 TEST(Examples, TheDemoChecksItsKernel) {
   const TemporaryFolder folder;
