@@ -17,8 +17,9 @@ std::string compare(const Workload& workload, const Arrays& inputs, const Array&
   Arrays arguments = inputs;
   for (const Kernel& kernel : {fixed.kernel, symbolic.kernel}) {
     arguments = {inputs[0], kernel.run(inputs)[0]};
-    if (std::memcmp(arguments[1].bytes(), expected.bytes(), expected.byte_size()) != 0)
+    if (std::memcmp(arguments[1].bytes(), expected.bytes(), expected.byte_size()) != 0) {
       throw Error(workload.name + " gives a wrong answer");
+    }
   }
   const std::vector<double> times =
       race({[&] { fixed.kernel(arguments); }, [&] { symbolic.kernel(arguments); }, peer});
@@ -71,8 +72,9 @@ std::string measure_movement() {
       "\n| Workload               |      ms | Peer             | Its time  | Symbolic |\n"
       "|------------------------|--------:|------------------|----------:|---------:|");
   std::string misses = measure_transpose(3000);
-  for (const auto& [rows, length] : {std::pair{32768, 8}, {8192, 40}, {4096, 64}, {256, 1000}, {1, 250000}})
+  for (const auto& [rows, length] : {std::pair{32768, 8}, {8192, 40}, {4096, 64}, {256, 1000}, {1, 250000}}) {
     misses += measure_sort(rows, length);
+  }
   return misses;
 }
 

@@ -80,17 +80,19 @@ void apply_range(const std::string& text, std::vector<NamedDesc>& inputs) {
       desc.range[axis] = range;
     }
   }
-  if (!symbols.contains(symbol))
+  if (!symbols.contains(symbol)) {
     fail("--range: got the size `{}`, expected one of the inputs' [{}]", symbol, joined(symbols));
+  }
 }
 
 Knob parse_knob(const std::string& text) {
   const auto [name, value] = name_and_value("--set", text, "tile=4096 or 1.tile=4096");
   const size_t dot = name.find('.');
   Knob knob{name.substr(dot + 1), parse_integer("--set", text, value)};
-  if (dot != std::string::npos)
+  if (dot != std::string::npos) {
     knob.launch = static_cast<int>(
         std::clamp<int64_t>(parse_integer("--set", text, name.substr(0, dot)), -1, INT32_MAX));
+  }
   return knob;
 }
 

@@ -95,8 +95,9 @@ Kernel compile_kernel(const Signature& signature, const std::vector<Knob>& knobs
             .parameters = parameters_of(signature, config.bool_storage_as_1bit),
             .symbols = symbols_of(signature)};
   for (const std::string& symbol : plan.symbols) {
-    if (symbol.starts_with("__"))
+    if (symbol.starts_with("__")) {
       fail("got a size named `{}`, which is reserved; expected no leading `__`", symbol);
+    }
   }
   check_callers_formats(plan.parameters);
   const Program program = schedule_program(signature.inputs, signature.results,

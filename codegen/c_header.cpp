@@ -21,8 +21,9 @@ std::string describe(const Parameter& parameter, const Plan& plan) {
   if (parameter.format != Format::ND) text += formatted(" in {}", parameter.format);
   if (parameter.shape != parameter.ori_shape) text += formatted(", which holds {}", parameter.ori_shape);
   if (parameter.is_packed) text += formatted(", packed as u8{}", parameter.stored_shape());
-  if (parameter.updates)
+  if (parameter.updates) {
     text += formatted("; it may be {}_data itself", as_identifier(plan.parameters[*parameter.updates].name));
+  }
   return text;
 }
 

@@ -65,8 +65,9 @@ std::string compile_module(const Program& program, Plan& plan) {
   int function_count = 0;
   for (const ProgramStep& step : program.steps) {
     Launch& launch = plan.launches.emplace_back();
-    if (step.verdict)
+    if (step.verdict) {
       launch.verdict = {positions.at(stage_of(*step.verdict)), (*step.verdict)->failure.value_or("")};
+    }
     for (const LoopNest& nest : step.variants) {
       Variant& variant = launch.variants.emplace_back(Variant{.when = nest.when});
       const std::vector<Tensor> buffers = shared_buffers(nest);

@@ -10,8 +10,9 @@ hl::Expr Scope::index(const Dim& dim) {
   hl::Expr total;
   for (const Term& term : terms(dim)) {
     hl::Expr product = term.coefficient == 1 ? hl::Expr() : int64(term.coefficient);
-    for (const AtomPtr& atom : term.factors)
+    for (const AtomPtr& atom : term.factors) {
       product = product.defined() ? product * index(atom) : index(atom);
+    }
     total = total.defined() ? total + product : product;
   }
   if (!total.defined()) return int64(constant_term(dim));
@@ -21,8 +22,9 @@ hl::Expr Scope::index(const Dim& dim) {
 ir::Stmt Scope::with(const Dim& variable, const hl::Expr& value, const std::function<ir::Stmt()>& write) {
   define(frames_.emplace_back(Frame{variable}), *as_atom(variable), value);
   ir::Stmt body = write();
-  for (const auto& [name, definition] : frames_.back().definitions | std::views::reverse)
+  for (const auto& [name, definition] : frames_.back().definitions | std::views::reverse) {
     body = ir::LetStmt::make(name, definition, body);
+  }
   frames_.pop_back();
   return body;
 }

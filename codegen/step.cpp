@@ -127,8 +127,9 @@ class StepWriter {
 
     if (const std::optional<std::vector<int64_t>> table = lane_table(moving, step_.lane)) {
       const auto [low, high] = std::ranges::minmax(*table);
-      if (mask_.defined() || high - low >= int64_t{4} * lanes_)
+      if (mask_.defined() || high - low >= int64_t{4} * lanes_) {
         return load_with_neighbours(node).value_or(gather());
+      }
       std::vector<int> picks;
       for (const int64_t position : *table) picks.push_back(static_cast<int>(position - low));
       const hl::Expr span =

@@ -80,10 +80,11 @@ class Checker {
     std::vector<std::string> symbols;
     for (const CheckInput& input : options_.inputs) {
       for (const Dim& size : input.shape) {
-        if (size == -1)
+        if (size == -1) {
           Call("check_op", caller)
               .fail("input `{}`: got {}, expected a named size such as Dim(\"n\") for each -1", input.name,
                     input.shape);
+        }
         std::ranges::copy_if(size.symbols(), std::back_inserter(symbols), [&](const std::string& symbol) {
           return std::ranges::count(symbols, symbol) == 0;
         });
@@ -97,8 +98,9 @@ class Checker {
     const bool varies =
         std::ranges::any_of(options_.inputs, [](const CheckInput& input) { return !input.dtype; });
     std::vector<DType> dtypes = options_.dtypes;
-    if (tries_all)
+    if (tries_all) {
       dtypes = varies ? std::vector(std::begin(all_dtypes), std::end(all_dtypes)) : std::vector{f32};
+    }
     for (const DType dtype : dtypes) {
       if (check(dtype, ImplMode::high_performance)) {
         report_.dtypes.push_back(dtype);
@@ -209,18 +211,20 @@ class Checker {
       if (refusal_of([&] { kernel.run(arguments, sizes); })) return std::nullopt;
       return formatted("the kernel ran, expected it to refuse as the interpreter did: {}", refusal_);
     }
-    for (size_t i = 0; i < expected.size(); ++i) {
+    for (const Array& result : expected) {
       const std::optional<int>& updates = kernel.parameters()[arguments.size()].updates;
-      arguments.push_back(updates ? arguments[*updates] : Array(expected[i].dtype(), expected[i].shape()));
+      arguments.push_back(updates ? arguments[*updates] : Array(result.dtype(), result.shape()));
       // So that an element that is never written shows.
       if (!updates) std::memset(arguments.back().bytes(), 0xa5, arguments.back().byte_size());
     }
-    if (const auto refusal = refusal_of([&] { kernel(arguments, sizes); }))
+    if (const auto refusal = refusal_of([&] { kernel(arguments, sizes); })) {
       return "the kernel refused: " + *refusal;
+    }
     ++report_.comparisons;
     for (size_t i = 0; i < expected.size(); ++i) {
-      if (const auto difference = first_difference(arguments[feeds.size() + i], expected[i], tolerance))
+      if (const auto difference = first_difference(arguments[feeds.size() + i], expected[i], tolerance)) {
         return formatted("result {}, {}", i, *difference);
+      }
     }
     return std::nullopt;
   }

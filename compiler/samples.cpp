@@ -13,8 +13,9 @@ std::vector<Sizes> awkward_sizes(const std::vector<std::string>& symbols) {
   for (const int64_t size : {37, 1, 0, 2, 7, 8, 16, 17, 33, 64, 131}) {
     for (const std::string& varied : symbols) {
       Sizes sizes;
-      for (const std::string& symbol : symbols)
+      for (const std::string& symbol : symbols) {
         sizes[symbol] = small[(all.size() + sizes.size()) % std::size(small)];
+      }
       sizes[varied] = size;
       all.push_back(sizes);
     }
@@ -30,8 +31,9 @@ Array random_array(DType dtype, const std::vector<int64_t>& shape, double low, d
                    std::mt19937_64& random) {
   Array array(dtype, shape);
   std::uniform_real_distribution between(low, is_float(dtype) ? high : high + 1);
-  for (int64_t i = 0; i < array.size(); ++i)
+  for (int64_t i = 0; i < array.size(); ++i) {
     array.set(i, is_float(dtype) ? between(random) : std::floor(between(random)));
+  }
   return array;
 }
 

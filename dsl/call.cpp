@@ -10,6 +10,22 @@ namespace {
 
 thread_local const NodeScope* current_scope = nullptr;
 
+/// A formula that keeps each axis of an NCHW or NHWC tensor in its place gives another such tensor.
+Layout layout_passed_on(const Expr& value, const std::vector<Dim>& indices) {
+  if (indices.size() != 4) return {};
+  for (const Expr& node : post_order({value})) {
+    if (node->op != Op::read || tensor_of(node).ori_format() == Format::ND) continue;
+    bool keeps_axes = true;
+    for (size_t axis = 0; axis < indices.size(); ++axis) {
+      for (const Dim& index : indices_in(node->operands[axis])) {
+        keeps_axes &= index == indices[axis] || std::ranges::count(indices, index) == 0;
+      }
+    }
+    if (keeps_axes) return {tensor_of(node).ori_format(), tensor_of(node).ori_format()};
+  }
+  return {};
+}
+
 }  // namespace
 
 DType accumulator_dtype(DType input, DType result) {
@@ -197,6 +213,7 @@ Tensor Call::map(const Shape& shape, const Formula& formula) {
   const Expr value = blamed([&] { return typed(formula(indices)); });
   Stage result = stage(value.dtype(), indices);
   result.body = Map{value};
+  result.layout = layout_passed_on(value, indices);
   return make_tensor(std::move(result));
 }
 
@@ -205,6 +222,7 @@ Tensor Call::reduce(Op combine, const std::vector<Dim>& indices, const std::vect
   check_extents(extents_of(axes));
   const DType accumulator = arithmetic_dtype(value.dtype());
   Stage wide = stage(accumulator, indices);
+  wide.layout = layout_passed_on(value, indices);
   if (product_of(extents_of(axes)) == 1) {
     wide.body = Map{Rewriter({axes, std::vector<Dim>(axes.size())})(cast(value, accumulator))};
   } else {

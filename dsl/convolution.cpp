@@ -12,11 +12,11 @@ namespace {
 /// A convolution's sizes, checked, and the three sums that relate its data, its weights and its result.
 class Convolution {
  public:
-  Convolution(Call call, const Shape& data, const Shape& weight, const ConvOptions& options)
+  Convolution(Call call, Shape data, Shape weight, ConvOptions options)
       : call_(std::move(call)),
-        data_(data),
-        weight_(weight),
-        options_(options),
+        data_(std::move(data)),
+        weight_(std::move(weight)),
+        options_(std::move(options)),
         windows_(checked_windows()) {}
 
   Tensor forward(const Tensor& data, const Tensor& weight) {

@@ -225,8 +225,9 @@ std::vector<Array> evaluate_stages(const std::vector<Tensor>& logical_results, c
     if (tensor->is_placeholder()) continue;
     const Array result(tensor.dtype(), tensor.shape().evaluate(sizes));
     if (result.size() > 0) std::visit(StageEvaluator(*stage_of(tensor), arrays, sizes, result), tensor->body);
-    if (const std::optional<std::string>& failure = tensor->failure; failure && result.get(0) == 0)
+    if (const std::optional<std::string>& failure = tensor->failure; failure && result.get(0) == 0) {
       throw Error(*failure);
+    }
     arrays.emplace(stage_of(tensor), result);
     for (const Expr& read : reads_of(tensor)) {
       if (last_reader[stage_of(tensor_of(read))] == stage_of(tensor)) arrays.erase(stage_of(tensor_of(read)));

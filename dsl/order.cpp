@@ -27,8 +27,9 @@ std::vector<Tensor> first_in_order(Call call, const Tensor& x, const std::option
                                    bool need_cast) {
   const int along = call.axis(sort_axis, x.rank());
   const Dim& length = x.shape()[along];
-  if (!is_integer(indices_dtype))
+  if (!is_integer(indices_dtype)) {
     call.fail("argument `indices_dtype`: got {}, expected an integer", indices_dtype);
+  }
   call.check_size(length, Relation::at_most,
                   static_cast<int64_t>(std::min<Number>(highest(indices_dtype) + 1, INT32_MAX)),
                   [&] { return formatted("axis {} of {}, with positions in {}", along, x, indices_dtype); });

@@ -10,6 +10,7 @@ namespace {
 
 std::vector<AxisMove> moves_of(const Blocking& blocking, bool to_stored) {
   std::vector<AxisMove> moves;
+  moves.reserve(blocking.places.size());
   for (const std::vector<int64_t>& places : blocking.places) {
     moves.push_back(to_stored ? AxisMove{moves.size(), places} : AxisMove{places, moves.size()});
   }

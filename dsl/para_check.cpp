@@ -91,8 +91,10 @@ void check_elewise_shape_range(const std::vector<TensorDesc>& inputs, bool suppo
                                Location caller) {
   const Call call("check_elewise_shape_range", caller);
   std::vector<Shape> shapes;
-  for (const TensorDesc& input : inputs)
+  shapes.reserve(inputs.size());
+  for (const TensorDesc& input : inputs) {
     shapes.push_back(checked_ori_shape(call, input, formatted("inputs[{}]", shapes.size())));
+  }
   const auto meet = [](const SizeRange& a, const SizeRange& b) {
     return std::max(a.low, b.low) <= std::min(a.high.value_or(INT64_MAX), b.high.value_or(INT64_MAX));
   };

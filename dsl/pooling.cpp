@@ -56,8 +56,9 @@ Tensor pooled(Call& call, const Tensor& x, const Windows& windows, const Pooling
   }
   return call.map(total.shape(), [&](const std::vector<Dim>& i) {
     Expr count = constant(1, total.dtype());
-    for (size_t p = 0; p < counts.size(); ++p)
+    for (size_t p = 0; p < counts.size(); ++p) {
       count = count * element(counts[p], {i[windows.paths()[p].axis]});
+    }
     return cast(element(total, i) / count, x.dtype());
   });
 }
@@ -82,7 +83,7 @@ Tensor places_of_maxima(Call& call, const Tensor& x, const Tensor& maxima, const
 Tensor pool_spatially(Call call, const Tensor& x, int count, const Pooling& pooling) {
   call.check_rank("x", x, count + 2);
   const std::vector<int> axes = x.ori_format() == Format::NHWC ? std::vector{1, 2} : spatial_axes(count);
-  return marked_like(call, pooled(call, x, windows_of(call, x, axes, pooling), pooling), x);
+  return pooled(call, x, windows_of(call, x, axes, pooling), pooling);
 }
 
 bool checked_flag(const Call& call, std::string_view name, int value) {
@@ -142,8 +143,9 @@ std::vector<Tensor> reduce_window(const Tensor& x, PoolingMode reduction, const 
                         window_dimensions,
                         {window_strides, window_dilations, padding_dimensions, padding_mode,
                          rounding_mode == RoundingMode::ceil}};
-  if (return_indices && !pooling.is_maximum())
+  if (return_indices && !pooling.is_maximum()) {
     call.fail("got `return_indices` with an average, expected a maximum");
+  }
   const Windows windows = windows_of(call, x, axes, pooling);
   std::vector<Tensor> results = {pooled(call, x, windows, pooling)};
   if (return_indices) results.push_back(places_of_maxima(call, x, results[0], windows));

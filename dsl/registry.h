@@ -156,7 +156,7 @@ Registration add_definition(const std::string& name, DefinitionFunction function
 /// `Tensor` is a required input, `std::optional<Tensor>` an optional one, `std::vector<Tensor>` any number,
 /// and anything else an attribute. An `ImplMode` is supplied by the compiler, and needs no entry in `names`.
 template <class Compute>
-Registration register_op_compute(const std::string& name, Compute compute,
+Registration register_op_compute(const std::string& name, const Compute& compute,
                                  std::initializer_list<ParameterName> names, const OpOptions& options = {},
                                  Location caller = {}) {
   return detail::add_compute(name, detail::erase_types<Tensor, std::vector<Tensor>>(std::function(compute)),

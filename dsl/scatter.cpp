@@ -105,15 +105,16 @@ class Segments {
         ids_(ids_as_tensor(call_, ids, count, /*may_be_negative=*/true)),
         count_(count) {
     call_.check_extents({count});
-    if (ids_.rank() > x.rank())
+    if (ids_.rank() > x.rank()) {
       call_.fail("argument `ids`: got {}, expected leading axes of `x`, {}", ids_, x);
+    }
     for (int axis = 0; axis < ids_.rank(); ++axis) {
       call_.check_extent("ids", ids_, axis, x.shape()[axis], formatted("one for each row of {}", x.shape()));
     }
   }
 
   Tensor starting_from(Op op, const Expr& init_value) {
-    const Tensor totals = combined(op, widened(op), call_.scalar("init_value", init_value, x_.dtype()));
+    Tensor totals = combined(op, widened(op), call_.scalar("init_value", init_value, x_.dtype()));
     if (totals.dtype() == x_.dtype()) return totals;
     return call_.map(totals.shape(),
                      [&](const std::vector<Dim>& i) { return cast(element(totals, i), x_.dtype()); });

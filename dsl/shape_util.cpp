@@ -133,8 +133,9 @@ ShapeAndAxes refine_shape_axes(const Shape& shape, const Axes& axes, Location ca
 
 int axis_transform_5d(int64_t axis, Format format, Location caller) {
   const Call call("axis_transform_5d", caller);
-  if (format != Format::NCHW && format != Format::NHWC)
+  if (format != Format::NCHW && format != Format::NHWC) {
     call.fail("got the format {}, expected NCHW or NHWC", format);
+  }
   return static_cast<int>(
       blocking_of({1, 1, 1, 1}, f32, {Format::NC1HWC0, format}).places[call.axis(axis, 4)][0]);
 }

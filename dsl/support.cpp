@@ -40,8 +40,9 @@ constexpr Family families[] = {
 bool api_check_support(std::string_view call, DType dtype, Location caller) {
   const std::string word = formatted(" {} ", call.substr(call.rfind('.') + 1));
   for (const auto& [kinds, calls] : families) {
-    if (is_identifier(word.substr(1, word.size() - 2)) && calls.find(word) != std::string_view::npos)
+    if (is_identifier(word.substr(1, word.size() - 2)) && calls.find(word) != std::string_view::npos) {
       return kinds.contains(dtype);
+    }
   }
   Call("api_check_support", caller).fail("got `{}`, expected the name of a call, such as `vexp`", call);
 }

@@ -21,7 +21,8 @@ class Tensor {
   const Shape& shape() const;
   DType dtype() const;
   int rank() const { return shape().rank(); }
-  /// How a placeholder, or the result of `with_format`, lies in memory. Any other tensor is ND.
+  /// How it lies in memory as a kernel's argument. A call that leaves the axes of an NCHW or NHWC tensor in
+  /// their places passes that order on; only a placeholder or `with_format` has any other format but ND.
   Format format() const;
   Format ori_format() const;
   const Shape& ori_shape() const { return shape(); }
@@ -67,7 +68,7 @@ class Operand {
  public:
   Operand(Tensor tensor, Location caller = {}) : tensor_(std::move(tensor)), location_(caller) {}
   template <std::convertible_to<Expr> Scalar>
-  Operand(Scalar scalar, Location caller = {}) : scalar_(std::move(scalar)), location_(caller) {}
+  Operand(Scalar&& scalar, Location caller = {}) : scalar_(std::forward<Scalar>(scalar)), location_(caller) {}
 
   /// Null for a scalar.
   const Tensor* tensor() const { return tensor_ ? &*tensor_ : nullptr; }

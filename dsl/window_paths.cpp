@@ -96,17 +96,11 @@ Tensor channels_first(const Call& call, const Tensor& x) {
   return x.ori_format() == Format::NHWC ? transpose(x, {0, 3, 1, 2}, call.location()) : x;
 }
 
-Tensor marked_like(const Call& call, const Tensor& result, const Tensor& model) {
-  if (model.ori_format() != Format::NHWC) return result;
-  Stage marked = call.copy(result);
-  marked.layout = {Format::NHWC, Format::NHWC};
-  return make_tensor(std::move(marked));
-}
-
 Tensor channels_like(const Call& call, const Tensor& result, const Tensor& model) {
-  return marked_like(
-      call, model.ori_format() == Format::NHWC ? transpose(result, {0, 2, 3, 1}, call.location()) : result,
-      model);
+  if (model.ori_format() != Format::NHWC) return result;
+  Stage turned = call.copy(transpose(result, {0, 2, 3, 1}, call.location()));
+  turned.layout = {Format::NHWC, Format::NHWC};
+  return make_tensor(std::move(turned));
 }
 
 }  // namespace opsmith::detail

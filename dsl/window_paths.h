@@ -53,7 +53,4 @@ std::vector<int> spatial_axes(int count);
 Tensor channels_first(const Call& call, const Tensor& x);
 Tensor channels_like(const Call& call, const Tensor& result, const Tensor& model);
 
-/// `result`, saying that it is NHWC if `model` is.
-Tensor marked_like(const Call& call, const Tensor& result, const Tensor& model);
-
 }  // namespace opsmith::detail

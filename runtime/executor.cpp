@@ -93,8 +93,9 @@ void check_pointers(const Plan& plan, void* const* arguments, const std::vector<
 void copy_updated_inputs(const Plan& plan, void* const* arguments, const std::vector<int64_t>& bytes) {
   for (size_t i = 0; i < bytes.size(); ++i) {
     const std::optional<int>& input = plan.parameters[i].updates;
-    if (input && bytes[i] > 0 && arguments[*input] != arguments[i])
+    if (input && bytes[i] > 0 && arguments[*input] != arguments[i]) {
       std::memcpy(arguments[i], arguments[*input], bytes[i]);
+    }
   }
 }
 
@@ -141,8 +142,9 @@ void Executor::run(const TaskFunction* functions, void* const* arguments, const 
       function(pointers, launch.sizes.data(), scratch + (thread * launch.scratch_bytes), task);
     });
     const std::optional<Verdict>& verdict = plan_.launches[step].verdict;
-    if (verdict && *static_cast<const uint8_t*>(address_of(verdict->buffer)) == 0)
+    if (verdict && *static_cast<const uint8_t*>(address_of(verdict->buffer)) == 0) {
       throw Error(verdict->failure);
+    }
   }
 }
 

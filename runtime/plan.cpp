@@ -31,8 +31,9 @@ Json launch_to_json(const Launch& launch) {
                                 {"tasks", variant.tasks},
                                 {"scratchBytes", variant.scratch_bytes}});
   }
-  if (launch.verdict)
+  if (launch.verdict) {
     json["verdict"] = {{"buffer", launch.verdict->buffer}, {"failure", launch.verdict->failure}};
+  }
   return json;
 }
 
@@ -44,8 +45,9 @@ Launch launch_from_json(const Json& json) {
                                item.at("sizes").get<std::vector<Dim>>(), item.at("tasks").get<Dim>(),
                                item.at("scratchBytes").get<Dim>()});
   }
-  if (json.contains("verdict"))
+  if (json.contains("verdict")) {
     launch.verdict = {json["verdict"].at("buffer"), json["verdict"].at("failure")};
+  }
   return launch;
 }
 

@@ -21,9 +21,10 @@ void order_by_counting(std::span<const Key> keys, std::span<uint32_t> positions)
   for (int i = 0; i < count; ++i) {
     uint32_t place = 0;
 #pragma omp simd reduction(+ : place)
-    for (int j = 0; j < count; ++j)
+    for (int j = 0; j < count; ++j) {
       place += static_cast<uint32_t>(keys[j] < keys[i]) |
                (static_cast<uint32_t>(keys[j] == keys[i]) & static_cast<uint32_t>(j < i));
+    }
     if (place < positions.size()) positions[place] = i;
   }
 }

@@ -149,8 +149,9 @@ class ContractionWriter {
     lines_ = min(most_lines_, line_count() - first_line_);
     nest_.grid = roles_.batch;
     nest_.grid.insert(nest_.grid.end(), {share, span});
-    if (group_.parallel)
+    if (group_.parallel) {
       nest_.parallel = shares_lines ? share : group_.parallel == roles_.column ? span : *group_.parallel;
+    }
   }
 
   const Tensor& panels() const { return nest_.scratch[0]; }

@@ -26,11 +26,85 @@ Roles assign_roles(Expr first, Expr second, const std::vector<Dim>& rows) {
               .column = own_rows(second, first, rows).back(),
               .lines = own_rows(first, second, rows),
               .batch = rows};
-  if (roles.lines.size() > 2) roles.lines.erase(roles.lines.begin(), roles.lines.end() - 2);
+  // Two axes are lines enough to repay the packing, unless they are as short as a window.
+  auto first_line = roles.lines.end() - std::min<ptrdiff_t>(std::ssize(roles.lines), 2);
+  while (first_line != roles.lines.begin() &&
+         proves_at_most(product_of(extents_of({first_line, roles.lines.end()})), 32)) {
+    --first_line;
+  }
+  roles.lines.erase(roles.lines.begin(), first_line);
   std::erase_if(roles.batch, [&](const Dim& row) {
     return row == roles.column || std::ranges::count(roles.lines, row) > 0;
   });
   return roles;
+}
+
+/// `stride * row + dilation * tap`, if one of `sizes` uses the two like that.
+std::optional<Dim> window_position(const std::vector<Dim>& sizes, const Dim& row, const Dim& tap) {
+  std::optional<Dim> position;
+  const auto look_at = [&](const Dim& size) {
+    const int64_t stride = stride_of(size, row).value_or(0).constant().value_or(0);
+    const int64_t dilation = stride_of(size, tap).value_or(0).constant().value_or(0);
+    if (stride > 0 && dilation > 0 && std::min(stride, dilation) == 1) {
+      position = (stride * row) + (dilation * tap);
+    }
+  };
+  for (const Dim& size : sizes) {
+    look_at(size);
+    for_each_atom(size, [&](const AtomPtr& atom) {
+      look_at(atom->a);
+      look_at(atom->b);
+    });
+  }
+  return position;
+}
+
+/// The factor as a read of a stage of its own. A window's row and tap become one axis there, so that a padded
+/// image is stored once, and not once for each tap.
+Expr stored(const Stage& owner, Expr factor) {
+  std::vector<Dim> axes = owner.indices;
+  std::ranges::copy(owner.inner_axes(), std::back_inserter(axes));
+  std::erase_if(axes, [&](const Dim& axis) { return !uses(factor, axis); });
+  std::vector<Dim> positions = axes;
+  for (const Dim& tap : owner.inner_axes()) {
+    for (const Dim& row : owner.indices) {
+      std::vector<Dim> sizes;
+      for (const Expr& node : post_order({factor})) sizes.push_back(node->size);
+      const std::optional<Dim> position = window_position(sizes, row, tap);
+      if (!position || !proves_at_most(1, extent_of(tap)) || std::ranges::count(positions, row) == 0 ||
+          std::ranges::count(positions, tap) == 0) {
+        continue;
+      }
+      const Dim last = Substitution({row, tap}, {extent_of(row) - 1, extent_of(tap) - 1})(*position);
+      const Dim merged = new_index("i", max(last + 1, 0));
+      const Substitution merge({row, tap}, stride_of(*position, row) == Dim(1) ? std::vector<Dim>{merged, 0}
+                                                                               : std::vector<Dim>{0, merged});
+      if (Substitution({merged}, {*position})(merge(sizes)) != sizes) continue;
+      factor = Rewriter(merge)(factor);
+      std::ranges::replace(axes, row, merged);
+      std::ranges::replace(positions, row, *position);
+      std::erase(axes, tap);
+      std::erase(positions, tap);
+    }
+  }
+  // In the order of what it reads, so that storing it is no transpose.
+  std::vector<Dim> order;
+  for (const Expr& node : loads_in({factor})) {
+    for (const Expr& index : node->operands) std::ranges::copy(indices_in(index), std::back_inserter(order));
+  }
+  std::vector<std::pair<Dim, Dim>> pairs(axes.size());
+  std::ranges::transform(axes, positions, pairs.begin(),
+                         [](const Dim& axis, const Dim& position) { return std::pair(axis, position); });
+  std::ranges::stable_sort(
+      pairs, {}, [&](const auto& pair) { return std::ranges::find(order, pair.first) - order.begin(); });
+  for (size_t i = 0; i < pairs.size(); ++i) std::tie(axes[i], positions[i]) = pairs[i];
+  return element(make_tensor({.name = "factor",
+                              .location = owner.location,
+                              .dtype = factor.dtype(),
+                              .shape = extents_of(axes),
+                              .indices = axes,
+                              .body = Map{factor}}),
+                 positions);
 }
 
 }  // namespace
@@ -52,6 +126,24 @@ std::optional<Roles> contraction_roles(const Group& group) {
   const auto factors = contraction_factors(group.folds[0].combine, group.folds[0].value, group.rows);
   if (!factors || points == 0 || has_index(points)) return std::nullopt;
   return assign_roles(factors->first, factors->second, group.rows);
+}
+
+std::vector<Tensor> store_direct_factors(const std::vector<Tensor>& tensors) {
+  return rewrite_stages(tensors, [](Stage stage) {
+    const Reduce* reduce = stage.reduction();
+    std::vector<Dim> rows = stage.indices;
+    std::erase_if(rows, [](const Dim& row) { return extent_of(row) == 1; });
+    if (const auto factors =
+            reduce != nullptr ? contraction_factors(reduce->combine, reduce->value, rows) : std::nullopt) {
+      const Roles roles = assign_roles(factors->first, factors->second, rows);
+      if (cost_of({roles.direct}) > 0) {
+        const Expr direct = stored(stage, roles.direct);
+        const bool is_first = node_of(roles.direct) == node_of(factors->first);
+        stage.body = Reduce{Op::add, reduce->axes, is_first ? direct * roles.packed : roles.packed * direct};
+      }
+    }
+    return make_tensor(std::move(stage));
+  });
 }
 
 }  // namespace opsmith::detail

@@ -22,4 +22,8 @@ struct Roles {
 /// Nothing unless the group's one fold is a contraction.
 std::optional<Roles> contraction_roles(const Group& group);
 
+/// The direct factor is used in the innermost loop, which has no instruction to spare. So where a formula
+/// works it out in place, such as with a select for padding, this gives it a stage of its own.
+std::vector<Tensor> store_direct_factors(const std::vector<Tensor>& tensors);
+
 }  // namespace opsmith::detail

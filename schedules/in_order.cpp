@@ -37,8 +37,9 @@ std::optional<LoopNest> scatter_rule(const Group& group, const Machine& machine,
   const Dim slice = product_of(extents_of(group.rows));
   const Dim parts = min(min(slice / 32, slice * product_of(extents_of(group.sweep)) / points_per_task(group)),
                         Dim(thread_count_symbol));
-  if (!choices.empty() && !proves_at_most(parts, 1))
+  if (!choices.empty() && !proves_at_most(parts, 1)) {
     nest.grid.push_back(share_destination(tiled, choices, max(parts, 1)));
+  }
 
   Body body = map_loops(tiling.within, tiled.point_writes, machine);
   for (const Choice& choice : choices | std::views::reverse) body = {Branch{choice, std::move(body)}};

@@ -79,8 +79,9 @@ std::optional<Crossing> crossing_of(const std::vector<Dim>& axes, const std::vec
     if (node->operands.size() > 1 || !stride || proves_at_most(*stride, 4)) continue;
     const int64_t run = transposed_run(node.dtype());
     for (size_t axis = 0; axis + 1 < axes.size(); ++axis) {
-      if (stride_of(offset, axes[axis]) == Dim(1) && !proves_at_most(extent_of(axes[axis]), run - 1))
+      if (stride_of(offset, axes[axis]) == Dim(1) && !proves_at_most(extent_of(axes[axis]), run - 1)) {
         return Crossing{axis, run};
+      }
     }
   }
   return std::nullopt;

@@ -46,8 +46,9 @@ bool can_overwrite(const std::vector<Group>& groups, const Tensor& input, const 
     if (is_written && !loads.empty()) return false;
     if (const std::optional<Write> write = write_to(group, result); write && !loads.empty()) {
       const auto is_replaced = [&](const Expr& node) { return is_load_of(node, input, write->offset); };
-      if (!std::ranges::all_of(loads, is_replaced) || (!group.sweep.empty() && group.writes().size() > 1))
+      if (!std::ranges::all_of(loads, is_replaced) || (!group.sweep.empty() && group.writes().size() > 1)) {
         return false;
+      }
     }
     is_written |= write_to(group, result).has_value();
     if (is_written && verdict_of(group)) return false;

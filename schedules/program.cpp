@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "opsmith/dsl/packing.h"
+#include "opsmith/schedules/factors.h"
 #include "opsmith/schedules/ordering.h"
 #include "opsmith/schedules/rewrites.h"
 #include "opsmith/schedules/rules.h"
@@ -91,6 +92,7 @@ Program schedule_program(const std::vector<Tensor>& inputs, const std::vector<Te
   if (options.packs_bools) tensors = pack_bools(tensors, inputs.size());
   tensors = unify_sizes(tensors, program.checks);
   tensors = apply_impl_modes(tensors, options.impl_mode);
+  tensors = store_direct_factors(tensors);
   tensors = split_long_reductions(tensors);
 
   program.buffers = tensors;
@@ -136,8 +138,9 @@ std::string describe(const Program& program, bool with_loops) {
     return found->second;
   };
   std::string text;
-  for (const Tensor& buffer : with_loops ? program.buffers : std::vector<Tensor>())
+  for (const Tensor& buffer : with_loops ? program.buffers : std::vector<Tensor>()) {
     text += formatted("buffer {}: {}\n", name_of(buffer), buffer);
+  }
   for (size_t i = 0; i < program.steps.size(); ++i) {
     const ProgramStep& step = program.steps[i];
     for (const LoopNest& nest : step.variants) {

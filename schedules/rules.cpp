@@ -31,8 +31,9 @@ LoopNest in_passes(std::string rule, Group group, const Dim& tile_rows, Folder f
                    Knobs& knobs) {
   const Tiling tiling = tile(group.rows, choose_tile(knobs, "rows", tile_rows), group.parallel);
   group = substituted(std::move(group), tiling.substitution);
-  if (tiling.within.empty() && folder == fold_across_rows)
-    folder = fold_along_rows;  // One row fills no vector.
+  if (tiling.within.empty() && folder == fold_across_rows) {
+    folder = fold_along_rows;
+  }  // One row fills no vector.
   LoopNest nest{.rule = std::move(rule), .grid = tiling.tiles, .parallel = group.parallel};
   order_for_reuse(nest.grid, group);
   const Dim tile_points = product_of(tiling.capacities) * sweep_points(group);

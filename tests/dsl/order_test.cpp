@@ -54,8 +54,9 @@ TEST_F(Order, ScansFuseWithTheMapsAroundThem) {
   const Tensor x = input({3, Dim("m"), Dim("n")});
   std::vector<Sizes> sizes = every_length("n", {{"m", 4}});
   sizes.push_back({{"m", 30}, {"n", 700}});
-  for (const int axis : {0, 1, 2})
+  for (const int axis : {0, 1, 2}) {
     EXPECT_TRUE(agrees_with_interpreter({vrelu(cumsum(x * x, axis) - x)}, exact(sizes, 1)));
+  }
   EXPECT_TRUE(agrees_with_interpreter(
       {cumsum(input({5, 1}), 1), cumsum(cumsum(x, 1), 2) / reduce_max(x, 2, true)}, exact(sizes)));
 }

@@ -28,8 +28,9 @@ TEST_F(Windows, GradientsAreTheAdjointsOfConv) {
       return reduce_sum(reshape(vmul(a, b), {-1}), 0);
     };
     std::vector<Array> arrays;
-    for (const Tensor& tensor : {x, w, g})
+    for (const Tensor& tensor : {x, w, g}) {
       arrays.push_back(make_data(f32, tensor.shape().evaluate(), Data::whole, arrays.size()));
+    }
     const std::vector<Array> dots = TestKernel({x, w, g}, {dot(y, g), dot(x, dx), dot(w, dw)}).run(arrays);
     EXPECT_NE(dots[0].get(0), 0);
     EXPECT_EQ(dots[1].get(0), dots[0].get(0));
@@ -47,6 +48,8 @@ TEST_F(Windows, ConvolveUnderEachName) {
   const Tensor x = data({{1, 1, 3, 2}, f32, Format::NHWC}, {0, 3, 1, 4, 2, 5});
   EXPECT_TRUE(gives(depthwise_conv2d(x, data({{2, 1, 1, 2}}, {1, 1, 10, -1})), {1, 26, 3, 35}));
   EXPECT_TRUE(gives(max_pool(x, {1, 2}), {1, 4, 2, 5}));
+  EXPECT_TRUE(gives(max_pool(max_pool(vrelu(x) + 1, {1, 2}), {1, 2}), {3, 6}));
+  EXPECT_EQ(transpose(x, {0, 3, 1, 2}).ori_format(), Format::ND);
 }
 
 TEST_F(Windows, PoolAsTensorFlowAndCaffeDo) {

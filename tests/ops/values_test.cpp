@@ -98,8 +98,9 @@ TEST_F(OpValues, Optimisers) {
   // m = 2, v = 4, and the corrected rate is 3 * 0.5 / 0.5.
   const std::vector<std::optional<Tensor>> adam = {one(10), one(0),   one(0),    one(0.5), one(0.75),
                                                    one(3),  one(0.5), one(0.75), one(1),   one(4)};
-  for (const auto& [result, expected] : {std::pair{0, 8}, {1, 2}, {2, 4}})
+  for (const auto& [result, expected] : {std::pair{0, 8}, {1, 2}, {2, 4}}) {
     EXPECT_TRUE(gives(op("ApplyAdam", adam, {}, result), {Number(expected)}));
+  }
   const TensorDesc array{{100}};
   const Kernel kernel = build_op(
       "ApplyMomentum", {{"var", array}, {"accum", array}, {"lr", {}}, {"grad", array}, {"momentum", {}}}, {},

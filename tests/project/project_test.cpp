@@ -87,8 +87,9 @@ TEST(Readme, TheReferenceNamesEveryCallAndOperator) {
   EXPECT_GT(calls, 100);
   const std::string library = detail::read_file(source_dir() / "docs/operators.md");
   std::istringstream listed(run_shell(TemporaryFolder(), "opsmith ops").out);
-  for (std::string line; std::getline(listed, line);)
+  for (std::string line; std::getline(listed, line);) {
     EXPECT_TRUE(names(library, line.substr(0, line.find('(')))) << line;
+  }
 }
 
 TEST(Examples, TheDemoChecksItsKernel) {

@@ -25,6 +25,25 @@ TEST(Contractions, AreFoundByStructure) {
   EXPECT_EQ(loops_of(reduce_sum(a * a, 1), {a}).find("rule: contraction"), std::string::npos);
 }
 
+TEST(Contractions, StoreThePaddingOfAWrittenOutConvolutionOnce) {
+  for (const auto& [stride, dilation] : {std::pair{1, 1}, {2, 1}, {1, 2}, {2, 3}}) {
+    const Dim n("n");
+    const Tensor x = input({2, 5, n});
+    const Tensor w = input({7, 5, 3});
+    const Axis c = reduce_axis(5);
+    const Axis u = reduce_axis(3);
+    const auto formula = [&, s = stride, d = dilation](const Index& b, const Index& o, const Index& i) {
+      const Expr at = (i * s) + (u * d) - 1;
+      return sum(select(at >= 0 && at < n, x(b, c, at), 0) * w(o, c, u), {c, u});
+    };
+    const Tensor y = compute({2, 7, n / stride}, formula);
+    EXPECT_TRUE(agrees_with_interpreter({y}, exact(every_length("n", {}, 20), 2)));
+    if (stride > 1) continue;
+    const std::string padded = "factor: f32[2, 5, " + to_string(n + (2 * dilation)) + "]";
+    EXPECT_NE(loops_of(y, {x, w}).find(padded), std::string::npos);
+  }
+}
+
 TEST(Contractions, ServeEverySize) {
   const Dim m("m");
   const Dim n("n");

@@ -40,8 +40,9 @@ TEST(Steering, ChangesTheLoops) {
     std::string text;
     const detail::Program program =
         detail::schedule_program({x, detail::stages_of({y})[1]}, {y}, {.knobs = schedule.knobs});
-    for (const Dim& index : program.steps[0].variants[0].grid)
+    for (const Dim& index : program.steps[0].variants[0].grid) {
       text += " " + std::to_string(detail::extent_of(index).evaluate({{"__threads", 4}}));
+    }
     return text;
   };
   EXPECT_EQ(parallel_loops(auto_schedule(y)), " 160");
