@@ -53,7 +53,8 @@ Blocking blocking_of(const Shape& ori_shape, DType dtype, Layout layout) {
     fail("got the ori_shape {}, expected at least 2 axes for FRACTAL_NZ", ori_shape);
   }
   if (layout.ori_format != Format::ND && ori_shape.rank() != 4) {
-    fail("got the ori_shape {}, expected 4 axes for {}", ori_shape, layout.ori_format);
+    fail("got the ori_shape {}, expected 4 axes for {}", ori_shape,
+         layout.format > Format::NHWC ? layout.format : layout.ori_format);
   }
   Blocking blocking{.merged_axes = layout.format == Format::FRACTAL_Z ? 3 : 1};
   blocking.places.resize(ori_shape.size());

@@ -45,10 +45,17 @@ class DefinitionCall {
 std::vector<SizeCheck> ranges_from_caller(const std::vector<Tensor>& inputs) {
   std::vector<SizeCheck> checks;
   if (DefinitionCall::current == nullptr) return checks;
-  for (const Tensor& described : DefinitionCall::current->arguments) {
-    const auto own = std::ranges::find(inputs, described.name(), &Tensor::name);
-    if (own != inputs.end() && own->shape() == described.shape() && (*own)->checks.empty()) {
-      checks.insert(checks.end(), described->checks.begin(), described->checks.end());
+  const std::vector<Tensor>& described = DefinitionCall::current->arguments;
+  for (size_t i = 0; i < std::min(inputs.size(), described.size()); ++i) {
+    const Shape& shape = described[i].shape();
+    if (!described[i]->is_placeholder() || inputs[i].rank() != shape.rank() || !inputs[i]->checks.empty()) {
+      continue;
+    }
+    for (SizeCheck check : described[i]->checks) {
+      const auto axis = std::ranges::find(shape, check.got) - shape.begin();
+      if (axis == shape.rank()) continue;
+      check.got = inputs[i].shape()[axis];
+      checks.push_back(check);
     }
   }
   return checks;
@@ -61,15 +68,16 @@ std::vector<Tensor> in_output_formats(std::vector<Tensor> results, const std::ve
         .fail("got {} output formats, expected one for each of the {} results", formats.size(),
               results.size());
   }
-  const auto model =
-      std::ranges::find_if(inputs, [](const Tensor& input) { return input.format() != Format::ND; });
   for (size_t i = 0; i < results.size(); ++i) {
     Tensor& result = results[i];
-    const bool is_like_model = model != inputs.end() && model->rank() == result.rank();
-    if (formats.empty() && (!is_like_model || result->is_laid_out)) continue;
-    const Format ori_format =
-        result.ori_format() == Format::ND && is_like_model ? model->ori_format() : result.ori_format();
-    result = with_format(result, formats.empty() ? model->format() : formats[i], ori_format, caller);
+    // Weights' own format suits only more weights.
+    const auto model = std::ranges::find_if(inputs, [&](const Tensor& input) {
+      return !input->layout.is_plain() && input.ori_format() == result.ori_format() &&
+             input.rank() == result.rank() &&
+             (input.format() != Format::FRACTAL_Z || input.shape() == result.shape());
+    });
+    if (formats.empty() && (model == inputs.end() || result->is_laid_out)) continue;
+    result = with_format(result, formats.empty() ? model->format() : formats[i], result.ori_format(), caller);
   }
   return results;
 }

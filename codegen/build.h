@@ -43,8 +43,7 @@ struct BuildConfig {
   std::filesystem::path output_dir = detail::build_defaults().output_dir;
   /// Overrides on top of the schedule's own.
   std::vector<Knob> knobs = detail::build_defaults().knobs;
-  /// For `build_op` only: the format of each result. By default, one with the rank of the first input that
-  /// has a format takes that format.
+  /// For `build_op` only: the format of each result. By default it follows the inputs; see docs/formats.md.
   std::vector<Format> output_formats = {};
 };
 

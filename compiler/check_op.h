@@ -36,9 +36,9 @@ struct CheckReport {
 
 std::string to_string(const CheckReport& report);
 
-/// Holds a registered operator's kernels to the interpreter: for each dtype and both modes, with symbolic and
-/// with fixed sizes, on empty and awkward sizes, and on zeros, infinities and NaN. Where the interpreter
-/// refuses the sizes or the data, the kernel has to refuse them too.
+/// Holds a registered operator's kernels to the interpreter: for each dtype, and for f32 in both modes, with
+/// symbolic and with fixed sizes, on empty and awkward sizes, and on zeros, infinities and NaN. Where the
+/// interpreter refuses the sizes or the data, the kernel has to refuse them too.
 ///
 /// Both sides share the formula, so this cannot tell whether that is the one you meant.
 CheckReport check_op(const std::string& op, const CheckOptions& options = {}, Location caller = {});

@@ -73,6 +73,8 @@ class Attribute {
       return dtype();
     } else if constexpr (std::is_enum_v<T>) {
       return static_cast<T>(enumerator(detail::enumerator_names<T>()));
+    } else if constexpr (std::is_same_v<T, Number>) {
+      return number(f64);
     } else if constexpr (std::is_arithmetic_v<T>) {
       return static_cast<T>(number(dtype_of<T>()));
     } else {

@@ -10,7 +10,8 @@ namespace {
 
 thread_local const NodeScope* current_scope = nullptr;
 
-/// A formula that keeps each axis of an NCHW or NHWC tensor in its place gives another such tensor.
+}  // namespace
+
 Layout layout_passed_on(const Expr& value, const std::vector<Dim>& indices) {
   if (indices.size() != 4) return {};
   for (const Expr& node : post_order({value})) {
@@ -25,8 +26,6 @@ Layout layout_passed_on(const Expr& value, const std::vector<Dim>& indices) {
   }
   return {};
 }
-
-}  // namespace
 
 DType accumulator_dtype(DType input, DType result) {
   if (is_integer(input) && is_float(result)) return size_of(input) == 1 ? i32 : input == u64 ? u64 : i64;

@@ -10,6 +10,9 @@ using Relation = SizeCheck::Relation;
 /// What a sum of products of `input` accumulates in, for a result of `result`.
 DType accumulator_dtype(DType input, DType result);
 
+/// A formula that keeps each axis of an NCHW or NHWC tensor in its place gives another such tensor.
+Layout layout_passed_on(const Expr& value, const std::vector<Dim>& indices);
+
 /// While one lives, the stages that this thread makes belong to a registered operator: errors name it,
 /// and calls that name no mode take its mode.
 class NodeScope {

@@ -111,7 +111,7 @@ class StageEvaluator {
         arrays_(arrays),
         result_(result),
         point_(sizes),
-        value_(stage.value(), arrays, point_) {}
+        value_(stage.formulas()[0], arrays, point_) {}
 
   void operator()(const Placeholder& /*body*/) {}
 
@@ -166,6 +166,20 @@ class StageEvaluator {
       std::ranges::sort(row);
       for (int64_t i = 0; i < result_.shape().back(); ++i) result_.set(offset++, row[i].second);
     });
+  }
+
+  void operator()(const Join& join) {
+    int64_t start = 0;
+    for (size_t piece = 0; piece < join.pieces.size(); ++piece) {
+      std::vector<Dim> indices = stage_.indices;
+      indices[join.axis] = join.axes[piece];
+      std::vector<Dim> place = indices;
+      place[join.axis] = start + join.axes[piece];
+      const Dim offset = flatten(place, stage_.shape);
+      Evaluator value(join.pieces[piece], arrays_, point_);
+      point_.for_each(indices, [&] { result_.set(point_.value_of(offset), value()); });
+      start += point_.value_of(extent_of(join.axes[piece]));
+    }
   }
 
  private:

@@ -14,7 +14,7 @@ struct MatmulOptions {
 /// The product of the last two axes. Those before them are a batch, and broadcast.
 /// It accumulates in the wider of the inputs' and the result's dtypes, and 16-bit floats in f32.
 Tensor matmul(const Tensor& a, const Tensor& b, const MatmulOptions& options = {}, Location caller = {});
-Tensor matmul(const Tensor& a, const Tensor& b, bool trans_a, bool trans_b, Location caller = {});
+Tensor matmul(const Tensor& a, const Tensor& b, bool trans_a, bool trans_b = false, Location caller = {});
 
 struct GemmOptions {
   Expr alpha = 1;

@@ -37,6 +37,19 @@ Tensor spread_out(Call call, const Tensor& x, const std::vector<int64_t>& steps,
   });
 }
 
+Tensor piece_by_piece(const Call& call, const std::vector<Tensor>& tensors, const Shape& shape, int axis) {
+  Stage stage = call.stage(tensors[0].dtype(), new_indices(shape));
+  Join join{axis};
+  for (const Tensor& piece : tensors) {
+    std::vector<Dim> source = stage.indices;
+    source[axis] = join.axes.emplace_back(new_index("i", piece.shape()[axis]));
+    join.pieces.push_back(element(piece, source));
+  }
+  stage.layout = layout_passed_on(join.pieces[0], stage.indices);
+  stage.body = std::move(join);
+  return make_tensor(std::move(stage));
+}
+
 /// Checks what the two gathers have in common.
 void check_gather(Call& call, const Tensor& params, const Tensor& indices, int batch_dims, int most) {
   call.check_dtype("indices", indices, integers);
@@ -103,6 +116,10 @@ Tensor concat(const std::vector<Tensor>& tensors, int axis, Location caller) {
     }
     shape[along] = shape[along] + tensors[t].shape()[along];
   }
+  // A formula that selects among the pieces fuses with its readers, but looks at all of them for each
+  // element.
+  constexpr size_t most_selected = 8;
+  if (tensors.size() > most_selected) return piece_by_piece(call, tensors, shape, along);
   return call.map(shape, [&](const std::vector<Dim>& i) {
     Dim start = shape[along];
     Expr value = constant(0, first.dtype());
@@ -156,7 +173,7 @@ Tensor slice(const Tensor& x, const Shape& begin, const Shape& end, const std::v
     call.check_size(low, Relation::at_least, 0, subject);
     call.check_size(high, Relation::at_least, low, subject);
     call.check_size(high, Relation::at_most, x.shape()[axis], subject);
-    shape.push_back(ceil_div(high - low, std::abs(steps[axis])));
+    shape.push_back(call.blamed([&] { return ceil_div(high - low, std::abs(steps[axis])); }));
   }
   return call.map(shape, [&](std::vector<Dim> i) {
     for (int axis = 0; axis < x.rank(); ++axis) i[axis] = begin[axis] + (steps[axis] * i[axis]);

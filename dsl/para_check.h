@@ -16,18 +16,18 @@ struct ShapeLimits {
   int64_t max_size = INT64_MAX;
 };
 
-void check_shape(const Shape& shape, const std::string& param_name, const ShapeLimits& limits = {},
+void check_shape(const Shape& shape, const std::string& param_name = "shape", const ShapeLimits& limits = {},
                  Location caller = {});
 /// TBE's older check, in which "dim" means rank. No size may be 0.
 void check_shape_rule(const Shape& shape, int min_dim = 1, int max_dim = 8, Location caller = {});
 
 /// The number of elements is strictly below `limit`.
 void check_shape_size(const Shape& shape, int64_t limit = int64_t{1} << 31, Location caller = {});
-void check_dtype(DType dtype, const std::vector<DType>& allowed, const std::string& param_name,
+void check_dtype(DType dtype, const std::vector<DType>& allowed, const std::string& param_name = "dtype",
                  Location caller = {});
 void check_dtype_rule(DType dtype, const std::vector<DType>& allowed, const std::string& param_name = "dtype",
                       Location caller = {});
-void check_format(Format format, const std::vector<Format>& allowed, const std::string& param_name,
+void check_format(Format format, const std::vector<Format>& allowed, const std::string& param_name = "format",
                   Location caller = {});
 /// At most 200 letters, digits and underscores, not starting with a digit.
 void check_kernel_name(const std::string& kernel_name, Location caller = {});

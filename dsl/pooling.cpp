@@ -83,7 +83,10 @@ Tensor places_of_maxima(Call& call, const Tensor& x, const Tensor& maxima, const
 Tensor pool_spatially(Call call, const Tensor& x, int count, const Pooling& pooling) {
   call.check_rank("x", x, count + 2);
   const std::vector<int> axes = x.ori_format() == Format::NHWC ? std::vector{1, 2} : spatial_axes(count);
-  return pooled(call, x, windows_of(call, x, axes, pooling), pooling);
+  if (!pooling.is_global()) return pooled(call, x, windows_of(call, x, axes, pooling), pooling);
+  // Unlike a window, these may be empty.
+  return pooling.is_maximum() ? reduce_max(x, axes, true, {}, call.location())
+                              : reduce_mean(x, axes, true, call.location());
 }
 
 bool checked_flag(const Call& call, std::string_view name, int value) {

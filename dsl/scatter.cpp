@@ -208,7 +208,7 @@ Tensor unsorted_segment_mean(const Tensor& x, const RowIds& ids, const Dim& num_
 Tensor unsorted_segment_prod(const Tensor& x, const RowIds& ids, const Dim& num_segments,
                              const Expr& init_value, Location caller) {
   return Segments({"unsorted_segment_prod", caller}, x, ids, num_segments)
-      .filling_empty(Op::multiply, init_value);
+      .filling_empty(Op::multiply, ids.tensor() ? 1 : init_value);
 }
 
 Tensor unsorted_segment_min(const Tensor& x, const RowIds& ids, const Dim& num_segments,

@@ -56,7 +56,8 @@ Tensor segment(const Tensor& x, const RowIds& ids, const Dim& num_segments, cons
                SegmentOp segment_op = SegmentOp::segmentensor_sum, bool support_out_of_bound_index = true,
                Location caller = {});
 
-// In these, `init_value` only fills the segments that have no rows.
+// In these, `init_value` only fills the segments that have no rows. As in TBE, a product over a tensor of ids
+// fills them with 1 instead.
 Tensor unsorted_segment_sum(const Tensor& x, const RowIds& ids, const Dim& num_segments,
                             const Expr& init_value = 0, Location caller = {});
 Tensor unsorted_segment_mean(const Tensor& x, const RowIds& ids, const Dim& num_segments,

@@ -144,7 +144,9 @@ void compare_tensor_dict_key(const TensorDesc& first, const TensorDesc& second, 
                              Location caller) {
   const auto field = [&](const TensorDesc& desc) {
     switch (key) {
-      case DescKey::shape: return formatted("the shape {}", desc.shape);
+      case DescKey::shape:
+        return formatted("the shape {}",
+                         desc.shape.empty() ? placeholder(desc, "x", caller).stored_shape() : desc.shape);
       case DescKey::dtype: return formatted("the dtype {}", desc.dtype);
       case DescKey::format: return formatted("the format {}", desc.format);
       case DescKey::ori_shape: return formatted("the ori_shape {}", desc.ori_shape.value_or(desc.shape));

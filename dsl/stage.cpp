@@ -17,6 +17,7 @@ void for_each_part(AnyStage& stage, const OnFormula& on_formula, const OnAxis& o
         if constexpr (requires { body.value; }) on_formula(body.value);
         if constexpr (requires { body.initial; }) on_formula(body.initial);
         if constexpr (requires { body.positions; }) std::ranges::for_each(body.positions, on_formula);
+        if constexpr (requires { body.pieces; }) std::ranges::for_each(body.pieces, on_formula);
         if constexpr (requires { body.axes; }) std::ranges::for_each(body.axes, on_axis);
         if constexpr (std::is_same_v<const Kind, const Sort>) on_axis(body.axis);
       },
@@ -40,6 +41,7 @@ std::string describe_body(const Stage& stage, const std::vector<std::string>& te
                      joined(std::span(texts).subspan(2, scatter->positions.size())),
                      scatter->combine ? traits(*scatter->combine).name : "", texts[0]);
   }
+  if (stage.as<Join>() != nullptr) return formatted("join over {} of {}", over, joined(texts));
   return stage.as<Sort>() != nullptr ? formatted("sort {} by {}", over, texts[0]) : texts[0];
 }
 
@@ -49,7 +51,7 @@ const Expr& Stage::value() const {
   return std::visit(
       [&](const auto& kind) -> const Expr& {
         if constexpr (requires { kind.value; }) return kind.value;
-        throw InternalError(formatted("the placeholder `{}` has no formula", name));
+        throw InternalError(formatted("`{}` has no one formula", name));
       },
       body);
 }

@@ -48,6 +48,13 @@ struct Sort {
   Expr value;
 };
 
+/// Pieces that lie end to end along `axis`, each written in its own index from `axes` instead of the stage's.
+struct Join {
+  int axis;
+  std::vector<Dim> axes;
+  std::vector<Expr> pieces;
+};
+
 struct Stage {
   std::string name;
   Location location = Location::unknown();
@@ -55,7 +62,7 @@ struct Stage {
   DType dtype = f32;
   Shape shape;
   std::vector<Dim> indices;  // An index variable per axis, which the body is written in.
-  std::variant<Placeholder, Map, Reduce, Scan, Scatter, Sort> body;
+  std::variant<Placeholder, Map, Reduce, Scan, Scatter, Sort, Join> body;
   std::vector<SizeCheck> checks;  // The body's reads are in range only if these hold.
   bool is_fence = false;          // Always stored, and read back from memory.
 
@@ -74,7 +81,7 @@ struct Stage {
   bool is_placeholder() const { return as<Placeholder>() != nullptr; }
   const Reduce* reduction() const { return as<Reduce>(); }
 
-  /// The main formula of anything but a placeholder.
+  /// The main formula of anything but a placeholder or a join.
   const Expr& value() const;
   /// Every formula, the requirements included.
   std::vector<Expr> formulas() const;

@@ -30,6 +30,7 @@ Tensor with_format(const Tensor& x, Format format, Format ori_format, Location c
   const Layout layout = completed({format, ori_format});
 
   call.blamed([&] { return stored_shape(x.shape(), x.dtype(), layout); });
+  if (x->is_laid_out && x->layout == layout) return x;  // It may be in place, which a copy would not be.
   Stage stage = call.copy(x);
   stage.layout = layout;
   stage.is_laid_out = true;
@@ -45,7 +46,7 @@ Tensor in_place(const Tensor& input, const Tensor& value, Location caller) {
   Stage stage = is_scatter ? *stage_of(value) : call.copy(value);
   stage.layout = input->layout;
   stage.is_laid_out = true;
-  stage.updates = input;
+  stage.updates = input->updates.value_or(input);
   return make_tensor(std::move(stage));
 }
 

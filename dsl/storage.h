@@ -10,7 +10,8 @@ namespace opsmith {
 Tensor with_format(const Tensor& x, Format format, Format ori_format = Format::ND, Location caller = {});
 
 /// `value`, as a result that updates the placeholder `input`: the kernel may be given one array for both.
-/// Every read of `input` still sees the old elements.
+/// Every read of `input` still sees the old elements. `input` may itself be such an update of a placeholder.
+/// If it is any other tensor, there is no array to update, and the result is only `value`.
 Tensor in_place(const Tensor& input, const Tensor& value, Location caller = {});
 
 /// Sends one axis to one axis; or cuts it in two, for blocks and within a block; or joins such a pair.

@@ -27,6 +27,9 @@ constexpr Family families[] = {
     {integers, " vgcd powi vshl vshr "},
     {bit_patterns, " vand vor vxor vnot "},
     {booleans, " vlogic "},
+    {{[](DType) { return false; }, "left out"},
+     " complex real cast_to_round round_to sum depthwise_conv2d_backprop_input "
+     "depthwise_conv2d_backprop_filter "},
     {any_dtype,
      " vmax vmin vmaxs vmins vcmp vsel vcmpsel cast_to reduce_max reduce_min reduce_all reduce_any"
      " argmax argmin broadcast reshape transpose concat split slice pad dilation set_value gather "

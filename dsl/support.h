@@ -8,7 +8,7 @@
 namespace opsmith {
 
 /// Whether a call, such as "vexp" or "tbe.dsl.vexp", takes tensors of `dtype`. Every target has the same
-/// answer. A name that is no call is an error.
+/// answer. A call of TBE's that is left out takes none, and any other name is an error.
 bool api_check_support(std::string_view call, DType dtype, Location caller = {});
 
 }  // namespace opsmith

@@ -18,6 +18,9 @@ Windows::Windows(Call& call, std::string_view name, const Shape& input, const st
                 list.size(), length, size, input);
     }
     call.check_at_least(list_name, list, least);
+    if (std::ranges::max(list) > INT32_MAX) {
+      call.fail("argument `{}`: got [{}], expected each to be below 2^31", list_name, joined(list));
+    }
     return list;
   };
   const std::vector<int64_t> strides = or_default("strides", window.strides, size.size(), 1);
@@ -50,7 +53,8 @@ Windows::Windows(Call& call, std::string_view name, const Shape& input, const st
       results = ((padded - path.span()) / path.stride) + 1;
       if (window.ceil_mode && window.padding_mode == PaddingMode::calculated) {
         const Dim most = ceil_div(padded - path.span(), path.stride) + 1;
-        results = keeps_last ? most : max(results, min(most, ceil_div(path.size + path.before, path.stride)));
+        results =
+            keeps_last ? most : max(most - 1, min(most, ceil_div(path.size + path.before, path.stride)));
       }
     }
     path.result = new_index("i", results);

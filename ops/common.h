@@ -2,6 +2,7 @@
 
 // What the families of built-in operators share.
 
+#include <algorithm>
 #include <numeric>
 
 #include "opsmith/dsl/convert.h"
@@ -46,9 +47,20 @@ inline int channel_axis(const Tensor& x) {
   return x.ori_format() == Format::NHWC ? 3 : 1;
 }
 
+/// Refuses constant sizes that differ, in the operator's own terms. Others are checked where they are used.
+inline void expect_shape(const Tensor& tensor, const std::string& name, const Shape& shape) {
+  const auto may_agree = [](const Dim& a, const Dim& b) {
+    return a == b || !a.is_constant() || !b.is_constant();
+  };
+  if (!std::ranges::equal(tensor.shape(), shape, may_agree)) {
+    throw Error("input `" + name + "`: got shape " + to_string(tensor.shape()) + ", expected " +
+                to_string(shape));
+  }
+}
+
 /// A vector with an entry for each position along one axis of `x`, stretched to its shape.
 inline Tensor along_axis(const Tensor& vector, const std::string& name, const Tensor& x, int axis) {
-  para_check::check_shape(vector.shape(), name, {.min_rank = 1, .max_rank = 1});
+  expect_shape(vector, name, {x.shape()[axis]});
   Shape shape = std::vector<Dim>(x.rank(), 1);
   shape[axis] = x.shape()[axis];
   return broadcast(reshape(vector, shape), x.shape());

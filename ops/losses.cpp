@@ -36,15 +36,13 @@ const auto cross_entropy_op =
 
 std::vector<Tensor> sparse_cross_entropy(const Tensor& logits, const Tensor& labels) {
   para_check::check_dtype(labels.dtype(), {i32, i64}, "labels");
-  para_check::check_shape(labels.shape(), "labels",
-                          {.min_rank = logits.rank() - 1, .max_rank = logits.rank() - 1});
   const Dim classes = logits.shape()[-1];
+  const Shape rows = std::vector(logits.shape().begin(), logits.shape().end() - 1);
+  expect_shape(labels, "labels", rows);
   const Tensor wide = cast_to(labels, i64);
   const Tensor checked = require(wide, vand(wide >= 0, wide < classes),
                                  "got a label outside the classes, expected 0 up to their number");
-  Shape rows = logits.shape();
-  rows.pop_back();
-  const Tensor each_row = reshape(checked, rows);
+  const Tensor each_row = broadcast(checked, rows);
   const Tensor one_hot = compute(logits.shape(), [&](const Indices& i) {
     return cast(each_row(Indices(i.begin(), i.end() - 1)) == i.back(), logits.dtype());
   });
@@ -83,7 +81,11 @@ Registration register_loss(const std::string& name, const Loss& loss, const std:
         "(x - target) squared"),
     register_loss(
         "SigmoidCrossEntropyWithLogits",
-        [](const Expr& x, const Expr& target) { return max(x, 0) - (x * target) + log1p(exp(-abs(x))); },
+        [](const Expr& x, const Expr& target) {
+          // An infinite logit on the right side costs nothing.
+          const Expr wrong = select(x > 0, 1 - target, target);
+          return select(wrong == 0, wrong, abs(x) * wrong) + log1p(exp(-abs(x)));
+        },
         "The cross entropy of sigmoid(x) against a probability"),
 };
 

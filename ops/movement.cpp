@@ -34,6 +34,10 @@ Tensor squeeze(const Tensor& x, const Axes& axes) {
   const Axes dropped = shape_util::axis_check(x.rank(), axes);
   Shape shape;
   for (int axis = 0; axis < x.rank(); ++axis) {
+    if (std::ranges::count(dropped, axis) > 0 && x.shape()[axis].constant().value_or(1) != 1) {
+      throw Error("attribute `axes`: got axis " + std::to_string(axis) + " of " + to_string(x) +
+                  ", expected one of size 1");
+    }
     if (std::ranges::count(dropped, axis) == 0) shape.push_back(x.shape()[axis]);
   }
   return reshape(x, shape);
@@ -42,10 +46,12 @@ const auto squeeze_op =
     register_op_compute("Squeeze", squeeze, {"x", "axes"}, builtin("Drops `axes`, which have size 1"));
 
 Tensor unsqueeze(const Tensor& x, const Axes& axes) {
-  Shape shape = x.shape();
-  for (const int64_t axis : shape_util::axis_check(x.rank() + static_cast<int>(axes.size()), axes)) {
-    shape.insert(shape.begin() + std::min<int64_t>(axis, shape.rank()), 1);
+  const Axes added = shape_util::axis_check(x.rank() + static_cast<int>(axes.size()), axes);
+  if (added.size() != axes.size()) {
+    throw Error("attribute `axes`: got " + to_string(Shape(axes)) + ", expected each once");
   }
+  Shape shape = x.shape();
+  for (const int64_t axis : added) shape.insert(shape.begin() + axis, 1);
   return reshape(x, shape);
 }
 const auto unsqueeze_op = register_op_compute("Unsqueeze", unsqueeze, {"x", "axes"},
@@ -107,12 +113,12 @@ Tensor reverse(const Tensor& x, const Axes& axes) {
 const auto reverse_op =
     register_op_compute("Reverse", reverse, {"x", "axes"}, builtin("Reverses the order along `axes`"));
 
-Tensor surround(const Tensor& x, const Integers& paddings, double value) {
+Tensor surround(const Tensor& x, const Integers& paddings, Number value) {
   check_one_per_axis(paddings, "paddings", x, 2);
   Shape before;
   Shape after;
   for (size_t i = 0; i < paddings.size(); ++i) (i % 2 == 0 ? before : after).emplace_back(paddings[i]);
-  return pad(x, before, after, value);
+  return pad(x, before, after, constant(value, x.dtype()));
 }
 const auto pad_op =
     register_op_compute("Pad", surround, {"x", "paddings", {"value", 0}},
@@ -120,6 +126,10 @@ const auto pad_op =
 
 Tensor tile(const Tensor& x, const Integers& multiples) {
   check_one_per_axis(multiples, "multiples", x);
+  if (std::ranges::any_of(multiples, [](int64_t count) { return count < 0; })) {
+    throw Error("attribute `multiples`: got " + to_string(Shape(multiples)) +
+                ", expected each to be at least 0");
+  }
   Shape single;
   Shape repeated;
   Shape merged;

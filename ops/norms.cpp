@@ -64,8 +64,11 @@ const auto instance_norm_op =
 
 Tensor group_norm(const Tensor& x, const Weights& gamma, const Weights& beta, int64_t groups,
                   double epsilon) {
-  if (groups < 1) throw Error("attribute `groups`: got " + std::to_string(groups) + ", expected at least 1");
   const int channels = channel_axis(x);
+  if (groups < 1 || x.shape()[channels].constant().value_or(0) % groups != 0) {
+    throw Error("attribute `groups`: got " + std::to_string(groups) +
+                ", expected a divisor of the channels of " + to_string(x));
+  }
   Shape shape = x.shape();
   shape[channels] = shape[channels] / groups;
   shape.insert(shape.begin() + channels, groups);

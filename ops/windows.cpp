@@ -2,6 +2,7 @@
 
 #include "opsmith/dsl/convolution.h"
 #include "opsmith/dsl/pooling.h"
+#include "opsmith/dsl/storage.h"
 #include "opsmith/ops/common.h"
 
 namespace opsmith::ops {
@@ -41,23 +42,24 @@ Tensor input_gradient(const Tensor& filter, const Tensor& out_backprop,
   return conv_backprop_input(filter, out_backprop, shape,
                              {window_of(strides, dilations, pads, padding), groups});
 }
-const auto input_gradient_op =
-    register_op_compute("ConvBackpropInput", input_gradient,
-                        {"filter",
-                         "out_backprop",
-                         "input_size",
-                         "strides",
-                         "dilations",
-                         "pads",
-                         {"padding", "calculated"},
-                         {"groups", 1}},
-                        builtin("The gradient of Conv for x; the batch in `input_size` may be -1"));
+const auto input_gradient_op = register_op_compute(
+    "ConvBackpropInput", input_gradient,
+    {"filter",
+     "out_backprop",
+     "input_size",
+     "strides",
+     "dilations",
+     "pads",
+     {"padding", "calculated"},
+     {"groups", 1}},
+    builtin("The gradient of Conv for x; `input_size` has its channels first, and its batch may be -1"));
 
 Tensor filter_gradient(const Tensor& x, const Tensor& out_backprop, const std::vector<int64_t>& filter_size,
                        const List& strides, const List& dilations, const List& pads, PaddingMode padding,
                        int64_t groups) {
-  return conv_backprop_filter(x, out_backprop, filter_size,
-                              {window_of(strides, dilations, pads, padding), groups});
+  const Tensor gradient = conv_backprop_filter(x, out_backprop, filter_size,
+                                               {window_of(strides, dilations, pads, padding), groups});
+  return x.format() == Format::NC1HWC0 ? with_format(gradient, Format::FRACTAL_Z) : gradient;
 }
 const auto filter_gradient_op = register_op_compute("ConvBackpropFilter", filter_gradient,
                                                     {"x",

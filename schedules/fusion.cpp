@@ -147,6 +147,10 @@ class Fuser {
       place_scatter(stage, *scatter);
       return;
     }
+    if (const auto* join = stage->as<Join>()) {
+      place_pieces(stage, *join);
+      return;
+    }
     if (!stage->is_fence) {
       if (!is_result && facts.gathering_groups.empty() && try_to_inline(stage, facts)) return;
       if (is_unread ? try_to_join_sibling(stage) : try_to_join_first_reader(stage, facts)) return;
@@ -176,6 +180,22 @@ class Fuser {
     const std::vector<Dim> indices = paired(stage->indices, drafts_.back().rows);
     add_member({stage, indices, Member::Role::stored, {scatter.initial}}, drafts_.size() - 1,
                {stage->indices, indices});
+  }
+
+  /// A group for each piece.
+  void place_pieces(const Tensor& stage, const Join& join) {
+    Dim start = 0;
+    for (size_t piece = 0; piece < join.pieces.size(); ++piece) {
+      std::vector<Dim> own = stage->indices;
+      own[join.axis] = join.axes[piece];
+      if (extent_of(own[join.axis]) == 0) continue;
+      drafts_.push_back({.rows = new_indices(extents_of(without_units(own))), .is_sealed = true});
+      const Substitution to_group(own, paired(own, drafts_.back().rows));
+      std::vector<Dim> place = to_group(own);
+      place[join.axis] = start + place[join.axis];
+      add_member({stage, place, Member::Role::stored, {join.pieces[piece]}}, drafts_.size() - 1, to_group);
+      start = start + extent_of(own[join.axis]);
+    }
   }
 
   bool try_to_inline(const Tensor& stage, const Facts& facts) {

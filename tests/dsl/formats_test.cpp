@@ -79,6 +79,10 @@ TEST_F(Formats, PassFromAnOperatorsInputToItsResults) {
   EXPECT_EQ(result_of("MaxPool", x, {{"ksize", {2, 3}}}), "NC1HWC0[8, 1, 31, 30, 16]");
   EXPECT_EQ(result_of("TransData", x, {{"dst_format", "NCHW"}}), "NCHW[8, 3, 32, 32]");
   EXPECT_EQ(result_of("TransData", stored(FRACTAL_NZ, {5, 6}), {{"dst_format", "ND"}}), "ND[5, 6]");
+  EXPECT_EQ(result_of("Transpose", x, {}), "ND[3, 32, 32, 8]");
+  const Kernel plain_data =
+      build_op("Conv", {{"x", {{2, 3, 8, 8}}}, {"filter", stored(FRACTAL_Z, {4, 3, 3, 3})}}, {}, config);
+  EXPECT_EQ(plain_data.parameters().back().shape, (Shape{2, 4, 6, 6}));
 }
 
 TEST_F(Formats, TransdataCutsPadsJoinsAndCrops) {

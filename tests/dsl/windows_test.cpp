@@ -66,6 +66,8 @@ TEST_F(Windows, PoolAsTensorFlowAndCaffeDo) {
   EXPECT_TRUE(gives(caffe(max, 2, 2, 0, 1), {-1, -3}));
   EXPECT_TRUE(gives(caffe(avg, 2, 2, 1, 0), {-0.5, -2.5, -5}));
   EXPECT_TRUE(gives(caffe(max, 2, 3, 1, 0), {-1, -3}));
+  EXPECT_TRUE(gives(caffe(max, 1, 2, 2, 0), {-INFINITY, -1, -3, -6}));
+  EXPECT_TRUE(gives(pooling2d(data({{1, 1, 0, 2}}), {}, {}, gap), {NAN}));
   EXPECT_TRUE(gives(caffe(max, 1, 3, 0, 0), {-1, -4, -INFINITY}));
   const Tensor deep = reshape(x, {1, 1, 5, 1, 1});
   EXPECT_TRUE(gives(pooling3d(deep, {2, 1, 1}, {2, 1, 1}, PaddingMode::calculated), {-1, -3}));

@@ -23,6 +23,7 @@ TEST(InPlace, KeepsTheAnswerAndCopiesOnlyWhereItMust) {
       {"rows", {in_place(x, x - reduce_max(x, 1, true))}, 1},
       {"a scan", {in_place(x, cumsum(x, 0))}, 1},
       {"a scatter", {scatter(x, rows, y)}, 1},
+      {"two scatters", {with_format(scatter(scatter(x, rows, y), rows, y), Format::ND)}, 4},
       {"a scatter of itself", {scatter(x, rows, x)}, 3},
       {"a transpose", {in_place(x, transpose(x, {1, 0}))}, 2},
       {"a product", {in_place(x, matmul(x, y))}, 2},
@@ -44,6 +45,8 @@ TEST(InPlace, TakesTheSameArrayOrAnotherButNoOtherOverlap) {
   EXPECT_THAT(memory, ::testing::ElementsAre(2, 3, 3));
   EXPECT_ERROR_HERE(kernel({array, Array::view(memory + 1, {2})}), "overlaps `x`");
   EXPECT_ERROR_HERE(in_place(x, input({3})), "got shape [3], expected that of `input`, [2]");
+  const Tensor once = in_place(x, x + 1);
+  EXPECT_EQ(kernel_of({x}, {with_format(in_place(once, once * 2), Format::ND)}).parameters()[1].updates, 0);
 }
 
 TEST(Require, FailsWithItsLineBeforeAnyResultIsWritten) {

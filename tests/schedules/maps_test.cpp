@@ -16,6 +16,21 @@ TEST(Maps, TransposeEveryWidthAndSize) {
   }
 }
 
+TEST(Maps, JoinManyPiecesOneByOne) {
+  const Dim n("n");
+  std::vector<Tensor> pieces;
+  std::vector<Number> expected;
+  for (int i = 0; i < 40; ++i) {
+    pieces.push_back(input({2, i % 4 == 3 ? n : i % 4, 3}) + i);
+    if (i < 10) expected.push_back(i);
+  }
+  EXPECT_TRUE(agrees_with_interpreter({vrelu(concat(pieces, 1))},
+                                      {.sizes = every_length("n", {}, 3), .launches = 31}));
+  pieces.clear();
+  for (const Number value : expected) pieces.push_back(broadcast(constant(value, i8), {1}));
+  EXPECT_EQ(values_of(interpret(concat(pieces, 0), {})), expected);
+}
+
 TEST(Maps, HandleEveryConstantLength) {
   for (int length = 0; length <= 70; ++length) {
     EXPECT_TRUE(agrees_with_interpreter({(input({19, length}) * input({19, 1})) + input({length})}))
