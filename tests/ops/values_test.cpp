@@ -110,9 +110,10 @@ TEST_F(OpValues, Optimisers) {
 }
 
 TEST_F(OpValues, KeepExtremeArguments) {
-  EXPECT_TRUE(gives(op("SigmoidCrossEntropyWithLogits",
-                       {data({{3}}, {-INFINITY, INFINITY, INFINITY}), data({{3}}, {0, 1, 0})}),
-                    {0, 0, INFINITY}));
+  EXPECT_TRUE(gives(
+      op("SigmoidCrossEntropyWithLogits",
+         {data({{3}}, {-INFINITY, INFINITY, INFINITY}), data({{3}}, {0, 1, 0})}, {{"reduction", "none"}}),
+      {0, 0, INFINITY}));
   const int64_t odd = (int64_t{1} << 60) + 1;
   EXPECT_EQ(
       interpret(op("Pad", {broadcast(constant(0, i64), {1})}, {{"paddings", {1, 0}}, {"value", odd}}), {})
