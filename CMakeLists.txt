@@ -22,7 +22,7 @@ endif()
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/include/opsmith)
-foreach(entry base runtime dsl ops schedules codegen compiler cli opsmith.h)
+foreach(entry base runtime dsl ops schedules codegen graph compiler cli opsmith.h)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${entry} ${PROJECT_BINARY_DIR}/include/opsmith/${entry} SYMBOLIC)
 endforeach()
 
@@ -33,25 +33,27 @@ add_library(opsmith_runtime SHARED ${runtime_sources})
 target_include_directories(opsmith_runtime PUBLIC
   $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include> $<INSTALL_INTERFACE:include>)
 target_link_libraries(opsmith_runtime PRIVATE Threads::Threads)
+set_source_files_properties(runtime/model.cpp PROPERTIES COMPILE_DEFINITIONS OPSMITH_VERSION="${PROJECT_VERSION}")
 set_source_files_properties(runtime/routines.cpp PROPERTIES COMPILE_OPTIONS -fopenmp-simd)  # It needs no library.
 # The pool's threads run this library's code until the process ends.
-target_link_options(opsmith_runtime PRIVATE LINKER:-z,nodelete)
+target_link_options(opsmith_runtime PRIVATE LINKER:-z,nodelete LINKER:--build-id)
 set_target_properties(opsmith_runtime PROPERTIES EXPORT_NAME runtime SOVERSION 0)
 add_library(opsmith::runtime ALIAS opsmith_runtime)
 
 if(NOT OPSMITH_RUNTIME_ONLY)
   include(cmake/halide.cmake)
 
-  file(GLOB compiler_sources CONFIGURE_DEPENDS dsl/*.cpp ops/*.cpp schedules/*.cpp codegen/*.cpp compiler/*.cpp)
+  file(GLOB compiler_sources CONFIGURE_DEPENDS dsl/*.cpp ops/*.cpp schedules/*.cpp codegen/*.cpp graph/*.cpp compiler/*.cpp)
   add_library(opsmith SHARED ${compiler_sources})
   target_compile_features(opsmith PUBLIC cxx_std_20)
   target_link_libraries(opsmith PUBLIC opsmith_runtime PRIVATE halide)
+  target_link_options(opsmith PRIVATE LINKER:--build-id)  # The kernel cache tells compilers apart by it.
   set_target_properties(opsmith PROPERTIES SOVERSION 0 INSTALL_RPATH "$ORIGIN;$ORIGIN/opsmith")
   add_library(opsmith::opsmith ALIAS opsmith)
 
   file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
   add_executable(opsmith_cli ${cli_sources})
-  target_compile_definitions(opsmith_cli PRIVATE OPSMITH_VERSION="${PROJECT_VERSION}")
+  
   target_link_libraries(opsmith_cli PRIVATE opsmith ${CMAKE_DL_LIBS})
   set_target_properties(opsmith_cli PROPERTIES OUTPUT_NAME opsmith INSTALL_RPATH "$ORIGIN/../lib")
 endif()

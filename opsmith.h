@@ -1,9 +1,11 @@
 #pragma once
 
-// Everything needed to write, build and run an operator.
+// Everything needed to write, build and run operators and graphs.
 
 #include "opsmith/codegen/build.h"
 #include "opsmith/compiler/check_op.h"
+#include "opsmith/compiler/compile.h"
+#include "opsmith/compiler/explain.h"
 #include "opsmith/dsl/convert.h"
 #include "opsmith/dsl/convolution.h"
 #include "opsmith/dsl/elementwise.h"
@@ -22,5 +24,8 @@
 #include "opsmith/dsl/storage.h"
 #include "opsmith/dsl/support.h"
 #include "opsmith/dsl/views.h"
+#include "opsmith/graph/builder.h"
+#include "opsmith/graph/checker.h"
 #include "opsmith/runtime/kernel.h"
+#include "opsmith/runtime/session.h"
 #include "opsmith/schedules/schedule.h"

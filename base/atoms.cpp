@@ -36,11 +36,25 @@ Dim quotient_atom(const Dim& a, const Dim& b) {
   return make_atom(Kind::quotient, formatted("div({}, {})", a, b), a, b);
 }
 
+/// (m*c + w) / (2*m) is c / 2 when w is below m.
+Dim divide_by_symbolic(const Dim& rest, const Dim& divisor) {
+  if (terms(divisor).size() != 1 || constant_term(divisor) != 0) return quotient_atom(rest, divisor);
+  const Term& by = terms(divisor)[0];
+  for (const Term& term : terms(rest)) {
+    const int64_t common = std::gcd(term.coefficient, by.coefficient);
+    if (by.coefficient <= common) continue;
+    const Dim unit = Polynomial::sum({{common, by.factors}});
+    const auto [high, low] = divide_terms(rest, unit);
+    if (high != 0 && proves_below(low, unit)) return high / (by.coefficient / common);
+  }
+  return quotient_atom(rest, divisor);
+}
+
 /// `rest / divisor`, where the divisor divides no term of `rest`.
 Dim divide_rest(const Dim& rest, const Dim& divisor) {
   if (rest == 0 || proves_below(rest, divisor)) return 0;
   const std::optional<int64_t> by = divisor.constant();
-  if (!by) return quotient_atom(rest, divisor);
+  if (!by) return divide_by_symbolic(rest, divisor);
   if (const Atom* inner = as_atom(rest);
       inner != nullptr && inner->kind == Kind::quotient && inner->b.is_constant()) {
     return inner->a / (inner->b * divisor);

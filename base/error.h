@@ -9,8 +9,10 @@ namespace opsmith {
 /// A line of source code. As a defaulted parameter, `Location caller = {}`, it is the line of the call.
 struct Location {
   Location(std::source_location where = std::source_location::current())
-      : file(where.file_name()), line(static_cast<int>(where.line())) {}
-  Location(const char* file, int line) : file(file), line(line) {}
+      : file(where.file_name()),
+        line(static_cast<int>(where.line())),
+        column(static_cast<int>(where.column())) {}
+  Location(const char* file, int line, int column = 0) : file(file), line(line), column(column) {}
 
   /// For faults that no line of the user's is to blame for, such as a bad flag.
   static Location unknown() { return {"", 0}; }
@@ -18,6 +20,7 @@ struct Location {
 
   const char* file;
   int line;
+  int column;  // From 1, or 0 if it is not known.
 };
 
 std::string to_string(Location location);

@@ -1,10 +1,12 @@
 #include "opsmith/base/files.h"
 
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <cstdio>
 #include <memory>
+#include <random>
 
 #include "opsmith/base/text.h"
 
@@ -42,9 +44,22 @@ std::string read_file(const fs::path& path) {
   return contents;
 }
 
+SharedBytes map_file(const fs::path& path) {
+  std::error_code error;
+  const size_t size = fs::file_size(path, error);
+  if (error) fail("cannot read {}: {}", path.string(), error.message());
+  if (size == 0) return {};
+  const OpenFile file(std::fopen(path.c_str(), "rb"));
+  void* const memory = file ? mmap(nullptr, size, PROT_READ, MAP_PRIVATE, fileno(file.get()), 0) : MAP_FAILED;
+  if (memory == MAP_FAILED) fail("cannot read {}: {}", path.string(), last_error().message());
+  return {{static_cast<const char*>(memory), size}, {memory, [size](void* block) { munmap(block, size); }}};
+}
+
 fs::path temporary_name(const fs::path& directory) {
   static std::atomic<int> count;
-  return directory / formatted(".opsmith-{}-{}.tmp", getpid(), ++count);
+  // Processes in different containers can share a folder, and have the same id.
+  static const uint32_t salt = std::random_device()();
+  return directory / formatted(".opsmith-{}-{:x}-{}.tmp", getpid(), salt, ++count);
 }
 
 void write_files(const fs::path& directory, const std::vector<File>& files) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -12,6 +13,15 @@ struct File {
 };
 
 std::string read_file(const std::filesystem::path& path);
+
+/// Read-only bytes, and what keeps them in memory.
+struct SharedBytes {
+  std::string_view bytes;
+  std::shared_ptr<void> owner;
+};
+
+/// Its pages are read when they are first touched, and shared with other processes.
+SharedBytes map_file(const std::filesystem::path& path);
 
 /// Creates `directory` if need be, and puts the files in it. All are written in full under temporary names
 /// before any is renamed into place, so a failure leaves the earlier files as they were.

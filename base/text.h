@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 #include <type_traits>
+#include <vector>
 
 #include "opsmith/base/error.h"
 
@@ -53,6 +54,16 @@ template <class... Arguments>
   throw Error(formatted(pattern, arguments...));
 }
 
+/// Runs `body`, and puts the caller's line and `subject` before any error.
+template <class Body>
+auto blaming(Location caller, std::string_view subject, const Body& body) {
+  try {
+    return body();
+  } catch (const Error& error) {
+    fail_at(caller, "{}: {}", subject, error.what());
+  }
+}
+
 /// The enumerator at `name`'s position in `names`. `what` says what kind of thing it is, for the error.
 template <class Enum, size_t count>
 Enum parse_enum(std::string_view what, std::string_view name, const std::string_view (&names)[count]) {
@@ -67,6 +78,12 @@ bool is_identifier_character(char c);
 bool is_identifier(std::string_view text);
 /// The nearest thing to `text` that is an identifier.
 std::string as_identifier(std::string_view text);
+
+/// "; did you mean A or B?", or nothing if no name is near.
+std::string spelling_advice(std::string_view name, const std::vector<std::string>& names);
+
+/// Prints a line on stderr, unless this process has printed the same one before.
+void warn_once(const std::string& message);
 
 /// 32 hexadecimal digits of XXH3. It detects damage, not forgery.
 std::string content_hash(std::string_view bytes);

@@ -6,6 +6,7 @@
 
 #include "opsmith/base/text.h"
 #include "opsmith/codegen/build.h"
+#include "opsmith/codegen/cache.h"
 #include "opsmith/dsl/operator.h"
 #include "opsmith/dsl/placeholder.h"
 
@@ -174,6 +175,19 @@ void ops_command(const std::string& op) {
                          found.is_builtin() ? "Built in" : formatted("Registered at {}", found.location),
                          found.definition ? ", with a definition function" : "",
                          found.options.op_mode == OpMode::static_shapes ? ", for constant sizes only" : "");
+}
+
+void cache_command(bool clear) {
+  const std::filesystem::path directory = cache_directory();
+  const KernelCache cache(directory);
+  if (clear) cache.trim(0);
+  const std::vector<KernelCache::Entry> entries = cache.entries();
+  if (clear && !entries.empty())
+    fail("cannot delete {}; expected a cache that can be written to", entries[0].path.string());
+  int64_t bytes = 0;
+  for (const KernelCache::Entry& entry : entries) bytes += entry.bytes;
+  std::cout << formatted("{}\n{} kernels, {:.1f} of at most {} MB\n", directory.string(), entries.size(),
+                         static_cast<double>(bytes) / (1 << 20), cache_limit_bytes() >> 20);
 }
 
 }  // namespace opsmith::cli

@@ -27,4 +27,7 @@ void build_command(const BuildFlags& flags);
 /// Lists the operators, or describes `op` if it is not empty.
 void ops_command(const std::string& op);
 
+/// Says where the cache is and what it holds, after emptying it if `clear` is set.
+void cache_command(bool clear);
+
 }  // namespace opsmith::cli

@@ -5,6 +5,7 @@
 #include "opsmith/base/error.h"
 #include "opsmith/cli/commands.h"
 #include "opsmith/cli/plugins.h"
+#include "opsmith/runtime/context.h"
 #include "opsmith/runtime/kernel.h"
 
 namespace {
@@ -17,7 +18,7 @@ constexpr int our_bug = 70;
 
 int run(int argc, char** argv) {
   CLI::App app("Compiles tensor operators into fast CPU kernels.", "opsmith");
-  app.set_version_flag("--version", "opsmith " OPSMITH_VERSION);
+  app.set_version_flag("--version", std::string("opsmith ") + version());
   app.require_subcommand(1);
 
   std::vector<std::string> plugins;
@@ -64,6 +65,10 @@ int run(int argc, char** argv) {
   ops->add_option("OP", op, "The operator to describe");
   add_ops_flag(ops);
 
+  bool clear = false;
+  CLI::App* cache = app.add_subcommand("cache", "Show the place and size of the cache of compiled kernels");
+  cache->add_flag("--clear", clear, "Delete them");
+
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
@@ -77,6 +82,7 @@ int run(int argc, char** argv) {
   for (const std::string& plugin : plugins) cli::load_operators(plugin);
   if (build->parsed()) cli::build_command(flags);
   if (ops->parsed()) cli::ops_command(op);
+  if (cache->parsed()) cli::cache_command(clear);
   return 0;
 }
 

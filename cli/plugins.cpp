@@ -11,7 +11,9 @@
 
 #include "opsmith/base/files.h"
 #include "opsmith/base/text.h"
+#include "opsmith/codegen/cache.h"
 #include "opsmith/dsl/operator.h"
+#include "opsmith/runtime/context.h"
 
 namespace opsmith::cli {
 
@@ -19,18 +21,6 @@ using namespace detail;
 namespace fs = std::filesystem;
 
 namespace {
-
-std::string environment(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
-fs::path cache_directory() {
-  if (const fs::path own = environment("OPSMITH_CACHE_DIR"); !own.empty()) return own;
-  if (const fs::path shared = environment("XDG_CACHE_HOME"); !shared.empty()) return shared / "opsmith";
-  if (const fs::path home = environment("HOME"); !home.empty()) return home / ".cache" / "opsmith";
-  fail("there is nowhere to cache compiled operators; expected OPSMITH_CACHE_DIR or HOME to be set");
-}
 
 /// The installation, or the build tree, that this command belongs to.
 fs::path own_prefix() { return fs::canonical("/proc/self/exe").parent_path().parent_path(); }
@@ -78,7 +68,7 @@ fs::path compiled(const fs::path& source) {
                                  "-L", prefix / "lib", "-lopsmith", "-lopsmith_runtime"});
   const fs::path directory = cache_directory() / "ops";
   const std::string key =
-      content_hash(formatted("{} {} {}", OPSMITH_VERSION, fs::absolute(source).string(), joined(command)));
+      content_hash(formatted("{} {} {}", version(), fs::absolute(source).string(), joined(command)));
   const auto library_for = [&](const std::string& listing) {
     return directory / formatted("{}-{}.so", key, hash_of_sources(listing));
   };

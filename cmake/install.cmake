@@ -1,7 +1,7 @@
 # These headers are the public surface. Every other header is internal, and free to change.
 set(public_headers
   base/array.h base/dim.h base/dtype.h base/error.h base/layout.h base/shape.h base/target.h
-  runtime/c_api.h runtime/kernel.h)
+  runtime/c_api.h runtime/context.h runtime/kernel.h runtime/model.h runtime/session.h)
 set(libraries opsmith_runtime)
 set(packages opsmith-runtime)
 
@@ -11,7 +11,8 @@ if(NOT OPSMITH_RUNTIME_ONLY)
     dsl/reduce.h dsl/registry.h dsl/select.h dsl/shape_util.h dsl/tensor.h dsl/tensor_desc.h dsl/views.h
     dsl/convolution.h dsl/matmul.h dsl/movement.h dsl/order.h dsl/pooling.h dsl/require.h dsl/scatter.h
     dsl/storage.h dsl/support.h dsl/windows.h
-    schedules/schedule.h codegen/build.h compiler/check_op.h)
+    schedules/schedule.h codegen/build.h graph/builder.h graph/checker.h graph/graph.h
+    compiler/check_op.h compiler/compile.h compiler/explain.h)
   list(APPEND libraries opsmith)
   list(APPEND packages opsmith)
   install(TARGETS opsmith_cli DESTINATION bin)

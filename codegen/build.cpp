@@ -119,7 +119,7 @@ Kernel compile_kernel(const Signature& signature, const std::vector<Knob>& knobs
   plan.checks = ranges_from_caller(signature.inputs);
   plan.checks.insert(plan.checks.end(), program.checks.begin(), program.checks.end());
   for (const Tensor& buffer : std::span(program.buffers).subspan(plan.parameters.size())) {
-    plan.temporary_bytes.push_back(buffer.shape().element_count() * size_of(buffer.dtype()));
+    plan.buffers.push_back({buffer.name(), buffer.dtype(), buffer.shape()});
   }
   if (!config.need_build) return KernelState::make(plan, {});
 

@@ -1,5 +1,7 @@
 #include "opsmith/codegen/object.h"
 
+#include <algorithm>
+
 #include "opsmith/base/text.h"
 #include "opsmith/codegen/task_function.h"
 #include "opsmith/runtime/routines.h"
@@ -56,48 +58,50 @@ ir::LoweredFunc entry_function(const Plan& plan) {
   return {plan.name + "_run", arguments, body, hl::LinkageType::External};
 }
 
-std::string compile_module(const Program& program, Plan& plan) {
-  std::unordered_map<const Stage*, int> positions;
-  for (int i = 0; i < std::ssize(program.buffers); ++i) positions[stage_of(program.buffers[i])] = i;
+using Positions = std::unordered_map<const Stage*, int>;
 
-  hl::Module module(plan.name, halide_target(plan.target));
-  module.set_any_strict_float(true);
-  int function_count = 0;
-  for (const ProgramStep& step : program.steps) {
-    Launch& launch = plan.launches.emplace_back();
-    if (step.verdict) {
-      launch.verdict = {positions.at(stage_of(*step.verdict)), (*step.verdict)->failure.value_or("")};
-    }
-    for (const LoopNest& nest : step.variants) {
-      Variant& variant = launch.variants.emplace_back(Variant{.when = nest.when});
-      const std::vector<Tensor> buffers = shared_buffers(nest);
-      for (const Tensor& buffer : buffers) variant.buffers.push_back(positions.at(stage_of(buffer)));
-      if (const std::optional<RoutineCall>& call = nest.routine) {
-        variant = {nest.when, call->name, variant.buffers, call->sizes, call->tasks, call->scratch_bytes};
-      } else {
-        variant.function = formatted("{}_task{}", plan.name, function_count++);
-        module.append(lower_nest(nest, buffers, plan.target, variant));
-      }
-    }
-  }
-  module.append(entry_function(plan));
-  const hl::Buffer<uint8_t> object = module.compile_to_buffer();
-  return {reinterpret_cast<const char*>(object.data()), object.size_in_bytes()};
+Positions positions_of(const std::vector<Tensor>& buffers) {
+  Positions positions;
+  for (int i = 0; i < std::ssize(buffers); ++i) positions[stage_of(buffers[i])] = i;
+  return positions;
 }
 
-}  // namespace
+/// Adds a function to the module for each nest that is no routine.
+std::vector<Variant> add_variants(hl::Module& module, const std::vector<LoopNest>& nests,
+                                  const Positions& positions, Target target) {
+  std::vector<Variant> variants;
+  for (const LoopNest& nest : nests) {
+    Variant& variant = variants.emplace_back(Variant{.when = nest.when, .continues = nest.continues});
+    const std::vector<Tensor> buffers = shared_buffers(nest);
+    for (const Tensor& buffer : buffers) variant.buffers.push_back(positions.at(stage_of(buffer)));
+    if (const std::optional<RoutineCall>& call = nest.routine) {
+      variant = {nest.when, call->name, variant.buffers, call->sizes, call->tasks, call->scratch_bytes};
+    } else {
+      variant.function = formatted("{}_task{}", module.name(), module.functions().size());
+      module.append(lower_nest(nest, buffers, target, variant));
+    }
+  }
+  return variants;
+}
 
-std::string compile_object(const Program& program, Plan& plan) {
+/// The object of the functions that `fill` adds.
+std::string compile_module(const std::string& name, Target target,
+                           const std::function<void(hl::Module&)>& fill) {
   std::string object;
   std::exception_ptr failure;
   // Halide's passes and destructors recurse once per instruction.
   ir::run_with_large_stack([&] {
     try {
-      object = compile_module(program, plan);
+      hl::Module module(name, halide_target(target));
+      module.set_any_strict_float(true);
+      fill(module);
+      if (module.functions().empty()) return;
+      const hl::Buffer<uint8_t> bytes = module.compile_to_buffer();
+      object.assign(reinterpret_cast<const char*>(bytes.data()), bytes.size_in_bytes());
     } catch (const hl::Error& error) {
       const bool is_wanted = std::getenv("OPSMITH_DEBUG") != nullptr;
       failure = std::make_exception_ptr(
-          InternalError(formatted("the code for `{}` was rejected; {}", plan.name,
+          InternalError(formatted("the code for `{}` was rejected; {}", name,
                                   is_wanted ? error.what() : "OPSMITH_DEBUG=1 shows why")));
     } catch (...) {
       failure = std::current_exception();
@@ -105,6 +109,31 @@ std::string compile_object(const Program& program, Plan& plan) {
   });
   if (failure) std::rethrow_exception(failure);
   return object;
+}
+
+}  // namespace
+
+std::string compile_object(const Program& program, Plan& plan) {
+  const Positions positions = positions_of(program.buffers);
+  return compile_module(plan.name, plan.target, [&](hl::Module& module) {
+    for (const ProgramStep& step : program.steps) {
+      Launch launch{add_variants(module, step.variants, positions, plan.target)};
+      if (step.verdict)
+        launch.verdict = {positions.at(stage_of(*step.verdict)), (*step.verdict)->failure.value_or("")};
+      plan.steps.emplace_back(std::move(launch));
+    }
+    module.append(entry_function(plan));
+  });
+}
+
+LaunchCode compile_launch(const std::vector<LoopNest>& nests, const std::vector<Tensor>& buffers,
+                          const std::string& name, Target target) {
+  LaunchCode code{.rule =
+                      (std::ranges::any_of(nests, &LoopNest::continues) ? nests.front() : nests.back()).rule};
+  code.object = compile_module(name, target, [&](hl::Module& module) {
+    code.variants = add_variants(module, nests, positions_of(buffers), target);
+  });
+  return code;
 }
 
 }  // namespace opsmith::detail

@@ -9,4 +9,15 @@ namespace opsmith::detail {
 /// complete. The object holds a function per launch, and `<name>_run` with a copy of the plan.
 std::string compile_object(const Program& program, Plan& plan);
 
+/// The code of one launch by itself.
+struct LaunchCode {
+  std::vector<Variant> variants;  // Their buffers are positions among those that it was compiled for.
+  std::string rule;               // That of its main variant.
+  std::string object;             // Empty if every variant is a routine.
+};
+
+/// The functions' names start with `name`.
+LaunchCode compile_launch(const std::vector<LoopNest>& nests, const std::vector<Tensor>& buffers,
+                          const std::string& name, Target target);
+
 }  // namespace opsmith::detail

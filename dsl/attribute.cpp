@@ -96,6 +96,12 @@ std::vector<Attribute> Attribute::items() const {
   return std::vector<Attribute>(1, *this);
 }
 
+bool operator==(const Attribute& a, const Attribute& b) {
+  const auto* number = std::get_if<Number>(&a.value_);
+  return a.value_ == b.value_ &&
+         (number == nullptr || std::signbit(*number) == std::signbit(std::get<Number>(b.value_)));
+}
+
 std::string to_string(const Attribute& attribute) {
   if (const auto* list = std::get_if<std::vector<Attribute>>(&attribute.value_)) {
     return "[" + joined(*list) + "]";

@@ -85,6 +85,8 @@ class Attribute {
   }
 
   friend std::string to_string(const Attribute& attribute);
+  /// Whether both were written alike. 0 is not -0, and a text is not the number that it spells.
+  friend bool operator==(const Attribute& a, const Attribute& b);
 
  private:
   Number number(DType dtype) const;

@@ -64,7 +64,7 @@ void check_arguments(const Call& call, const Operator& op, const Named<Tensor>& 
 
 /// An exception of the operator's own is a fault in the user's input, not a bug of ours.
 template <class Body>
-auto as_users_code(const Operator& op, const Body& body) {
+auto as_users_code(const Operator& op, const std::string& label, const Body& body) {
   try {
     return body();
   } catch (const Error&) {
@@ -72,7 +72,9 @@ auto as_users_code(const Operator& op, const Body& body) {
   } catch (const InternalError&) {
     throw;
   } catch (const std::exception& error) {
-    fail_at(op.location, "{}: {}", op.name, error.what());
+    fail_at(op.location, "{}: {}", label, error.what());
+  } catch (...) {
+    fail_at(op.location, "{}: it threw something that is no std::exception", label);
   }
 }
 
@@ -97,10 +99,24 @@ std::string Operator::signature() const {
   return formatted("{}({})", name, joined(parts));
 }
 
+Named<Tensor> name_inputs(const Operator& op, const std::vector<std::optional<Tensor>>& inputs) {
+  Named<Tensor> named;
+  auto parameter = op.parameters.begin();
+  for (const std::optional<Tensor>& input : inputs) {
+    parameter = std::find_if(parameter, op.parameters.end(), std::mem_fn(&OpParameter::is_input));
+    if (parameter == op.parameters.end())
+      fail("got {} inputs, expected those of {}", inputs.size(), op.signature());
+    if (input) named.emplace_back(parameter->name, *input);
+    if (!parameter->type.is_list) ++parameter;
+  }
+  return named;
+}
+
 std::vector<Tensor> apply_operator(const Operator& op, const Named<Tensor>& inputs,
                                    const Attributes& attributes, std::optional<ImplMode> impl_mode,
-                                   Location caller) {
-  const Call call(op.name, caller, impl_mode);
+                                   Location caller, std::string label) {
+  if (label.empty()) label = op.name;
+  const Call call(label, caller, impl_mode);
   check_arguments(call, op, inputs, attributes);
   const auto fenced = [&](std::vector<Tensor> tensors) {
     if (!op.options.support_fusion) std::ranges::transform(tensors, tensors.begin(), fence);
@@ -113,8 +129,8 @@ std::vector<Tensor> apply_operator(const Operator& op, const Named<Tensor>& inpu
                          call.impl_mode().value_or(ImplMode::high_performance)});
   }
   const std::vector<Tensor> results = call.blamed([&] {
-    const NodeScope scope(op.name, impl_mode, op.is_builtin() ? std::optional(caller) : std::nullopt);
-    return as_users_code(op, [&] { return op.compute.call(arguments); });
+    const NodeScope scope(label, impl_mode, op.is_builtin() ? std::optional(caller) : std::nullopt);
+    return as_users_code(op, label, [&] { return op.compute.call(arguments); });
   });
   if (results.empty()) call.fail("got no results from its compute function, expected at least one");
   return fenced(results);
@@ -159,7 +175,7 @@ void call_definition(const Operator& op, const DefinitionFunction& definition,
     }
   }
   if (next_tensor < input_count || next_value < attribute_count) mismatch();
-  as_users_code(op, [&] { definition.call(arguments); });
+  as_users_code(op, op.name, [&] { definition.call(arguments); });
 }
 
 }  // namespace detail
@@ -168,17 +184,8 @@ std::vector<Tensor> call_op(const std::string& name, const std::vector<std::opti
                             const Attributes& attributes, std::optional<ImplMode> impl_mode,
                             Location caller) {
   const detail::Operator op = detail::find_operator(name, caller);
-  detail::Named<Tensor> named;
-  auto parameter = op.parameters.begin();
-  for (const std::optional<Tensor>& input : inputs) {
-    parameter = std::find_if(parameter, op.parameters.end(), std::mem_fn(&detail::OpParameter::is_input));
-    if (parameter == op.parameters.end()) {
-      detail::Call(op.name, caller)
-          .fail("got {} inputs, expected those of {}", inputs.size(), op.signature());
-    }
-    if (input) named.emplace_back(parameter->name, *input);
-    if (!parameter->type.is_list) ++parameter;
-  }
+  const detail::Named<Tensor> named =
+      detail::Call(op.name, caller).blamed([&] { return detail::name_inputs(op, inputs); });
   return detail::apply_operator(op, named, attributes, impl_mode, caller);
 }
 

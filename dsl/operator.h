@@ -39,10 +39,15 @@ Operator find_operator(const std::string& name, Location caller);
 /// Throws if any registration so far was wrong or conflicted with another.
 void check_registrations();
 
-/// Calls the compute function, after checking the arguments against its signature.
+/// Pairs inputs that are in order with their names. A list input takes all that are left.
+/// Throws if there are too many.
+Named<Tensor> name_inputs(const Operator& op, const std::vector<std::optional<Tensor>>& inputs);
+
+/// Calls the compute function, after checking the arguments against its signature. Errors call it `label`,
+/// or else by its name.
 std::vector<Tensor> apply_operator(const Operator& op, const Named<Tensor>& inputs,
                                    const Attributes& attributes, std::optional<ImplMode> impl_mode,
-                                   Location caller);
+                                   Location caller, std::string label = {});
 
 void call_definition(const Operator& op, const DefinitionFunction& definition,
                      const Named<TensorDesc>& inputs, const std::vector<TensorDesc>& outputs,

@@ -123,22 +123,26 @@ void check_registrations() { registered_operators(); }
 Operator find_operator(const std::string& name, Location caller) {
   const std::scoped_lock lock(registry_mutex);
   const std::pair<const Key, Entry>* best = nullptr;
-  std::vector<std::string> names;
-  for (const auto& item : registry()) {
-    const auto& [own_name, domain, first_opset] = item.first;
-    if (names.empty() || names.back() != own_name) names.push_back(own_name);
-    if (name != own_name && name != formatted("{}::{}", domain, own_name)) continue;
+  const size_t separator = name.rfind("::");
+  const std::string own_name = separator == std::string::npos ? name : name.substr(separator + 2);
+  for (auto item = registry().lower_bound({own_name, "", INT32_MIN});
+       item != registry().end() && std::get<0>(item->first) == own_name; ++item) {
+    const std::string& domain = std::get<1>(item->first);
+    if (name != own_name && name.substr(0, separator) != domain) continue;
     // Later opsets come later, and replace earlier ones.
     const std::string best_domain = best != nullptr ? std::get<1>(best->first) : builtin_domain;
     if (best_domain == domain || best_domain == builtin_domain) {
-      best = &item;
+      best = &*item;
     } else if (domain != builtin_domain) {
       fail_at(caller, "got the operator `{0}`, which is in two domains; expected `{1}::{0}` or `{2}::{0}`",
               name, best_domain, domain);
     }
   }
-  if (best == nullptr) fail_at(caller, "got the operator `{}`, expected one of {}", name, joined(names));
-  return operator_of(best->first, best->second);
+  if (best != nullptr) return operator_of(best->first, best->second);
+  std::vector<std::string> names;
+  for (const auto& [key, entry] : registry()) names.push_back(std::get<0>(key));
+  fail_at(caller, "got the operator `{}`, expected one that `opsmith ops` lists{}", name,
+          spelling_advice(own_name, names));
 }
 
 }  // namespace opsmith::detail

@@ -115,9 +115,16 @@ std::vector<Tensor> stages_of(const std::vector<Tensor>& results) {
 
 std::vector<Tensor> rewrite_stages(std::vector<Tensor> tensors,
                                    const std::function<Tensor(Stage)>& transform) {
-  std::unordered_map<const Stage*, Tensor> rewritten;
+  return rewrite_stages(std::move(tensors), {},
+                        [&](Stage stage, const Tensor&) { return transform(std::move(stage)); });
+}
+
+std::vector<Tensor> rewrite_stages(std::vector<Tensor> tensors,
+                                   std::unordered_map<const Stage*, Tensor> rewritten,
+                                   const std::function<Tensor(Stage, const Tensor&)>& transform) {
   const std::vector<Tensor> originals = stages_of(tensors);
   for (const Tensor& original : originals) {
+    if (rewritten.contains(stage_of(original))) continue;
     Rewriter redirect({}, [&](const Expr& node) {
       return node->op == Op::read
                  ? read(rewritten.at(stage_of(tensor_of(node))), node->operands, node->may_be_empty)
@@ -125,7 +132,7 @@ std::vector<Tensor> rewrite_stages(std::vector<Tensor> tensors,
     });
     Stage stage = *stage_of(original);
     rewrite_body(stage, redirect);
-    rewritten.emplace(stage_of(original), transform(std::move(stage)));
+    rewritten.emplace(stage_of(original), transform(std::move(stage), original));
   }
   for (Tensor& tensor : tensors) tensor = rewritten.at(stage_of(tensor));
   return tensors;

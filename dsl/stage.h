@@ -59,6 +59,7 @@ struct Stage {
   std::string name;
   Location location = Location::unknown();
   std::optional<ImplMode> impl_mode;  // Without one, it takes the kernel's.
+  int node = -1;                      // Of a graph, if it is part of one node's formula.
   DType dtype = f32;
   Shape shape;
   std::vector<Dim> indices;  // An index variable per axis, which the body is written in.
@@ -107,6 +108,10 @@ void rewrite_body(Stage& stage, Rewriter& rewrite);
 /// what stands for `tensors`.
 std::vector<Tensor> rewrite_stages(std::vector<Tensor> tensors,
                                    const std::function<Tensor(Stage)>& transform);
+/// The same, with the original of each. The placeholders in `rewritten` are replaced by what it gives.
+std::vector<Tensor> rewrite_stages(std::vector<Tensor> tensors,
+                                   std::unordered_map<const Stage*, Tensor> rewritten,
+                                   const std::function<Tensor(Stage, const Tensor& original)>& transform);
 
 /// The formula as text, a line or a few per stage.
 std::string describe_stages(const std::vector<Tensor>& results);

@@ -22,6 +22,18 @@ const auto reshape_op =
     register_op_compute("Reshape", reshape_to, {"x", "shape"},
                         builtin("The same elements under `shape`, in which one size may be -1"));
 
+Tensor sizes_of(const Tensor& x) {
+  return compute({x.rank()}, [&](const Index& axis) {
+    Expr size = Dim(0);
+    for (int i = 0; i < x.rank(); ++i) size = select(axis == i, x.shape()[i], size);
+    return size;
+  });
+}
+const auto shape_op = register_unary("Shape", sizes_of, "The size of each axis, as i64");
+
+Tensor element_count(const Tensor& x) { return broadcast(x.shape().element_count(), {}, i64); }
+const auto size_op = register_unary("Size", element_count, "The number of elements, as i64");
+
 Tensor flatten(const Tensor& x, int axis) {
   const auto border = x.shape().begin() + (axis == x.rank() ? axis : shape_util::axis_check(x.rank(), axis));
   return reshape(x, {Shape(std::vector(x.shape().begin(), border)).element_count(),

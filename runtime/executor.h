@@ -3,11 +3,11 @@
 #include <memory>
 #include <mutex>
 
-#include "opsmith/runtime/plan.h"
+#include "opsmith/runtime/binding.h"
 
 namespace opsmith::detail {
 
-/// Runs a plan. All that depends on the sizes is worked out when they change, and kept for the next run.
+/// Runs a kernel's plan for any number of callers at once. It keeps the binding of the last call's sizes.
 class Executor {
  public:
   explicit Executor(Plan plan) : plan_(std::move(plan)) {}
@@ -19,7 +19,6 @@ class Executor {
   void run(const TaskFunction* functions, void* const* arguments, const int64_t* sizes) const;
 
  private:
-  struct Binding;
   std::shared_ptr<const Binding> binding_for(const int64_t* sizes) const;
 
   Plan plan_;

@@ -70,7 +70,7 @@ void execute(const KernelState& state, const std::vector<Array>& arguments, cons
 }
 
 template <class Body>
-auto blaming(Location caller, const std::string& name, const Body& body) {
+auto blaming_kernel(Location caller, const std::string& name, const Body& body) {
   try {
     return body();
   } catch (const Error& error) {
@@ -97,7 +97,7 @@ Kernel KernelState::make(Plan plan, std::string_view object) {
 }  // namespace detail
 
 Kernel Kernel::load(const std::filesystem::path& path, Location caller) {
-  return detail::blaming(caller, path.string(), [&] {
+  return detail::blaming_kernel(caller, path.string(), [&] {
     std::filesystem::path stem = path;
     if (stem.extension() == ".json" || stem.extension() == ".o") stem.replace_extension();
     const std::string description = detail::read_file(stem.string() + ".json");
@@ -109,11 +109,11 @@ Kernel Kernel::load(const std::filesystem::path& path, Location caller) {
 }
 
 void Kernel::operator()(const std::vector<Array>& arguments, const Sizes& sizes, Location caller) const {
-  detail::blaming(caller, name(), [&] { detail::execute(*state_, arguments, sizes); });
+  detail::blaming_kernel(caller, name(), [&] { detail::execute(*state_, arguments, sizes); });
 }
 
 std::vector<Array> Kernel::run(const std::vector<Array>& inputs, const Sizes& sizes, Location caller) const {
-  return detail::blaming(caller, name(), [&] {
+  return detail::blaming_kernel(caller, name(), [&] {
     const auto input_count = std::ranges::count(parameters(), false, &Parameter::is_output);
     const Sizes bound = detail::bind_arguments(*state_, inputs, input_count, sizes);
     // The outputs' shapes mean nothing until the checks pass.
@@ -131,6 +131,6 @@ const std::string& Kernel::name() const { return state_->executor.plan().name; }
 Target Kernel::target() const { return state_->executor.plan().target; }
 const std::vector<Parameter>& Kernel::parameters() const { return state_->executor.plan().parameters; }
 const std::vector<std::string>& Kernel::symbols() const { return state_->executor.plan().symbols; }
-int Kernel::launch_count() const { return static_cast<int>(state_->executor.plan().launches.size()); }
+int Kernel::launch_count() const { return static_cast<int>(state_->executor.plan().launches().size()); }
 
 }  // namespace opsmith

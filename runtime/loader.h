@@ -13,6 +13,7 @@ class LoadedObject {
  public:
   explicit LoadedObject(std::string_view bytes);
 
+  const std::map<std::string, void*>& symbols() const { return symbols_; }
   /// The address of a global symbol that the object defines.
   void* symbol(const std::string& name) const;
 

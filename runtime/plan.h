@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "opsmith/base/sizes.h"
@@ -18,10 +19,11 @@ using TaskFunction = int (*)(void* const* buffers, const int64_t* sizes, void* s
 struct Variant {
   Dim when;                  // It suits the sizes for which this is not negative.
   std::string function;      // A symbol of the object, or a routine of the runtime's.
-  std::vector<int> buffers;  // Positions among the parameters followed by the temporaries.
+  std::vector<int> buffers;  // Positions among the parameters followed by the plan's buffers.
   std::vector<Dim> sizes;
   Dim tasks;
   Dim scratch_bytes;
+  bool continues = false;  // The next variant runs after it, whatever its `when`.
 };
 
 /// A bool that a launch has worked out, and the error if it is false.
@@ -33,9 +35,33 @@ struct Verdict {
 struct Launch {
   std::vector<Variant> variants;  // The first that suits the sizes runs. The last suits all.
   std::optional<Verdict> verdict;
+
+  // A model's launches also say what they are, for callbacks and errors.
+  std::string name;
+  std::vector<std::string> nodes;
+  std::string source;
+  std::vector<int> inputs;
+  std::vector<int> outputs;
 };
 
-/// Everything about a kernel but its machine code: what it takes, what it checks, and what it launches.
+/// Goes on from another step, unless a buffer holds true.
+struct Jump {
+  int target;
+  std::optional<int> unless;
+};
+
+/// A check among the steps fails only if the run reaches it.
+using PlanStep = std::variant<Launch, Jump, SizeCheck>;
+
+/// Memory that is no parameter: a temporary in the arena, or one of a model's constants.
+struct Buffer {
+  std::string name;
+  DType dtype;
+  Shape shape;
+  std::optional<int> constant = std::nullopt;
+};
+
+/// Everything about a kernel or a model but its machine code: what it takes, checks and launches.
 struct Plan {
   std::string name;
   Target target = Target::host;
@@ -44,12 +70,18 @@ struct Plan {
   std::vector<Parameter> parameters;
   std::vector<std::string> symbols;
   std::vector<SizeCheck> checks;
-  std::vector<Dim> temporary_bytes;
-  std::vector<Launch> launches;
+  std::vector<Buffer> buffers;  // Their positions follow the parameters'.
+  std::vector<PlanStep> steps;
 
+  std::vector<const Launch*> launches() const;
   /// The function of each variant of each launch, in order.
   std::vector<std::string> functions() const;
+  /// The array at a position among the parameters and buffers.
+  Buffer array_at(int position) const;
 };
+
+/// A line for each step.
+std::string describe_steps(const Plan& plan);
 
 /// The plan as the compact JSON that is embedded in the kernel's object.
 std::string serialize(const Plan& plan);

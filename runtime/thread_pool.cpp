@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
@@ -19,8 +20,6 @@
 namespace opsmith {
 namespace detail {
 namespace {
-
-constexpr int max_threads = 1024;
 
 /// Waking a sleeping thread costs as much as a small kernel, so an idle one first spins this long.
 constexpr std::chrono::microseconds spin_time{500};
@@ -44,6 +43,19 @@ bool spin_until(const Condition& done) {
 
 class Pool {
  public:
+  Pool() { sched_getaffinity(0, sizeof(affinity_), &affinity_); }
+
+  std::vector<pid_t> worker_ids(int count) {
+    const std::scoped_lock lock(owner_);
+    start_workers(count);
+    std::vector<pid_t> ids;
+    for (int thread = 1; thread <= std::min(count, workers_); ++thread) {
+      ids_[thread].wait(0);
+      ids.push_back(ids_[thread]);
+    }
+    return ids;
+  }
+
   /// Returns false, having done nothing, if another caller has the pool.
   bool try_run(int64_t tasks, int threads, Job job) {
     const std::unique_lock lock(owner_, std::try_to_lock);
@@ -80,6 +92,10 @@ class Pool {
   }
 
   [[noreturn]] void serve(int thread) {
+    sched_setaffinity(0, sizeof(affinity_),
+                      &affinity_);  // The thread that started it may be bound to a core.
+    ids_[thread] = gettid();
+    ids_[thread].notify_all();
     uint32_t seen = 0;
     while (true) {
       if (!spin_until([&] { return generation_ != seen; })) {
@@ -105,6 +121,8 @@ class Pool {
   }
 
   Share shares_[max_threads] = {};
+  std::atomic<pid_t> ids_[max_threads] = {};
+  cpu_set_t affinity_ = {};
   std::mutex owner_;
   int workers_ = 0;
   Job job_ = {};
@@ -157,6 +175,8 @@ int default_thread_count() {
 std::atomic<int> chosen_thread_count = 0;
 
 }  // namespace
+
+std::vector<pid_t> worker_ids(int count) { return pool().worker_ids(count); }
 
 void run_in_parallel(int64_t tasks, int threads, Job job) {
   const auto useful = static_cast<int>(std::min<int64_t>(threads, tasks));

@@ -1,8 +1,16 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <cstdint>
+#include <vector>
 
 namespace opsmith::detail {
+
+inline constexpr int max_threads = 1024;
+
+/// The system's ids of the pool's first `count` workers, which it starts if need be.
+std::vector<pid_t> worker_ids(int count);
 
 struct Job {
   void (*run)(const void* closure, int64_t task, int thread);

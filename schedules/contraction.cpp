@@ -120,7 +120,7 @@ class ContractionWriter {
   /// lines packs the panels again, so there are only enough to occupy the threads, and to keep the totals in
   /// cache.
   void share_out() {
-    const Dim threads = max(Dim(thread_count_symbol), 1);
+    const Dim& threads = machine_.threads;
     const Dim& column_count = extent_of(roles_.column);
     const Dim batches = max(product_of(extents_of(roles_.batch)), 1);
     const Dim tiles = ceil_div(line_count(), height_);

@@ -100,6 +100,7 @@ Expr stored(const Stage& owner, Expr factor) {
   for (size_t i = 0; i < pairs.size(); ++i) std::tie(axes[i], positions[i]) = pairs[i];
   return element(make_tensor({.name = "factor",
                               .location = owner.location,
+                              .node = owner.node,
                               .dtype = factor.dtype(),
                               .shape = extents_of(axes),
                               .indices = axes,

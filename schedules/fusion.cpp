@@ -2,6 +2,8 @@
 // we know each *site* where it is needed: a group, and indices in terms of that group's axes. The stage is
 // then computed at its sites if that repeats little work, and is otherwise stored.
 
+#include "opsmith/schedules/fusion.h"
+
 #include <algorithm>
 #include <ranges>
 #include <unordered_set>
@@ -9,7 +11,7 @@
 #include "opsmith/base/text.h"
 #include "opsmith/schedules/draft.h"
 #include "opsmith/schedules/factors.h"
-#include "opsmith/schedules/group.h"
+#include "opsmith/schedules/sequences.h"
 
 namespace opsmith::detail {
 namespace {
@@ -19,12 +21,7 @@ constexpr size_t max_cheap_sites = 4;
 constexpr size_t max_group_stages = 256;  // LLVM's time grows faster than the code does.
 constexpr size_t max_index_text = 400;    // Views of views can double an index each time.
 
-struct Site {
-  size_t group;
-  std::vector<Dim> indices;
-
-  bool operator==(const Site&) const = default;
-};
+constexpr size_t max_siblings_tried = 64;
 
 struct Facts {
   int cost = 0;                      // Of computing an element from placeholders and reductions.
@@ -32,53 +29,6 @@ struct Facts {
   std::vector<Site> sites;
   std::vector<size_t> gathering_groups;  // These read it at indices that are no site, so from memory.
 };
-
-bool contains(const std::vector<Dim>& list, const Dim& item) { return std::ranges::count(list, item) > 0; }
-
-std::vector<Dim> without_units(std::vector<Dim> axes) {
-  std::erase_if(axes, [](const Dim& axis) { return extent_of(axis) == 1; });
-  return axes;
-}
-
-/// Pairs `own` with `axes` in order, giving 0 to those of extent 1.
-std::vector<Dim> paired(std::vector<Dim> own, const std::vector<Dim>& axes) {
-  auto next = axes.begin();
-  for (Dim& index : own) index = extent_of(index) == 1 ? 0 : *next++;
-  return own;
-}
-
-/// The group's axes in a site that visits each element of the stage exactly once.
-std::optional<std::vector<Dim>> plain_axes(const Tensor& stage, const Site& site) {
-  std::vector<Dim> axes;
-  for (int i = 0; i < stage.rank(); ++i) {
-    const Dim& index = site.indices[i];
-    if (stage.shape()[i] == 1) continue;
-    if (!is_index(index) || extent_of(index) != stage.shape()[i] || contains(axes, index)) {
-      return std::nullopt;
-    }
-    axes.push_back(index);
-  }
-  return axes;
-}
-
-std::vector<Dim> all_axes(const Draft& draft) {
-  std::vector<Dim> axes = draft.rows;
-  axes.insert(axes.end(), draft.sweep.begin(), draft.sweep.end());
-  return axes;
-}
-
-/// Whether the draft can have these rows, and a sweep of these extents. The first to ask decides.
-bool try_to_sweep(Draft& draft, const std::vector<Dim>& rows, const std::vector<Dim>& extents) {
-  if (!draft.sweep.empty()) {
-    return std::ranges::is_permutation(rows, draft.rows) && extents_of(draft.sweep) == extents;
-  }
-  std::vector<Dim> rest = draft.rows;
-  std::erase_if(rest, [&](const Dim& axis) { return contains(rows, axis); });
-  if (!rest.empty() && extents_of(rest) != extents) return false;
-  std::erase_if(draft.rows, [&](const Dim& axis) { return contains(rest, axis); });
-  draft.sweep = rest.empty() ? new_indices(extents, "k") : rest;
-  return true;
-}
 
 bool moves(const Site& site, const Dim& axis) {
   return std::ranges::any_of(site.indices, [&](const Dim& index) { return depends_on(index, axis); });
@@ -92,7 +42,7 @@ const Scan* scan_of(const Tensor& stage) {
 
 class Fuser {
  public:
-  explicit Fuser(const std::vector<Tensor>& results) {
+  Fuser(const std::vector<Tensor>& results, const Separation& separation) : separation_(separation) {
     std::vector<Tensor> stages = stages_of(results);
     std::unordered_set<const Stage*> is_read;
     for (const Tensor& stage : stages) {
@@ -138,20 +88,29 @@ class Fuser {
     const Facts& facts = facts_.at(stage_of(stage));
     const bool is_unread = facts.sites.empty() && facts.gathering_groups.empty();
     if (is_unread && !is_result) return;
+    reason_ = is_result ? "it is stored for the model's outputs, or for control flow" : "";
     if (stage->as<Sort>() != nullptr) {
-      drafts_.push_back({.members = {{.stage = stage, .role = Member::Role::sort}}, .is_sealed = true});
+      reason_ = "a sort is a routine of the runtime's";
+      drafts_.push_back({.is_sealed = true});
+      add_member({.stage = stage, .role = Member::Role::sort}, drafts_.size() - 1, {});
       facts_.at(stage_of(tensor_of(stage->value()))).gathering_groups.push_back(drafts_.size() - 1);
       return;
     }
     if (const auto* scatter = stage->as<Scatter>()) {
+      reason_ = "no element of a scatter is known until its last update";
       place_scatter(stage, *scatter);
       return;
     }
     if (const auto* join = stage->as<Join>()) {
+      reason_ = "it has many pieces, each written by a loop of its own";
       place_pieces(stage, *join);
       return;
     }
-    if (!stage->is_fence) {
+    if (stage->is_fence) {
+      reason_ = "its formula asks for it to be stored";
+    } else {
+      if (!facts.gathering_groups.empty())
+        refuse("it is read at indices that depend on data, or that may be out of range");
       if (!is_result && facts.gathering_groups.empty() && try_to_inline(stage, facts)) return;
       if (is_unread ? try_to_join_sibling(stage) : try_to_join_first_reader(stage, facts)) return;
     }
@@ -159,6 +118,12 @@ class Fuser {
     if (!try_to_store_at(stage, {drafts_.size() - 1, paired(stage->indices, drafts_.back().rows)})) {
       throw InternalError(formatted("{} does not fit a group of its own", stage.name()));
     }
+  }
+
+  /// The last reason why the stage in hand stays out of a reader's group is the one that is reported.
+  bool refuse(std::string reason) {
+    reason_ = std::move(reason);
+    return false;
   }
 
   /// Two groups: the updates, and before them a map that writes what they start from.
@@ -199,24 +164,28 @@ class Fuser {
   }
 
   bool try_to_inline(const Tensor& stage, const Facts& facts) {
-    if (!std::ranges::all_of(facts.sites, [&](const Site& site) { return has_room(site); })) return false;
+    if (!std::ranges::all_of(facts.sites, [&](const Site& site) { return may_enter(stage, site); }))
+      return false;
     // A contraction reads each element many times, and has no instruction to spare.
     const auto feeds_contraction = [&](const Site& site) {
       const Draft& draft = drafts_[site.group];
       return draft.has_contraction &&
              std::ranges::any_of(draft.sweep, [&](const Dim& axis) { return moves(site, axis); });
     };
-    if (facts.cost > 0 && std::ranges::any_of(facts.sites, feeds_contraction)) return false;
+    if (facts.cost > 0 && std::ranges::any_of(facts.sites, feeds_contraction))
+      return refuse("a contraction reads each of its elements many times");
     const bool has_one_site = facts.sites.size() == 1;
     if (stage->reduction() != nullptr || scan_of(stage) != nullptr) {
-      if (!has_one_site || !try_to_fold_at(stage, facts.sites[0])) return false;
+      if (!has_one_site) return refuse("it is a reduction that is read at several places");
+      split_to_fit(facts.sites[0]);
+      if (!try_to_fold_at(stage, facts.sites[0])) return false;
     } else if (has_one_site) {
       // What follows a reduction is worked out once per row, however many points read it.
       if (facts.cost > cheap_cost && facts.reduced_extents.empty() && is_repeated(stage, facts.sites[0])) {
-        return false;
+        return refuse("it is costly, and its reader would compute each element several times");
       }
     } else if (facts.cost > cheap_cost || (facts.cost > 0 && facts.sites.size() > max_cheap_sites)) {
-      return false;
+      return refuse("it is read at too many places to compute it at each");
     }
     for (const Site& site : facts.sites) add_member(stage, site, Member::Role::inlined);
     return true;
@@ -226,41 +195,64 @@ class Fuser {
   bool is_repeated(const Tensor& stage, const Site& site) const {
     const Draft& draft = drafts_[site.group];
     const Dim elements = stage.shape().element_count();
-    if (proves_at_most(product_of(extents_of(all_axes(draft))), elements)) return false;
+    if (proves_at_most(product_of(extents_of(draft.axes())), elements)) return false;
     // Symbolic sizes may leave that open. Then count the axes: each has to move some index.
     const auto moves_an_index = [&](const Dim& axis) { return moves(site, axis); };
     const bool is_tiled = std::ranges::any_of(extents_of(draft.sweep), has_index);
-    if (!std::ranges::all_of(all_axes(draft), moves_an_index)) return true;
-    return !is_tiled && proves_at_most(2 * elements, product_of(extents_of(all_axes(draft))));
+    if (!std::ranges::all_of(draft.axes(), moves_an_index)) return true;
+    return !is_tiled && proves_at_most(2 * elements, product_of(extents_of(draft.axes())));
   }
 
   bool try_to_join_first_reader(const Tensor& stage, const Facts& facts) {
     if (facts.sites.empty()) return false;
-    const Site first = std::ranges::max(facts.sites, {}, &Site::group);
-    return std::ranges::count(facts.sites, first.group, &Site::group) == 1 &&
-           std::ranges::all_of(facts.gathering_groups, [&](size_t group) { return group < first.group; }) &&
-           has_room(first) && try_to_store_at(stage, first);
+    const Site& first = *std::ranges::max_element(facts.sites, {}, &Site::group);
+    if (std::ranges::count(facts.sites, first.group, &Site::group) > 1 ||
+        std::ranges::any_of(facts.gathering_groups, [&](size_t group) { return group >= first.group; }) ||
+        !may_enter(stage, first)) {
+      return false;
+    }
+    split_to_fit(first);
+    return try_to_store_at(stage, first);
+  }
+
+  /// Splits the group's axes until the site's indices no longer divide them.
+  void split_to_fit(const Site& site) {
+    while (const std::optional<Substitution> split = try_to_split(drafts_[site.group], site.indices)) {
+      for (Facts* facts : needed_by_[site.group]) {
+        for (Site& other : facts->sites) {
+          if (other.group == site.group) other.indices = (*split)(other.indices);
+        }
+      }
+    }
   }
 
   /// Looks for a group whose first or last axes have the stage's extents.
   bool try_to_join_sibling(const Tensor& stage) {
     const std::vector<Dim> extents = extents_of(without_units(stage->indices));
-    for (size_t group = drafts_.size(); group-- > 0;) {
-      const std::vector<Dim> all = all_axes(drafts_[group]);
+    for (size_t group = drafts_.size(); group-- > 0 && group + max_siblings_tried >= drafts_.size();) {
+      const std::vector<Dim> all = drafts_[group].axes();
       if (extents.size() > all.size()) continue;
       for (const std::vector<Dim>& axes : {std::vector(all.begin(), all.begin() + std::ssize(extents)),
                                            std::vector(all.end() - std::ssize(extents), all.end())}) {
         if (extents_of(axes) != extents) continue;
         const Site site{group, paired(stage->indices, axes)};
-        if (has_room(site) && try_to_store_at(stage, site)) return true;
+        if (may_enter(stage, site) && try_to_store_at(stage, site)) return true;
       }
     }
     return false;
   }
 
-  bool has_room(const Site& site) const {
+  bool may_enter(const Tensor& stage, const Site& site) {
     const Draft& draft = drafts_[site.group];
-    return draft.members.size() < max_group_stages && joined(site.indices).size() < max_index_text;
+    if (separation_ && stage->node >= 0 && !draft.nodes.contains(stage->node)) {
+      for (const int other : draft.nodes) {
+        if (const std::optional<std::string> reason = separation_(stage->node, other)) return refuse(*reason);
+      }
+    }
+    if (draft.members.size() >= max_group_stages)
+      return refuse(formatted("its reader's kernel has {} stages already", max_group_stages));
+    return joined(site.indices).size() < max_index_text ||
+           refuse("its reader's indices have grown too intricate");
   }
 
   bool try_to_store_at(const Tensor& stage, const Site& site) {
@@ -268,13 +260,13 @@ class Fuser {
     if (stage->reduction() != nullptr || scan_of(stage) != nullptr) {
       if (!try_to_fold_at(stage, site)) return false;
     } else {
-      const std::optional<std::vector<Dim>> axes = plain_axes(stage, site);
+      const std::optional<std::vector<Dim>> axes = plain_axes(drafts_[site.group], stage, site.indices);
       Draft& draft = drafts_[site.group];
       if (!axes || (draft.has_contraction && axes->size() > draft.rows.size())) return false;
       // A statistic that is returned beside the normalised rows, such as their mean, is written once per row.
       const std::vector<Dim>& reduced = facts_.at(stage_of(stage)).reduced_extents;
       if (!std::ranges::is_permutation(*axes, draft.rows) &&
-          !std::ranges::is_permutation(*axes, all_axes(draft)) && !try_to_sweep(draft, *axes, reduced)) {
+          !std::ranges::is_permutation(*axes, draft.axes()) && !try_to_sweep(draft, *axes, reduced)) {
         return false;
       }
     }
@@ -285,12 +277,16 @@ class Fuser {
   /// A reduction fits where its indices are the group's rows and its axes the group's sweep. A scan makes one
   /// of the rows the sweep.
   bool try_to_fold_at(const Tensor& stage, const Site& site) {
-    const std::optional<std::vector<Dim>> rows = plain_axes(stage, site);
     Draft& draft = drafts_[site.group];
-    if (!rows || draft.has_contraction || draft.is_sealed) return false;
+    const std::optional<std::vector<Dim>> rows = plain_axes(draft, stage, site.indices);
+    if (draft.has_contraction)
+      return refuse("its reader's kernel has a contraction, which takes the whole loop");
+    if (draft.is_sealed) return refuse("its reader is a scatter, a scan or a join, which takes only maps");
+    if (!rows) return refuse("it is a reduction, and its reader does not take each result exactly once");
     const bool spans_the_group = draft.sweep.empty() && rows->size() == draft.rows.size();
     if (const Scan* scan = scan_of(stage)) {
-      if (!spans_the_group) return false;
+      if (!spans_the_group || !is_index(site.indices[scan->axis]))
+        return refuse("it is a scan, and its reader has other axes");
       draft.sweep = {site.indices[scan->axis]};
       std::erase(draft.rows, draft.sweep[0]);
       return draft.is_sealed = true;
@@ -298,9 +294,11 @@ class Fuser {
     const bool is_contraction =
         contraction_factors(stage->reduction()->combine, stage->value(), without_units(stage->indices))
             .has_value();
-    if (is_contraction && !spans_the_group) return false;
+    if (is_contraction && !spans_the_group)
+      return refuse("it is a contraction, and its reader reduces or repeats its results");
     const Substitution at_site(stage->indices, site.indices);
-    if (!try_to_sweep(draft, *rows, at_site(facts_.at(stage_of(stage)).reduced_extents))) return false;
+    if (!try_to_sweep(draft, *rows, at_site(facts_.at(stage_of(stage)).reduced_extents)))
+      return refuse("it reduces over other axes than its reader's kernel does");
     draft.has_contraction = is_contraction;
     return true;
   }
@@ -308,7 +306,7 @@ class Fuser {
   void add_member(const Tensor& stage, const Site& site, Member::Role role) {
     Substitution to_group(stage->indices, site.indices);
     if (const Reduce* reduce = stage->reduction()) {
-      const std::vector<Dim> axes = paired(reduce->axes, drafts_[site.group].sweep);
+      const std::vector<Dim> axes = sweep_point(drafts_[site.group], reduce->axes);
       for (size_t i = 0; i < axes.size(); ++i) to_group.set(reduce->axes[i], axes[i]);
     }
     add_member({stage, site.indices, role, {stage->value()}}, site.group, to_group);
@@ -325,23 +323,49 @@ class Fuser {
         const Site needed{group, *indices};
         if (!tensor_of(node)->is_placeholder() && std::ranges::count(producer.sites, needed) == 0) {
           producer.sites.push_back(needed);
+          needed_by_[group].insert(&producer);
         }
       } else {
         producer.gathering_groups.push_back(group);
       }
     }
+    if (member.role != Member::Role::inlined) member.reason = reason_;
+    if (member.stage->node >= 0) drafts_[group].nodes.insert(member.stage->node);
     drafts_[group].members.push_back(std::move(member));
   }
 
+  const Separation& separation_;
   std::unordered_map<const Stage*, Facts> facts_;
   std::vector<Draft> drafts_;
+  std::unordered_map<size_t, std::unordered_set<Facts*>> needed_by_;  // Those with a site in each draft.
+  std::string reason_;
 };
+
+/// A node that does its work in one group is no member of another that only reads the result through its
+/// views.
+void drop_passing_nodes(const std::vector<Draft>& drafts, std::vector<Group>& groups) {
+  std::unordered_set<int> have_stored;
+  for (size_t i = 0; i < drafts.size(); ++i) {
+    std::unordered_set<int> working;
+    for (const Member& member : drafts[i].members) {
+      const bool is_view = member.role == Member::Role::inlined && member.stage->as<Map>() != nullptr &&
+                           member.formulas[0]->op == Op::read;
+      if (!is_view) working.insert(member.stage->node);
+    }
+    std::erase_if(groups[i].nodes,
+                  [&](int node) { return have_stored.contains(node) && !working.contains(node); });
+    for (const Tensor& output : groups[i].outputs()) have_stored.insert(output->node);
+  }
+}
 
 }  // namespace
 
-std::vector<Group> fuse_stages(const std::vector<Tensor>& results) {
-  std::vector<Group> groups;
-  for (const Draft& draft : Fuser(results).drafts_in_running_order()) groups.push_back(finish(draft));
+std::vector<Group> fuse_stages(const std::vector<Tensor>& results, const FusionOptions& options) {
+  const std::vector<Draft> drafts = Fuser(results, options.separation).drafts_in_running_order();
+  std::vector<Group> groups(drafts.size());
+  std::ranges::transform(drafts, groups.begin(), finish);
+  drop_passing_nodes(drafts, groups);
+  if (options.finds_sequences) find_sequences(drafts, groups, results, options.separation);
   return groups;
 }
 

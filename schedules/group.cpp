@@ -1,6 +1,7 @@
 #include "opsmith/schedules/group.h"
 
 #include <algorithm>
+#include <unordered_set>
 
 namespace opsmith::detail {
 namespace {
@@ -34,16 +35,10 @@ void merge_axes(Group& group, AxisList list) {
   }
 }
 
-/// A size that divides the axis's extent, and that some index divides the axis by.
-std::optional<Dim> divisor_of(const Dim& axis, const std::vector<Dim>& dims) {
-  std::optional<Dim> divisor;
-  for (const Dim& dim : dims) {
-    for_each_atom(dim, [&](const AtomPtr& atom) {
-      if (atom->kind != Atom::Kind::quotient || atom->a != axis || has_index(atom->b)) return;
-      if (divide_terms(extent_of(axis), atom->b).second == 0) divisor = atom->b;
-    });
-  }
-  return divisor;
+std::vector<Tensor> distinct(std::vector<Tensor> buffers) {
+  std::unordered_set<const Stage*> seen;
+  std::erase_if(buffers, [&](const Tensor& buffer) { return !seen.insert(stage_of(buffer)).second; });
+  return buffers;
 }
 
 void split_axes(Group& group, AxisList list) {
@@ -97,6 +92,20 @@ std::vector<Write> Group::writes() const {
   return all;
 }
 
+std::vector<Tensor> Group::inputs() const {
+  if (routine) return {routine->buffers.begin(), routine->buffers.end() - 1};
+  std::vector<Tensor> buffers;
+  for (const Expr& node : loads_in(values())) buffers.push_back(tensor_of(node));
+  return distinct(buffers);
+}
+
+std::vector<Tensor> Group::outputs() const {
+  if (routine) return {routine->buffers.back()};
+  std::vector<Tensor> buffers;
+  for (const Write& write : writes()) buffers.push_back(write.buffer);
+  return distinct(buffers);
+}
+
 Group rewritten(Group group, Rewriter& rewrite) {
   for (Fold& fold : group.folds) fold.value = rewrite(fold.value);
   group.row_writes = rewritten(std::move(group.row_writes), rewrite);
@@ -112,6 +121,17 @@ Group substituted(Group group, const Substitution& substitution) {
   Rewriter rewrite(substitution);
   group.sweep = substitution(group.sweep);
   return rewritten(std::move(group), rewrite);
+}
+
+std::optional<Dim> divisor_of(const Dim& axis, const std::vector<Dim>& dims) {
+  std::optional<Dim> divisor;
+  for (const Dim& dim : dims) {
+    for_each_atom(dim, [&](const AtomPtr& atom) {
+      if (atom->kind != Atom::Kind::quotient || atom->a != axis || has_index(atom->b)) return;
+      if (divide_terms(extent_of(axis), atom->b).second == 0) divisor = atom->b;
+    });
+  }
+  return divisor;
 }
 
 Group simplify_axes(Group group) {

@@ -44,6 +44,8 @@ struct RoutineCall {
   Dim scratch_bytes;
 };
 
+struct Sequence;
+
 /// Stages that share one parallel loop, with all that passes between them kept in registers and cache.
 ///
 /// Rows are independent of each other. Within a row, every fold runs over the same sweep, and may use the
@@ -61,8 +63,27 @@ struct Group {
 
   std::optional<Dim> parallel;  // The row that a user wants shared among the threads.
 
+  std::shared_ptr<const Sequence> sequence;  // Shared with the groups that it can run together with.
+
+  std::vector<int> nodes;  // Those of a graph whose stages it computes, in order.
+  /// Why each stage that it writes is not computed where it is read.
+  std::vector<std::pair<Tensor, std::string>> reasons;
+
   std::vector<Expr> values() const;
   std::vector<Write> writes() const;
+  /// The buffers that it reads and those that it writes, each once.
+  std::vector<Tensor> inputs() const;
+  std::vector<Tensor> outputs() const;
+};
+
+/// Groups that cannot share a loop, such as a convolution and a pooling, but can take turns on one block of
+/// their data at a time. What passes between them then stays in the task's own memory.
+struct Sequence {
+  std::vector<Dim> grid;     // It picks a block.
+  std::vector<Group> parts;  // Each group's work on that block.
+  std::vector<Tensor> scratch;
+  Dim when;  // It suits the sizes and threads for which this is not negative. Otherwise the groups run one by
+             // one.
 };
 
 /// Rewrites every formula and offset.
@@ -71,13 +92,12 @@ Group rewritten(Group group, Rewriter& rewrite);
 /// Substitutes into the formulas, the offsets and the sweep's extents. The caller updates the lists of axes.
 Group substituted(Group group, const Substitution& substitution);
 
-/// Fuses the stages behind `results` into groups, producers first.
-/// Every result is written by a group, so the results have to be distinct and none a placeholder.
-std::vector<Group> fuse_stages(const std::vector<Tensor>& results);
-
 /// Merges axes that all tensors lay out as one, and splits those that an index divides, so that inner loops
 /// are long and have no division in them.
 Group simplify_axes(Group group);
+
+/// A size that divides the axis's extent, and that one of `dims` divides the axis by.
+std::optional<Dim> divisor_of(const Dim& axis, const std::vector<Dim>& dims);
 
 /// The loads from memory among `values`.
 std::vector<Expr> loads_in(const std::vector<Expr>& values);

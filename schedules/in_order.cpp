@@ -36,7 +36,7 @@ std::optional<LoopNest> scatter_rule(const Group& group, const Machine& machine,
   // Passing over another thread's update is a branch that cannot be predicted, which only long slices repay.
   const Dim slice = product_of(extents_of(group.rows));
   const Dim parts = min(min(slice / 32, slice * product_of(extents_of(group.sweep)) / points_per_task(group)),
-                        Dim(thread_count_symbol));
+                        machine.threads);
   if (!choices.empty() && !proves_at_most(parts, 1)) {
     nest.grid.push_back(share_destination(tiled, choices, max(parts, 1)));
   }

@@ -45,6 +45,7 @@ struct LoopNest {
   std::optional<RoutineCall> routine;            // Instead of a body.
   std::optional<Dim> parallel;                   // The group's, in terms of the grid.
   Dim when;  // Among the variants of a launch, it suits the sizes for which this is not negative.
+  bool continues = false;  // The next variant runs after it.
 };
 
 /// Where a step's lanes stride through memory, this many loads from consecutive offsets are done together, as

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "opsmith/base/sizes.h"
 #include "opsmith/base/target.h"
 
 namespace opsmith::detail {
@@ -11,6 +12,7 @@ struct Machine {
   int vector_registers;
   int64_t l1_bytes = int64_t{32} << 10;
   int64_t l2_bytes = int64_t{512} << 10;
+  Dim threads = max(Dim(thread_count_symbol), 1);  // Those that will share a nest.
 };
 
 inline Machine machine_for(Target target) {

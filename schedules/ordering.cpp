@@ -73,14 +73,9 @@ void put_verdicts_first(std::vector<Group>& groups) {
     const auto is_needed = [&](const Tensor& buffer) {
       return buffer->failure || needed.contains(stage_of(buffer));
     };
-    const std::vector<Tensor> routine_buffers =
-        group.routine ? group.routine->buffers : std::vector<Tensor>();
-    const bool is_early = std::ranges::any_of(group.writes(), is_needed, &Write::buffer) ||
-                          (!routine_buffers.empty() && is_needed(routine_buffers.back()));
-    if (is_early) {
-      for (const Expr& node : loads_in(group.values())) needed.insert(stage_of(tensor_of(node)));
-      for (const Tensor& buffer : routine_buffers) needed.insert(stage_of(buffer));
-    }
+    const bool is_early = std::ranges::any_of(group.outputs(), is_needed);
+    for (const Tensor& buffer : is_early ? group.inputs() : std::vector<Tensor>())
+      needed.insert(stage_of(buffer));
     (is_early ? early : late).push_back(std::move(group));
   }
   groups.assign(early.rbegin(), early.rend());

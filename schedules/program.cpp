@@ -36,14 +36,6 @@ void copy_shared_results(std::vector<Tensor>& tensors, size_t input_count) {
   }
 }
 
-/// Loops count in 32 bits. Rows are tiled and offsets take 64, so only a sweep can be too long.
-void check_sweep(const Group& group, std::vector<SizeCheck>& checks) {
-  for (const Dim& extent : extents_of(group.sweep)) {
-    const SizeCheck check{extent, Relation::at_most, INT32_MAX, "the length of a reduced axis"};
-    if (!has_index(extent) && !is_proved(check)) checks.push_back(check);
-  }
-}
-
 ProgramStep schedule_step(Group group, int launch, const ProgramOptions& options,
                           std::vector<SizeCheck>& checks) {
   Knobs knobs(options.knobs, launch);
@@ -57,12 +49,7 @@ ProgramStep schedule_step(Group group, int launch, const ProgramOptions& options
   }
   group = simplify_axes(std::move(group));
   check_sweep(group, checks);
-  const Machine machine = machine_for(options.target);
-  const LoopNest general = schedule_group(group, machine, knobs);
-  // What a user has steered is what runs, whatever the sizes.
-  std::vector<LoopNest> variants =
-      knobs.is_steered() ? std::vector<LoopNest>() : special_cases(group, checks, machine);
-  variants.push_back(general);
+  const std::vector<LoopNest> variants = variants_of(group, checks, options.target, knobs);
   return {variants, knobs.offers(), verdict_of(group)};
 }
 
@@ -81,34 +68,59 @@ void add_temporaries(Program& program) {
 
 }  // namespace
 
-Program schedule_program(const std::vector<Tensor>& inputs, const std::vector<Tensor>& results,
-                         const ProgramOptions& options) {
+/// Loops count in 32 bits. Rows are tiled and offsets take 64, so only a sweep can be too long.
+void check_sweep(const Group& group, std::vector<SizeCheck>& checks) {
+  for (const Dim& extent : extents_of(group.sweep)) {
+    const SizeCheck check{extent, Relation::at_most, INT32_MAX, "the length of a reduced axis"};
+    if (!has_index(extent) && !is_proved(check)) checks.push_back(check);
+  }
+}
+
+std::vector<LoopNest> variants_of(const Group& group, const std::vector<SizeCheck>& checks, Target target,
+                                  Knobs& knobs) {
+  const Machine machine = machine_for(target);
+  const LoopNest general = schedule_group(group, machine, knobs);
+  // What a user has steered is what runs, whatever the sizes.
+  std::vector<LoopNest> variants =
+      knobs.is_steered() ? std::vector<LoopNest>() : special_cases(group, checks, machine);
+  variants.push_back(general);
+  return variants;
+}
+
+FusedProgram fuse_program(const std::vector<Tensor>& inputs, const std::vector<Tensor>& results,
+                          const ProgramOptions& options) {
   std::vector<Tensor> tensors = inputs;
   tensors.insert(tensors.end(), results.begin(), results.end());
-  Program program{.checks = checks_of(tensors)};
+  const std::vector<SizeCheck> checks = checks_of(tensors);
 
-  tensors = apply_layouts(tensors, inputs.size());
+  tensors = skip_copies(apply_layouts(tensors, inputs.size()));
   copy_shared_results(tensors, inputs.size());
   if (options.packs_bools) tensors = pack_bools(tensors, inputs.size());
-  tensors = unify_sizes(tensors, program.checks);
+  tensors = unify_sizes(tensors, checks);
   tensors = apply_impl_modes(tensors, options.impl_mode);
   tensors = store_direct_factors(tensors);
   tensors = split_long_reductions(tensors);
 
-  program.buffers = tensors;
   std::vector<Tensor> stored(tensors.begin() + std::ssize(inputs), tensors.end());
   for (const Tensor& stage : stages_of(tensors)) {
     if (stage->failure) stored.push_back(stage);
   }
-  std::vector<Group> groups = fuse_stages(stored);
+  std::vector<Group> groups = fuse_stages(stored, options.fusion);
   put_verdicts_first(groups);
   const std::vector<std::optional<int>> updates = updated_inputs(inputs, results);
   for (size_t i = 0; i < results.size(); ++i) {
     if (const std::optional<int>& input = updates[i]) update_in_place(groups, tensors[*input], stored[i]);
   }
 
+  return {tensors, checks, groups};
+}
+
+Program schedule_program(const std::vector<Tensor>& inputs, const std::vector<Tensor>& results,
+                         const ProgramOptions& options) {
+  const FusedProgram fused = fuse_program(inputs, results, options);
+  Program program{fused.arguments, fused.checks};
   std::vector<std::vector<Offer>> offers;
-  for (const Group& group : groups) {
+  for (const Group& group : fused.groups) {
     program.steps.push_back(schedule_step(group, static_cast<int>(offers.size()), options, program.checks));
     offers.push_back(program.steps.back().knobs);
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "opsmith/schedules/fusion.h"
 #include "opsmith/schedules/knobs.h"
 #include "opsmith/schedules/loops.h"
 
@@ -24,7 +25,25 @@ struct ProgramOptions {
   ImplMode impl_mode = ImplMode::high_performance;
   bool packs_bools = false;
   std::vector<Knob> knobs = {};
+  FusionOptions fusion = {};
 };
+
+/// A formula, rewritten and fused. Nothing in it depends on the target yet.
+struct FusedProgram {
+  std::vector<Tensor> arguments;  // What stands for the inputs, and then for the results.
+  std::vector<SizeCheck> checks;
+  std::vector<Group> groups;  // In the order that they run.
+};
+
+FusedProgram fuse_program(const std::vector<Tensor>& inputs, const std::vector<Tensor>& results,
+                          const ProgramOptions& options);
+
+/// Adds the limits that a simplified group's loops put on the sizes.
+void check_sweep(const Group& group, std::vector<SizeCheck>& checks);
+
+/// The loops for a simplified group. The last suits all the sizes that pass `checks`.
+std::vector<LoopNest> variants_of(const Group& group, const std::vector<SizeCheck>& checks, Target target,
+                                  Knobs& knobs);
 
 /// `inputs` has to include every placeholder that `results` read.
 Program schedule_program(const std::vector<Tensor>& inputs, const std::vector<Tensor>& results,

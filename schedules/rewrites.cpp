@@ -4,7 +4,7 @@
 
 #include "opsmith/dsl/packing.h"
 #include "opsmith/schedules/factors.h"
-#include "opsmith/schedules/group.h"
+#include "opsmith/schedules/fusion.h"
 #include "opsmith/schedules/tiling.h"
 
 namespace opsmith::detail {
@@ -26,9 +26,30 @@ bool runs_along_memory(const Reduce& reduce) {
   });
 }
 
+/// The stage with only the maps just before it, so that looking at each stage of a long formula stays cheap.
+Tensor cut_off(Stage stage, int depth) {
+  std::unordered_map<const Stage*, Tensor> cut;
+  const std::function<Tensor(Stage, int)> rebuild = [&](Stage copy, int left) {
+    Rewriter redirect({}, [&](const Expr& node) {
+      if (node->op != Op::read) return node;
+      const Tensor& source = tensor_of(node);
+      if (!cut.contains(stage_of(source))) {
+        const bool goes_on = left > 0 && source->as<Map>() != nullptr;
+        cut.emplace(stage_of(source), goes_on
+                                          ? rebuild(*stage_of(source), left - 1)
+                                          : make_tensor({.dtype = source.dtype(), .shape = source.shape()}));
+      }
+      return read(cut.at(stage_of(source)), node->operands, node->may_be_empty);
+    });
+    rewrite_body(copy, redirect);
+    return make_tensor(std::move(copy));
+  };
+  return rebuild(std::move(stage), depth);
+}
+
 /// Whether the reduced axes would merge into one. Once they are cut into pieces, they no longer can.
 bool sweeps_one_run(const Stage& stage) {
-  return simplify_axes(fuse_stages({make_tensor(stage)}).back()).sweep.size() == 1;
+  return simplify_axes(fuse_stages({cut_off(stage, /*depth=*/32)}).back()).sweep.size() == 1;
 }
 
 Reduce with_one_axis(const Reduce& reduce) {
@@ -53,6 +74,25 @@ std::vector<Tensor> pack_bools(std::vector<Tensor> tensors, size_t input_count) 
     tensors[i] = i < input_count ? tensor_of(reads_of(tensors[i]).at(0)) : pack_bits(call, tensors[i]);
   }
   return tensors;
+}
+
+std::optional<Tensor> copied_stage(const Stage& stage) {
+  const auto* map = stage.as<Map>();
+  if (map == nullptr || map->value->op != Op::read || stage.is_fence || !stage.requirements.empty())
+    return std::nullopt;
+  const Tensor& source = tensor_of(map->value);
+  const std::optional<std::vector<Dim>> indices = static_indices(map->value);
+  const bool is_copy = indices && source.shape() == stage.shape &&
+                       flatten(*indices, stage.shape) == flatten(stage.indices, stage.shape);
+  return is_copy && !source->is_placeholder() && source->node == stage.node ? std::optional(source)
+                                                                            : std::nullopt;
+}
+
+std::vector<Tensor> skip_copies(const std::vector<Tensor>& tensors) {
+  return rewrite_stages(tensors, [](Stage stage) {
+    const std::optional<Tensor> source = copied_stage(stage);
+    return source ? *source : make_tensor(std::move(stage));
+  });
 }
 
 std::vector<Tensor> unify_sizes(const std::vector<Tensor>& tensors, const std::vector<SizeCheck>& checks) {

@@ -10,6 +10,11 @@ namespace opsmith::detail {
 /// Makes bytes of packed bits of the bool inputs, which are the first `input_count`, and of the bool results.
 std::vector<Tensor> pack_bools(std::vector<Tensor> tensors, size_t input_count);
 
+/// The stage of the same node that `stage` only copies, if there is one.
+std::optional<Tensor> copied_stage(const Stage& stage);
+/// Leaves such copies out. After a scatter or a sort, one would be a pass over memory.
+std::vector<Tensor> skip_copies(const std::vector<Tensor>& tensors);
+
 /// Replaces a symbol by the size that `checks` make it equal to. Tensors that were declared with different
 /// symbols then have the same strides, so their loops merge and their reductions fuse.
 std::vector<Tensor> unify_sizes(const std::vector<Tensor>& tensors, const std::vector<SizeCheck>& checks);

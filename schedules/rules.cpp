@@ -152,7 +152,7 @@ std::optional<LoopNest> short_reduction_rule(const Group& group, const Machine& 
 std::optional<LoopNest> column_rule(const Group& group, const Machine& machine, Knobs& knobs) {
   if (!rows_are_contiguous(group) || is_short(extent_of(group.rows.back()))) return std::nullopt;
   // A column's result does not depend on its tile, so the width may follow the number of threads.
-  const Dim share = 32 * ceil_div(product_of(extents_of(group.rows)), 32 * max(Dim(thread_count_symbol), 1));
+  const Dim share = 32 * ceil_div(product_of(extents_of(group.rows)), 32 * machine.threads);
   const Dim least = has_index(sweep_points(group))
                         ? 1024
                         : max(32 * (points_per_task(group) / 32 / sweep_points(group)), 64);

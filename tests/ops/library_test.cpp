@@ -137,7 +137,7 @@ std::vector<Case> cases() {
   add(numbers, {"Relu", "Relu6", "PRelu", "Div", "FloorDiv", "FloorMod", "Pow", "SquaredDifference", "Neg",
                 "Abs", "Sign", "Square", "Floor", "Ceil", "Round", "AddN"});
   add(all, {"Maximum", "Minimum", "Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual",
-            "ReduceMin", "ReduceAll", "ReduceAny", "ArgMax", "Transpose", "Sort"});
+            "ReduceMin", "ReduceAll", "ReduceAny", "ArgMax", "Transpose", "Sort", "Shape", "Size"});
   const Case segments{.inputs = {x, ids}, .attributes = {{"num_segments", 5}}};
   add(numbers, {"UnsortedSegmentSum", "UnsortedSegmentMean", "UnsortedSegmentProd"}, segments);
   add(all, {"UnsortedSegmentMax", "UnsortedSegmentMin"}, segments);

@@ -144,7 +144,8 @@ TEST(Layers, DependOneWay) {
       {"ops", {"base", "dsl"}},
       {"schedules", {"base", "dsl"}},
       {"codegen", {"base", "dsl", "schedules", "runtime"}},
-      {"compiler", {"base", "dsl", "schedules", "runtime", "codegen"}},
+      {"graph", {"base", "dsl"}},
+      {"compiler", {"base", "dsl", "schedules", "runtime", "codegen", "graph"}},
       {"cli", {"base", "dsl", "schedules", "runtime", "codegen", "compiler"}}};
   const std::string public_headers = detail::read_file(source_dir() / "cmake/install.cmake");
   const std::regex include(R"re(#include [<"](opsmith/((\w+)/[\w.]+)|Halide\.h|opsmith/opsmith\.h))re");

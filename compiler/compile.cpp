@@ -1,0 +1,191 @@
+#include "opsmith/compiler/compile.h"
+
+#include <algorithm>
+
+#include "opsmith/compiler/ir_files.h"
+#include "opsmith/compiler/overrides.h"
+#include "opsmith/compiler/reports.h"
+#include "opsmith/graph/checker.h"
+#include "opsmith/graph/passes.h"
+
+namespace opsmith {
+
+using namespace detail;
+
+namespace {
+
+/// From the graph as the user wrote it, since passes merge and rename nodes.
+std::vector<Port> ports_of(const Graph& graph) {
+  std::vector<Port> ports;
+  std::map<int, size_t> inputs;
+  for (const int id : graph.subgraphs[0].parameters) {
+    inputs[id] = ports.size();
+    ports.push_back({to_string(location_of(graph.nodes[id]))});
+  }
+  for (const Node& node : graph.nodes) {
+    for (const Value& parent : std::set(node.parents.begin(), node.parents.end())) {
+      if (inputs.contains(parent.node)) ports[inputs[parent.node]].nodes.push_back(node.name);
+    }
+  }
+  for (const Value& output : graph.subgraphs[0].outputs) {
+    ports.push_back({to_string(location_of(graph.nodes[output.node])), {graph.nodes[output.node].name}});
+  }
+  return ports;
+}
+
+std::vector<Target> targets_of(const CompileOptions& options) {
+  if (options.targets.empty()) fail("targets: got none, expected at least one");
+  std::vector<Target> targets;
+  for (const Target given : options.targets) {
+    const Target target = given == Target::host ? host_target() : given;
+    if (std::ranges::count(targets, target) == 0) targets.push_back(target);
+  }
+  return targets;
+}
+
+std::filesystem::path cache_folder(const CompileOptions& options) {
+  try {
+    return options.cache_dir ? *options.cache_dir : cache_directory();
+  } catch (const Error& error) {
+    warn_once(error.what());
+    return {};
+  }
+}
+
+/// What the passes leave has to be sound, and has to need no more of them.
+void validate(const Graph& graph) {
+  if (const ShapeVerdict verdict = check_shapes(graph); verdict.error) {
+    throw InternalError(
+        formatted("a pass broke the graph, or an operator does not always give the same formula: {}",
+                  verdict.error->what()));
+  }
+  for (const Node& node : graph.nodes) {
+    if (node.kind == Node::Kind::call) throw InternalError(label_of(node) + " was not inlined");
+  }
+}
+
+void refuse_reserved_symbols(const Graph& graph) {
+  for (const Node& node : graph.nodes) {
+    for (const TensorType& type : node.types) {
+      for (const Dim& size : type.shape) {
+        for (const std::string& symbol : size.symbols()) {
+          if (symbol.starts_with("__"))
+            fail_in(node, "got a size named `{}`, which is reserved; expected no leading `__`", symbol);
+        }
+      }
+    }
+  }
+}
+
+int operator_count(const Graph& graph) {
+  return static_cast<int>(std::ranges::count_if(
+      graph.nodes, [](const Node& node) { return !node.value && node.kind != Node::Kind::parameter; }));
+}
+
+class Compilation {
+ public:
+  explicit Compilation(const CompileOptions& options)
+      : options_(options),
+        targets_(targets_of(options)),
+        off_(switched_off(options.fusion_switch_file)),
+        cache_(cache_folder(options)),
+        cache_limit_(options.cache_limit_bytes ? *options.cache_limit_bytes : cache_limit_bytes()),
+        ir_(options) {}
+
+  Model run(const Graph& source) {
+    check_ids(source);
+    graph_ = with_input_shapes(source, options_.shapes);
+    ir_.save("bootstrap", graph_);
+
+    graph_ = with_inferred_types(graph_, ir_.folder());
+    refuse_reserved_symbols(graph_);
+    ir_.save("type_inference", graph_);
+
+    run_pass("inline_calls",
+             [&](const Graph& graph) { return with_node_options(inline_calls(graph), options_); });
+    run_pass("remove_dead_nodes", remove_dead_nodes);
+    run_pass("fold_constants", fold_constants);
+    run_pass("merge_common_subexpressions", merge_common_subexpressions);
+    run_pass("remove_dead_nodes", remove_dead_nodes);
+    ir_.save("optimize", graph_);
+
+    validate(graph_);
+    ir_.save("validate", graph_);
+
+    FusionPolicy policy(graph_, options_.fusion, off_);
+    const LoweredGraph lowered = lower_graph(graph_, policy, on_the_host());
+    ir_.save("hwopt_fusion", [&] { return list_plan(graph_, lowered, nullptr); });
+
+    const std::vector<BuiltKernels> built = build_for_each_target(lowered);
+    const auto kernels = [&] { return list_plan(graph_, lowered, built.data()); };
+    ir_.save("kernel_select", kernels);
+    ir_.save("graph_build", kernels, [&] { return describe_memory_and_code(built[0].compiled.plan); });
+    ir_.save("task_emit", kernels, [&] { return "\nsteps {\n" + describe_steps(lowered.plan) + "}\n"; });
+
+    return assemble(ports_of(source), lowered, built, explanation_of(graph_, policy, lowered, built[0]));
+  }
+
+ private:
+  /// One that is switched off still runs, to count its matches.
+  void run_pass(const std::string& name, const std::function<Graph(const Graph&)>& pass) {
+    Graph result = pass(graph_);
+    if (std::ranges::count(optional_passes, name) > 0) {
+      const int removed = operator_count(graph_) - operator_count(result);
+      pass_counts_[name] = {removed, off_.contains(name) ? 0 : removed};
+    }
+    if (off_.contains(name)) return;
+    graph_ = std::move(result);
+    if (options_.check_every_pass) validate(graph_);
+    ir_.save("opt_pass_" + name, graph_);
+  }
+
+  Precompute on_the_host() const {
+    if (off_.contains("fold_constants")) return {};
+    return [this](const Group& group, const std::vector<Array>& inputs) {
+      return run_on_host(group, inputs, cache_);
+    };
+  }
+
+  std::vector<BuiltKernels> build_for_each_target(const LoweredGraph& lowered) const {
+    std::vector<BuiltKernels> built;
+    built.reserve(targets_.size());
+    for (const Target target : targets_) built.push_back(build_kernels(lowered, target, cache_));
+    if (std::ranges::any_of(built, &BuiltKernels::compiled_count)) cache_.trim(cache_limit_);
+    return built;
+  }
+
+  Model assemble(std::vector<Port> ports, const LoweredGraph& lowered, const std::vector<BuiltKernels>& built,
+                 Explanation explanation) {
+    auto model = std::make_shared<ModelState>();
+    model->ports = std::move(ports);
+    for (const BuiltKernels& each : built)
+      model->plans.emplace_back(each.compiled).plan.impl_mode = options_.impl_mode;
+    model->constants = lowered.constants;
+    explanation.graph_fusion = pass_counts_;
+    model->explanation = to_json(explanation);
+    model->execute_ir_file = ir_.reserve("execute");
+    return Model(model);
+  }
+
+  const CompileOptions& options_;
+  std::vector<Target> targets_;
+  std::set<std::string> off_;
+  KernelCache cache_;
+  int64_t cache_limit_;
+  IrFiles ir_;
+  Graph graph_;
+  std::map<std::string, Explanation::Count> pass_counts_;
+};
+
+}  // namespace
+
+Model compile(const Graph& graph, const CompileOptions& options, Location caller) {
+  try {
+    return Compilation(options).run(graph);
+  } catch (const Error& error) {
+    if (error.location().known()) throw;
+    fail_at(caller, "compile: {}", error.what());
+  }
+}
+
+}  // namespace opsmith

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <map>
+
+#include "opsmith/runtime/model.h"
+
+namespace opsmith {
+
+/// What the compiler decided for a model's first target.
+struct Explanation {
+  struct Launch {
+    std::string name;
+    std::vector<std::string> nodes;
+    std::string device;
+    std::string schedule;  // The rule that made its loops.
+    std::string source;
+    std::string code;  // Launches that share their machine code have the same.
+  };
+
+  /// A value that goes through memory from one node to another.
+  struct Border {
+    std::string producer;
+    std::string reader;
+    std::string kind;
+    std::string reason;
+  };
+
+  struct Count {
+    int match_times = 0;   // Pairs of a node and a reader that are of this kind.
+    int effect_times = 0;  // Those that were fused.
+  };
+
+  std::vector<Launch> kernels;  // In order, with those of every branch and loop listed once.
+  std::vector<Border> not_fused;
+  std::map<std::string, Count>
+      graph_fusion;                        // By pass: the nodes that it would remove, and those that it did.
+  std::map<std::string, Count> ub_fusion;  // By kind.
+  int compiled = 0;                        // The distinct kernels that were compiled,
+  int cached = 0;                          // and those that came from the cache.
+};
+
+Explanation explain(const Model& model);
+
+std::string to_string(const Explanation& explanation);
+std::string to_json(const Explanation& explanation);
+
+}  // namespace opsmith

@@ -1,0 +1,87 @@
+#pragma once
+
+// A graph is plain data. `GraphBuilder` is the easy way to make one, and `check_shapes` says if one is sound.
+
+#include "opsmith/base/array.h"
+#include "opsmith/base/target.h"
+#include "opsmith/dsl/attribute.h"
+#include "opsmith/dsl/tensor_desc.h"
+
+namespace opsmith {
+
+/// One output of a node. The default stands for an optional input that is left out.
+struct Value {
+  int node = -1;
+  int output = 0;
+
+  bool is_absent() const { return node == -1; }
+  /// Another output of the same node.
+  Value operator[](int other) const { return {node, other}; }
+  auto operator<=>(const Value&) const = default;
+};
+using Values = std::vector<Value>;
+
+struct TensorType {
+  DType dtype = f32;
+  Shape shape = {};  // The logical one.
+  Layout layout = {};
+
+  bool operator==(const TensorType&) const = default;
+};
+
+/// "f32[3, n]", with ":NCHW" or ":NCHW:NC1HWC0" after it where it has a format.
+std::string to_string(const TensorType& type);
+
+struct Node {
+  enum class Kind : uint8_t {
+    parameter,  // Of its subgraph. The entry graph's are the model's inputs.
+    weight,
+    op,       // A registered operator. Its parents are the inputs in order.
+    call,     // Runs one subgraph on its parents.
+    if_else,  // Runs the first of two subgraphs if its parent, one bool, is true, and otherwise the second.
+    /// Its parents are the most turns (one i64), a condition (one bool) and the carried values. The first
+    /// two may be absent. Its subgraph takes the turn's number and the carried values, and returns whether to
+    /// go on and their next values. Its outputs are their last values.
+    loop,
+  };
+
+  Kind kind = Kind::op;
+  std::string name = {};
+  std::string op = {};
+  Values parents = {};
+  Attributes attributes = {};
+  /// One for each output, or none if they are yet to be inferred. An input of the model has to have its own.
+  std::vector<TensorType> types = {};
+  std::vector<int> subgraphs = {};
+  int owner = 0;  // The subgraph that it is in.
+
+  std::optional<Array> value = std::nullopt;  // A weight's.
+  std::vector<SizeRange> range = {};          // An input's: one for each axis, or none.
+  std::optional<ImplMode> impl_mode = std::nullopt;
+  bool may_fuse = true;
+
+  std::string scope = {};
+  std::vector<Location> trace = {};  // The line that made it, and then those that led there.
+};
+
+/// Its nodes may read the values of the subgraphs around it.
+struct Subgraph {
+  std::string name;
+  std::vector<int> parameters = {};
+  Values outputs = {};
+  int parent = -1;  // The subgraph around it, which comes earlier.
+};
+
+struct Graph {
+  /// Those of all subgraphs. Each comes after its parents, and after the nodes of any subgraph that it runs.
+  std::vector<Node> nodes;
+  std::vector<Subgraph> subgraphs = {{"main"}};  // The first is the entry graph.
+  std::vector<std::string> output_names;
+};
+
+/// Evaluates the graph node by node with the interpreter: the slow, plain answer that a session is held to.
+/// `inputs` are in order, and `sizes` gives any symbol that their shapes do not.
+std::vector<Array> interpret(const Graph& graph, const std::vector<Array>& inputs, const Sizes& sizes = {},
+                             Location caller = {});
+
+}  // namespace opsmith

@@ -1,0 +1,88 @@
+#include "opsmith/graph/nodes.h"
+
+#include <algorithm>
+
+#include "opsmith/dsl/call.h"
+#include "opsmith/dsl/operator.h"
+
+namespace opsmith {
+
+std::string to_string(const TensorType& type) {
+  std::string text = to_string(type.dtype, type.shape);
+  if (type.layout.ori_format != Format::ND) text += ":" + to_string(type.layout.ori_format);
+  return type.layout.is_plain() ? text : text + ":" + to_string(type.layout.format);
+}
+
+namespace detail {
+
+std::string operator_name(const Node& node) {
+  constexpr const char* names[] = {"Parameter", "Weight", "", "Call", "If", "Loop"};
+  return node.kind == Node::Kind::op ? node.op : names[static_cast<int>(node.kind)];
+}
+
+std::string label_of(const Node& node) { return formatted("node `{}` ({})", node.name, operator_name(node)); }
+
+std::string name_of(const Graph& graph, Value value) {
+  const std::string& name = graph.nodes[value.node].name;
+  return value.output == 0 ? name : formatted("{}#{}", name, value.output);
+}
+
+std::vector<std::vector<int>> members_of(const Graph& graph) {
+  std::vector<std::vector<int>> members(graph.subgraphs.size());
+  for (int id = 0; id < std::ssize(graph.nodes); ++id) {
+    if (graph.nodes[id].kind != Node::Kind::parameter) members[graph.nodes[id].owner].push_back(id);
+  }
+  return members;
+}
+
+TensorType type_of(const Tensor& tensor) { return {tensor.dtype(), tensor.shape(), tensor->layout}; }
+
+Tensor placeholder_for(const TensorType& type, const std::string& name, Location location,
+                       const std::vector<SizeRange>& range) {
+  return placeholder({.dtype = type.dtype,
+                      .format = type.layout.format,
+                      .range = range,
+                      .ori_shape = type.shape,
+                      .ori_format = type.layout.ori_format},
+                     name, location);
+}
+
+NodeFormula formula_of(const Node& node, const std::vector<std::optional<TensorType>>& parents) {
+  const std::string label = label_of(node);
+  const Location location = location_of(node);
+  NodeFormula formula;
+  for (const std::optional<TensorType>& type : parents) {
+    const std::string name = formatted("input{}", formula.inputs.size());
+    formula.inputs.push_back(type ? std::optional(placeholder_for(*type, name, location)) : std::nullopt);
+  }
+  const Operator op = blaming(location, label, [&] { return find_operator(node.op, Location::unknown()); });
+  const Named<Tensor> inputs = blaming(location, label, [&] { return name_inputs(op, formula.inputs); });
+  try {
+    formula.results = apply_operator(op, inputs, node.attributes, node.impl_mode, location, label);
+  } catch (const Error& error) {
+    // A check or an operator that it called knows only its own name.
+    if (std::string_view(error.message()).starts_with(label)) throw;
+    fail_at(op.is_builtin() || !error.location().known() ? location : error.location(), "{}: {}", label,
+            error.message());
+  }
+  for (const Tensor& stage : stages_of(formula.results)) {
+    const auto is_stage = [&](const auto& input) { return input.second.is(stage); };
+    if (stage->is_placeholder() && std::ranges::none_of(inputs, is_stage)) {
+      fail_in(node, "its formula reads the placeholder `{}` ({}), expected it to read only its inputs",
+              stage.name(), stage.location());
+    }
+  }
+  return formula;
+}
+
+NodeFormula formula_of(const Graph& graph, const Node& node) {
+  std::vector<std::optional<TensorType>> parents;
+  parents.reserve(node.parents.size());
+  for (const Value& parent : node.parents) {
+    parents.push_back(parent.is_absent() ? std::nullopt : std::optional(type_of(graph, parent)));
+  }
+  return formula_of(node, parents);
+}
+
+}  // namespace detail
+}  // namespace opsmith

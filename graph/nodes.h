@@ -1,0 +1,57 @@
+#pragma once
+
+// What the checker, the passes and the compiler all need to know about nodes.
+
+#include "opsmith/base/text.h"
+#include "opsmith/graph/graph.h"
+
+namespace opsmith::detail {
+
+using NodeTypes = std::vector<std::vector<TensorType>>;
+
+/// Walks recurse once for each subgraph that they enter, and never along the nodes.
+inline constexpr size_t max_nesting = 200;
+
+inline Location location_of(const Node& node) {
+  return node.trace.empty() ? Location::unknown() : node.trace[0];
+}
+/// "MatMul", "If" or "Weight".
+std::string operator_name(const Node& node);
+/// "node `dense` (MatMul)"
+std::string label_of(const Node& node);
+/// "dense", or "dense#1" for a later output.
+std::string name_of(const Graph& graph, Value value);
+
+template <class... Arguments>
+[[noreturn]] void fail_in(const Node& node, std::string_view pattern, const Arguments&... arguments) {
+  fail_at(location_of(node), "{}: {}", label_of(node), formatted(pattern, arguments...));
+}
+
+/// The nodes of each subgraph in order, without its parameters.
+std::vector<std::vector<int>> members_of(const Graph& graph);
+
+TensorType type_of(const Tensor& tensor);
+/// Of a graph whose types have been inferred.
+inline const TensorType& type_of(const Graph& graph, Value value) {
+  return graph.nodes[value.node].types[value.output];
+}
+inline Shape stored_shape(const TensorType& type) {
+  return stored_shape(type.shape, type.dtype, type.layout);
+}
+Tensor placeholder_for(const TensorType& type, const std::string& name, Location location,
+                       const std::vector<SizeRange>& range = {});
+
+/// An operator's formula, over a placeholder for each of its parents.
+struct NodeFormula {
+  std::vector<std::optional<Tensor>> inputs;
+  std::vector<Tensor> results;
+};
+NodeFormula formula_of(const Node& node, const std::vector<std::optional<TensorType>>& parents);
+/// The same in a graph whose types have been inferred.
+NodeFormula formula_of(const Graph& graph, const Node& node);
+
+/// The two halves of `check_structure`. Once the first has passed, any walk of the graph is safe.
+void check_ids(const Graph& graph);
+void check_parent_count(const Graph& graph, const Node& node);
+
+}  // namespace opsmith::detail

@@ -1,0 +1,167 @@
+#include "opsmith/runtime/binding.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "opsmith/base/algebra.h"
+#include "opsmith/base/text.h"
+#include "opsmith/runtime/routines.h"
+#include "opsmith/runtime/thread_pool.h"
+
+namespace opsmith::detail {
+namespace {
+
+void use(Lifetime& block, int step) {
+  block.first_step = std::min(block.first_step, step);
+  block.last_step = std::max(block.last_step, step);
+}
+
+/// What a loop takes from before it has to last through all of its turns.
+void extend_over_loop(std::vector<Lifetime>& blocks, int first_step, int last_step) {
+  for (Lifetime& block : blocks) {
+    if (block.first_step < first_step && block.last_step >= first_step) use(block, last_step);
+  }
+}
+
+/// Stands in for every empty tensor. A clamped read of one lands on offset 0, and gives 0.
+void* no_elements() {
+  static uint64_t zero = 0;
+  return &zero;
+}
+
+bool is_true(const void* address) { return *static_cast<const uint8_t*>(address) != 0; }
+
+}  // namespace
+
+Binding::Binding(const Plan& plan, const int64_t* values, int threads)
+    : plan_(plan),
+      values_(values, values + plan.symbols.size()),
+      threads_(threads),
+      sizes_{{std::string(thread_count_symbol), threads}},
+      loops_(plan.steps.size()),
+      failures_(plan.steps.size()) {
+  for (size_t i = 0; i < plan.symbols.size(); ++i) {
+    if (values[i] < 0) fail("size `{}`: got {}, expected at least 0", plan.symbols[i], values[i]);
+    sizes_[plan.symbols[i]] = values[i];
+  }
+  for (const SizeCheck& check : plan.checks) enforce(check, sizes_);
+
+  std::vector<Lifetime> blocks;
+  for (int i = 0; i < std::ssize(plan.parameters) + std::ssize(plan.buffers); ++i) {
+    const Buffer array = plan.array_at(i);
+    bytes_.push_back((array.shape.element_count() * size_of(array.dtype)).evaluate(sizes_));
+    const bool is_temporary = i >= std::ssize(plan.parameters) && !array.constant;
+    blocks.push_back({is_temporary ? bytes_.back() : 0, INT32_MAX, 0});
+  }
+  size_t first_function = 0;
+  for (int step = 0; step < std::ssize(plan.steps); ++step) {
+    if (const auto* launch = std::get_if<Launch>(&plan.steps[step])) {
+      bind_launch(*launch, step, first_function, blocks);
+      first_function += launch->variants.size();
+    } else if (const auto* jump = std::get_if<Jump>(&plan.steps[step])) {
+      if (jump->unless) use(blocks[*jump->unless], step);
+      if (jump->target <= step) extend_over_loop(blocks, jump->target, step);
+    } else {
+      try {
+        enforce(std::get<SizeCheck>(plan.steps[step]), sizes_);
+      } catch (const Error& error) {
+        failures_[step] = error;
+      }
+    }
+  }
+  arena_ = lay_out(std::move(blocks));
+}
+
+void Binding::bind_launch(const Launch& launch, int step, size_t first_function,
+                          std::vector<Lifetime>& blocks) {
+  const std::vector<Variant>& variants = launch.variants;
+  size_t chosen = 0;
+  while (chosen + 1 < variants.size() && variants[chosen].when.evaluate(sizes_) < 0) ++chosen;
+  do {
+    const Variant& variant = variants[chosen];
+    for (const int buffer : variant.buffers) use(blocks[buffer], step);
+    const int64_t tasks = variant.tasks.evaluate(sizes_);
+    const int64_t scratch_bytes = tasks > 0 ? variant.scratch_bytes.evaluate(sizes_) : 0;
+    loops_[step].push_back({&variant, first_function + chosen, find_routine(variant.function),
+                            Shape(variant.sizes).evaluate(sizes_), tasks, scratch_bytes, blocks.size()});
+    blocks.push_back({checked_multiply(scratch_bytes, std::min<int64_t>(threads_, tasks)), step, step});
+  } while (variants[chosen++].continues);
+  // A callback is shown these, even if the chosen code has no use for one.
+  for (const int buffer : launch.inputs) use(blocks[buffer], step);
+  for (const int buffer : launch.outputs) use(blocks[buffer], step);
+}
+
+bool Binding::is_for(const int64_t* values, int threads) const {
+  return threads == threads_ && std::equal(values_.begin(), values_.end(), values);
+}
+
+void Binding::check_arguments(void* const* arguments) const {
+  const auto begin = [&](size_t i) { return reinterpret_cast<uintptr_t>(arguments[i]); };
+  for (size_t i = 0; i < plan_.parameters.size(); ++i) {
+    const Parameter& parameter = plan_.parameters[i];
+    if (bytes_[i] == 0) continue;
+    if (arguments[i] == nullptr) {
+      fail("argument `{}`: got a null pointer, expected {} bytes", parameter.name, bytes_[i]);
+    }
+    for (size_t j = 0; parameter.is_output && j < i; ++j) {
+      if (parameter.updates == static_cast<int>(j) && arguments[i] == arguments[j]) continue;
+      if (bytes_[j] > 0 && begin(i) < begin(j) + bytes_[j] && begin(j) < begin(i) + bytes_[i]) {
+        fail("argument `{}`: got memory that overlaps `{}`, expected an output to have its own",
+             parameter.name, plan_.parameters[j].name);
+      }
+    }
+  }
+}
+
+void Binding::locate(void* const* arguments, const std::vector<Array>& constants, std::byte* arena,
+                     std::vector<void*>& addresses) const {
+  const size_t parameter_count = plan_.parameters.size();
+  addresses.assign(bytes_.size(), no_elements());
+  for (size_t i = 0; i < bytes_.size(); ++i) {
+    if (bytes_[i] <= 0) continue;
+    if (i < parameter_count) {
+      addresses[i] = arguments[i];
+      // The code for an update in place knows only the output.
+      const std::optional<int>& input = plan_.parameters[i].updates;
+      if (input && arguments[*input] != arguments[i]) std::memcpy(arguments[i], arguments[*input], bytes_[i]);
+    } else if (const std::optional<int>& constant = plan_.buffers[i - parameter_count].constant) {
+      addresses[i] = constants[*constant].bytes();
+    } else if (const std::optional<int64_t>& offset = arena_.offsets[i]) {
+      addresses[i] = arena + *offset;
+    }
+  }
+}
+
+void Binding::run_loop(const ParallelLoop& loop, const TaskFunction* functions,
+                       const std::vector<void*>& addresses, std::byte* arena) const {
+  thread_local std::vector<void*> buffers;
+  buffers.clear();
+  for (const int buffer : loop.variant->buffers) buffers.push_back(addresses[buffer]);
+  void* const* const pointers = buffers.data();
+  std::byte* const scratch = arena + arena_.offsets[loop.scratch_block].value_or(0);
+  const TaskFunction function = loop.routine != nullptr ? loop.routine : functions[loop.function];
+  parallel_for(loop.tasks, threads_, [&](int64_t task, int thread) {
+    function(pointers, loop.sizes.data(), scratch + (thread * loop.scratch_bytes), task);
+  });
+}
+
+bool Binding::run(const TaskFunction* functions, const std::vector<void*>& addresses, std::byte* arena,
+                  const Observer& observe) const {
+  for (size_t next = 0; next < plan_.steps.size();) {
+    const size_t step = next++;
+    if (const auto* launch = std::get_if<Launch>(&plan_.steps[step])) {
+      if (observe && !observe(*launch, /*is_done=*/false)) return false;
+      for (const ParallelLoop& loop : loops_[step]) run_loop(loop, functions, addresses, arena);
+      const std::optional<Verdict>& verdict = launch->verdict;
+      if (verdict && !is_true(addresses[verdict->buffer])) throw Error(verdict->failure);
+      if (observe && !observe(*launch, /*is_done=*/true)) return false;
+    } else if (const auto* jump = std::get_if<Jump>(&plan_.steps[step])) {
+      if (!jump->unless || !is_true(addresses[*jump->unless])) next = jump->target;
+    } else if (const std::optional<Error>& failure = failures_[step]) {
+      throw Error(*failure);
+    }
+  }
+  return true;
+}
+
+}  // namespace opsmith::detail

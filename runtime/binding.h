@@ -1,0 +1,60 @@
+#pragma once
+
+#include <functional>
+
+#include "opsmith/runtime/arena.h"
+#include "opsmith/runtime/plan.h"
+
+namespace opsmith::detail {
+
+/// A plan with all that depends on the sizes worked out, so that running it only launches.
+/// Kernels and sessions both run through this.
+class Binding {
+ public:
+  /// Called before and after each launch. Returning false ends the run.
+  using Observer = std::function<bool(const Launch& launch, bool is_done)>;
+
+  /// Takes a value for each of the plan's symbols, and throws if they fail its checks.
+  Binding(const Plan& plan, const int64_t* values, int threads);
+
+  bool is_for(const int64_t* values, int threads) const;
+  const Sizes& sizes() const { return sizes_; }
+  const ArenaLayout& arena() const { return arena_; }
+
+  /// Throws if an argument is null, or an output shares memory that it may not.
+  void check_arguments(void* const* arguments) const;
+
+  /// Fills in the address of each parameter and buffer, and gives each update in place its input's elements.
+  void locate(void* const* arguments, const std::vector<Array>& constants, std::byte* arena,
+              std::vector<void*>& addresses) const;
+
+  /// Takes `plan.functions()`, with null for each routine. Returns whether it ran to the end.
+  bool run(const TaskFunction* functions, const std::vector<void*>& addresses, std::byte* arena,
+           const Observer& observe = {}) const;
+
+ private:
+  struct ParallelLoop {
+    const Variant* variant;
+    size_t function;
+    TaskFunction routine;
+    std::vector<int64_t> sizes;
+    int64_t tasks;
+    int64_t scratch_bytes;
+    size_t scratch_block;
+  };
+
+  void bind_launch(const Launch& launch, int step, size_t first_function, std::vector<Lifetime>& blocks);
+  void run_loop(const ParallelLoop& loop, const TaskFunction* functions, const std::vector<void*>& addresses,
+                std::byte* arena) const;
+
+  const Plan& plan_;
+  std::vector<int64_t> values_;
+  int threads_;
+  Sizes sizes_;
+  std::vector<int64_t> bytes_;                    // Of each parameter and buffer.
+  std::vector<std::vector<ParallelLoop>> loops_;  // For each step.
+  std::vector<std::optional<Error>> failures_;    // For each step that is a check, and fails.
+  ArenaLayout arena_;                             // A block for each parameter and buffer, then the scratch.
+};
+
+}  // namespace opsmith::detail

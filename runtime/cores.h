@@ -1,0 +1,32 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <vector>
+
+#include "opsmith/runtime/context.h"
+
+namespace opsmith::detail {
+
+struct Core {
+  int id;
+  int64_t max_frequency;
+};
+
+/// The ids in the order that threads are given them.
+std::vector<int> cores_in_order(std::vector<Core> cores, CpuBindMode mode);
+
+/// While one lives, the calling thread and `threads - 1` of the pool's workers each keep to one core, as far
+/// as the system allows. A thread gets its old affinity back when the last of its bindings ends.
+class CoreBinding {
+ public:
+  CoreBinding(CpuBindMode mode, int threads);
+  ~CoreBinding();
+  CoreBinding(const CoreBinding&) = delete;
+  CoreBinding& operator=(const CoreBinding&) = delete;
+
+ private:
+  std::vector<pid_t> threads_;
+};
+
+}  // namespace opsmith::detail

@@ -1,0 +1,85 @@
+#include "opsmith/runtime/model.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "opsmith/base/memory.h"
+#include "opsmith/runtime/context.h"
+#include "opsmith/runtime/executor.h"
+#include "opsmith/runtime/model_state.h"
+#include "opsmith/runtime/routines.h"
+
+namespace opsmith {
+
+using namespace detail;
+
+namespace {
+
+std::vector<Parameter> parameters_of(const Model& model, bool outputs) {
+  std::vector<Parameter> parameters = model->plans[0].plan.parameters;
+  std::erase_if(parameters, [&](const Parameter& parameter) { return parameter.is_output != outputs; });
+  return parameters;
+}
+
+LoadedPlan load_plan(const CompiledPlan& compiled) {
+  LoadedPlan loaded{&compiled.plan};
+  std::map<std::string, void*> symbols;
+  for (const std::string& object : compiled.objects) {
+    for (const auto& symbol : loaded.objects.emplace_back(object).symbols()) symbols.insert(symbol);
+  }
+  for (const std::string& name : compiled.plan.functions()) {
+    const bool is_routine = find_routine(name) != nullptr;
+    if (!is_routine && !symbols.contains(name)) fail("the model's objects do not define `{}`", name);
+    loaded.functions.push_back(is_routine ? nullptr : reinterpret_cast<TaskFunction>(symbols[name]));
+  }
+  return loaded;
+}
+
+}  // namespace
+
+const LoadedPlan& ModelState::loaded_plan() const {
+  const std::scoped_lock lock(mutex);
+  if (loaded) return *loaded;
+  const auto best = std::ranges::max_element(plans, {}, [](const CompiledPlan& each) {
+    return std::pair(runs_here(each.plan.target), each.plan.target);
+  });
+  require_runs_here(best->plan.target);
+  return loaded.emplace(load_plan(*best));
+}
+
+Model Model::load(const std::filesystem::path& path, Location caller) {
+  return blaming(caller, formatted("Model::load: {}", path.string()),
+                 [&] { return parse_model(map_file(path)); });
+}
+
+Model Model::import(std::span<const std::byte> contents, Location caller) {
+  return blaming(caller, "Model::import", [&] {
+    const std::shared_ptr<void> copy = allocate(contents.size());
+    std::ranges::copy(contents, static_cast<std::byte*>(copy.get()));
+    return parse_model({{static_cast<const char*>(copy.get()), contents.size()}, copy});
+  });
+}
+
+void Model::save(const std::filesystem::path& path, Location caller) const {
+  blaming(caller, "Model::save", [&] {
+    std::vector<File> files;
+    files.push_back({path.filename(), serialize(*state_)});
+    write_files(path.has_parent_path() ? path.parent_path() : ".", files);
+  });
+}
+
+std::vector<Parameter> Model::inputs() const { return parameters_of(*this, /*outputs=*/false); }
+std::vector<Parameter> Model::outputs() const { return parameters_of(*this, /*outputs=*/true); }
+
+std::vector<Target> Model::targets() const {
+  std::vector<Target> targets(state_->plans.size());
+  std::ranges::transform(state_->plans, targets.begin(),
+                         [](const CompiledPlan& each) { return each.plan.target; });
+  return targets;
+}
+
+int Model::kernel_count() const { return static_cast<int>(state_->plans[0].plan.launches().size()); }
+
+const char* version() { return OPSMITH_VERSION; }
+
+}  // namespace opsmith

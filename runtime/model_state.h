@@ -1,0 +1,51 @@
+#pragma once
+
+// The inside of `Model`.
+
+#include <mutex>
+
+#include "opsmith/base/files.h"
+#include "opsmith/runtime/loader.h"
+#include "opsmith/runtime/model.h"
+#include "opsmith/runtime/plan.h"
+
+namespace opsmith::detail {
+
+/// Where one of a model's inputs or outputs meets the graph.
+struct Port {
+  std::string source;              // The line that declared or computed it.
+  std::vector<std::string> nodes;  // Those that read an input, or the one that computes an output.
+};
+
+struct CompiledPlan {
+  Plan plan;
+  std::vector<std::string> objects;
+};
+
+/// A plan whose objects are linked into this process.
+struct LoadedPlan {
+  const Plan* plan;
+  std::vector<LoadedObject> objects;
+  std::vector<TaskFunction> functions;
+};
+
+struct ModelState {
+  /// The best plan that this CPU runs. It is loaded once.
+  const LoadedPlan& loaded_plan() const;
+
+  std::vector<Port> ports;  // One for each parameter, which all the plans have alike.
+  std::vector<CompiledPlan> plans;
+  std::vector<Array> constants;
+  std::shared_ptr<void> constants_owner;  // The file that they are views of, if it was loaded.
+  std::string explanation;                // JSON.
+  std::filesystem::path execute_ir_file;  // Where a session writes its plan, if graphs are being saved.
+
+  mutable std::mutex mutex;
+  mutable std::optional<LoadedPlan> loaded;
+};
+
+/// The contents of an `.osm` file, and back. See docs/sessions.md.
+std::string serialize(const ModelState& model);
+Model parse_model(const SharedBytes& file);
+
+}  // namespace opsmith::detail

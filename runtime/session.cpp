@@ -1,0 +1,202 @@
+#include "opsmith/runtime/session.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "opsmith/base/text.h"
+#include "opsmith/runtime/session_state.h"
+
+namespace opsmith {
+
+using namespace detail;
+
+namespace {
+
+void check_type(const SessionState& session, size_t position, const Array& array) {
+  const Parameter& parameter = session.plan.parameters[position];
+  const Slot& slot = session.slots[position];
+  if (parameter.is_output && !array.is_writable()) {
+    fail("{}: got a view of const memory, expected a writable array", session.describe(position));
+  }
+  if (array.dtype() == parameter.dtype && array.shape() == slot.shape) return;
+  const bool may_resize = array.dtype() == parameter.dtype && !parameter.shape.is_constant();
+  fail("{}: got {}, expected {}{}", session.describe(position), array, to_string(parameter.dtype, slot.shape),
+       may_resize ? formatted("; it was compiled as {}, so call resize first", parameter.shape) : "");
+}
+
+const char* kind_name(bool is_output) { return is_output ? "output" : "input"; }
+
+}  // namespace
+
+const std::string& SessionTensor::name() const { return session_->plan.parameters[position_].name; }
+DType SessionTensor::dtype() const { return session_->plan.parameters[position_].dtype; }
+Format SessionTensor::format() const { return session_->plan.parameters[position_].format; }
+std::vector<int64_t> SessionTensor::shape() const { return session_->slots[position_].shape; }
+size_t SessionTensor::byte_size(Location caller) const { return size(caller) * size_of(dtype()); }
+
+int64_t SessionTensor::size(Location caller) const {
+  const Dim count = session_->plan.parameters[position_].shape.element_count();
+  return blaming(caller, name(),
+                 [&] { return count.evaluate(count.is_constant() ? Sizes() : session_->sized().sizes()); });
+}
+
+Array SessionTensor::array(Location caller) const {
+  return blaming(caller, name(), [&] { return session_->array_at(position_); });
+}
+
+void SessionTensor::set(const Array& values, Location caller) const {
+  blaming(caller, "set", [&] {
+    const Turn turn(*session_);
+    if (session_->plan.parameters[position_].is_output)
+      fail("got the {}, expected an input", session_->describe(position_));
+    check_type(*session_, position_, values);
+    if (Slot& slot = session_->slots[position_]; slot.is_callers) slot = {slot.shape};
+    const Array& own = session_->array_at(position_);
+    if (own.size() > 0) std::memmove(own.bytes(), values.bytes(), own.byte_size());
+  });
+}
+
+void SessionTensor::bind(const Array& memory, Location caller) const {
+  blaming(caller, "bind", [&] {
+    const Turn turn(*session_);
+    check_type(*session_, position_, memory);
+    session_->slots[position_].array = memory;
+    session_->slots[position_].is_callers = true;
+    session_->is_located = false;
+  });
+}
+
+Session::Session(const Model& model, const Context& context, Location caller)
+    : state_(blaming(caller, "Session", [&] { return std::make_shared<SessionState>(model, context); })) {}
+
+std::vector<SessionTensor> Session::tensors(bool outputs) const {
+  std::vector<SessionTensor> found;
+  for (size_t i = 0; i < state_->slots.size(); ++i) {
+    if (state_->plan.parameters[i].is_output == outputs) found.push_back({state_, i});
+  }
+  return found;
+}
+
+SessionTensor Session::tensor_named(bool is_output, const std::string& name, Location caller) const {
+  std::vector<std::string> names;
+  for (const SessionTensor& tensor : tensors(is_output)) {
+    if (tensor.name() == name) return tensor;
+    names.push_back(tensor.name());
+  }
+  fail_at(caller, "got the {} `{}`, expected one of [{}]", kind_name(is_output), name, joined(names));
+}
+
+std::vector<SessionTensor> Session::tensors_of_node(bool outputs, const std::string& node,
+                                                    Location caller) const {
+  std::vector<SessionTensor> found;
+  std::vector<std::string> names;
+  for (const SessionTensor& tensor : tensors(outputs)) {
+    const std::vector<std::string>& nodes = state_->model->ports[tensor.position_].nodes;
+    if (std::ranges::count(nodes, node) > 0) found.push_back(tensor);
+    names.insert(names.end(), nodes.begin(), nodes.end());
+  }
+  if (found.empty()) {
+    fail_at(caller, "got the node `{}`, expected one that has an {} of the model: [{}]", node,
+            kind_name(outputs), joined(names));
+  }
+  return found;
+}
+
+std::vector<SessionTensor> Session::inputs() const { return tensors(/*outputs=*/false); }
+std::vector<SessionTensor> Session::outputs() const { return tensors(/*outputs=*/true); }
+
+SessionTensor Session::input(const std::string& tensor_name, Location caller) const {
+  return tensor_named(/*is_output=*/false, tensor_name, caller);
+}
+
+SessionTensor Session::output(const std::string& tensor_name, Location caller) const {
+  return tensor_named(/*is_output=*/true, tensor_name, caller);
+}
+
+std::vector<SessionTensor> Session::inputs_of_node(const std::string& node_name, Location caller) const {
+  return tensors_of_node(/*outputs=*/false, node_name, caller);
+}
+
+std::vector<SessionTensor> Session::outputs_of_node(const std::string& node_name, Location caller) const {
+  return tensors_of_node(/*outputs=*/true, node_name, caller);
+}
+
+std::vector<std::string> Session::output_names() const {
+  std::vector<std::string> names;
+  for (const SessionTensor& tensor : outputs()) names.push_back(tensor.name());
+  return names;
+}
+
+std::map<std::string, SessionTensor> Session::outputs_by_name() const {
+  std::map<std::string, SessionTensor> by_name;
+  for (const SessionTensor& tensor : outputs()) by_name.emplace(tensor.name(), tensor);
+  return by_name;
+}
+
+std::map<std::string, std::vector<SessionTensor>> Session::outputs_by_node() const {
+  std::map<std::string, std::vector<SessionTensor>> by_node;
+  for (const SessionTensor& tensor : outputs()) {
+    for (const std::string& node : state_->model->ports[tensor.position_].nodes)
+      by_node[node].push_back(tensor);
+  }
+  return by_node;
+}
+
+void Session::resize(const std::map<std::string, std::vector<int64_t>>& shapes, const Sizes& sizes,
+                     Location caller) {
+  for (const auto& [name, shape] : shapes) input(name, caller);
+  blaming(caller, "resize", [&] {
+    const Turn turn(*state_);
+    state_->resize(shapes, sizes);
+  });
+}
+
+bool Session::run(const StepCallback& before, const StepCallback& after, Location caller) {
+  return blaming(caller, "run", [&] {
+    const Turn turn(*state_);
+    return state_->run(before, after);
+  });
+}
+
+std::vector<Array> Session::predict(const std::vector<Array>& inputs, Location caller) {
+  return blaming(caller, "predict", [&] {
+    const Turn turn(*state_);
+    const std::vector<SessionTensor> expected = this->inputs();
+    if (inputs.size() != expected.size()) fail("got {} arrays, expected {}", inputs.size(), expected.size());
+    std::map<std::string, std::vector<int64_t>> shapes;
+    for (size_t i = 0; i < inputs.size(); ++i) shapes[expected[i].name()] = inputs[i].shape();
+    state_->resize(shapes, {});
+    for (size_t i = 0; i < inputs.size(); ++i) check_type(*state_, i, inputs[i]);
+
+    // The session must not keep the caller's memory, even if the run fails.
+    const auto empty_slots = [](SessionState* state) {
+      for (Slot& slot : state->slots) slot = {slot.shape};
+      state->is_located = false;
+    };
+    const std::unique_ptr<SessionState, decltype(empty_slots)> at_the_end(state_.get());
+    empty_slots(state_.get());
+    for (size_t i = 0; i < inputs.size(); ++i) state_->slots[i].array = inputs[i];
+    state_->run({}, {});
+    std::vector<Array> results;
+    for (size_t i = inputs.size(); i < state_->slots.size(); ++i) results.push_back(state_->array_at(i));
+    return results;
+  });
+}
+
+void Session::bind_threads(bool is_on) {
+  state_->cores.reset();
+  if (is_on) state_->cores.emplace(state_->context.cpu_bind_mode, thread_num());
+}
+
+Device Session::device() const { return state_->context.device; }
+int Session::thread_num() const { return state_->context.thread_num; }
+
+int64_t Session::arena_bytes(Location caller) const {
+  return blaming(caller, "arena_bytes", [&] { return state_->sized().arena().bytes; });
+}
+
+int64_t Session::most_live_bytes(Location caller) const {
+  return blaming(caller, "most_live_bytes", [&] { return state_->sized().arena().most_live_bytes; });
+}
+
+}  // namespace opsmith

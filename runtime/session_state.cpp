@@ -1,0 +1,216 @@
+#include "opsmith/runtime/session_state.h"
+
+#include <algorithm>
+
+#include "opsmith/base/text.h"
+#include "opsmith/runtime/memory_pool.h"
+#include "opsmith/runtime/thread_pool.h"
+
+namespace opsmith::detail {
+namespace {
+
+Context completed(Context context) {
+  if (context.thread_num < 0 || context.thread_num > max_threads) {
+    fail("thread_num: got {}, expected 1 to {}, or 0 for the default", context.thread_num, max_threads);
+  }
+  if (context.thread_num == 0) context.thread_num = thread_count();
+  if (context.device != Device::cpu)
+    warn_once("the model has no kernels for the preferred device, so it runs on the CPU");
+  context.device = Device::cpu;
+  return context;
+}
+
+void refuse_new_constants(const Parameter& input, const std::vector<int64_t>& shape) {
+  if (shape.size() != input.shape.size() ||
+      std::ranges::any_of(shape, [](int64_t size) { return size < 0; })) {
+    fail("got the shape {}, expected {} sizes from 0 up, for {}", Shape(shape), input.shape.size(),
+         input.shape);
+  }
+  Shape symbolic = input.shape;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (symbolic[axis].is_constant() && symbolic[axis] != shape[axis])
+      symbolic[axis] = Dim(formatted("n{}", axis));
+  }
+  if (symbolic == input.shape) return;
+  fail(
+      "got the shape {0}, expected {1}, whose sizes were compiled as constants; to vary them, compile with "
+      "the shape {2} for `{3}`, in CompileOptions::shapes",
+      Shape(shape), input.shape, symbolic, input.name);
+}
+
+/// A check that ties a symbol to one value is the mark of a graph that was written for one size.
+void enforce_with_advice(const SizeCheck& check, const Sizes& sizes) {
+  try {
+    enforce(check, sizes);
+  } catch (const Error& error) {
+    if (check.relation != SizeCheck::Relation::equal ||
+        !(check.got.is_constant() || check.expected.is_constant()))
+      throw;
+    fail("{}; a constant there pins this size, so build or export the graph with dynamic shapes",
+         error.what());
+  }
+}
+
+std::string describe_placement(const Plan& plan, const Binding& binding) {
+  std::string text = formatted("#Plan   : {}, {} threads\n#Arena  : {} bytes\n", plan.target,
+                               binding.sizes().find(thread_count_symbol)->second, binding.arena().bytes);
+  for (const std::string& symbol : plan.symbols)
+    text += formatted("#Size   : {} = {}\n", symbol, binding.sizes().at(symbol));
+  text += "\nbuffers {\n";
+  for (int i = 0; i < std::ssize(plan.parameters) + std::ssize(plan.buffers); ++i) {
+    const Buffer array = plan.array_at(i);
+    const std::optional<int64_t>& offset = binding.arena().offsets[i];
+    text += formatted("  ${}({}): <{}> {}\n", i, array.name,
+                      to_string(array.dtype, array.shape.evaluate(binding.sizes())),
+                      i < std::ssize(plan.parameters) ? "argument"
+                      : array.constant                ? "constant"
+                      : offset                        ? formatted("at {}", *offset)
+                                                      : "not needed");
+  }
+  return formatted("{}}}\n\nsteps {{\n{}}}\n", text, describe_steps(plan));
+}
+
+StepInfo info_of(const SessionState& session, const Launch& launch) {
+  const auto named = [&](int position, bool is_writable) -> NamedArray {
+    const Buffer array = session.plan.array_at(position);
+    const std::vector<int64_t> shape = array.shape.evaluate(session.binding->sizes());
+    void* const address = session.addresses[position];
+    return {array.name, is_writable ? Array::view(array.dtype, shape, address)
+                                    : Array::view(array.dtype, shape, static_cast<const void*>(address))};
+  };
+  StepInfo info{launch.name, launch.nodes};
+  for (const int position : launch.inputs) info.inputs.push_back(named(position, false));
+  for (const int position : launch.outputs) info.outputs.push_back(named(position, true));
+  return info;
+}
+
+bool call_back(const StepCallback& callback, const SessionState& session, const Launch& launch,
+               bool is_done) {
+  const auto blame = [&](const char* what) {
+    return Error(formatted("the callback {} the step of the nodes [{}] ({}) threw: {}",
+                           is_done ? "after" : "before", joined(launch.nodes), launch.source, what));
+  };
+  try {
+    return !callback || callback(info_of(session, launch));
+  } catch (const std::exception& error) {
+    throw blame(error.what());
+  } catch (...) {
+    throw blame("something that is no std::exception");
+  }
+}
+
+}  // namespace
+
+Turn::Turn(SessionState& session) : is_busy_(session.is_busy) {
+  if (is_busy_.exchange(true, std::memory_order_acquire)) {
+    fail("the session is running, expected it to be idle; each thread needs a session of its own");
+  }
+}
+
+SessionState::SessionState(const Model& model, const Context& context)
+    : model(model), context(completed(context)), code(model->loaded_plan()), plan(*code.plan) {
+  for (const Parameter& parameter : plan.parameters) {
+    Slot& slot = slots.emplace_back();
+    for (const Dim& size : parameter.shape) slot.shape.push_back(size.constant().value_or(-1));
+  }
+  if (plan.symbols.empty()) resize({}, {});
+}
+
+std::string SessionState::describe(size_t position) const {
+  const Parameter& parameter = plan.parameters[position];
+  return formatted("{} `{}` ({})", parameter.is_output ? "output" : "input", parameter.name,
+                   model->ports[position].source);
+}
+
+const Binding& SessionState::sized() const {
+  if (!binding)
+    fail("got no values for the symbolic sizes [{}], expected a call of resize first", joined(plan.symbols));
+  return *binding;
+}
+
+const Array& SessionState::array_at(size_t position) {
+  Slot& slot = slots[position];
+  if (slot.array) return *slot.array;
+  if (!plan.parameters[position].shape.is_constant()) sized();
+  is_located = false;
+  return slot.array.emplace(plan.parameters[position].dtype, slot.shape, Location::unknown());
+}
+
+void SessionState::resize(const std::map<std::string, std::vector<int64_t>>& shapes, Sizes sizes) {
+  for (const auto& [name, value] : sizes) {
+    if (std::ranges::count(plan.symbols, name) == 0) {
+      fail("got a value for the size `{}`, expected only [{}]", name, joined(plan.symbols));
+    }
+  }
+  Sizes kept = binding ? binding->sizes() : Sizes();
+  std::vector<Array> models;  // Only their types are looked at.
+  models.reserve(shapes.size());
+  std::vector<TypedArray> typed;
+  std::vector<std::string> names;
+  for (size_t i = 0; i < slots.size() && !plan.parameters[i].is_output; ++i) {
+    const Parameter& input = plan.parameters[i];
+    const auto given = shapes.find(input.name);
+    if (given == shapes.end()) continue;
+    names.push_back(describe(i));
+    blaming(Location::unknown(), names.back(), [&] { refuse_new_constants(input, given->second); });
+    models.push_back(
+        Array::view(input.dtype, given->second, static_cast<const void*>(this), Location::unknown()));
+    typed.push_back({input.name, input.dtype, &input.shape, &models.back()});
+    for (const Dim& size : input.shape) {
+      for (const std::string& symbol : size.symbols()) kept.erase(symbol);
+    }
+  }
+  if (!typed.empty())
+    sizes = blaming(Location::unknown(), joined(names), [&] { return bind_sizes(typed, sizes); });
+  sizes.merge(kept);
+
+  std::vector<int64_t> values;
+  for (const std::string& symbol : plan.symbols) {
+    if (!sizes.contains(symbol))
+      fail("got no value for the size `{}`, expected a shape that has it, or an entry in `sizes`", symbol);
+    values.push_back(sizes[symbol]);
+  }
+  if (binding && binding->is_for(values.data(), context.thread_num)) return;
+  for (const SizeCheck& check : plan.checks) enforce_with_advice(check, sizes);
+  auto resized = std::make_unique<const Binding>(plan, values.data(), context.thread_num);
+  if (const std::filesystem::path& file = model->execute_ir_file; !file.empty()) {
+    write_files(file.parent_path(), {{file.filename(), describe_placement(plan, *resized)}});
+  }
+
+  binding = std::move(resized);
+  is_located = false;
+  for (size_t i = 0; i < slots.size(); ++i) {
+    std::vector<int64_t> shape = plan.parameters[i].shape.evaluate(sizes);
+    if (shape != slots[i].shape) slots[i] = {std::move(shape)};
+  }
+}
+
+bool SessionState::run(const StepCallback& before, const StepCallback& after) {
+  const Binding& bound = sized();
+  if (!is_located) {
+    arguments.clear();
+    for (size_t i = 0; i < slots.size(); ++i) {
+      if (!plan.parameters[i].is_output && !slots[i].array) {
+        fail("{} is unset, expected {}; set it, bind it, or write to its data", describe(i),
+             to_string(plan.parameters[i].dtype, slots[i].shape));
+      }
+      arguments.push_back(array_at(i).bytes());
+    }
+    bound.check_arguments(arguments.data());
+  }
+  const MemoryPool::Loan arena(*context.allocator, bound.arena().bytes);
+  if (!is_located || arena.memory() != located_arena) {
+    bound.locate(arguments.data(), model->constants, arena.memory(), addresses);
+    located_arena = arena.memory();
+    is_located = true;
+  }
+  std::optional<CoreBinding> for_this_run;
+  if (context.cpu_bind_mode != CpuBindMode::no_bind && !cores)
+    for_this_run.emplace(context.cpu_bind_mode, context.thread_num);
+  if (!before && !after) return bound.run(code.functions.data(), addresses, arena.memory());
+  return bound.run(code.functions.data(), addresses, arena.memory(), [&](const Launch& launch, bool is_done) {
+    return call_back(is_done ? after : before, *this, launch, is_done);
+  });
+}
+
+}  // namespace opsmith::detail

@@ -1,0 +1,300 @@
+#include "opsmith/schedules/sequences.h"
+
+#include <algorithm>
+
+#include "opsmith/base/text.h"
+#include "opsmith/schedules/factors.h"
+#include "opsmith/schedules/rules.h"
+
+namespace opsmith::detail {
+namespace {
+
+Dim threads() { return max(Dim(thread_count_symbol), 1); }
+
+/// One axis of the tensor that passes between the groups, in blocks.
+struct Cut {
+  int dimension;
+  Dim size;
+  Dim block;
+
+  Dim first() const { return block * size; }
+};
+
+Cut cut_of(const Tensor& passed, int dimension, const Dim& size) {
+  return {dimension, size, new_index("block", ceil_div(passed.shape()[dimension], size))};
+}
+
+/// Where a draft reads or writes `tensor`. Nothing, if a place depends on data.
+std::optional<std::vector<std::vector<Dim>>> places_of(const Draft& draft, const Tensor& tensor) {
+  std::vector<std::vector<Dim>> places;
+  for (const Member& member : draft.members) {
+    if (member.stage.is(tensor)) places.push_back(member.indices);
+    for (const Expr& node : post_order(member.formulas)) {
+      if (node->op != Op::read || !tensor_of(node).is(tensor)) continue;
+      const std::optional<std::vector<Dim>> indices = site_indices(node);
+      if (!indices) return std::nullopt;
+      places.push_back(*indices);
+    }
+  }
+  return places;
+}
+
+/// The row of the draft that runs along a whole dimension of `tensor`, wherever the draft touches it.
+std::optional<Dim> row_along(const Draft& draft, const Tensor& tensor, int dimension) {
+  const auto places = places_of(draft, tensor);
+  if (!places || places->empty()) return std::nullopt;
+  const Dim& row = places->front()[dimension];
+  const bool is_everywhere =
+      std::ranges::all_of(*places, [&](const std::vector<Dim>& place) { return place[dimension] == row; });
+  return is_everywhere && std::ranges::count(draft.rows, row) > 0 &&
+                 extent_of(row) == tensor.shape()[dimension]
+             ? std::optional(row)
+             : std::nullopt;
+}
+
+/// One block of `passed`.
+Tensor block_of(const Tensor& passed, const std::vector<Cut>& cuts) {
+  Stage stage = *stage_of(passed);
+  for (const Cut& cut : cuts) stage.shape[cut.dimension] = cut.size;
+  return make_tensor(std::move(stage));
+}
+
+/// The draft's work on one block. With `local`, that is where the block of `passed` lies.
+Group on_one_block(Draft draft, const Tensor& passed, const std::vector<Cut>& cuts,
+                   const std::optional<Tensor>& local) {
+  Substitution to_block;
+  for (const Cut& cut : cuts) {
+    const Dim row = row_along(draft, passed, cut.dimension).value_or(0);
+    const bool is_even = cut.size * extent_of(cut.block) == extent_of(row);
+    const Dim within =
+        cut.size == 1 ? 0 : new_index("i", is_even ? cut.size : min(cut.size, extent_of(row) - cut.first()));
+    to_block.set(row, cut.first() + within);
+    std::ranges::replace(draft.rows, row, within);
+    std::erase(draft.rows, Dim(0));
+  }
+  const auto in_block = [&](std::vector<Dim> indices) {
+    for (const Cut& cut : cuts) indices[cut.dimension] = indices[cut.dimension] - cut.first();
+    return indices;
+  };
+  Rewriter rewrite(to_block, [&](const Expr& node) {
+    const bool is_passed = local && node->op == Op::read && tensor_of(node).is(passed);
+    return is_passed ? element(*local, in_block(static_indices(node).value_or(std::vector<Dim>()))) : node;
+  });
+  for (Member& member : draft.members) {
+    member.indices = to_block(member.indices);
+    for (Expr& formula : member.formulas) formula = rewrite(formula);
+    if (!local || !member.stage.is(passed)) continue;
+    member.stage = *local;
+    member.indices = in_block(member.indices);
+  }
+  return simplify_axes(finish(draft));
+}
+
+/// A scatter's updates, of which those that miss the block are passed over.
+Group updates_to_one_block(Draft draft, const Cut& cut, const std::optional<Tensor>& local) {
+  if (local) draft.members[0].stage = *local;
+  Group group = finish(draft);
+  std::vector<Choice> choices = group.choices.value_or(std::vector<Choice>());
+  const Dim whole = choices[0].index;
+  choices[0] = {new_index("at", local ? cut.size : min(cut.size, extent_of(whole) - cut.first())),
+                choices[0].value - cut.first()};
+  group.choices = choices;
+  return simplify_axes(substituted(group, {{whole}, {(local ? 0 : cut.first()) + choices[0].index}}));
+}
+
+std::string rule_for(const Group& group) {
+  Knobs defaults;
+  return schedule_group(group, machine_for(Target::x86_64_v3), defaults).rule;
+}
+
+/// As wide as still leaves a few blocks to share out. Anything narrower would starve the register tile.
+std::optional<int64_t> block_width(const Dim& columns, const Dim& batches) {
+  std::optional<int64_t> best;
+  for (const int64_t width : {16, 32, 64}) {
+    if (columns.is_constant() && proves_multiple(columns, width) &&
+        (!best || proves_at_most(4, batches * columns / width)))
+      best = width;
+  }
+  return best;
+}
+
+class SequenceFinder {
+ public:
+  SequenceFinder(const std::vector<Draft>& drafts, std::vector<Group>& groups,
+                 const std::vector<Tensor>& results, const Separation& separation)
+      : drafts_(drafts), groups_(groups), separation_(separation) {
+    for (const Tensor& result : results) ++readers_[stage_of(result)];
+    for (const Group& group : groups) {
+      for (const Tensor& input : group.choices ? inputs_but_own(group) : group.inputs())
+        ++readers_[stage_of(input)];
+    }
+  }
+
+  void run() {
+    for (size_t i = 0; i + 1 < groups_.size(); ++i) {
+      const std::optional<Sequence> found = groups_[i + 1].choices ? round_scatter(i) : after_contraction(i);
+      if (!found) continue;
+      const auto sequence = std::make_shared<const Sequence>(*found);
+      for (size_t part = 0; part < sequence->parts.size(); ++part) groups_[i + part].sequence = sequence;
+      i += sequence->parts.size() - 1;
+    }
+  }
+
+ private:
+  static std::vector<Tensor> inputs_but_own(const Group& group) {
+    std::vector<Tensor> inputs = group.inputs();
+    std::erase_if(inputs, [&](const Tensor& input) { return input.is(group.point_writes[0].buffer); });
+    return inputs;
+  }
+
+  /// Whether the groups from `first` to `last` may be one kernel.
+  bool may_join(size_t first, size_t last) const {
+    std::set<int> nodes;
+    for (size_t i = first; i <= last; ++i) {
+      if (std::ranges::any_of(groups_[i].outputs(), [](const Tensor& output) { return output->is_fence; }))
+        return false;
+      nodes.insert(groups_[i].nodes.begin(), groups_[i].nodes.end());
+    }
+    for (auto node = nodes.begin(); separation_ && node != nodes.end(); ++node) {
+      if (std::any_of(nodes.begin(), node, [&](int other) { return separation_(other, *node).has_value(); }))
+        return false;
+    }
+    return true;
+  }
+
+  /// It needs no memory of the plan's if only the next group reads it.
+  std::optional<Tensor> local_block(const Tensor& passed, const std::vector<Cut>& cuts) const {
+    return readers_.at(stage_of(passed)) == 1 ? std::optional(block_of(passed, cuts)) : std::nullopt;
+  }
+
+  /// Cuts the batch axes and the columns, since each block of lines would pack the same panels again.
+  std::optional<Sequence> after_contraction(size_t i) const {
+    const Draft& reader = drafts_[i + 1];
+    const std::optional<Roles> roles =
+        drafts_[i].has_contraction ? contraction_roles(groups_[i]) : std::nullopt;
+    if (!roles || groups_[i].row_writes.size() != 1 || reader.has_contraction || reader.is_sealed ||
+        groups_[i + 1].folds.empty() || std::ranges::any_of(extents_of(reader.sweep), has_index) ||
+        !may_join(i, i + 1)) {
+      return std::nullopt;
+    }
+    // One line has a variant of its own, which is worth more.
+    if (roles->lines.size() == 1 && !extent_of(roles->lines[0]).is_constant()) return std::nullopt;
+
+    const Tensor& passed = groups_[i].row_writes[0].buffer;
+    std::vector<Cut> cuts;
+    std::optional<int> columns;
+    Sequence sequence;
+    for (int dimension = 0; dimension < passed.rank(); ++dimension) {
+      const std::optional<Dim> row = row_along(drafts_[i], passed, dimension);
+      if (!row || !row_along(reader, passed, dimension)) continue;
+      if (row == roles->column) columns = dimension;
+      if (std::ranges::count(roles->batch, *row) > 0)
+        sequence.grid.push_back(cuts.emplace_back(cut_of(passed, dimension, 1)).block);
+    }
+    if (const auto width = columns
+                               ? block_width(passed.shape()[*columns], product_of(extents_of(sequence.grid)))
+                               : std::nullopt) {
+      sequence.grid.push_back(cuts.emplace_back(cut_of(passed, *columns, *width)).block);
+    }
+    const Dim blocks = product_of(extents_of(sequence.grid));
+    if (proves_at_most(blocks, 1)) return std::nullopt;
+
+    const std::optional<Tensor> local = local_block(passed, cuts);
+    if (local) sequence.scratch = {*local};
+    sequence.parts = {on_one_block(drafts_[i], passed, cuts, local),
+                      on_one_block(reader, passed, cuts, local)};
+    // The threads may be idle for an eighth of the time.
+    sequence.when = (8 * blocks) - (7 * threads() * ceil_div(blocks, threads()));
+    // Another rule would add in another order, and the answer must not depend on the number of threads.
+    if (!contraction_roles(sequence.parts[0]) ||
+        rule_for(sequence.parts[1]) != rule_for(simplify_axes(groups_[i + 1])))
+      return std::nullopt;
+    return sequence;
+  }
+
+  /// Group `i` writes what the scatter starts from. A block is a range of the destination.
+  std::optional<Sequence> round_scatter(size_t i) const {
+    const Group& updates = groups_[i + 1];
+    const Tensor& passed = updates.point_writes[0].buffer;
+    if (!updates.choices || updates.choices->empty() || !row_along(drafts_[i], passed, 0) ||
+        !may_join(i, i + 1))
+      return std::nullopt;
+    const bool takes_next = i + 2 < groups_.size() && !drafts_[i + 2].is_sealed &&
+                            drafts_[i + 2].sweep.empty() && groups_[i + 2].folds.empty() &&
+                            row_along(drafts_[i + 2], passed, 0) && may_join(i, i + 2);
+
+    // Each block passes over all the updates, with a branch that only long slices or a large destination
+    // repay.
+    constexpr int64_t points_per_block = 16384;
+    const Dim& rows = passed.shape()[0];
+    const Dim elements = passed.shape().element_count();
+    const Dim slice = product_of(extents_of(updates.rows));
+    const Dim turns = product_of(extents_of(updates.sweep));
+    const Dim wanted = max(min(min(threads(), (elements + (slice * turns)) / points_per_block),
+                               max(slice / 32, elements / (32 * turns))),
+                           1);
+    const Cut cut = cut_of(passed, 0, max(ceil_div(rows, wanted), 1));
+
+    const std::optional<Tensor> local = takes_next ? local_block(passed, {cut}) : std::nullopt;
+    Sequence sequence{.grid = {cut.block},
+                      .parts = {on_one_block(drafts_[i], passed, {cut}, local),
+                                updates_to_one_block(drafts_[i + 1], cut, local)},
+                      .when = max(1 - wanted, rows - (4 * wanted))};
+    if (takes_next) sequence.parts.push_back(on_one_block(drafts_[i + 2], passed, {cut}, local));
+    if (local) sequence.scratch = {*local};
+    return sequence;
+  }
+
+  const std::vector<Draft>& drafts_;
+  std::vector<Group>& groups_;
+  const Separation& separation_;
+  std::unordered_map<const Stage*, int> readers_;  // A result counts as having one more.
+};
+
+}  // namespace
+
+void find_sequences(const std::vector<Draft>& drafts, std::vector<Group>& groups,
+                    const std::vector<Tensor>& results, const Separation& separation) {
+  SequenceFinder(drafts, groups, results, separation).run();
+}
+
+std::vector<std::vector<Group>> gather_sequences(std::vector<Group> groups) {
+  std::vector<std::vector<Group>> launches;
+  for (auto group = groups.begin(); group != groups.end(); group += std::ssize(launches.back())) {
+    // A check on data may have been put among them.
+    const auto end = std::find_if(group, groups.end(), [&](const Group& next) {
+      return !next.sequence || next.sequence != group->sequence;
+    });
+    const bool is_whole = group->sequence && end - group == std::ssize(group->sequence->parts);
+    if (!is_whole) group->sequence = nullptr;
+    launches.emplace_back(group, is_whole ? end : group + 1);
+  }
+  return launches;
+}
+
+std::vector<LoopNest> schedule_sequence(const Sequence& sequence, const std::vector<Group>& groups,
+                                        const Machine& machine) {
+  Machine one_thread = machine;
+  one_thread.threads = 1;
+  LoopNest together{.grid = sequence.grid, .scratch = sequence.scratch, .when = sequence.when};
+  std::vector<std::string> rules;
+  Knobs defaults;
+  for (const Group& part : sequence.parts) {
+    const LoopNest own = schedule_group(part, one_thread, defaults);
+    rules.push_back(own.rule);
+    together.body = together.body + nest(own.grid, own.body);
+    std::ranges::copy(own.scratch, std::back_inserter(together.scratch));
+    std::ranges::copy(own.registers, std::back_inserter(together.registers));
+    std::ranges::copy(own.named_sizes, std::back_inserter(together.named_sizes));
+  }
+  together.rule = formatted("{}, block by block", joined(rules, " then "));
+  std::vector<LoopNest> variants = {together};
+  if (proves_nonnegative(sequence.when)) return variants;
+  for (const Group& group : groups) {
+    variants.push_back(schedule_group(group, machine, defaults));
+    variants.back().continues = &group != &groups.back();
+  }
+  return variants;
+}
+
+}  // namespace opsmith::detail
