@@ -8,8 +8,10 @@ build:
 	cmake --build --preset default $(if $(TARGETS),--target $(TARGETS))
 
 demo:
-	@$(MAKE) --no-print-directory build TARGETS=demo
+	@$(MAKE) --no-print-directory build TARGETS="demo fused_network"
 	@cd build && bin/demo
+	@printf "\nA network of seven nodes, with a custom operator among them:\n"
+	@cd build && OPSMITH_CACHE_DIR=cache bin/fused_network
 
 test: build
 	@scripts/install-packages test

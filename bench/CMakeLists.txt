@@ -1,4 +1,4 @@
-add_executable(bench EXCLUDE_FROM_ALL main.cpp measure.cpp movement.cpp products.cpp workloads.cpp plain_loops.cpp adams2019.cpp)
+add_executable(bench EXCLUDE_FROM_ALL main.cpp graphs.cpp measure.cpp movement.cpp products.cpp workloads.cpp plain_loops.cpp adams2019.cpp)
 # Without the last two flags, g++ does not vectorise a loop that has a select or a square root in it.
 set_source_files_properties(plain_loops.cpp PROPERTIES COMPILE_OPTIONS "-O3;-march=native;-ffp-contract=fast;-fno-trapping-math;-fno-math-errno")
 target_compile_definitions(bench PRIVATE ADAMS2019_PLUGIN="${halide_library_dir}/libautoschedule_adams2019.so")

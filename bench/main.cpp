@@ -1,28 +1,12 @@
 // bench [WORKLOAD]...: times opsmith against its peers, by the method in docs/performance.md.
 
 #include <algorithm>
-#include <cmath>
 #include <cstdio>
 
 #include "measure.h"
 
 namespace opsmith::bench {
 namespace {
-
-/// A time counts only if the contender's answer is right.
-void check_answer(const std::string& name, const Run& run, const Arrays& outputs, const Arrays& expected) {
-  for (const Array& output : outputs) std::fill_n(output.data<float>(), output.size(), NAN);
-  run();
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    const auto is_close = [](float got, float wanted) {
-      return std::abs(got - wanted) <= 1e-5f + (1e-4f * std::abs(wanted));
-    };
-    const float* got = outputs[i].data<float>();
-    if (!std::equal(got, got + outputs[i].size(), expected[i].data<float>(), is_close)) {
-      throw Error(name + " gives a wrong answer");
-    }
-  }
-}
 
 /// Prints a row of the table, and returns the targets that it misses.
 std::string measure(const Workload& workload) {
@@ -77,8 +61,10 @@ std::string measure(const Workload& workload) {
 }
 
 void run_benchmarks(const std::vector<std::string>& chosen) {
-  const std::vector<std::pair<std::string, std::string (*)()>> tables = {
-      {"products", measure_products}, {"movement", measure_movement}, {"chains", measure_chains}};
+  const std::vector<std::pair<std::string, std::string (*)()>> tables = {{"products", measure_products},
+                                                                         {"movement", measure_movement},
+                                                                         {"chains", measure_chains},
+                                                                         {"graphs", measure_graphs}};
   std::vector<Workload> all = workloads();
   for (const std::string& name : chosen) {
     if (std::ranges::none_of(tables, [&](const auto& table) { return table.first == name; }) &&

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <random>
 #include <thread>
 
@@ -11,18 +12,18 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using namespace std::chrono_literals;
 
-double milliseconds_for(const Run& run) {
-  const Clock::time_point start = Clock::now();
-  run();
-  return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
-}
-
 double median(std::vector<double> values) {
   std::ranges::sort(values);
   return values[values.size() / 2];
 }
 
 }  // namespace
+
+double milliseconds_for(const Run& run) {
+  const Clock::time_point start = Clock::now();
+  run();
+  return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
+}
 
 std::vector<double> race(const std::vector<Run>& contenders) {
   constexpr int rounds = 41;
@@ -80,6 +81,20 @@ Arrays interpreted(const Workload& workload, const Arrays& inputs) {
     feeds.push_back({placeholders.emplace_back(placeholder(input.shape(), f32)), input});
   }
   return interpret(workload.formula(placeholders), feeds);
+}
+
+void check_answer(const std::string& name, const Run& run, const Arrays& outputs, const Arrays& expected) {
+  for (const Array& output : outputs) std::fill_n(output.data<float>(), output.size(), NAN);
+  run();
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const auto is_close = [](float got, float wanted) {
+      return std::abs(got - wanted) <= 1e-5f + (1e-4f * std::abs(wanted));
+    };
+    const float* got = outputs[i].data<float>();
+    if (!std::equal(got, got + outputs[i].size(), expected[i].data<float>(), is_close)) {
+      throw Error(name + " gives a wrong answer");
+    }
+  }
 }
 
 }  // namespace opsmith::bench

@@ -4,6 +4,11 @@
 
 namespace opsmith::bench {
 
+double milliseconds_for(const Run& run);
+
+/// A time counts only if the contender's answer is right.
+void check_answer(const std::string& name, const Run& run, const Arrays& outputs, const Arrays& expected);
+
 /// The median time of the first contender, and then each other one's time over it.
 ///
 /// They take turns, in many short rounds, and ratios are taken within a round. So a slow spell of the machine
@@ -24,5 +29,6 @@ Arrays interpreted(const Workload& workload, const Arrays& inputs);
 std::string measure_products();
 std::string measure_movement();
 std::string measure_chains();
+std::string measure_graphs();
 
 }  // namespace opsmith::bench

@@ -7,6 +7,7 @@
 #include "opsmith/base/text.h"
 #include "opsmith/codegen/build.h"
 #include "opsmith/codegen/cache.h"
+#include "opsmith/compiler/explain.h"
 #include "opsmith/dsl/operator.h"
 #include "opsmith/dsl/placeholder.h"
 
@@ -188,6 +189,11 @@ void cache_command(bool clear) {
   for (const KernelCache::Entry& entry : entries) bytes += entry.bytes;
   std::cout << formatted("{}\n{} kernels, {:.1f} of at most {} MB\n", directory.string(), entries.size(),
                          static_cast<double>(bytes) / (1 << 20), cache_limit_bytes() >> 20);
+}
+
+void explain_command(const std::string& model, bool as_json) {
+  const Explanation explanation = explain(Model::load(model, Location::unknown()));
+  std::cout << (as_json ? to_json(explanation) : to_string(explanation));
 }
 
 }  // namespace opsmith::cli

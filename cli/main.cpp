@@ -65,6 +65,12 @@ int run(int argc, char** argv) {
   ops->add_option("OP", op, "The operator to describe");
   add_ops_flag(ops);
 
+  std::string model;
+  bool as_json = false;
+  CLI::App* explain = app.add_subcommand("explain", "Say what fused in a model, what did not, and why");
+  explain->add_option("MODEL", model, "An .osm file")->required();
+  explain->add_flag("--json", as_json, "Print JSON");
+
   bool clear = false;
   CLI::App* cache = app.add_subcommand("cache", "Show the place and size of the cache of compiled kernels");
   cache->add_flag("--clear", clear, "Delete them");
@@ -82,6 +88,7 @@ int run(int argc, char** argv) {
   for (const std::string& plugin : plugins) cli::load_operators(plugin);
   if (build->parsed()) cli::build_command(flags);
   if (ops->parsed()) cli::ops_command(op);
+  if (explain->parsed()) cli::explain_command(model, as_json);
   if (cache->parsed()) cli::cache_command(clear);
   return 0;
 }

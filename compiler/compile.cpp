@@ -133,8 +133,7 @@ class Compilation {
       const int removed = operator_count(graph_) - operator_count(result);
       pass_counts_[name] = {removed, off_.contains(name) ? 0 : removed};
     }
-    if (off_.contains(name)) return;
-    graph_ = std::move(result);
+    if (!off_.contains(name)) graph_ = std::move(result);
     if (options_.check_every_pass) validate(graph_);
     ir_.save("opt_pass_" + name, graph_);
   }

@@ -5,10 +5,10 @@
 
 namespace opsmith::detail {
 
-/// Writes the IR files of one compile, if they are wanted.
+/// Writes the IR files of one compile, if they are wanted. Every compile uses the same names, so it replaces
+/// the last one's.
 class IrFiles {
  public:
-  /// Deletes those of an earlier compile, which would be mistaken for this one's.
   explicit IrFiles(const CompileOptions& options);
 
   /// `appendix` goes after the listing. Neither is called unless files are being saved.

@@ -19,4 +19,10 @@ add_custom_command(
 add_executable(link_kernel link_kernel.c ${kernel}.o)
 target_include_directories(link_kernel PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/kernel_meta)
 target_link_libraries(link_kernel PRIVATE opsmith::runtime)
-add_dependencies(opsmith_tests demo link_kernel)
+
+foreach(example fused_network session)
+  add_executable(${example} ${example}.cpp)
+  target_link_libraries(${example} PRIVATE opsmith::opsmith)
+endforeach()
+
+add_dependencies(opsmith_tests demo link_kernel fused_network session)

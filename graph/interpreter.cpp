@@ -13,8 +13,12 @@ using Arrays = std::vector<Array>;
 
 class GraphInterpreter {
  public:
-  GraphInterpreter(const Graph& graph, Sizes sizes)
-      : graph_(graph), sizes_(std::move(sizes)), members_(members_of(graph)), values_(graph.nodes.size()) {}
+  GraphInterpreter(const Graph& graph, Sizes sizes, Location caller)
+      : graph_(graph),
+        sizes_(std::move(sizes)),
+        caller_(caller),
+        members_(members_of(graph)),
+        values_(graph.nodes.size()) {}
 
   Arrays run_subgraph(int id, const Arrays& arguments) {
     const Subgraph& subgraph = graph_.subgraphs[id];
@@ -40,7 +44,7 @@ class GraphInterpreter {
                                             location_of(node));
       Stage copy = Call("copy", location_of(node)).copy(source);
       copy.layout = node.types[arrays.size()].layout;
-      arrays.push_back(interpret(make_tensor(copy), {{source, outputs[i]}}, sizes_, Location::unknown()));
+      arrays.push_back(interpret(make_tensor(copy), {{source, outputs[i]}}, sizes_, caller_));
     }
     return arrays;
   }
@@ -59,7 +63,7 @@ class GraphInterpreter {
       if (const std::optional<Tensor>& input = formula.inputs[i])
         feeds.push_back({*input, array_of(node.parents[i])});
     }
-    return interpret(formula.results, feeds, sizes_, Location::unknown());
+    return interpret(formula.results, feeds, sizes_, caller_);
   }
 
   Arrays run_loop(const Node& node) {
@@ -77,6 +81,7 @@ class GraphInterpreter {
 
   const Graph& graph_;
   Sizes sizes_;
+  Location caller_;
   std::vector<std::vector<int>> members_;
   std::vector<Arrays> values_;
 };
@@ -86,7 +91,7 @@ class GraphInterpreter {
 Arrays interpret(const Graph& graph, const Arrays& inputs, const Sizes& sizes, Location caller) {
   const Graph typed = with_inferred_types(graph);
   const std::vector<int>& parameters = typed.subgraphs[0].parameters;
-  return blaming(caller, "interpret", [&] {
+  const Sizes bound = blaming(caller, "interpret", [&] {
     if (inputs.size() != parameters.size())
       fail("got {} arrays, expected {}", inputs.size(), parameters.size());
     std::vector<Shape> shapes(inputs.size());
@@ -96,8 +101,15 @@ Arrays interpret(const Graph& graph, const Arrays& inputs, const Sizes& sizes, L
       shapes[i] = stored_shape(input.types[0]);
       arguments.push_back({input.name, input.types[0].dtype, &shapes[i], &inputs[i]});
     }
-    return GraphInterpreter(typed, bind_sizes(arguments, sizes)).run_subgraph(0, inputs);
+    Sizes all = bind_sizes(arguments, sizes);
+    for (const int id : parameters) {
+      const Node& input = typed.nodes[id];
+      const Tensor ranged = placeholder_for(input.types[0], input.name, location_of(input), input.range);
+      for (const SizeCheck& check : ranged->checks) enforce(check, all);
+    }
+    return all;
   });
+  return GraphInterpreter(typed, bound, caller).run_subgraph(0, inputs);
 }
 
 }  // namespace opsmith

@@ -92,9 +92,11 @@ ArenaLayout lay_out(std::vector<Lifetime> blocks) {
   std::ranges::stable_sort(order, std::greater(), [&](size_t i) { return blocks[i].bytes; });
   ArenaLayout best = place_in_order(blocks, order, steps);
   ArenaLayout last = best;
-  for (int attempt = 0; attempt < 8 && best.bytes - bound > bound / 20; ++attempt) {
-    std::ranges::stable_partition(
-        order, [&](size_t i) { return last.offsets[i].value_or(0) + blocks[i].bytes > bound; });
+  const size_t attempts = std::clamp<size_t>(10000 / (order.size() + 1), 4, 32);
+  for (size_t attempt = 0; attempt < attempts && best.bytes - bound > bound / 20; ++attempt) {
+    std::ranges::stable_partition(order, [&](size_t i) {
+      return last.offsets[i].value_or(0) + blocks[i].bytes > std::midpoint(bound, last.bytes - 1);
+    });
     last = place_in_order(blocks, order, steps);
     if (last.bytes < best.bytes) best = last;
   }

@@ -48,8 +48,7 @@ const LoadedPlan& ModelState::loaded_plan() const {
 }
 
 Model Model::load(const std::filesystem::path& path, Location caller) {
-  return blaming(caller, formatted("Model::load: {}", path.string()),
-                 [&] { return parse_model(map_file(path)); });
+  return blaming(caller, formatted("model {}", path.string()), [&] { return parse_model(map_file(path)); });
 }
 
 Model Model::import(std::span<const std::byte> contents, Location caller) {

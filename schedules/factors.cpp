@@ -147,4 +147,46 @@ std::vector<Tensor> store_direct_factors(const std::vector<Tensor>& tensors) {
   });
 }
 
+std::vector<Tensor> ends_of_contractions(const std::vector<Tensor>& stages,
+                                         const std::vector<Tensor>& results) {
+  std::unordered_map<const Stage*, std::vector<const Stage*>> producers;
+  std::unordered_map<const Stage*, int> readers;
+  for (const Tensor& result : results) ++readers[stage_of(result)];
+  for (const Tensor& stage : stages) {
+    std::vector<const Stage*>& own = producers[stage_of(stage)];
+    for (const Expr& read : reads_of(stage)) {
+      if (std::ranges::count(own, stage_of(tensor_of(read))) == 0)
+        ++readers[own.emplace_back(stage_of(tensor_of(read)))];
+    }
+  }
+
+  // A *region* is a contraction with the maps after it. It ends at a map that leaves none of its values
+  // wanted elsewhere.
+  std::unordered_map<const Stage*, size_t> regions;
+  std::vector<int> open_uses;
+  std::vector<Tensor> ends;
+  for (const Tensor& stage : stages) {
+    std::optional<size_t> region;
+    std::vector<Dim> rows = stage->indices;
+    std::erase_if(rows, [](const Dim& row) { return extent_of(row) == 1; });
+    if (const Reduce* reduce = stage->reduction();
+        reduce != nullptr && contraction_factors(reduce->combine, reduce->value, rows)) {
+      region = open_uses.size();
+      open_uses.push_back(0);
+    }
+    for (const Stage* producer : producers[stage_of(stage)]) {
+      if (stage->as<Map>() == nullptr || !regions.contains(producer) ||
+          producer->shape.element_count() != stage.shape().element_count())
+        continue;
+      --open_uses[regions[producer]];
+      region = std::max(region.value_or(0), regions[producer]);
+    }
+    if (!region) continue;
+    if (open_uses[*region] == 0) ends.push_back(stage);
+    if (!stage->is_fence) regions[stage_of(stage)] = *region;
+    open_uses[*region] += readers[stage_of(stage)];
+  }
+  return ends;
+}
+
 }  // namespace opsmith::detail

@@ -26,4 +26,9 @@ std::optional<Roles> contraction_roles(const Group& group);
 /// works it out in place, such as with a select for padding, this gives it a stage of its own.
 std::vector<Tensor> store_direct_factors(const std::vector<Tensor>& tensors);
 
+/// Each contraction among `stages`, which are in order, and each map of one through which all of its uses
+/// pass. Storing such a map instead of the contraction costs nothing more.
+std::vector<Tensor> ends_of_contractions(const std::vector<Tensor>& stages,
+                                         const std::vector<Tensor>& results);
+
 }  // namespace opsmith::detail

@@ -26,6 +26,7 @@ constexpr size_t max_siblings_tried = 64;
 struct Facts {
   int cost = 0;                      // Of computing an element from placeholders and reductions.
   std::vector<Dim> reduced_extents;  // If it is a reduction, or a map of one with no more elements.
+  bool ends_contraction = false;
   std::vector<Site> sites;
   std::vector<size_t> gathering_groups;  // These read it at indices that are no site, so from memory.
 };
@@ -49,6 +50,8 @@ class Fuser {
       learn_facts(stage);
       for (const Expr& read : reads_of(stage)) is_read.insert(stage_of(tensor_of(read)));
     }
+    for (const Tensor& end : ends_of_contractions(stages, results))
+      facts_.at(stage_of(end)).ends_contraction = true;
     // Results that nothing reads go first, largest first, so that they can share groups.
     const auto turn = [&](const Tensor& stage) {
       return is_read.contains(stage_of(stage)) ? -1 : std::ssize(without_units(stage->indices));
@@ -179,6 +182,9 @@ class Fuser {
       if (!has_one_site) return refuse("it is a reduction that is read at several places");
       split_to_fit(facts.sites[0]);
       if (!try_to_fold_at(stage, facts.sites[0])) return false;
+    } else if (facts.ends_contraction && cost_of({stage->value()}) > 0 &&
+               !(has_one_site && could_take_contraction(stage, facts.sites[0]))) {
+      return refuse("it is the epilogue of a contraction, which cannot share its reader's loop");
     } else if (has_one_site) {
       // What follows a reduction is worked out once per row, however many points read it.
       if (facts.cost > cheap_cost && facts.reduced_extents.empty() && is_repeated(stage, facts.sites[0])) {
@@ -189,6 +195,14 @@ class Fuser {
     }
     for (const Site& site : facts.sites) add_member(stage, site, Member::Role::inlined);
     return true;
+  }
+
+  bool could_take_contraction(const Tensor& stage, const Site& site) {
+    split_to_fit(site);
+    const Draft& draft = drafts_[site.group];
+    const std::optional<std::vector<Dim>> rows = plain_axes(draft, stage, site.indices);
+    return rows && rows->size() == draft.rows.size() && draft.sweep.empty() && !draft.is_sealed &&
+           !draft.has_contraction;
   }
 
   /// Whether the site needs some elements more than once, as a broadcast or a window does.
@@ -208,7 +222,7 @@ class Fuser {
     const Site& first = *std::ranges::max_element(facts.sites, {}, &Site::group);
     if (std::ranges::count(facts.sites, first.group, &Site::group) > 1 ||
         std::ranges::any_of(facts.gathering_groups, [&](size_t group) { return group >= first.group; }) ||
-        !may_enter(stage, first)) {
+        !may_enter(stage, first) || (facts.ends_contraction && !could_take_contraction(stage, first))) {
       return false;
     }
     split_to_fit(first);
@@ -291,9 +305,7 @@ class Fuser {
       std::erase(draft.rows, draft.sweep[0]);
       return draft.is_sealed = true;
     }
-    const bool is_contraction =
-        contraction_factors(stage->reduction()->combine, stage->value(), without_units(stage->indices))
-            .has_value();
+    const bool is_contraction = facts_.at(stage_of(stage)).ends_contraction;
     if (is_contraction && !spans_the_group)
       return refuse("it is a contraction, and its reader reduces or repeats its results");
     const Substitution at_site(stage->indices, site.indices);

@@ -1,6 +1,7 @@
 #include "opsmith/schedules/group.h"
 
 #include <algorithm>
+#include <ranges>
 #include <unordered_set>
 
 namespace opsmith::detail {
@@ -95,7 +96,10 @@ std::vector<Write> Group::writes() const {
 std::vector<Tensor> Group::inputs() const {
   if (routine) return {routine->buffers.begin(), routine->buffers.end() - 1};
   std::vector<Tensor> buffers;
-  for (const Expr& node : loads_in(values())) buffers.push_back(tensor_of(node));
+  std::vector<Expr> all = values();
+  for (const Fold& fold : folds | std::views::reverse)
+    all.insert(all.begin(), fold.value);  // As a reader would meet them.
+  for (const Expr& node : loads_in(all)) buffers.push_back(tensor_of(node));
   return distinct(buffers);
 }
 

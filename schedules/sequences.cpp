@@ -1,6 +1,8 @@
 #include "opsmith/schedules/sequences.h"
 
 #include <algorithm>
+#include <numeric>
+#include <ranges>
 
 #include "opsmith/base/text.h"
 #include "opsmith/schedules/factors.h"
@@ -123,34 +125,48 @@ class SequenceFinder {
   SequenceFinder(const std::vector<Draft>& drafts, std::vector<Group>& groups,
                  const std::vector<Tensor>& results, const Separation& separation)
       : drafts_(drafts), groups_(groups), separation_(separation) {
-    for (const Tensor& result : results) ++readers_[stage_of(result)];
-    for (const Group& group : groups) {
-      for (const Tensor& input : group.choices ? inputs_but_own(group) : group.inputs())
-        ++readers_[stage_of(input)];
+    for (size_t i = 0; i < groups.size(); ++i) {
+      for (const Tensor& input : groups[i].inputs()) {
+        if (!groups[i].choices || !input.is(groups[i].point_writes[0].buffer))
+          readers_[stage_of(input)].push_back(i);
+      }
     }
+    for (const Tensor& result : results) readers_[stage_of(result)].push_back(groups.size());
   }
 
-  void run() {
+  /// Returns for each group the one that it has to run just before, or else itself.
+  std::vector<size_t> run() {
+    std::vector<size_t> places(groups_.size());
+    std::iota(places.begin(), places.end(), 0);
     for (size_t i = 0; i + 1 < groups_.size(); ++i) {
-      const std::optional<Sequence> found = groups_[i + 1].choices ? round_scatter(i) : after_contraction(i);
+      std::vector<size_t> members = {i};
+      const std::optional<Sequence> found =
+          drafts_[i].has_contraction ? after_contraction(members) : round_scatter(members);
       if (!found) continue;
       const auto sequence = std::make_shared<const Sequence>(*found);
-      for (size_t part = 0; part < sequence->parts.size(); ++part) groups_[i + part].sequence = sequence;
-      i += sequence->parts.size() - 1;
+      for (const size_t member : members) {
+        groups_[member].sequence = sequence;
+        places[member] = members.back();
+      }
     }
+    return places;
   }
 
  private:
-  static std::vector<Tensor> inputs_but_own(const Group& group) {
-    std::vector<Tensor> inputs = group.inputs();
-    std::erase_if(inputs, [&](const Tensor& input) { return input.is(group.point_writes[0].buffer); });
-    return inputs;
+  /// Adds the first group to read `passed`, if that one is free to join.
+  bool try_to_add_reader(std::vector<size_t>& members, const Tensor& passed) const {
+    const auto readers = readers_.find(stage_of(passed));
+    if (readers == readers_.end() || readers->second[0] == groups_.size()) return false;
+    const size_t reader = readers->second[0];
+    if (groups_[reader].sequence || drafts_[reader].has_contraction || drafts_[reader].is_sealed)
+      return false;
+    members.push_back(reader);
+    return may_join(members);
   }
 
-  /// Whether the groups from `first` to `last` may be one kernel.
-  bool may_join(size_t first, size_t last) const {
+  bool may_join(const std::vector<size_t>& members) const {
     std::set<int> nodes;
-    for (size_t i = first; i <= last; ++i) {
+    for (const size_t i : members) {
       if (std::ranges::any_of(groups_[i].outputs(), [](const Tensor& output) { return output->is_fence; }))
         return false;
       nodes.insert(groups_[i].nodes.begin(), groups_[i].nodes.end());
@@ -162,21 +178,21 @@ class SequenceFinder {
     return true;
   }
 
-  /// It needs no memory of the plan's if only the next group reads it.
+  /// It needs no memory of the plan's if only the sequence reads it.
   std::optional<Tensor> local_block(const Tensor& passed, const std::vector<Cut>& cuts) const {
-    return readers_.at(stage_of(passed)) == 1 ? std::optional(block_of(passed, cuts)) : std::nullopt;
+    return readers_.at(stage_of(passed)).size() == 1 ? std::optional(block_of(passed, cuts)) : std::nullopt;
   }
 
   /// Cuts the batch axes and the columns, since each block of lines would pack the same panels again.
-  std::optional<Sequence> after_contraction(size_t i) const {
-    const Draft& reader = drafts_[i + 1];
-    const std::optional<Roles> roles =
-        drafts_[i].has_contraction ? contraction_roles(groups_[i]) : std::nullopt;
-    if (!roles || groups_[i].row_writes.size() != 1 || reader.has_contraction || reader.is_sealed ||
-        groups_[i + 1].folds.empty() || std::ranges::any_of(extents_of(reader.sweep), has_index) ||
-        !may_join(i, i + 1)) {
+  std::optional<Sequence> after_contraction(std::vector<size_t>& members) const {
+    const size_t i = members[0];
+    const std::optional<Roles> roles = contraction_roles(groups_[i]);
+    if (!roles || groups_[i].row_writes.size() != 1 ||
+        !try_to_add_reader(members, groups_[i].row_writes[0].buffer))
       return std::nullopt;
-    }
+    const Draft& reader = drafts_[members[1]];
+    if (groups_[members[1]].folds.empty() || std::ranges::any_of(extents_of(reader.sweep), has_index))
+      return std::nullopt;
     // One line has a variant of its own, which is worth more.
     if (roles->lines.size() == 1 && !extent_of(roles->lines[0]).is_constant()) return std::nullopt;
 
@@ -207,21 +223,22 @@ class SequenceFinder {
     sequence.when = (8 * blocks) - (7 * threads() * ceil_div(blocks, threads()));
     // Another rule would add in another order, and the answer must not depend on the number of threads.
     if (!contraction_roles(sequence.parts[0]) ||
-        rule_for(sequence.parts[1]) != rule_for(simplify_axes(groups_[i + 1])))
+        rule_for(sequence.parts[1]) != rule_for(simplify_axes(groups_[members[1]])))
       return std::nullopt;
     return sequence;
   }
 
-  /// Group `i` writes what the scatter starts from. A block is a range of the destination.
-  std::optional<Sequence> round_scatter(size_t i) const {
+  /// The first member writes what a scatter starts from. A block is a range of the destination.
+  std::optional<Sequence> round_scatter(std::vector<size_t>& members) const {
+    const size_t i = members[0];
     const Group& updates = groups_[i + 1];
+    if (!updates.choices || updates.choices->empty()) return std::nullopt;
     const Tensor& passed = updates.point_writes[0].buffer;
-    if (!updates.choices || updates.choices->empty() || !row_along(drafts_[i], passed, 0) ||
-        !may_join(i, i + 1))
-      return std::nullopt;
-    const bool takes_next = i + 2 < groups_.size() && !drafts_[i + 2].is_sealed &&
-                            drafts_[i + 2].sweep.empty() && groups_[i + 2].folds.empty() &&
-                            row_along(drafts_[i + 2], passed, 0) && may_join(i, i + 2);
+    members.push_back(i + 1);
+    if (!row_along(drafts_[i], passed, 0) || !may_join(members)) return std::nullopt;
+    const bool takes_next = try_to_add_reader(members, passed) && drafts_[members[2]].sweep.empty() &&
+                            groups_[members[2]].folds.empty() && row_along(drafts_[members[2]], passed, 0);
+    members.resize(takes_next ? 3 : 2);
 
     // Each block passes over all the updates, with a branch that only long slices or a large destination
     // repay.
@@ -240,7 +257,7 @@ class SequenceFinder {
                       .parts = {on_one_block(drafts_[i], passed, {cut}, local),
                                 updates_to_one_block(drafts_[i + 1], cut, local)},
                       .when = max(1 - wanted, rows - (4 * wanted))};
-    if (takes_next) sequence.parts.push_back(on_one_block(drafts_[i + 2], passed, {cut}, local));
+    if (takes_next) sequence.parts.push_back(on_one_block(drafts_[members[2]], passed, {cut}, local));
     if (local) sequence.scratch = {*local};
     return sequence;
   }
@@ -248,14 +265,18 @@ class SequenceFinder {
   const std::vector<Draft>& drafts_;
   std::vector<Group>& groups_;
   const Separation& separation_;
-  std::unordered_map<const Stage*, int> readers_;  // A result counts as having one more.
+  std::unordered_map<const Stage*, std::vector<size_t>>
+      readers_;  // In order. A result has one past the last group.
 };
 
 }  // namespace
 
 void find_sequences(const std::vector<Draft>& drafts, std::vector<Group>& groups,
                     const std::vector<Tensor>& results, const Separation& separation) {
-  SequenceFinder(drafts, groups, results, separation).run();
+  const std::vector<size_t> places = SequenceFinder(drafts, groups, results, separation).run();
+  std::multimap<size_t, Group> ordered;
+  for (size_t i = 0; i < groups.size(); ++i) ordered.emplace(places[i], std::move(groups[i]));
+  std::ranges::move(ordered | std::views::values, groups.begin());
 }
 
 std::vector<std::vector<Group>> gather_sequences(std::vector<Group> groups) {

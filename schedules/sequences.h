@@ -9,7 +9,7 @@ namespace opsmith::detail {
 
 /// Gives a `Sequence` to a contraction and the reduction after it, and to a scatter with the maps before and
 /// after it, where cutting them into blocks repeats no work. `groups` are the finished `drafts`, in running
-/// order.
+/// order. It moves those of a sequence together.
 void find_sequences(const std::vector<Draft>& drafts, std::vector<Group>& groups,
                     const std::vector<Tensor>& results, const Separation& separation);
 

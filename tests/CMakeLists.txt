@@ -6,6 +6,9 @@ if(OPSMITH_RUNTIME_ONLY)
   return()
 endif()
 
+add_executable(steady_run support/steady_run.cpp)
+target_link_libraries(steady_run PRIVATE opsmith::runtime)
+
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
@@ -16,5 +19,5 @@ target_compile_options(opsmith_tests PRIVATE -O1)
 target_compile_definitions(opsmith_tests PRIVATE
   SOURCE_DIR="${PROJECT_SOURCE_DIR}" BUILD_DIR="${PROJECT_BINARY_DIR}")
 target_link_libraries(opsmith_tests PRIVATE opsmith::opsmith GTest::gmock GTest::gtest_main)
-add_dependencies(opsmith_tests opsmith_cli run_kernel)
+add_dependencies(opsmith_tests opsmith_cli run_kernel steady_run)
 gtest_discover_tests(opsmith_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 900)

@@ -208,6 +208,15 @@ std::vector<Family> families() {
          return {g.call("MatMul", {g.input("q", {7, 33}),
                                    g.call("Transpose", {g.input("k", {21, 33})}, {{"perm", {1, 0}}})})};
        }},
+      {"AResidualIsNotRecomputedInEveryLayer",
+       4,
+       [](G& g) -> Values {
+         Value x = g.input("x", {7, 24});
+         for (int i = 0; i < 4; ++i)
+           x = g.call("Add", {x, g.call("Swish", {g.call("MatMul", {x, weight(g, {24, 24})})})});
+         return {x};
+       },
+       {.tolerance = 1e-4}},
       {"TwoLayers", 2,
        [](G& g) -> Values {
          return {g.call("Neg",
@@ -308,8 +317,17 @@ std::vector<std::string> kernels_with(const CompileOptions& options) {
   return kernels;
 }
 
+TEST(Epilogues, StayWithTheirConvolutionBeforeAPaddedOne) {
+  const Graph graph = graph_of([](G& g) -> Values {
+    return {g.call("Conv", {g.call("Relu", {conv(g, {1, 3, 9, 9}, 20)}), weight(g, {8, 20, 3, 3})},
+                   {{"padding", "same"}})};
+  });
+  EXPECT_TRUE(fuses_rightly(graph, {.kernels = 3}));
+  EXPECT_THAT(explain(compile(graph, checked())).kernels[0].nodes, ElementsAre("Conv_0", "Relu_0"));
+}
+
 TEST(FusionSwitches, KeepNodesApart) {
-  EXPECT_THAT(kernels_with({}), ElementsAre("product", "relu neg total abs"));
+  EXPECT_THAT(kernels_with({}), ElementsAre("product relu neg", "total abs"));
   EXPECT_THAT(kernels_with({.fusion = false}), ElementsAre("product", "relu", "neg", "total", "abs"));
   EXPECT_THAT(kernels_with({.no_fusion_for = {"Neg"}}), ElementsAre("product relu", "neg", "total abs"));
   EXPECT_THAT(kernels_with({.no_fusion_for = {"head"}}), ElementsAre("product relu", "neg", "total", "abs"));
@@ -344,14 +362,14 @@ TEST(FusionSwitches, ComeFromAFile) {
 TEST(Explain, SaysWhatDidNotFuseAndCounts) {
   const Explanation explanation = explain(compile(mixed(), checked()));
   EXPECT_THAT(to_string(explanation),
-              HasSubstr("product -> relu (matmul): it is a contraction, and its reader reduces"));
+              HasSubstr("head/neg -> head/total (reduce): it is the epilogue of a contraction"));
   EXPECT_EQ(explanation.not_fused.size(), 1);
   const auto counts = [&](const char* kind) {
     return std::pair(explanation.ub_fusion.at(kind).match_times, explanation.ub_fusion.at(kind).effect_times);
   };
-  EXPECT_EQ(counts("matmul"), std::pair(1, 0));
+  EXPECT_EQ(counts("matmul"), std::pair(1, 1));
   EXPECT_EQ(counts("chain"), std::pair(1, 1));
-  EXPECT_EQ(counts("reduce"), std::pair(2, 2));
+  EXPECT_EQ(counts("reduce"), std::pair(2, 1));
   EXPECT_THAT(to_json(explanation), HasSubstr(R"("device": "cpu")"));
   const Explanation unfused = explain(compile(mixed(), checked({.fusion = false})));
   ASSERT_EQ(unfused.not_fused.size(), 4);

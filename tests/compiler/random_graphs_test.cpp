@@ -64,7 +64,7 @@ class RandomGraph {
       shape[axis] /= part;
       shape.insert(shape.begin() + axis + below(2), part);
     } else if (axis > 0) {
-      shape[axis - 1] = std::max<int64_t>(shape[axis - 1] * shape[axis], -1);
+      shape[axis - 1] = shape[axis - 1] < 0 || shape[axis] < 0 ? -1 : shape[axis - 1] * shape[axis];
       shape.erase(shape.begin() + axis);
     }
     try_call("Reshape", {x}, {{"shape", shape}});
@@ -157,9 +157,10 @@ class RandomGraphs : public ::testing::TestWithParam<int> {};
 TEST_P(RandomGraphs, KeepTheirAnswer) {
   const char* wanted = std::getenv("OPSMITH_TEST_GRAPHS");
   for (int seed = GetParam(); seed < (wanted != nullptr ? std::stoi(wanted) : 60); seed += 2) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
     const RandomGraph random(seed);
     EXPECT_TRUE(fuses_rightly(random.graph(), {.sizes = {{{"n", 4}}, {{"n", 1}}, {{"n", 0}}}}))
-        << "\nseed " << seed << "\n"
+        << "\n"
         << to_ir(detail::list_graph(random.graph(), infer_shapes(random.graph())), detail::SourceMode::line);
   }
 }

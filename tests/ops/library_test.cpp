@@ -1,9 +1,10 @@
 // Every built-in operator against the interpreter. A new operator costs one line.
 
+#include <random>
 #include <set>
 
 #include "opsmith/dsl/operator.h"
-#include "support/kernels.h"
+#include "support/graphs.h"
 
 namespace opsmith::testing {
 namespace {
@@ -151,6 +152,67 @@ TEST_P(Library, AgreesWithTheInterpreter) {
   const CheckReport report = check_op("opsmith::" + op, {inputs, attributes});
   EXPECT_TRUE(report.passed()) << to_string(report);
   EXPECT_EQ(report.dtypes.size(), dtypes);
+}
+
+/// The shapes that are inferred once, for symbolic sizes, are those that each size gives by itself, and those
+/// that the interpreter and the kernels produce.
+TEST_P(Library, HasSoundShapesInAGraph) {
+  const auto& [op, dtypes, listed, attributes] = GetParam();
+  const DType dtype = dtypes == bools ? boolean : dtypes == integers || dtypes == bit_patterns ? i32 : f32;
+  std::vector<CheckInput> inputs;
+
+  const detail::Operator found = detail::find_operator("opsmith::" + op, {});
+  for (const detail::OpParameter& parameter : found.parameters) {
+    const size_t before = inputs.size();
+    std::ranges::copy_if(listed, std::back_inserter(inputs),
+                         [&](const CheckInput& input) { return input.name == parameter.name; });
+    const bool is_made_up = listed.empty() && !parameter.type.is_optional;
+    if (parameter.is_input() && inputs.size() == before)
+      inputs.push_back({is_made_up ? parameter.name : "", {Dim("m"), Dim("n")}});
+  }
+
+  const auto graph_for = [&, &row = GetParam()](const std::optional<Sizes>& sizes) {
+    GraphBuilder g;
+    Values parents;
+    for (const CheckInput& input : inputs) {
+      const Shape shape = sizes ? input.shape.evaluate(*sizes) : input.shape;
+      parents.push_back(input.name.empty() ? Value()
+                                           : g.input("x" + std::to_string(parents.size()), shape,
+                                                     input.dtype.value_or(dtype)));
+    }
+    const Value result = g.call("opsmith::" + row.op, parents, row.attributes);
+    g.output("y0", result);
+    for (int i = 1; i < std::ssize(infer_shapes(g.graph()).back()); ++i)
+      g.output("y" + std::to_string(i), result[i]);
+    return g.graph();
+  };
+
+  const Graph graph = graph_for(std::nullopt);
+  const std::vector<TensorType> types = infer_shapes(graph).back();
+  const Model model = compile(graph, checked());
+  std::mt19937 random(dtypes + op.size());
+  int accepted = 0;
+  for (int trial = 0; trial < 200 && accepted < 8; ++trial) {
+    const Sizes sizes = {{"b", random() % 6}, {"m", random() % 6}, {"n", random() % 9}};
+    std::vector<Array> zeros;
+    for (const Parameter& input : model.inputs())
+      zeros.emplace_back(input.dtype, input.shape.evaluate(sizes));
+    std::vector<Array> interpreted;
+    const bool is_accepted = error_from([&] { interpreted = interpret(graph, zeros); }) == "no error";
+    std::vector<Array> computed;
+    ASSERT_EQ(error_from([&] { computed = Session(model).predict(zeros); }) == "no error", is_accepted);
+    if (!is_accepted) continue;
+    ++accepted;
+    const Graph fixed = graph_for(sizes);
+    for (size_t i = 0; i < types.size(); ++i) {
+      const Array declared(types[i].dtype,
+                           stored_shape(types[i].shape, types[i].dtype, types[i].layout).evaluate(sizes));
+      EXPECT_EQ(to_string(interpreted[i]), to_string(declared));
+      EXPECT_EQ(to_string(computed[i]), to_string(declared));
+      EXPECT_EQ(to_string(interpret(fixed, zeros)[i]), to_string(declared));
+    }
+  }
+  EXPECT_EQ(accepted, 8);
 }
 
 INSTANTIATE_TEST_SUITE_P(Ops, Library, ::testing::ValuesIn(cases()));

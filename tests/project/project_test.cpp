@@ -66,6 +66,10 @@ void follow_page(const fs::path& page) {
 TEST(Readme, EverySnippetRuns) { follow_page(source_dir() / "README.md"); }
 TEST(Readme, TheTutorialRuns) { follow_page(source_dir() / "docs/tutorial.md"); }
 TEST(Readme, ThePortingPageRuns) { follow_page(source_dir() / "docs/porting.md"); }
+TEST(Readme, ThePagesOnGraphsRun) {
+  for (const char* page : {"docs/graphs.md", "docs/sessions.md", "docs/ir-files.md"})
+    follow_page(source_dir() / page);
+}
 
 TEST(Readme, TheReferenceNamesEveryCallAndOperator) {
   const std::string pages =
@@ -98,6 +102,14 @@ TEST(Examples, TheDemoChecksItsKernel) {
   EXPECT_EQ(outcome.status, 0) << outcome.err;
   EXPECT_THAT(outcome.out, HasSubstr("match the interpreter"));
   EXPECT_TRUE(fs::exists(folder.path() / "kernel_meta/leaky_clip.o"));
+}
+
+TEST(Examples, TheNetworkFusesItsCustomOperator) {
+  const TemporaryFolder folder;
+  EXPECT_THAT(run_shell(folder, "fused_network").out,
+              HasSubstr("contraction): hidden/product, hidden/biased, hidden/snake, hidden/tanh\n"));
+  EXPECT_THAT(run_shell(folder, "fused_network --no-fusion").out,
+              ::testing::AllOf(HasSubstr("Kernels: 7"), HasSubstr("within 1e-5")));
 }
 
 TEST(Examples, TheCProgramLinksItsKernel) {
