@@ -160,9 +160,8 @@ std::string describe_memory_and_code(const Plan& plan) {
     for (const Variant& variant : launch->variants) {
       for (const int buffer : variant.buffers)
         lifetimes.try_emplace(buffer, step, step).first->second.second = step;
-      code += formatted("  %{}{}: {}, {} tasks, {} bytes of scratch a thread\n", step,
-                        variant.when == 0 ? "" : formatted(" where {} >= 0", variant.when), variant.function,
-                        variant.tasks, variant.scratch_bytes);
+      code += formatted("  %{}{}: {}\n", step,
+                        variant.when == 0 ? "" : formatted(" where {} >= 0", variant.when), variant.function);
     }
   }
   std::string memory;

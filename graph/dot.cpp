@@ -30,6 +30,7 @@ std::string operator_shape(const Entry& entry) {
   std::string label = formatted("{} {}", entry.id, entry.op);
   for (const Node* member : entry.members)
     label += "\n" + (is_fused ? formatted("{}: {}", member->name, operator_name(*member)) : member->name);
+  if (!entry.attributes.empty()) label += "\n" + entry.attributes;
   if (!entry.types.empty()) label += "\n" + entry.types[0].substr(entry.types[0].find("-> ") + 3);
   return formatted("    {} [shape=box, {}, label={}];\n", in_quotes(entry.id),
                    is_fused ? "peripheries=2, fillcolor=\"#ffe6cc\"" : "fillcolor=\"#dae8fc\"",

@@ -163,7 +163,7 @@ std::string analysis_note(const Graph& graph, const Inference& inference,
                           const std::filesystem::path& folder) {
   const std::string text = to_ir(list_graph(graph, inference.types(), inference.stack()), SourceMode::full);
   if (folder.empty()) {
-    return "Set save_graphs_path to get the following as analyze_fail.ir. The deepest arrow is the "
+    return "Set save_graphs_path to get the following as analyze_fail.ir. The last arrow is the "
            "culprit.\n\n" +
            excerpt(text, arrow_line(static_cast<int>(inference.stack().size()) - 1));
   }

@@ -39,6 +39,17 @@ std::string braced(const std::string& attributes) {
   return attributes.empty() ? "" : " {" + attributes + "}";
 }
 
+/// The sections that failed come last and deepest last, so that the last arrow is the culprit.
+std::multimap<int, const Section*> in_order_of_arrows(const Listing& listing) {
+  std::multimap<int, const Section*> ordered;
+  for (const Section& section : listing.sections) {
+    int depth = 0;
+    for (const Entry& entry : section.entries) depth = entry.arrow.value_or(depth);
+    ordered.emplace(depth, &section);
+  }
+  return ordered;
+}
+
 std::string header_of(const Listing& listing) {
   std::string text = formatted("#IR entry      : @{}\n#Total subgraphs: {}\n", listing.sections[0].name,
                                listing.sections.size());
@@ -133,7 +144,8 @@ Listing list_graph(const Graph& graph) {
 std::string to_ir(const Listing& listing, SourceMode mode) {
   SourceLines sources;
   std::string text = header_of(listing);
-  for (const Section& section : listing.sections) {
+  for (const auto& [place, listed] : in_order_of_arrows(listing)) {
+    const Section& section = *listed;
     std::vector<std::string> parameters;
     for (const Entry& entry : section.parameters) parameters.push_back(entry.id);
     if (&section == listing.sections.data()) {

@@ -166,6 +166,18 @@ TEST(AnalyzeFail, PointsAtACallWithTooManyArguments) {
                       "(<f32[3]>, <f32[3]>, <f32[3]>) -> (<null>)")));
 }
 
+TEST(AnalyzeFail, EndsWithTheCulprit) {
+  const Graph graph = graph_of([](G& g) -> Values {
+    const G::Function inner = g.function(
+        "inner", {"a"}, [&](const Values& in) { return Values{g.call("MatMul", {in[0], in[0]})}; });
+    const G::Function outer =
+        g.function("outer", {"a"}, [&](const Values& in) { return Values{g.call(inner, in)}; });
+    return {g.call(outer, {g.input("x", {3, 4})})};
+  });
+  const std::string text = error_from([&] { infer_shapes(graph); });
+  EXPECT_THAT(text.substr(text.rfind("--->")), StartsWith("---> 2\n  %0(MatMul_0)"));
+}
+
 TEST(AnalyzeFail, HasAnArrowAtEachDepthAndACaretUnderEachCall) {
   const TemporaryFolder folder;
   folder.write("net.cpp", "  return g.call(\"BiasAdd\", {h, bias});\n\ty = g.call(dense, {x});\n");
