@@ -76,15 +76,17 @@ T eight_times(T x, const std::function<T(const T&)>& squash) {
 
 Terms as_nodes(const std::string& workload, const Terms& in) {
   const Term& x = in[0];
-  if (workload == "leaky_clip")
+  if (workload == "leaky_clip") {
     return {x.call("Greater", {x.number(0)}).call("Select", {x, 0.01 * x}).call("Minimum", {x.number(6)})};
+  }
   if (workload == "bias_gelu") return {0.5 * (x + in[1]) * ((M_SQRT1_2 * (x + in[1])).call("Erf") + 1)};
   if (workload == "mish") return {x * (x.call("Exp") + 1).call("Log").call("Tanh")};
   if (workload == "swiglu") return {x * x.call("Sigmoid") * in[1]};
-  if (workload == "split_heads")
+  if (workload == "split_heads") {
     return {(x + in[1])
                 .call("Reshape", {}, {{"shape", {512, -1, 64}}})
                 .call("Transpose", {}, {{"perm", {1, 0, 2}}})};
+  }
   if (workload == "bias_rgb") return {x + in[1]};
   if (workload == "rmsnorm") return {x / ((x * x).over_rows("ReduceMean") + 1e-5).call("Sqrt") * in[1]};
   if (workload == "tiny_chain") return {eight_times<Term>(x, [](const Term& y) { return y.call("Tanh"); })};
@@ -100,10 +102,12 @@ Terms as_nodes(const std::string& workload, const Terms& in) {
 Graph graph_of(const std::vector<Shape>& shapes, const std::function<Terms(const Terms&)>& body) {
   GraphBuilder g;
   Terms inputs;
-  for (const Shape& shape : shapes)
+  for (const Shape& shape : shapes) {
     inputs.push_back({&g, g.input("x" + std::to_string(inputs.size()), shape)});
-  for (const Term& output : body(inputs))
+  }
+  for (const Term& output : body(inputs)) {
     g.output("y" + std::to_string(g.graph().output_names.size()), output.value);
+  }
   return g.graph();
 }
 
@@ -147,7 +151,7 @@ std::string race_as_nodes(const Workload& workload) {
   std::printf("| %-15s | %5d | %7d | %9.2f | %8.2fx | %9.2fx |\n", workload.name.c_str(),
               unfused.kernel_count(), fused.kernel_count(), microseconds, times[1], times[2]);
   std::fflush(stdout);
-  std::string misses =
+  const std::string misses =
       fused.kernel_count() == 1 ? "" : "Missed: " + workload.name + ", one kernel from separate nodes\n";
   const bool keeps_up = count > 1 ? (times[1] - 1) * microseconds <= 1 : times[1] <= 1.05;
   return misses + (keeps_up ? "" : "Missed: " + workload.name + ", as fast from separate nodes\n");

@@ -183,8 +183,9 @@ void cache_command(bool clear) {
   const KernelCache cache(directory);
   if (clear) cache.trim(0);
   const std::vector<KernelCache::Entry> entries = cache.entries();
-  if (clear && !entries.empty())
+  if (clear && !entries.empty()) {
     fail("cannot delete {}; expected a cache that can be written to", entries[0].path.string());
+  }
   int64_t bytes = 0;
   for (const KernelCache::Entry& entry : entries) bytes += entry.bytes;
   std::cout << formatted("{}\n{} kernels, {:.1f} of at most {} MB\n", directory.string(), entries.size(),

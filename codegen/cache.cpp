@@ -77,8 +77,9 @@ std::vector<KernelCache::Entry> KernelCache::entries() const {
     const bool is_key = name.size() == 32 && name.find_first_not_of("0123456789abcdef") == std::string::npos;
     std::error_code gone;  // Another process may be trimming too.
     const auto bytes = static_cast<int64_t>(file->file_size(gone));
-    if (!gone && (is_key || name.starts_with(".opsmith-")))
+    if (!gone && (is_key || name.starts_with(".opsmith-"))) {
       found.push_back({file->last_write_time(gone), file->path(), bytes});
+    }
   }
   return found;
 }

@@ -17,8 +17,8 @@ std::string compiler_identity() {
     for (const auto& segment : std::span(library->dlpi_phdr, library->dlpi_phnum)) {
       if (segment.p_type != PT_NOTE) continue;
       // NOLINTNEXTLINE(performance-no-int-to-ptr): the loader gives addresses as integers.
-      static_cast<std::string*>(found)->append(
-          reinterpret_cast<const char*>(library->dlpi_addr + segment.p_vaddr), segment.p_memsz);
+      const auto* start = reinterpret_cast<const char*>(library->dlpi_addr + segment.p_vaddr);
+      static_cast<std::string*>(found)->append(start, segment.p_memsz);
     }
     return 0;
   };
@@ -89,8 +89,9 @@ class KeyWriter {
       if (is_known(node)) continue;
       std::string operands;
       for (const Expr& operand : node->operands) operands += formatted(" {}", numbers_.at(node_of(operand)));
-      if (node->op == Op::read)
+      if (node->op == Op::read) {
         operands += formatted(" of {} {}", number_of(tensor_of(node)), node->may_be_empty);
+      }
       if (node->table) operands += " in " + content_hash(joined(*node->table));
       line("{} {} {:a} {}{}", static_cast<int>(node->op), node.dtype(), node->value, renamed_(node->size),
            operands);

@@ -118,8 +118,9 @@ std::string compile_object(const Program& program, Plan& plan) {
   return compile_module(plan.name, plan.target, [&](hl::Module& module) {
     for (const ProgramStep& step : program.steps) {
       Launch launch{add_variants(module, step.variants, positions, plan.target)};
-      if (step.verdict)
+      if (step.verdict) {
         launch.verdict = {positions.at(stage_of(*step.verdict)), (*step.verdict)->failure.value_or("")};
+      }
       plan.steps.emplace_back(std::move(launch));
     }
     module.append(entry_function(plan));

@@ -69,8 +69,9 @@ void refuse_reserved_symbols(const Graph& graph) {
     for (const TensorType& type : node.types) {
       for (const Dim& size : type.shape) {
         for (const std::string& symbol : size.symbols()) {
-          if (symbol.starts_with("__"))
+          if (symbol.starts_with("__")) {
             fail_in(node, "got a size named `{}`, which is reserved; expected no leading `__`", symbol);
+          }
         }
       }
     }
@@ -157,8 +158,9 @@ class Compilation {
                  Explanation explanation) {
     auto model = std::make_shared<ModelState>();
     model->ports = std::move(ports);
-    for (const BuiltKernels& each : built)
+    for (const BuiltKernels& each : built) {
       model->plans.emplace_back(each.compiled).plan.impl_mode = options_.impl_mode;
+    }
     model->constants = lowered.constants;
     explanation.graph_fusion = pass_counts_;
     model->explanation = to_json(explanation);

@@ -14,15 +14,17 @@ using Counts = std::map<std::string, Explanation::Count>;
 
 Json counts_to_json(const Counts& counts) {
   Json json = Json::object();
-  for (const auto& [name, count] : counts)
+  for (const auto& [name, count] : counts) {
     json[name] = {{"match_times", count.match_times}, {"effect_times", count.effect_times}};
+  }
   return json;
 }
 
 Counts counts_from_json(const Json& json) {
   Counts counts;
-  for (const auto& [name, count] : json.items())
+  for (const auto& [name, count] : json.items()) {
     counts[name] = {count.at("match_times"), count.at("effect_times")};
+  }
   return counts;
 }
 
@@ -81,8 +83,9 @@ std::string to_string(const Explanation& explanation) {
   text += "Effects of matches:\n";
   for (const Counts* counts : {&explanation.graph_fusion, &explanation.ub_fusion}) {
     for (const auto& [name, count] : *counts) {
-      if (count.match_times > 0)
+      if (count.match_times > 0) {
         text += formatted("  {}: {} of {}\n", name, count.effect_times, count.match_times);
+      }
     }
   }
   return text + formatted("Distinct kernels: {} compiled, {} from the cache\n", explanation.compiled,

@@ -66,8 +66,9 @@ constexpr std::pair<std::string_view, FusionKind> tbe_passes[] = {
 void expect_object(const Json& json, const std::string& name, const std::vector<std::string>& keys) {
   if (!json.is_object()) fail("{}: got {}, expected an object", name, json.type_name());
   for (const auto& [key, value] : json.items()) {
-    if (!keys.empty() && std::ranges::count(keys, key) == 0)
+    if (!keys.empty() && std::ranges::count(keys, key) == 0) {
       fail("{}: got the key `{}`, expected {}", name, key, joined(keys, " or "));
+    }
   }
 }
 
@@ -77,8 +78,9 @@ void read_group(const Json& group, const std::string& title, const std::vector<s
   expect_object(group, title, {});
   std::map<std::string, bool> is_on;
   for (const auto& [key, value] : group.items()) {
-    if (value != "on" && value != "off")
+    if (value != "on" && value != "off") {
       fail(R"({}: `{}`: got {}, expected "on" or "off")", title, key, dump(value));
+    }
     const auto* alias = std::ranges::find(tbe_passes, key, &std::pair<std::string_view, FusionKind>::first);
     const std::string name = alias != std::end(tbe_passes) ? to_string(alias->second) : key;
     if (name == "ALL" || std::ranges::count(names, name) > 0) {
@@ -115,8 +117,9 @@ FusionKind kind_of(const NodeFormula& formula) {
   int cost = 0;
   for (const Tensor& stage : stages_of(formula.results)) {
     cost += cost_of(stage->formulas());
-    if (const Reduce* fold = stage->reduction())
+    if (const Reduce* fold = stage->reduction()) {
       heaviest = std::max(heaviest, kind_of_reduction(stage, *fold));
+    }
     if (stage->as<Scan>() != nullptr || stage->as<Sort>() != nullptr) heaviest = std::max(heaviest, reduce);
     if (stage->as<Scatter>() != nullptr) heaviest = std::max(heaviest, segment);
   }
@@ -141,8 +144,9 @@ std::set<std::string> switched_off(const std::filesystem::path& file) {
       fail("expected JSON, but: {}", error.what());
     }
     expect_object(json, "the file", {"Switch"});
-    if (!json.contains("Switch"))
+    if (!json.contains("Switch")) {
       fail("got no `Switch`, expected one that holds GraphFusion, UBFusion or both");
+    }
     const Json& groups = json["Switch"];
     expect_object(groups, "Switch", {"GraphFusion", "UBFusion"});
     read_group(groups.value("GraphFusion", Json::object()), "GraphFusion",

@@ -26,8 +26,9 @@ void IrFiles::save(const std::string& name, const std::function<Listing()>& list
   listing.options = {{"targets", joined(options_.targets)},
                      {"impl_mode", to_string(options_.impl_mode)},
                      {"fusion", options_.fusion ? "on" : "off"}};
-  if (!options_.fusion_switch_file.empty())
+  if (!options_.fusion_switch_file.empty()) {
     listing.options.emplace_back("fusion_switch_file", options_.fusion_switch_file);
+  }
   fs::path file = reserve(name).filename();
   std::vector<File> files = {
       {file, to_ir(listing, options_.ir_source == IrSource::full ? SourceMode::full : SourceMode::line) +

@@ -29,8 +29,9 @@ class Progress {
     const std::scoped_lock lock(mutex_);
     ++done_;
     if (std::chrono::steady_clock::now() - start_ < std::chrono::milliseconds(500) ||
-        isatty(STDERR_FILENO) == 0)
+        isatty(STDERR_FILENO) == 0) {
       return;
+    }
     std::cerr << formatted("\ropsmith: compiled {} of {} kernels", done_, total_) << std::flush;
     is_shown_ = true;
   }
@@ -86,8 +87,9 @@ std::vector<std::string> symbols_in(const Plan& plan) {
   const auto add = [&](const std::vector<Dim>& dims) {
     for (const Dim& dim : dims) {
       for (const std::string& symbol : dim.symbols()) {
-        if (symbol != thread_count_symbol && std::ranges::count(symbols, symbol) == 0)
+        if (symbol != thread_count_symbol && std::ranges::count(symbols, symbol) == 0) {
           symbols.push_back(symbol);
+        }
       }
     }
   };
@@ -139,8 +141,9 @@ BuiltKernels build_kernels(const LoweredGraph& lowered, Target target, const Ker
     std::vector<Variant>& variants = std::get<Launch>(plan.steps[lowered.launches[i].step]).variants;
     variants = code.variants;
     for (Variant& variant : variants) {
-      for (int& buffer : variant.buffers)
+      for (int& buffer : variant.buffers) {
         buffer = lowered.launches[i].positions.at(stage_of(keys[i].buffers[buffer]));
+      }
     }
     built.keys.push_back(keys[i].hash);
     built.schedules.push_back(code.rule);
@@ -160,8 +163,9 @@ std::vector<Array> run_on_host(const Group& group, const std::vector<Array>& inp
     alone.launches[0].positions[stage_of(buffer)] = static_cast<int>(alone.plan.parameters.size());
     alone.plan.parameters.push_back({buffer.name(), is_output, buffer.dtype(), shape});
   };
-  for (const Tensor& input : group.inputs())
+  for (const Tensor& input : group.inputs()) {
     add_parameter(input, inputs[alone.plan.parameters.size()].shape(), /*is_output=*/false);
+  }
   for (const Tensor& output : group.outputs()) add_parameter(output, output.shape(), /*is_output=*/true);
   const CompiledPlan compiled = build_kernels(alone, host_target(), cache).compiled;
   return KernelState::make(compiled.plan, compiled.objects.at(0)).run(inputs);

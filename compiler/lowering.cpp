@@ -73,8 +73,9 @@ bool is_self_contained(const Group& group) {
 void release_unused_constants(LoweredGraph& lowered) {
   std::set<int> read;
   for (const PlanStep& step : lowered.plan.steps) {
-    if (const auto* launch = std::get_if<Launch>(&step))
+    if (const auto* launch = std::get_if<Launch>(&step)) {
       read.insert(launch->inputs.begin(), launch->inputs.end());
+    }
     if (const auto* jump = std::get_if<Jump>(&step)) read.insert(jump->unless.value_or(-1));
   }
   std::vector<Array> kept;
@@ -165,8 +166,10 @@ class Lowering {
     const std::optional<Array>& elements = graph_.nodes[value.node].value;
     const TensorType& type = type_of(graph_, value);
     if (!elements || elements->size() != 1) return load(buffer_of(value), type);
-    const Expr literal = constant(elements->get(0), type.dtype);
-    return Call("constant", Location::unknown()).map(type.shape, [&](const auto&) { return literal; });
+    const Number literal = elements->get(0);
+    return Call("constant", Location::unknown()).map(type.shape, [&](const auto&) {
+      return constant(literal, type.dtype);
+    });
   }
 
   void store(const Destination& destination, const Call::Formula& formula) {
@@ -206,8 +209,9 @@ class Lowering {
     policy_.learn(id, formula);
     std::unordered_map<const Stage*, Tensor> parents;
     for (size_t i = 0; i < node.parents.size(); ++i) {
-      if (const std::optional<Tensor>& input = formula.inputs[i])
+      if (const std::optional<Tensor>& input = formula.inputs[i]) {
         parents.emplace(stage_of(*input), tensor_of(node.parents[i]));
+      }
     }
     std::unordered_map<const Stage*, std::string> names;
     for (int output = 0; output < std::ssize(formula.results); ++output) {
@@ -238,8 +242,10 @@ class Lowering {
   std::vector<Destination> outputs_of(int id) {
     std::vector<Destination> outputs;
     const std::vector<TensorType>& types = graph_.nodes[id].types;
-    for (int output = 0; output < std::ssize(types); ++output)
+    outputs.reserve(types.size());
+    for (int output = 0; output < std::ssize(types); ++output) {
       outputs.push_back({buffer_of({id, output}), types[output], id});
+    }
     return outputs;
   }
 
@@ -331,8 +337,9 @@ class Lowering {
     }
     add_checks(program.checks);
     for (std::vector<Group>& groups : gather_sequences(std::move(program.groups))) {
-      if (groups.size() > 1 || !try_to_precompute(groups[0], positions))
+      if (groups.size() > 1 || !try_to_precompute(groups[0], positions)) {
         add_launch(std::move(groups), positions);
+      }
     }
     tensors_.clear();
     inputs_.clear();
@@ -381,22 +388,26 @@ class Lowering {
         if (!pending.positions.contains(stage_of(buffer))) launch.inputs.push_back(position_of(buffer));
       }
       for (const Tensor& buffer : group.outputs()) {
-        if (std::ranges::count(launch.outputs, position_of(buffer)) == 0)
+        if (std::ranges::count(launch.outputs, position_of(buffer)) == 0) {
           launch.outputs.push_back(position_of(buffer));
+        }
       }
       nodes.insert(group.nodes.begin(), group.nodes.end());
     }
     // What a sequence keeps to itself is the first thing that it writes.
-    if (groups[0].sequence && !groups[0].sequence->scratch.empty())
+    if (groups[0].sequence && !groups[0].sequence->scratch.empty()) {
       launch.outputs.erase(launch.outputs.begin());
-    if (const std::optional<Tensor> verdict = verdict_of(groups[0]))
+    }
+    if (const std::optional<Tensor> verdict = verdict_of(groups[0])) {
       launch.verdict = {position_of(*verdict), (*verdict)->failure.value_or("")};
+    }
     pending.nodes.assign(nodes.begin(), nodes.end());
     for (const int id : nodes) {
       const Node& node = graph_.nodes[id];
       if (launch.nodes.empty()) launch.source = to_string(location_of(node));
-      if (launch.nodes.size() < 4)
+      if (launch.nodes.size() < 4) {
         launch.name += "_" + (launch.nodes.size() < 3 ? as_identifier(operator_name(node)) : "etc");
+      }
       launch.nodes.push_back(node.name);
     }
     plan().steps.emplace_back(std::move(launch));

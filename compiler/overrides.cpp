@@ -20,8 +20,10 @@ bool is_of_type(const Node& node, const std::string& type) {
 /// A type that this graph does not use is no mistake, if there is such an operator.
 void check_name(const Graph& graph, const char* option, const std::string& key, bool may_be_node,
                 bool may_be_type) {
-  if (may_be_node && std::ranges::any_of(graph.nodes, [&](const Node& node) { return is_named(node, key); }))
+  if (may_be_node &&
+      std::ranges::any_of(graph.nodes, [&](const Node& node) { return is_named(node, key); })) {
     return;
+  }
   std::vector<std::string> known;
   for (const Operator& op : may_be_type ? registered_operators() : std::vector<Operator>()) {
     if (key == op.name || key == op.options.domain + "::" + op.name) return;
@@ -70,8 +72,9 @@ Graph with_input_shapes(Graph graph, const std::map<std::string, Shape>& shapes)
     if (!inputs.contains(name)) fail("shapes: got the input `{}`, expected one of [{}]", name, joined(names));
     Node& input = *inputs[name];
     TensorType& type = input.types[0];
-    if (shape.size() != type.shape.size())
+    if (shape.size() != type.shape.size()) {
       fail("shapes: `{}`: got {}, expected the rank of {}", name, shape, type.shape);
+    }
     type = type_of(placeholder_for({type.dtype, shape, type.layout}, name, location_of(input), input.range));
   }
   return graph;
@@ -79,8 +82,9 @@ Graph with_input_shapes(Graph graph, const std::map<std::string, Shape>& shapes)
 
 Graph with_node_options(Graph graph, const CompileOptions& options) {
   for (const auto& [type, mode] : options.op_precision) check_name(graph, "op_precision", type, false, true);
-  for (const auto& [name, mode] : options.node_precision)
+  for (const auto& [name, mode] : options.node_precision) {
     check_name(graph, "node_precision", name, true, false);
+  }
   for (const std::string& key : options.no_fusion_for) check_name(graph, "no_fusion_for", key, true, true);
   for (Node& node : graph.nodes) {
     if (node.kind != Node::Kind::op) continue;

@@ -25,13 +25,15 @@ Reasons reasons_for_loads(const Graph& graph, const LoweredGraph& lowered) {
     for (const int reader : launch.nodes) {
       for (const Value& parent : graph.nodes[reader].parents) {
         // If only an earlier stage of the producer's is loaded, its result is still computed here.
-        if (loaded.contains(parent.node) && !std::ranges::binary_search(launch.nodes, parent.node))
+        if (loaded.contains(parent.node) && !std::ranges::binary_search(launch.nodes, parent.node)) {
           reasons[{parent.node, reader}] = loaded[parent.node];
+        }
       }
     }
     for (const Group& group : launch.groups) {
-      for (const auto& [stage, reason] : group.reasons)
+      for (const auto& [stage, reason] : group.reasons) {
         written[launch.positions.at(stage_of(stage))] = {stage->node, reason};
+      }
     }
   }
   return reasons;
@@ -77,8 +79,9 @@ Explanation explanation_of(const Graph& graph, const FusionPolicy& policy, const
   for (int reader = 0; reader < std::ssize(graph.nodes); ++reader) {
     std::set<int> producers;
     for (const Value& parent : graph.nodes[reader].parents) {
-      if (is_computed[reader] && !parent.is_absent() && is_computed[parent.node])
+      if (is_computed[reader] && !parent.is_absent() && is_computed[parent.node]) {
         producers.insert(parent.node);
+      }
     }
     for (const int producer : producers) {
       const std::string kind = to_string(policy.kind_between(producer, reader));
@@ -125,8 +128,9 @@ Listing list_plan(const Graph& graph, const LoweredGraph& lowered, const BuiltKe
                  : entry.members.empty()   ? "Copy"
                                            : "Fused";
       for (const int buffer : launch->inputs) entry.arguments.push_back(value_in(buffer));
-      for (size_t i = 0; i < launch->outputs.size(); ++i)
+      for (size_t i = 0; i < launch->outputs.size(); ++i) {
         writers[launch->outputs[i]].push_back(i == 0 ? entry.id : formatted("{}#{}", entry.id, i));
+      }
       entry.types = {signature_of(plan, *launch, users_type)};
       if (built != nullptr) {
         entry.types.push_back(signature_of(plan, *launch, stored_type));
@@ -158,8 +162,9 @@ std::string describe_memory_and_code(const Plan& plan) {
     const auto* launch = std::get_if<Launch>(&plan.steps[step]);
     if (launch == nullptr) continue;
     for (const Variant& variant : launch->variants) {
-      for (const int buffer : variant.buffers)
+      for (const int buffer : variant.buffers) {
         lifetimes.try_emplace(buffer, step, step).first->second.second = step;
+      }
       code += formatted("  %{}{}: {}\n", step,
                         variant.when == 0 ? "" : formatted(" where {} >= 0", variant.when), variant.function);
     }

@@ -104,8 +104,9 @@ Named<Tensor> name_inputs(const Operator& op, const std::vector<std::optional<Te
   auto parameter = op.parameters.begin();
   for (const std::optional<Tensor>& input : inputs) {
     parameter = std::find_if(parameter, op.parameters.end(), std::mem_fn(&OpParameter::is_input));
-    if (parameter == op.parameters.end())
+    if (parameter == op.parameters.end()) {
       fail("got {} inputs, expected those of {}", inputs.size(), op.signature());
+    }
     if (input) named.emplace_back(parameter->name, *input);
     if (!parameter->type.is_list) ++parameter;
   }

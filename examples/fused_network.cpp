@@ -71,8 +71,9 @@ void run(const CompileOptions& options) {
   const Array got = Session(model).predict({x})[0];
   const Array expected = interpret(graph, {x})[0];
   for (int64_t i = 0; i < got.size(); ++i) {
-    if (!(std::abs(got.get(i) - expected.get(i)) < 1e-5))
+    if (!(std::abs(got.get(i) - expected.get(i)) < 1e-5)) {
       throw Error("The session and the interpreter disagree.");
+    }
   }
   std::cout << "All " << got.size() << " probabilities are within 1e-5 of the interpreter's.\n";
 }

@@ -34,8 +34,9 @@ void run() {
   for (const std::vector<float>& values : {std::vector<float>{2, 8}, {1, -3, 9}, {1, 3, 9}}) {
     session.resize({{"x", {std::ssize(values)}}});
     std::ranges::copy(values, x.data<float>());
-    if (session.run(/*before=*/{}, /*after=*/has_no_nan))
+    if (session.run(/*before=*/{}, /*after=*/has_no_nan)) {
       std::cout << *session.output("mean").data<float>() << "\n";
+    }
   }
 }
 

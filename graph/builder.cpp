@@ -49,8 +49,9 @@ Value GraphBuilder::input(const std::string& name, const Shape& shape, DType dty
 }
 
 Value GraphBuilder::described_input(const std::string& name, const TensorDesc& desc, Location caller) {
-  if (current_ != 0)
+  if (current_ != 0) {
     fail_at(caller, "input `{}`: got it inside a subgraph, expected it before, in the entry graph", name);
+  }
   return add({.kind = Node::Kind::parameter, .range = desc.range},
              {name, {type_of(placeholder(desc, name, caller))}}, caller);
 }
@@ -69,10 +70,12 @@ Value GraphBuilder::constant(Number value, DType dtype, Location caller) {
 }
 
 void GraphBuilder::output(const std::string& name, Value value, Location caller) {
-  if (current_ != 0)
+  if (current_ != 0) {
     fail_at(caller, "output `{}`: got it inside a subgraph, expected the subgraph to return it", name);
-  if (std::ranges::count(graph_.output_names, name) > 0)
+  }
+  if (std::ranges::count(graph_.output_names, name) > 0) {
     fail_at(caller, "got a second output named `{}`, expected each name once", name);
+  }
   if (value.node < 0 || value.node >= std::ssize(graph_.nodes) || graph_.nodes[value.node].owner != 0) {
     fail_at(caller, "output `{}`: got node {}, expected a value of this builder's entry graph", name,
             value.node);
@@ -95,8 +98,9 @@ GraphBuilder::Function GraphBuilder::function(const std::string& name,
   const int outer = std::exchange(current_, id);
   try {
     Values arguments;
-    for (const std::string& parameter : parameters)
+    for (const std::string& parameter : parameters) {
       arguments.push_back(add({.kind = Node::Kind::parameter}, {parameter}, caller));
+    }
     const Values outputs = body(arguments);
     graph_.subgraphs[id].outputs = outputs;
   } catch (...) {
@@ -135,8 +139,9 @@ Value GraphBuilder::loop(Value max_turns, Value condition, const Values& carried
   const auto turn = [&](const Values& arguments) {
     Values next = body(arguments[0], {arguments.begin() + 1, arguments.end()});
     if (next.empty() || !next[0].is_absent()) return next;
-    if (max_turns.is_absent())
+    if (max_turns.is_absent()) {
       fail_at(caller, "loop: got no most turns and no next condition, expected one: it would never end");
+    }
     next[0] = constant(1, boolean, caller);
     return next;
   };

@@ -28,8 +28,9 @@ std::string parameter_shape(const Entry& entry) {
 std::string operator_shape(const Entry& entry) {
   const bool is_fused = entry.members.size() > 1;
   std::string label = formatted("{} {}", entry.id, entry.op);
-  for (const Node* member : entry.members)
+  for (const Node* member : entry.members) {
     label += "\n" + (is_fused ? formatted("{}: {}", member->name, operator_name(*member)) : member->name);
+  }
   if (!entry.attributes.empty()) label += "\n" + entry.attributes;
   if (!entry.types.empty()) label += "\n" + entry.types[0].substr(entry.types[0].find("-> ") + 3);
   return formatted("    {} [shape=box, {}, label={}];\n", in_quotes(entry.id),

@@ -21,8 +21,9 @@ std::optional<std::vector<Array>> constant_outputs(const Graph& graph, const Nod
   for (size_t i = 0; i < node.parents.size(); ++i) {
     const std::optional<Tensor>& input = formula.inputs[i];
     if (!input) continue;
-    if (const std::optional<Array>& value = graph.nodes[node.parents[i].node].value)
+    if (const std::optional<Array>& value = graph.nodes[node.parents[i].node].value) {
       feeds.push_back({*input, *value});
+    }
   }
   Dim points;
   for (const Tensor& stage : stages_of(formula.results)) {

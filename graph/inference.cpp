@@ -74,8 +74,9 @@ class Inference {
       stack_.pop_back();
     }
     Types outputs;
-    for (const Value& output : subgraph.outputs)
+    for (const Value& output : subgraph.outputs) {
       outputs.push_back(type_at(output, graph_.nodes[output.node]));
+    }
     return outputs;
   }
 
@@ -94,11 +95,13 @@ class Inference {
     Types arguments;  // Those that a subgraph takes.
     for (const Value& parent : node.parents) {
       parents.push_back(parent.is_absent() ? std::nullopt : std::optional(type_at(parent, node)));
-      if (node.kind == Kind::call || (node.kind == Kind::loop && parents.size() > 2))
+      if (node.kind == Kind::call || (node.kind == Kind::loop && parents.size() > 2)) {
         arguments.push_back(type_at(parent, node));
+      }
     }
-    if (const std::optional<Array>& value = node.value; value && node.kind == Kind::weight)
+    if (const std::optional<Array>& value = node.value; value && node.kind == Kind::weight) {
       return {weight_type(node, *value)};
+    }
     switch (node.kind) {
       case Kind::call: return infer_subgraph(node.subgraphs[0], arguments);
       case Kind::if_else:
@@ -192,11 +195,13 @@ NodeTypes infer_shapes(const Graph& graph, const std::filesystem::path& save_gra
   } catch (const Error& error) {
     if (inference.stack().empty()) throw;
     std::vector<Location> lines;
-    for (const int id : inference.stack())
+    for (const int id : inference.stack()) {
       lines.insert(lines.begin(), graph.nodes[id].trace.begin(), graph.nodes[id].trace.end());
+    }
     // It may lie inside the operator's own function.
-    if (lines.empty() || to_string(error.location()) != to_string(lines[0]))
+    if (lines.empty() || to_string(error.location()) != to_string(lines[0])) {
       lines.insert(lines.begin(), error.location());
+    }
     fail_at(error.location(), "{}\n\n{}\n{}", error.message(), traceback(lines),
             analysis_note(graph, inference, save_graphs_path));
   }

@@ -60,8 +60,9 @@ class GraphInterpreter {
     const NodeFormula formula = formula_of(graph_, node);
     std::vector<Feed> feeds;
     for (size_t i = 0; i < node.parents.size(); ++i) {
-      if (const std::optional<Tensor>& input = formula.inputs[i])
+      if (const std::optional<Tensor>& input = formula.inputs[i]) {
         feeds.push_back({*input, array_of(node.parents[i])});
+      }
     }
     return interpret(formula.results, feeds, sizes_, caller_);
   }
@@ -92,8 +93,9 @@ Arrays interpret(const Graph& graph, const Arrays& inputs, const Sizes& sizes, L
   const Graph typed = with_inferred_types(graph);
   const std::vector<int>& parameters = typed.subgraphs[0].parameters;
   const Sizes bound = blaming(caller, "interpret", [&] {
-    if (inputs.size() != parameters.size())
+    if (inputs.size() != parameters.size()) {
       fail("got {} arrays, expected {}", inputs.size(), parameters.size());
+    }
     std::vector<Shape> shapes(inputs.size());
     std::vector<TypedArray> arguments;
     for (size_t i = 0; i < inputs.size(); ++i) {

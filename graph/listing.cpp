@@ -15,8 +15,9 @@ std::string attributes_text(const Node& node) {
   std::vector<std::string> items;
   for (const auto& [name, value] : node.attributes) items.push_back(formatted("{}: {}", name, value));
   if (node.impl_mode == ImplMode::high_precision) items.emplace_back("impl_mode: high_precision");
-  if (node.value && node.value->size() == 1)
+  if (node.value && node.value->size() == 1) {
     items.push_back(formatted("value: {}", Attribute(node.value->get(0))));
+  }
   return joined(items);
 }
 
@@ -109,8 +110,9 @@ Listing list_graph(const Graph& graph, const NodeTypes& types, const std::vector
                                      : formatted("%{}", id - parameter_count));
     Entry entry{ids.back(), node.name, operator_name(node), {}, node.subgraphs, attributes_text(node),
                 {},         {&node}};
-    if (const auto depth = std::ranges::find(failed, id); depth != failed.end())
+    if (const auto depth = std::ranges::find(failed, id); depth != failed.end()) {
       entry.arrow = depth - failed.begin();
+    }
     Section& section = listing.sections[node.owner];
     if (is_parameter(node)) {
       entry.types = {
@@ -129,8 +131,9 @@ Listing list_graph(const Graph& graph, const NodeTypes& types, const std::vector
     section.entries.push_back(std::move(entry));
   }
   for (size_t i = 0; i < graph.subgraphs.size(); ++i) {
-    for (const Value& output : graph.subgraphs[i].outputs)
+    for (const Value& output : graph.subgraphs[i].outputs) {
       listing.sections[i].outputs.push_back(id_of(output));
+    }
   }
   return listing;
 }
@@ -147,6 +150,7 @@ std::string to_ir(const Listing& listing, SourceMode mode) {
   for (const auto& [place, listed] : in_order_of_arrows(listing)) {
     const Section& section = *listed;
     std::vector<std::string> parameters;
+    parameters.reserve(section.parameters.size());
     for (const Entry& entry : section.parameters) parameters.push_back(entry.id);
     if (&section == listing.sections.data()) {
       for (const Entry& entry : listing.weights) parameters.push_back(entry.id);
@@ -157,7 +161,7 @@ std::string to_ir(const Listing& listing, SourceMode mode) {
       arguments.reserve(entry.sections.size() + entry.arguments.size());
       for (const int called : entry.sections) arguments.push_back("@" + listing.sections[called].name);
       arguments.insert(arguments.end(), entry.arguments.begin(), entry.arguments.end());
-      if (entry.arrow) text += arrow_line(*entry.arrow);
+      if (const std::optional<int> depth = entry.arrow) text += arrow_line(*depth);
       text += formatted("  {}({}) = {}({}){}\n", entry.id, entry.name, entry.op, joined(arguments),
                         braced(entry.attributes));
       for (const std::string& types : entry.types) text += formatted("      : {}\n", types);

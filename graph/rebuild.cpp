@@ -18,8 +18,9 @@ Value Rebuilder::add(Node node) {
 }
 
 Values Rebuilder::splice(int subgraph, const Values& arguments, const Node& caller) {
-  for (size_t i = 0; i < arguments.size(); ++i)
+  for (size_t i = 0; i < arguments.size(); ++i) {
     images_[old_.subgraphs[subgraph].parameters[i]] = Values{arguments[i]};
+  }
   const Node* outer = std::exchange(caller_, caller.kind == Node::Kind::call ? &caller : caller_);
   Values outputs = copy_members(subgraph);
   caller_ = outer;

@@ -69,8 +69,9 @@ void check_subgraphs_of(const Graph& graph, int id, const std::vector<int>& last
   const size_t expected = node.kind == Kind::if_else                           ? 2
                           : node.kind == Kind::call || node.kind == Kind::loop ? 1
                                                                                : 0;
-  if (node.subgraphs.size() != expected)
+  if (node.subgraphs.size() != expected) {
     fail_in(node, "got {} subgraphs, expected {}", node.subgraphs.size(), expected);
+  }
   for (const int subgraph : node.subgraphs) {
     if (subgraph < 1 || subgraph >= std::ssize(graph.subgraphs)) {
       fail_in(node, "got subgraph {}, expected one from 1 to {}", subgraph, graph.subgraphs.size() - 1);
@@ -121,10 +122,12 @@ void check_entry(const Graph& graph) {
   std::set<std::string> names;
   for (const int id : entry.parameters) {
     const Node& input = graph.nodes[id];
-    if (input.types.size() != 1)
+    if (input.types.size() != 1) {
       fail_in(input, "got {} types, expected an input to declare its one", input.types.size());
-    if (!names.insert(input.name).second)
+    }
+    if (!names.insert(input.name).second) {
       fail_in(input, "got a second input of that name, expected each name once");
+    }
   }
 }
 
@@ -141,8 +144,9 @@ void check_operator_inputs(const Node& node) {
     }
     ++position;
   }
-  if (node.parents.size() > position)
+  if (node.parents.size() > position) {
     fail_in(node, "got {} inputs, expected those of {}", node.parents.size(), op.signature());
+  }
 }
 
 void check_call(const Graph& graph, const Node& node, const Subgraph& called, size_t arguments) {
@@ -153,8 +157,9 @@ void check_call(const Graph& graph, const Node& node, const Subgraph& called, si
     fail_in(node, "got {} arguments, expected {} for the subgraph {}({})", arguments, names.size(),
             called.name, joined(names));
   }
-  if (called.outputs.empty())
+  if (called.outputs.empty()) {
     fail_in(node, "got no outputs from the subgraph `{}`, expected at least one", called.name);
+  }
 }
 
 }  // namespace
@@ -184,8 +189,9 @@ void check_ids(const Graph& graph) {
   }
   for (int id = 0; id < std::ssize(graph.subgraphs); ++id) {
     check_borders(graph, id);
-    for (const Value& output : graph.subgraphs[id].outputs)
+    for (const Value& output : graph.subgraphs[id].outputs) {
       last_node[id] = std::max(last_node[id], output.node);
+    }
   }
   check_entry(graph);
 
@@ -194,10 +200,12 @@ void check_ids(const Graph& graph) {
     const Node& node = graph.nodes[id];
     check_parents(graph, id);
     check_subgraphs_of(graph, id, last_node);
-    for (const int subgraph : node.subgraphs)
+    for (const int subgraph : node.subgraphs) {
       nesting[node.owner] = std::max(nesting[node.owner], nesting[subgraph] + 1);
-    if (nesting[node.owner] > max_nesting)
+    }
+    if (nesting[node.owner] > max_nesting) {
       fail_in(node, "got subgraphs nested more than {0} deep, expected at most {0}", max_nesting);
+    }
   }
 }
 
@@ -217,9 +225,10 @@ void check_parent_count(const Graph& graph, const Node& node) {
       }
       break;
     case Kind::loop:
-      if (count < 3)
+      if (count < 3) {
         fail_in(node, "got {} parents, expected the most turns, a condition and a carried value or more",
                 count);
+      }
       check_call(graph, node, subgraph(0), count - 1);
       if (subgraph(0).outputs.size() != count - 1) {
         fail_in(node, "got {} outputs from its body, expected {}: the condition, then each carried value",

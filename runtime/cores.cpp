@@ -45,8 +45,9 @@ int64_t max_frequency_of(int core) {
 
 std::vector<int> cores_in_order(std::vector<Core> cores, CpuBindMode mode) {
   std::ranges::stable_sort(cores, std::greater(), &Core::max_frequency);
-  if (mode == CpuBindMode::middle_cores_first && cores.size() > 2)
+  if (mode == CpuBindMode::middle_cores_first && cores.size() > 2) {
     std::ranges::rotate(cores, cores.begin() + 2);
+  }
   std::vector<int> ids(cores.size());
   std::ranges::transform(cores, ids.begin(), &Core::id);
   return ids;

@@ -11,8 +11,9 @@ MemoryPool::Loan::Loan(MemoryPool& pool, int64_t bytes) : pool_(pool) {
   const std::scoped_lock lock(pool.mutex_);
   Chunk* best = nullptr;
   for (Chunk& chunk : pool.chunks_) {
-    if (!chunk.is_lent && chunk.bytes >= bytes && (best == nullptr || chunk.bytes < best->bytes))
+    if (!chunk.is_lent && chunk.bytes >= bytes && (best == nullptr || chunk.bytes < best->bytes)) {
       best = &chunk;
+    }
   }
   if (best == nullptr) {
     // The free ones are all smaller, and the new one will serve their borrowers too.

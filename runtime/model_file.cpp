@@ -56,8 +56,9 @@ std::string serialize(const ModelState& model) {
                 {"plans", Json::array()},
                 {"constants", Json::array()},
                 {"explanation", model.explanation}};
-  for (const auto& [source, nodes] : model.ports)
+  for (const auto& [source, nodes] : model.ports) {
     index["ports"].push_back({{"source", source}, {"nodes", nodes}});
+  }
   std::string code;
   for (const auto& [plan, objects] : model.plans) {
     Json sizes = Json::array();

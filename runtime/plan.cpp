@@ -30,8 +30,9 @@ std::string describe_steps(const Plan& plan) {
   const auto names_of = [&](const std::vector<int>& positions) {
     std::vector<std::string> names;
     names.reserve(positions.size());
-    for (const int position : positions)
+    for (const int position : positions) {
       names.push_back(formatted("${}({})", position, plan.array_at(position).name));
+    }
     return joined(names);
   };
   std::string text;

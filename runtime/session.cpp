@@ -47,8 +47,9 @@ Array SessionTensor::array(Location caller) const {
 void SessionTensor::set(const Array& values, Location caller) const {
   blaming(caller, "set", [&] {
     const Turn turn(*session_);
-    if (session_->plan.parameters[position_].is_output)
+    if (session_->plan.parameters[position_].is_output) {
       fail("got the {}, expected an input", session_->describe(position_));
+    }
     check_type(*session_, position_, values);
     if (Slot& slot = session_->slots[position_]; slot.is_callers) slot = {slot.shape};
     const Array& own = session_->array_at(position_);
@@ -136,8 +137,9 @@ std::map<std::string, SessionTensor> Session::outputs_by_name() const {
 std::map<std::string, std::vector<SessionTensor>> Session::outputs_by_node() const {
   std::map<std::string, std::vector<SessionTensor>> by_node;
   for (const SessionTensor& tensor : outputs()) {
-    for (const std::string& node : state_->model->ports[tensor.position_].nodes)
+    for (const std::string& node : state_->model->ports[tensor.position_].nodes) {
       by_node[node].push_back(tensor);
+    }
   }
   return by_node;
 }

@@ -14,8 +14,9 @@ Context completed(Context context) {
     fail("thread_num: got {}, expected 1 to {}, or 0 for the default", context.thread_num, max_threads);
   }
   if (context.thread_num == 0) context.thread_num = thread_count();
-  if (context.device != Device::cpu)
+  if (context.device != Device::cpu) {
     warn_once("the model has no kernels for the preferred device, so it runs on the CPU");
+  }
   context.device = Device::cpu;
   return context;
 }
@@ -28,8 +29,9 @@ void refuse_new_constants(const Parameter& input, const std::vector<int64_t>& sh
   }
   Shape symbolic = input.shape;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (symbolic[axis].is_constant() && symbolic[axis] != shape[axis])
+    if (symbolic[axis].is_constant() && symbolic[axis] != shape[axis]) {
       symbolic[axis] = Dim(formatted("n{}", axis));
+    }
   }
   if (symbolic == input.shape) return;
   fail(
@@ -44,8 +46,9 @@ void enforce_with_advice(const SizeCheck& check, const Sizes& sizes) {
     enforce(check, sizes);
   } catch (const Error& error) {
     if (check.relation != SizeCheck::Relation::equal ||
-        !(check.got.is_constant() || check.expected.is_constant()))
+        !(check.got.is_constant() || check.expected.is_constant())) {
       throw;
+    }
     fail("{}; a constant there pins this size, so build or export the graph with dynamic shapes",
          error.what());
   }
@@ -54,8 +57,9 @@ void enforce_with_advice(const SizeCheck& check, const Sizes& sizes) {
 std::string describe_placement(const Plan& plan, const Binding& binding) {
   std::string text = formatted("#Plan   : {}, {} threads\n#Arena  : {} bytes\n", plan.target,
                                binding.sizes().find(thread_count_symbol)->second, binding.arena().bytes);
-  for (const std::string& symbol : plan.symbols)
+  for (const std::string& symbol : plan.symbols) {
     text += formatted("#Size   : {} = {}\n", symbol, binding.sizes().at(symbol));
+  }
   text += "\nbuffers {\n";
   for (int i = 0; i < std::ssize(plan.parameters) + std::ssize(plan.buffers); ++i) {
     const Buffer array = plan.array_at(i);
@@ -123,8 +127,9 @@ std::string SessionState::describe(size_t position) const {
 }
 
 const Binding& SessionState::sized() const {
-  if (!binding)
+  if (!binding) {
     fail("got no values for the symbolic sizes [{}], expected a call of resize first", joined(plan.symbols));
+  }
   return *binding;
 }
 
@@ -160,14 +165,16 @@ void SessionState::resize(const std::map<std::string, std::vector<int64_t>>& sha
       for (const std::string& symbol : size.symbols()) kept.erase(symbol);
     }
   }
-  if (!typed.empty())
+  if (!typed.empty()) {
     sizes = blaming(Location::unknown(), joined(names), [&] { return bind_sizes(typed, sizes); });
+  }
   sizes.merge(kept);
 
   std::vector<int64_t> values;
   for (const std::string& symbol : plan.symbols) {
-    if (!sizes.contains(symbol))
+    if (!sizes.contains(symbol)) {
       fail("got no value for the size `{}`, expected a shape that has it, or an entry in `sizes`", symbol);
+    }
     values.push_back(sizes[symbol]);
   }
   if (binding && binding->is_for(values.data(), context.thread_num)) return;
@@ -205,8 +212,9 @@ bool SessionState::run(const StepCallback& before, const StepCallback& after) {
     is_located = true;
   }
   std::optional<CoreBinding> for_this_run;
-  if (context.cpu_bind_mode != CpuBindMode::no_bind && !cores)
+  if (context.cpu_bind_mode != CpuBindMode::no_bind && !cores) {
     for_this_run.emplace(context.cpu_bind_mode, context.thread_num);
+  }
   if (!before && !after) return bound.run(code.functions.data(), addresses, arena.memory());
   return bound.run(code.functions.data(), addresses, arena.memory(), [&](const Launch& launch, bool is_done) {
     return call_back(is_done ? after : before, *this, launch, is_done);

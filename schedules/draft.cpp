@@ -112,8 +112,9 @@ std::optional<std::vector<Dim>> plain_axes(const Draft& draft, const Tensor& sta
 }
 
 bool try_to_sweep(Draft& draft, const std::vector<Dim>& rows, const std::vector<Dim>& extents) {
-  if (!draft.sweep.empty())
+  if (!draft.sweep.empty()) {
     return std::ranges::is_permutation(rows, draft.rows) && is_reshape(extents_of(draft.sweep), extents);
+  }
   std::vector<Dim> rest = draft.rows;
   std::erase_if(rest, [&](const Dim& axis) { return contains(rows, axis); });
   if (!rest.empty() && !is_reshape(extents_of(rest), extents)) return false;
@@ -135,7 +136,7 @@ std::optional<Substitution> try_to_split(Draft& draft, const std::vector<Dim>& i
     if (!divisor || *divisor == extent_of(*axis)) continue;
     const Dim outer = new_index("i", divide_terms(extent_of(*axis), *divisor).first);
     const Dim inner = new_index("i", *divisor);
-    const Substitution split({*axis}, {(outer * *divisor) + inner});
+    Substitution split({*axis}, {(outer * *divisor) + inner});
     *axis = inner;
     draft.rows.insert(axis, outer);
     Rewriter rewrite(split);

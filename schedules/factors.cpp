@@ -155,8 +155,9 @@ std::vector<Tensor> ends_of_contractions(const std::vector<Tensor>& stages,
   for (const Tensor& stage : stages) {
     std::vector<const Stage*>& own = producers[stage_of(stage)];
     for (const Expr& read : reads_of(stage)) {
-      if (std::ranges::count(own, stage_of(tensor_of(read))) == 0)
+      if (std::ranges::count(own, stage_of(tensor_of(read))) == 0) {
         ++readers[own.emplace_back(stage_of(tensor_of(read)))];
+      }
     }
   }
 
@@ -176,8 +177,9 @@ std::vector<Tensor> ends_of_contractions(const std::vector<Tensor>& stages,
     }
     for (const Stage* producer : producers[stage_of(stage)]) {
       if (stage->as<Map>() == nullptr || !regions.contains(producer) ||
-          producer->shape.element_count() != stage.shape().element_count())
+          producer->shape.element_count() != stage.shape().element_count()) {
         continue;
+      }
       --open_uses[regions[producer]];
       region = std::max(region.value_or(0), regions[producer]);
     }

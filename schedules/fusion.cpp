@@ -50,8 +50,9 @@ class Fuser {
       learn_facts(stage);
       for (const Expr& read : reads_of(stage)) is_read.insert(stage_of(tensor_of(read)));
     }
-    for (const Tensor& end : ends_of_contractions(stages, results))
+    for (const Tensor& end : ends_of_contractions(stages, results)) {
       facts_.at(stage_of(end)).ends_contraction = true;
+    }
     // Results that nothing reads go first, largest first, so that they can share groups.
     const auto turn = [&](const Tensor& stage) {
       return is_read.contains(stage_of(stage)) ? -1 : std::ssize(without_units(stage->indices));
@@ -112,8 +113,9 @@ class Fuser {
     if (stage->is_fence) {
       reason_ = "its formula asks for it to be stored";
     } else {
-      if (!facts.gathering_groups.empty())
+      if (!facts.gathering_groups.empty()) {
         refuse("it is read at indices that depend on data, or that may be out of range");
+      }
       if (!is_result && facts.gathering_groups.empty() && try_to_inline(stage, facts)) return;
       if (is_unread ? try_to_join_sibling(stage) : try_to_join_first_reader(stage, facts)) return;
     }
@@ -167,16 +169,18 @@ class Fuser {
   }
 
   bool try_to_inline(const Tensor& stage, const Facts& facts) {
-    if (!std::ranges::all_of(facts.sites, [&](const Site& site) { return may_enter(stage, site); }))
+    if (!std::ranges::all_of(facts.sites, [&](const Site& site) { return may_enter(stage, site); })) {
       return false;
+    }
     // A contraction reads each element many times, and has no instruction to spare.
     const auto feeds_contraction = [&](const Site& site) {
       const Draft& draft = drafts_[site.group];
       return draft.has_contraction &&
              std::ranges::any_of(draft.sweep, [&](const Dim& axis) { return moves(site, axis); });
     };
-    if (facts.cost > 0 && std::ranges::any_of(facts.sites, feeds_contraction))
+    if (facts.cost > 0 && std::ranges::any_of(facts.sites, feeds_contraction)) {
       return refuse("a contraction reads each of its elements many times");
+    }
     const bool has_one_site = facts.sites.size() == 1;
     if (stage->reduction() != nullptr || scan_of(stage) != nullptr) {
       if (!has_one_site) return refuse("it is a reduction that is read at several places");
@@ -243,7 +247,8 @@ class Fuser {
   /// Looks for a group whose first or last axes have the stage's extents.
   bool try_to_join_sibling(const Tensor& stage) {
     const std::vector<Dim> extents = extents_of(without_units(stage->indices));
-    for (size_t group = drafts_.size(); group-- > 0 && group + max_siblings_tried >= drafts_.size();) {
+    const size_t oldest = drafts_.size() - std::min(drafts_.size(), max_siblings_tried);
+    for (size_t group = drafts_.size(); group-- > oldest;) {
       const std::vector<Dim> all = drafts_[group].axes();
       if (extents.size() > all.size()) continue;
       for (const std::vector<Dim>& axes : {std::vector(all.begin(), all.begin() + std::ssize(extents)),
@@ -263,8 +268,9 @@ class Fuser {
         if (const std::optional<std::string> reason = separation_(stage->node, other)) return refuse(*reason);
       }
     }
-    if (draft.members.size() >= max_group_stages)
+    if (draft.members.size() >= max_group_stages) {
       return refuse(formatted("its reader's kernel has {} stages already", max_group_stages));
+    }
     return joined(site.indices).size() < max_index_text ||
            refuse("its reader's indices have grown too intricate");
   }
@@ -293,24 +299,28 @@ class Fuser {
   bool try_to_fold_at(const Tensor& stage, const Site& site) {
     Draft& draft = drafts_[site.group];
     const std::optional<std::vector<Dim>> rows = plain_axes(draft, stage, site.indices);
-    if (draft.has_contraction)
+    if (draft.has_contraction) {
       return refuse("its reader's kernel has a contraction, which takes the whole loop");
+    }
     if (draft.is_sealed) return refuse("its reader is a scatter, a scan or a join, which takes only maps");
     if (!rows) return refuse("it is a reduction, and its reader does not take each result exactly once");
     const bool spans_the_group = draft.sweep.empty() && rows->size() == draft.rows.size();
     if (const Scan* scan = scan_of(stage)) {
-      if (!spans_the_group || !is_index(site.indices[scan->axis]))
+      if (!spans_the_group || !is_index(site.indices[scan->axis])) {
         return refuse("it is a scan, and its reader has other axes");
+      }
       draft.sweep = {site.indices[scan->axis]};
       std::erase(draft.rows, draft.sweep[0]);
       return draft.is_sealed = true;
     }
     const bool is_contraction = facts_.at(stage_of(stage)).ends_contraction;
-    if (is_contraction && !spans_the_group)
+    if (is_contraction && !spans_the_group) {
       return refuse("it is a contraction, and its reader reduces or repeats its results");
+    }
     const Substitution at_site(stage->indices, site.indices);
-    if (!try_to_sweep(draft, *rows, at_site(facts_.at(stage_of(stage)).reduced_extents)))
+    if (!try_to_sweep(draft, *rows, at_site(facts_.at(stage_of(stage)).reduced_extents))) {
       return refuse("it reduces over other axes than its reader's kernel does");
+    }
     draft.has_contraction = is_contraction;
     return true;
   }

@@ -97,8 +97,9 @@ std::vector<Tensor> Group::inputs() const {
   if (routine) return {routine->buffers.begin(), routine->buffers.end() - 1};
   std::vector<Tensor> buffers;
   std::vector<Expr> all = values();
-  for (const Fold& fold : folds | std::views::reverse)
+  for (const Fold& fold : folds | std::views::reverse) {
     all.insert(all.begin(), fold.value);  // As a reader would meet them.
+  }
   for (const Expr& node : loads_in(all)) buffers.push_back(tensor_of(node));
   return distinct(buffers);
 }

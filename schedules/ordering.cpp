@@ -74,8 +74,9 @@ void put_verdicts_first(std::vector<Group>& groups) {
       return buffer->failure || needed.contains(stage_of(buffer));
     };
     const bool is_early = std::ranges::any_of(group.outputs(), is_needed);
-    for (const Tensor& buffer : is_early ? group.inputs() : std::vector<Tensor>())
+    for (const Tensor& buffer : is_early ? group.inputs() : std::vector<Tensor>()) {
       needed.insert(stage_of(buffer));
+    }
     (is_early ? early : late).push_back(std::move(group));
   }
   groups.assign(early.rbegin(), early.rend());

@@ -78,8 +78,9 @@ std::vector<Tensor> pack_bools(std::vector<Tensor> tensors, size_t input_count) 
 
 std::optional<Tensor> copied_stage(const Stage& stage) {
   const auto* map = stage.as<Map>();
-  if (map == nullptr || map->value->op != Op::read || stage.is_fence || !stage.requirements.empty())
+  if (map == nullptr || map->value->op != Op::read || stage.is_fence || !stage.requirements.empty()) {
     return std::nullopt;
+  }
   const Tensor& source = tensor_of(map->value);
   const std::optional<std::vector<Dim>> indices = static_indices(map->value);
   const bool is_copy = indices && source.shape() == stage.shape &&

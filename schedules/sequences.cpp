@@ -114,8 +114,9 @@ std::optional<int64_t> block_width(const Dim& columns, const Dim& batches) {
   std::optional<int64_t> best;
   for (const int64_t width : {16, 32, 64}) {
     if (columns.is_constant() && proves_multiple(columns, width) &&
-        (!best || proves_at_most(4, batches * columns / width)))
+        (!best || proves_at_most(4, batches * columns / width))) {
       best = width;
+    }
   }
   return best;
 }
@@ -127,8 +128,9 @@ class SequenceFinder {
       : drafts_(drafts), groups_(groups), separation_(separation) {
     for (size_t i = 0; i < groups.size(); ++i) {
       for (const Tensor& input : groups[i].inputs()) {
-        if (!groups[i].choices || !input.is(groups[i].point_writes[0].buffer))
+        if (!groups[i].choices || !input.is(groups[i].point_writes[0].buffer)) {
           readers_[stage_of(input)].push_back(i);
+        }
       }
     }
     for (const Tensor& result : results) readers_[stage_of(result)].push_back(groups.size());
@@ -158,8 +160,9 @@ class SequenceFinder {
     const auto readers = readers_.find(stage_of(passed));
     if (readers == readers_.end() || readers->second[0] == groups_.size()) return false;
     const size_t reader = readers->second[0];
-    if (groups_[reader].sequence || drafts_[reader].has_contraction || drafts_[reader].is_sealed)
+    if (groups_[reader].sequence || drafts_[reader].has_contraction || drafts_[reader].is_sealed) {
       return false;
+    }
     members.push_back(reader);
     return may_join(members);
   }
@@ -167,13 +170,16 @@ class SequenceFinder {
   bool may_join(const std::vector<size_t>& members) const {
     std::set<int> nodes;
     for (const size_t i : members) {
-      if (std::ranges::any_of(groups_[i].outputs(), [](const Tensor& output) { return output->is_fence; }))
+      if (std::ranges::any_of(groups_[i].outputs(), [](const Tensor& output) { return output->is_fence; })) {
         return false;
+      }
       nodes.insert(groups_[i].nodes.begin(), groups_[i].nodes.end());
     }
     for (auto node = nodes.begin(); separation_ && node != nodes.end(); ++node) {
-      if (std::any_of(nodes.begin(), node, [&](int other) { return separation_(other, *node).has_value(); }))
+      if (std::any_of(nodes.begin(), node,
+                      [&](int other) { return separation_(other, *node).has_value(); })) {
         return false;
+      }
     }
     return true;
   }
@@ -188,11 +194,13 @@ class SequenceFinder {
     const size_t i = members[0];
     const std::optional<Roles> roles = contraction_roles(groups_[i]);
     if (!roles || groups_[i].row_writes.size() != 1 ||
-        !try_to_add_reader(members, groups_[i].row_writes[0].buffer))
+        !try_to_add_reader(members, groups_[i].row_writes[0].buffer)) {
       return std::nullopt;
+    }
     const Draft& reader = drafts_[members[1]];
-    if (groups_[members[1]].folds.empty() || std::ranges::any_of(extents_of(reader.sweep), has_index))
+    if (groups_[members[1]].folds.empty() || std::ranges::any_of(extents_of(reader.sweep), has_index)) {
       return std::nullopt;
+    }
     // One line has a variant of its own, which is worth more.
     if (roles->lines.size() == 1 && !extent_of(roles->lines[0]).is_constant()) return std::nullopt;
 
@@ -204,8 +212,9 @@ class SequenceFinder {
       const std::optional<Dim> row = row_along(drafts_[i], passed, dimension);
       if (!row || !row_along(reader, passed, dimension)) continue;
       if (row == roles->column) columns = dimension;
-      if (std::ranges::count(roles->batch, *row) > 0)
+      if (std::ranges::count(roles->batch, *row) > 0) {
         sequence.grid.push_back(cuts.emplace_back(cut_of(passed, dimension, 1)).block);
+      }
     }
     if (const auto width = columns
                                ? block_width(passed.shape()[*columns], product_of(extents_of(sequence.grid)))
@@ -223,8 +232,9 @@ class SequenceFinder {
     sequence.when = (8 * blocks) - (7 * threads() * ceil_div(blocks, threads()));
     // Another rule would add in another order, and the answer must not depend on the number of threads.
     if (!contraction_roles(sequence.parts[0]) ||
-        rule_for(sequence.parts[1]) != rule_for(simplify_axes(groups_[members[1]])))
+        rule_for(sequence.parts[1]) != rule_for(simplify_axes(groups_[members[1]]))) {
       return std::nullopt;
+    }
     return sequence;
   }
 

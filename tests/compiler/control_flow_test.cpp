@@ -18,8 +18,9 @@ std::vector<Number> outputs_of(const Graph& graph, const std::vector<Array>& inp
     return all;
   };
   const std::vector<Number> expected = flat(interpret(graph, inputs));
-  for (const bool fusion : {true, false})
+  for (const bool fusion : {true, false}) {
     EXPECT_EQ(flat(Session(compile(graph, checked({.fusion = fusion}))).predict(inputs)), expected);
+  }
   return expected;
 }
 

@@ -212,8 +212,9 @@ std::vector<Family> families() {
        4,
        [](G& g) -> Values {
          Value x = g.input("x", {7, 24});
-         for (int i = 0; i < 4; ++i)
+         for (int i = 0; i < 4; ++i) {
            x = g.call("Add", {x, g.call("Swish", {g.call("MatMul", {x, weight(g, {24, 24})})})});
+         }
          return {x};
        },
        {.tolerance = 1e-4}},
@@ -311,8 +312,9 @@ std::vector<std::string> kernels_with(const CompileOptions& options) {
   std::vector<std::string> kernels;
   for (const Explanation::Launch& kernel : explain(compile(mixed(), checked(options))).kernels) {
     std::string& text = kernels.emplace_back();
-    for (const std::string& node : kernel.nodes)
+    for (const std::string& node : kernel.nodes) {
       text += (text.empty() ? "" : " ") + node.substr(node.find('/') + 1);
+    }
   }
   return kernels;
 }

@@ -140,8 +140,9 @@ class RandomGraph {
         if (channels == 0 || !Shape({shape[2], shape[3]}).is_constant()) break;
         try_call("Conv", {x, new_weight({one_of({4, 32, 64}), channels, 2, 2})},
                  {{"padding", one_of({"same", "valid"})}});
-        if (known_.back().value != before.value && below(2) == 0)
+        if (known_.back().value != before.value && below(2) == 0) {
           try_call("MaxPool", {known_.back()}, {{"ksize", {1, 2}}});
+        }
         break;
       default: add_control_flow(x);
     }

@@ -132,8 +132,9 @@ TEST(Checker, HoldsControlFlowToItsRules) {
       HasSubstr("part of a cycle"));
   EXPECT_THAT(fault([](G& g, Value x, Value) {
                 G::Function f = g.function("f", {"a"}, [](const Values& in) { return in; });
-                for (int depth = 0; depth < 5000; ++depth)
+                for (int depth = 0; depth < 5000; ++depth) {
                   f = g.function("f", {"a"}, [&](const Values& in) { return Values{g.call(f, in)}; });
+                }
                 return g.call(f, {x});
               }),
               HasSubstr("nested more than 200 deep"));

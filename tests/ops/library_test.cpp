@@ -167,8 +167,9 @@ TEST_P(Library, HasSoundShapesInAGraph) {
     std::ranges::copy_if(listed, std::back_inserter(inputs),
                          [&](const CheckInput& input) { return input.name == parameter.name; });
     const bool is_made_up = listed.empty() && !parameter.type.is_optional;
-    if (parameter.is_input() && inputs.size() == before)
+    if (parameter.is_input() && inputs.size() == before) {
       inputs.push_back({is_made_up ? parameter.name : "", {Dim("m"), Dim("n")}});
+    }
   }
 
   const auto graph_for = [&, &row = GetParam()](const std::optional<Sizes>& sizes) {
@@ -182,8 +183,9 @@ TEST_P(Library, HasSoundShapesInAGraph) {
     }
     const Value result = g.call("opsmith::" + row.op, parents, row.attributes);
     g.output("y0", result);
-    for (int i = 1; i < std::ssize(infer_shapes(g.graph()).back()); ++i)
+    for (int i = 1; i < std::ssize(infer_shapes(g.graph()).back()); ++i) {
       g.output("y" + std::to_string(i), result[i]);
+    }
     return g.graph();
   };
 
@@ -195,8 +197,9 @@ TEST_P(Library, HasSoundShapesInAGraph) {
   for (int trial = 0; trial < 200 && accepted < 8; ++trial) {
     const Sizes sizes = {{"b", random() % 6}, {"m", random() % 6}, {"n", random() % 9}};
     std::vector<Array> zeros;
-    for (const Parameter& input : model.inputs())
+    for (const Parameter& input : model.inputs()) {
       zeros.emplace_back(input.dtype, input.shape.evaluate(sizes));
+    }
     std::vector<Array> interpreted;
     const bool is_accepted = error_from([&] { interpreted = interpret(graph, zeros); }) == "no error";
     std::vector<Array> computed;

@@ -67,8 +67,9 @@ TEST(Readme, EverySnippetRuns) { follow_page(source_dir() / "README.md"); }
 TEST(Readme, TheTutorialRuns) { follow_page(source_dir() / "docs/tutorial.md"); }
 TEST(Readme, ThePortingPageRuns) { follow_page(source_dir() / "docs/porting.md"); }
 TEST(Readme, ThePagesOnGraphsRun) {
-  for (const char* page : {"docs/graphs.md", "docs/sessions.md", "docs/ir-files.md"})
+  for (const char* page : {"docs/graphs.md", "docs/sessions.md", "docs/ir-files.md"}) {
     follow_page(source_dir() / page);
+  }
 }
 
 TEST(Readme, TheReferenceNamesEveryCallAndOperator) {

@@ -38,8 +38,9 @@ void expect_usable(Session& session) {
 Model perceptron(int64_t rows) {
   return compile(graph_of([&](G& g) -> Values {
                    Value x = g.input("x", {rows, 64});
-                   for (int i = 0; i < 3; ++i)
+                   for (int i = 0; i < 3; ++i) {
                      x = g.call("Tanh", {g.call("MatMul", {x, weight(g, {64, 64})})});
+                   }
                    return {x};
                  }),
                  checked());
@@ -196,8 +197,9 @@ TEST(Session, GivesTheSameBitsWhetherOrNotItGoesBlockByBlock) {
         return {g.call("AvgPool", {g.call("Tanh", {y})}, {{"ksize", {3, 3}}}), g.call("Tanh", {sums})};
       }),
       checked());
-  for (const Explanation::Launch& kernel : explain(model).kernels)
+  for (const Explanation::Launch& kernel : explain(model).kernels) {
     EXPECT_THAT(kernel.schedule, HasSubstr("block by block"));
+  }
   const std::vector<Array> expected = Session(model, {.thread_num = 1}).predict(inputs_for(model));
   for (const int threads : {2, 3, 16}) {
     const std::vector<Array> got = Session(model, {.thread_num = threads}).predict(inputs_for(model));
@@ -243,10 +245,10 @@ TEST(Cores, GoByFrequency) {
 TEST(Arena, SharesMemoryOnlyAcrossLifetimesAndWastesLittle) {
   for (uint64_t seed = 0; seed < 200; ++seed) {
     std::mt19937_64 random(seed);
-    std::vector<detail::Lifetime> blocks;
+    std::vector<detail::Lifetime> blocks(100);
     for (int step = 0; step < 100; ++step) {
-      blocks.push_back({64 * static_cast<int64_t>(1 + (random() % 500)), step,
-                        step + static_cast<int>(random() % (step % 7 == 0 ? 30 : 4))});
+      blocks[step] = {64 * static_cast<int64_t>(1 + (random() % 500)), step,
+                      step + static_cast<int>(random() % (step % 7 == 0 ? 30 : 4))};
     }
     const detail::ArenaLayout layout = detail::lay_out(blocks);
     EXPECT_LE(layout.bytes, layout.most_live_bytes * 6 / 5) << seed;

@@ -6,17 +6,20 @@ namespace opsmith::testing {
 namespace {
 
 std::string difference(const Array& got, const Array& expected, double tolerance) {
-  if (got.dtype() != expected.dtype() || got.shape() != expected.shape())
+  if (got.dtype() != expected.dtype() || got.shape() != expected.shape()) {
     return "got " + to_string(got) + ", expected " + to_string(expected);
+  }
   Number largest = 1;
-  for (const Number value : values_of(expected))
+  for (const Number value : values_of(expected)) {
     largest = std::isfinite(value) ? std::max(largest, std::abs(value)) : largest;
+  }
   for (int64_t i = 0; i < got.size(); ++i) {
     const Number a = got.get(i);
     const Number b = expected.get(i);
     if (a == b || (std::isnan(a) && std::isnan(b)) ||
-        (is_float(got.dtype()) && std::abs(a - b) <= tolerance * largest))
+        (is_float(got.dtype()) && std::abs(a - b) <= tolerance * largest)) {
       continue;
+    }
     return "element " + std::to_string(i) + ": got " + to_string(Attribute(a)) + ", expected " +
            to_string(Attribute(b));
   }
@@ -27,8 +30,9 @@ std::string difference(const Array& got, const Array& expected, double tolerance
 
 std::vector<Array> inputs_for(const Model& model, const Sizes& sizes, Data data) {
   std::vector<Array> inputs;
-  for (const Parameter& input : model.inputs())
+  for (const Parameter& input : model.inputs()) {
     inputs.push_back(make_data(input.dtype, input.shape.evaluate(sizes), data, inputs.size() + 1));
+  }
   return inputs;
 }
 
@@ -45,8 +49,9 @@ Graph graph_of(const std::function<Values(GraphBuilder&)>& body) {
   options.fusion = false;
   const Model unfused = compile(graph, options);
   const auto failure = [&] { return ::testing::AssertionFailure() << to_string(explain(fused)); };
-  if (trial.kernels >= 0 && fused.kernel_count() != trial.kernels)
+  if (trial.kernels >= 0 && fused.kernel_count() != trial.kernels) {
     return failure() << "expected " << trial.kernels << " kernels";
+  }
   for (const Explanation::Launch& kernel : explain(unfused).kernels) {
     if (kernel.nodes.size() > 1) return failure() << kernel.name << " spans nodes with fusion off";
   }
@@ -69,8 +74,9 @@ Graph graph_of(const std::function<Values(GraphBuilder&)>& body) {
             {"unfused", difference(apart[i], expected[i], trial.tolerance)},
             {"fused against unfused",
              difference(together[i], apart[i], trial.same_bits ? 0 : trial.tolerance)}}) {
-        if (!text.empty())
+        if (!text.empty()) {
           return failure() << name << ", output " << i << " (" << to_string(expected[i]) << "), " << text;
+        }
       }
     }
   }
