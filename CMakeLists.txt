@@ -3,6 +3,11 @@ project(opsmith VERSION 0.1.0 DESCRIPTION "An operator DSL and kernel compiler" 
 
 option(OPSMITH_RUNTIME_ONLY "Build only the runtime library, which needs no Halide" OFF)
 option(OPSMITH_DEVELOP "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(OPSMITH_PYTHON "Build the Python package, for an interpreter that has nanobind" ${SKBUILD})
+
+if(SKBUILD)
+  execute_process(COMMAND ${PROJECT_SOURCE_DIR}/scripts/install-packages libraries python COMMAND_ERROR_IS_FATAL ANY)
+endif()
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
@@ -22,7 +27,7 @@ endif()
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/include/opsmith)
-foreach(entry base runtime dsl ops schedules codegen graph compiler cli opsmith.h)
+foreach(entry base runtime dsl ops schedules codegen graph importer compiler cli opsmith.h)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${entry} ${PROJECT_BINARY_DIR}/include/opsmith/${entry} SYMBOLIC)
 endforeach()
 
@@ -43,22 +48,31 @@ add_library(opsmith::runtime ALIAS opsmith_runtime)
 if(NOT OPSMITH_RUNTIME_ONLY)
   include(cmake/halide.cmake)
 
-  file(GLOB compiler_sources CONFIGURE_DEPENDS dsl/*.cpp ops/*.cpp schedules/*.cpp codegen/*.cpp graph/*.cpp compiler/*.cpp)
+  file(GLOB compiler_sources CONFIGURE_DEPENDS
+    dsl/*.cpp ops/*.cpp ops/onnx/*.cpp schedules/*.cpp codegen/*.cpp graph/*.cpp importer/*.cpp compiler/*.cpp)
   add_library(opsmith SHARED ${compiler_sources})
   target_compile_features(opsmith PUBLIC cxx_std_20)
-  target_link_libraries(opsmith PUBLIC opsmith_runtime PRIVATE halide)
+  target_link_libraries(opsmith PUBLIC opsmith_runtime PRIVATE halide ${CMAKE_DL_LIBS})
+  # Operators only write formulas down, so their speed matters less than their size and the time to build them.
+  file(GLOB operator_sources ops/*.cpp ops/onnx/*.cpp)
+  set_source_files_properties(${operator_sources} PROPERTIES COMPILE_OPTIONS -O1)
   target_link_options(opsmith PRIVATE LINKER:--build-id)  # The kernel cache tells compilers apart by it.
   set_target_properties(opsmith PROPERTIES SOVERSION 0 INSTALL_RPATH "$ORIGIN;$ORIGIN/opsmith")
   add_library(opsmith::opsmith ALIAS opsmith)
 
   file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
   add_executable(opsmith_cli ${cli_sources})
-  
-  target_link_libraries(opsmith_cli PRIVATE opsmith ${CMAKE_DL_LIBS})
+  find_library(minizip_library NAMES libminizip.a minizip REQUIRED)
+  find_package(ZLIB REQUIRED)
+  target_link_libraries(opsmith_cli PRIVATE opsmith ${minizip_library} ZLIB::ZLIB)
   set_target_properties(opsmith_cli PROPERTIES OUTPUT_NAME opsmith INSTALL_RPATH "$ORIGIN/../lib")
 endif()
 
 include(cmake/install.cmake)
+
+if(OPSMITH_PYTHON)
+  add_subdirectory(python)
+endif()
 
 if(OPSMITH_DEVELOP)
   enable_testing()

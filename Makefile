@@ -1,11 +1,21 @@
 PREFIX ?= /usr/local
 
-.PHONY: build demo test test-targets test-sanitize test-math lint format bench install clean
+PYTHON = PYTHONPATH=$(CURDIR)/build/python PYTHONDONTWRITEBYTECODE=1 $(CURDIR)/build/venv/bin/python
+
+.PHONY: build python demo test test-onnx test-models test-wheel test-targets test-sanitize test-math lint format bench install clean
 
 build:
 	@scripts/install-packages build
 	@test -f build/build.ninja || cmake --preset default
 	cmake --build --preset default $(if $(TARGETS),--target $(TARGETS))
+
+# Adds the Python package to the build, with an environment of its own in build/venv.
+python:
+	@scripts/install-packages build python
+	@scripts/install-python-packages dev
+	@grep -qs OPSMITH_PYTHON:BOOL=ON build/CMakeCache.txt || \
+	  cmake --preset default -DOPSMITH_PYTHON=ON -DPython_EXECUTABLE=$(CURDIR)/build/venv/bin/python
+	@$(MAKE) --no-print-directory build
 
 demo:
 	@$(MAKE) --no-print-directory build TARGETS="demo fused_network"
@@ -13,7 +23,7 @@ demo:
 	@printf "\nA network of seven nodes, with a custom operator among them:\n"
 	@cd build && OPSMITH_CACHE_DIR=cache bin/fused_network
 
-test: build
+test: python
 	@scripts/install-packages test
 	ctest --preset default --parallel $$(nproc)
 
@@ -32,12 +42,13 @@ test-sanitize:
 test-math: build
 	OPSMITH_TEST_SAMPLES=10000000 build/bin/opsmith_tests --gtest_filter='*Math.High*:*Math.F64*' | grep -E 'ULP|FAILED|PASSED'
 
-lint: build
+lint: python
 	@scripts/install-packages lint
 	scripts/lint
 
 format:
-	@scripts/install-packages lint
+	@scripts/install-packages lint python
+	@scripts/install-python-packages dev
 	scripts/lint --fix
 
 bench:

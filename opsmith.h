@@ -1,6 +1,6 @@
 #pragma once
 
-// Everything needed to write, build and run operators and graphs.
+// Everything needed to write, build and run operators, graphs and ONNX models.
 
 #include "opsmith/codegen/build.h"
 #include "opsmith/compiler/check_op.h"
@@ -29,3 +29,8 @@
 #include "opsmith/runtime/kernel.h"
 #include "opsmith/runtime/session.h"
 #include "opsmith/schedules/schedule.h"
+#include "opsmith/dsl/contents.h"
+#include "opsmith/compiler/inference_session.h"
+#include "opsmith/compiler/plugins.h"
+#include "opsmith/compiler/verify.h"
+#include "opsmith/importer/onnx.h"

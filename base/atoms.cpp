@@ -75,6 +75,13 @@ bool is_broadcast_of(const Dim& whole, const Dim& part) {
                            (is_broadcast_of(atom->a, part) || is_broadcast_of(atom->b, part)));
 }
 
+/// Whether `part` is `min(whole, c)` for a positive c, as the length of a slice is. Where `whole` is 1, so is it.
+bool is_capped(const Dim& part, const Dim& whole) {
+  const Atom* atom = as_atom(part);
+  return atom != nullptr && atom->kind == Kind::min &&
+         ((atom->a == whole && proves_at_most(1, atom->b)) || (atom->b == whole && proves_at_most(1, atom->a)));
+}
+
 int64_t evaluate_atom(const Atom& atom, const std::function<int64_t(const Atom&)>& leaf) {
   if (atom.is_leaf()) return leaf(atom);
   const int64_t a = evaluate(atom.a, leaf);
@@ -133,6 +140,8 @@ Dim broadcast_dims(const Dim& a, const Dim& b) {
   if (a == 1 || is_broadcast_of(b, a)) return b;
   if (a.is_constant()) return a;
   if (b.is_constant()) return b;
+  if (is_capped(b, a)) return a;
+  if (is_capped(a, b)) return b;
   return commutative(Kind::broadcast, "broadcast", a, b);
 }
 

@@ -9,6 +9,9 @@ namespace opsmith::detail {
 /// A size that is no parameter: the executor binds it to the number of threads.
 inline constexpr std::string_view thread_count_symbol = "__threads";
 
+/// Another: a session binds it to the number of its model's earlier runs.
+inline constexpr std::string_view run_number_symbol = "__run";
+
 /// A condition on sizes that could not be proved at compile time.
 struct SizeCheck {
   enum class Relation : uint8_t { equal, at_most, at_least, equal_or_one };

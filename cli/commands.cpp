@@ -7,7 +7,7 @@
 #include "opsmith/base/text.h"
 #include "opsmith/codegen/build.h"
 #include "opsmith/codegen/cache.h"
-#include "opsmith/compiler/explain.h"
+#include "opsmith/compiler/settings.h"
 #include "opsmith/dsl/operator.h"
 #include "opsmith/dsl/placeholder.h"
 
@@ -16,15 +16,6 @@ namespace opsmith::cli {
 using namespace detail;
 
 namespace {
-
-std::pair<std::string, std::string> name_and_value(std::string_view flag, const std::string& text,
-                                                   std::string_view example) {
-  const size_t equals = text.find('=');
-  if (equals == std::string::npos || equals == 0) {
-    fail("{}: got `{}`, expected something like {}", flag, text, example);
-  }
-  return {text.substr(0, equals), text.substr(equals + 1)};
-}
 
 NamedDesc parse_input(const std::string& text) {
   constexpr std::string_view example = "'x=f32[n,768]'";
@@ -159,7 +150,12 @@ void build_command(const BuildFlags& flags) {
 void ops_command(const std::string& op) {
   if (op.empty()) {
     for (const Operator& each : registered_operators()) {
-      std::cout << each.signature() << (each.is_builtin() ? "" : formatted("  [{}]", each.location)) << "\n";
+      const std::string& domain = each.options.domain;
+      if (domain == onnx_steps_domain) continue;
+      const int opset = each.options.first_opset;
+      std::cout << (domain == onnx_domain ? domain + "::" : "") << each.signature()
+                << (opset > 1 ? formatted("  from opset {}", opset) : "")
+                << (each.is_builtin() ? "" : formatted("  [{}]", each.location)) << "\n";
     }
     return;
   }
@@ -190,11 +186,6 @@ void cache_command(bool clear) {
   for (const KernelCache::Entry& entry : entries) bytes += entry.bytes;
   std::cout << formatted("{}\n{} kernels, {:.1f} of at most {} MB\n", directory.string(), entries.size(),
                          static_cast<double>(bytes) / (1 << 20), cache_limit_bytes() >> 20);
-}
-
-void explain_command(const std::string& model, bool as_json) {
-  const Explanation explanation = explain(Model::load(model, Location::unknown()));
-  std::cout << (as_json ? to_json(explanation) : to_string(explanation));
 }
 
 }  // namespace opsmith::cli

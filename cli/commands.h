@@ -30,7 +30,4 @@ void ops_command(const std::string& op);
 /// Says where the cache is and what it holds, after emptying it if `clear` is set.
 void cache_command(bool clear);
 
-/// Says what fused in a saved model, what did not, and why.
-void explain_command(const std::string& model, bool as_json);
-
 }  // namespace opsmith::cli

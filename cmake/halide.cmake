@@ -6,6 +6,12 @@ if(NOT Halide_ROOT AND DEFINED ENV{Halide_ROOT})
   set(Halide_ROOT $ENV{Halide_ROOT})
 endif()
 
+if(NOT Halide_ROOT AND SKBUILD)  # pip has installed the wheel, as a requirement of the build.
+  execute_process(
+    COMMAND ${Python_EXECUTABLE} -c "import importlib.util as u; print(u.find_spec('halide').submodule_search_locations[0])"
+    OUTPUT_VARIABLE Halide_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+endif()
+
 if(NOT Halide_ROOT)
   set(wheel_dir ${PROJECT_BINARY_DIR}/halide-${halide_version})
   set(Halide_ROOT ${wheel_dir}/halide)

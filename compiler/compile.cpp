@@ -20,7 +20,7 @@ std::vector<Port> ports_of(const Graph& graph) {
   std::map<int, size_t> inputs;
   for (const int id : graph.subgraphs[0].parameters) {
     inputs[id] = ports.size();
-    ports.push_back({to_string(location_of(graph.nodes[id]))});
+    ports.push_back({source_of(graph.nodes[id])});
   }
   for (const Node& node : graph.nodes) {
     for (const Value& parent : std::set(node.parents.begin(), node.parents.end())) {
@@ -28,7 +28,7 @@ std::vector<Port> ports_of(const Graph& graph) {
     }
   }
   for (const Value& output : graph.subgraphs[0].outputs) {
-    ports.push_back({to_string(location_of(graph.nodes[output.node])), {graph.nodes[output.node].name}});
+    ports.push_back({source_of(graph.nodes[output.node]), {graph.nodes[output.node].name}});
   }
   return ports;
 }

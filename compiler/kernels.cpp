@@ -105,6 +105,7 @@ std::vector<std::string> symbols_in(const Plan& plan) {
       add({variant.when, variant.tasks, variant.scratch_bytes});
     }
   }
+  for (const std::string& symbol : plan.data_symbols()) std::erase(symbols, symbol);
   return symbols;
 }
 
@@ -153,6 +154,7 @@ BuiltKernels build_kernels(const LoweredGraph& lowered, Target target, const Ker
   }
   plan.target = target;
   plan.symbols = symbols_in(plan);
+  plan.is_random = std::erase(plan.symbols, run_number_symbol) > 0;
   return built;
 }
 

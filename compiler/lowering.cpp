@@ -1,44 +1,57 @@
-// A *segment* is a run of a subgraph's nodes with no control flow among them. Within one, values are stages.
-// Between two, they are buffers of the plan.
+// A *segment* is a run of a subgraph's nodes with no control flow among them, and no size that waits for data.
+// Within one, values are stages. Between two, they are buffers of the plan.
 
 #include "opsmith/compiler/lowering.h"
 
 #include <algorithm>
 #include <utility>
 
-#include "opsmith/dsl/call.h"
-#include "opsmith/schedules/ordering.h"
-#include "opsmith/schedules/program.h"
+#include "opsmith/compiler/plan_builder.h"
+#include "opsmith/dsl/known.h"
 #include "opsmith/schedules/rewrites.h"
-#include "opsmith/schedules/sequences.h"
 
 namespace opsmith::detail {
 namespace {
 
 using Kind = Node::Kind;
-using Positions = std::unordered_map<const Stage*, int>;
-
-constexpr int64_t small_constant_bytes = 1 << 16;
 
 bool is_control(const Node& node) { return !node.subgraphs.empty(); }
 
+/// Shape arithmetic is written into its readers, and needs nothing of its parents.
+bool is_arithmetic_on_sizes(const Node& node) {
+  const auto is_known = [](const TensorType& type) { return type.contents && type.contents->is_complete(); };
+  return node.kind == Kind::op && std::ranges::all_of(node.types, is_known) &&
+         std::ranges::any_of(node.types, [](const TensorType& type) { return !type.contents->symbols().empty(); });
+}
+
+std::vector<NodeFormula> formulas_of(const Graph& graph) {
+  std::vector<NodeFormula> formulas(graph.nodes.size());
+  for (size_t id = 0; id < formulas.size(); ++id) {
+    if (graph.nodes[id].kind == Kind::op) formulas[id] = formula_of(graph, graph.nodes[id]);
+  }
+  return formulas;
+}
+
 /// The values that are read outside their own segment.
-std::set<Value> values_that_cross(const Graph& graph) {
+std::set<Value> values_that_cross(const Graph& graph, const std::vector<NodeFormula>& formulas) {
   std::vector<std::pair<int, int>> segments;
-  std::vector<int> controls(graph.subgraphs.size());
+  std::vector<int> borders(graph.subgraphs.size());
   std::set<Value> crossing;
   for (const Node& node : graph.nodes) {
-    segments.emplace_back(node.owner, controls[node.owner]);
+    const bool binds_sizes = !formulas[segments.size()].sources.empty();
+    if (binds_sizes) ++borders[node.owner];
+    segments.emplace_back(node.owner, borders[node.owner]);
+    if (!binds_sizes && is_arithmetic_on_sizes(node)) continue;
     for (const Value& parent : node.parents) {
       if (!parent.is_absent() && segments[parent.node] != segments.back()) crossing.insert(parent);
     }
     if (!is_control(node)) continue;
     crossing.insert(node.parents[0]);  // A jump reads a condition, and a loop's last segment the most turns.
-    ++controls[node.owner];
+    ++borders[node.owner];
   }
   for (int id = 0; id < std::ssize(graph.subgraphs); ++id) {
     for (const Value& output : graph.subgraphs[id].outputs) {
-      if (segments[output.node] != std::pair(id, controls[id])) crossing.insert(output);
+      if (segments[output.node] != std::pair(id, borders[id])) crossing.insert(output);
     }
   }
   return crossing;
@@ -57,47 +70,15 @@ Parameter parameter_for(const std::string& name, const TensorType& type, bool is
 
 Expr only_element(const Tensor& tensor) { return element(tensor, std::vector<Dim>(tensor.rank())); }
 
-/// Whether the group's inputs alone decide all of its outputs' elements.
-bool is_self_contained(const Group& group) {
-  std::vector<Dim> dims = extents_of(group.rows);
-  std::ranges::copy(extents_of(group.sweep), std::back_inserter(dims));
-  for (const Expr& node : post_order(group.values())) dims.push_back(node->size);
-  const auto is_whole = [](const Tensor& output) {
-    return output->as<Scatter>() == nullptr && output->as<Join>() == nullptr && !output->failure;
-  };
-  return !group.routine && std::ranges::all_of(group.outputs(), is_whole) &&
-         std::ranges::all_of(dims, [](const Dim& dim) { return dim.symbols().empty(); });
-}
-
-/// Lets go of the weights that only precomputing read.
-void release_unused_constants(LoweredGraph& lowered) {
-  std::set<int> read;
-  for (const PlanStep& step : lowered.plan.steps) {
-    if (const auto* launch = std::get_if<Launch>(&step)) {
-      read.insert(launch->inputs.begin(), launch->inputs.end());
-    }
-    if (const auto* jump = std::get_if<Jump>(&step)) read.insert(jump->unless.value_or(-1));
-  }
-  std::vector<Array> kept;
-  std::map<int, int> renumbered;
-  auto position = static_cast<int>(lowered.plan.parameters.size());
-  for (Buffer& buffer : lowered.plan.buffers) {
-    const std::optional<int> constant = std::exchange(buffer.constant, std::nullopt);
-    if (!read.contains(position++) || !constant) continue;
-    if (renumbered.try_emplace(*constant, kept.size()).second) kept.push_back(lowered.constants[*constant]);
-    buffer.constant = renumbered[*constant];
-  }
-  lowered.constants = std::move(kept);
-}
-
 class Lowering {
  public:
   Lowering(const Graph& graph, FusionPolicy& policy, const Precompute& precompute)
       : graph_(graph),
         policy_(policy),
-        precompute_(precompute),
+        builder_(graph, policy, precompute),
         members_(members_of(graph)),
-        crossing_(values_that_cross(graph)) {}
+        formulas_(formulas_of(graph)),
+ crossing_(values_that_cross(graph, formulas_)) {}
 
   LoweredGraph run() {
     const Subgraph& entry = graph_.subgraphs[0];
@@ -106,7 +87,7 @@ class Lowering {
       const Node& input = graph_.nodes[id];
       buffers_[{id}] = static_cast<int>(plan().parameters.size());
       plan().parameters.push_back(parameter_for(input.name, input.types[0], /*is_output=*/false));
-      add_checks(placeholder_for(input.types[0], input.name, location_of(input), input.range)->checks);
+      builder_.add_checks(placeholder_for(input.types[0], input.name, location_of(input), input.range)->checks);
     }
     std::vector<Destination> outputs;
     for (size_t i = 0; i < entry.outputs.size(); ++i) {
@@ -116,9 +97,7 @@ class Lowering {
           parameter_for(graph_.output_names[i], outputs.back().type, /*is_output=*/true));
     }
     lower_nodes(0, entry.outputs, outputs);
-    end_segment();
-    release_unused_constants(lowered_);
-    return std::move(lowered_);
+    return builder_.finish();
   }
 
  private:
@@ -128,36 +107,18 @@ class Lowering {
     int node;  // The one that a copy into it is put down to.
   };
 
-  Plan& plan() { return lowered_.plan; }
-  int next_step() { return static_cast<int>(plan().steps.size()); }
-
-  int add_buffer(Buffer buffer) {
-    plan().buffers.push_back(std::move(buffer));
-    return static_cast<int>(plan().parameters.size() + plan().buffers.size()) - 1;
-  }
+  Plan& plan() { return builder_.plan(); }
 
   Destination add_temporary(const std::string& name, const TensorType& type, int node) {
-    return {add_buffer({name, type.dtype, stored_shape(type)}), type, node};
+    return {builder_.add_buffer({name, type.dtype, stored_shape(type)}), type, node};
   }
 
   int buffer_of(Value value) {
     if (const auto known = buffers_.find(value); known != buffers_.end()) return known->second;
-    const int buffer = add_temporary(name_of(graph_, value), type_of(graph_, value), value.node).buffer;
-    if (const std::optional<Array>& elements = graph_.nodes[value.node].value) {
-      const auto [constant, is_new] = constants_.try_emplace(elements->bytes(), lowered_.constants.size());
-      if (is_new) lowered_.constants.push_back(*elements);
-      plan().buffers.back().constant = constant->second;
-    }
-    return buffers_[value] = buffer;
-  }
-
-  Tensor load(int buffer, const TensorType& type) {
-    const auto [loaded, is_new] = loaded_.try_emplace(buffer, inputs_.size());
-    if (is_new) {
-      inputs_.push_back(placeholder_for(type, plan().array_at(buffer).name, Location::unknown()));
-      positions_.push_back(buffer);
-    }
-    return inputs_[loaded->second];
+    const TensorType& type = type_of(graph_, value);
+    const Buffer buffer{name_of(graph_, value), type.dtype, stored_shape(type)};
+    const std::optional<Array>& elements = graph_.nodes[value.node].value;
+    return buffers_[value] = elements ? builder_.add_constant(buffer, *elements) : builder_.add_buffer(buffer);
   }
 
   /// A weight of one element becomes part of the code.
@@ -165,7 +126,8 @@ class Lowering {
     if (const auto known = tensors_.find(value); known != tensors_.end()) return known->second;
     const std::optional<Array>& elements = graph_.nodes[value.node].value;
     const TensorType& type = type_of(graph_, value);
-    if (!elements || elements->size() != 1) return load(buffer_of(value), type);
+    if (is_arithmetic_on_sizes(graph_.nodes[value.node])) return type.contents->as_tensor(type.dtype, type.shape);
+    if (!elements || elements->size() != 1) return builder_.load(buffer_of(value), type);
     const Number literal = elements->get(0);
     return Call("constant", Location::unknown()).map(type.shape, [&](const auto&) {
       return constant(literal, type.dtype);
@@ -176,7 +138,7 @@ class Lowering {
     Stage stage = *stage_of(Call("copy", Location::unknown()).map(destination.type.shape, formula));
     stage.layout = destination.type.layout;
     stage.node = destination.node;
-    results_.emplace_back(make_tensor(std::move(stage)), destination.buffer);
+    builder_.store(destination.buffer, make_tensor(std::move(stage)));
   }
 
   void store(const Destination& destination, const Tensor& tensor) {
@@ -190,7 +152,7 @@ class Lowering {
     for (size_t i = 0; i < outputs.size(); ++i) {
       const Node& node = graph_.nodes[outputs[i].node];
       is_direct.push_back(node.owner == subgraph && (node.kind == Kind::op || is_control(node)) &&
-                          type_of(graph_, outputs[i]) == destinations[i].type &&
+ !is_arithmetic_on_sizes(node) &&                          type_of(graph_, outputs[i]) == destinations[i].type &&
                           buffers_.emplace(outputs[i], destinations[i].buffer).second);
     }
     for (const int id : members_[subgraph]) {
@@ -203,10 +165,10 @@ class Lowering {
     }
   }
 
-  void lower_operator(int id) {
+  /// Puts part of a node's formula in the open segment.
+  std::vector<Tensor> attached(int id, const std::vector<Tensor>& tensors) {
     const Node& node = graph_.nodes[id];
-    const NodeFormula formula = formula_of(graph_, node);
-    policy_.learn(id, formula);
+    const NodeFormula& formula = formulas_[id];
     std::unordered_map<const Stage*, Tensor> parents;
     for (size_t i = 0; i < node.parents.size(); ++i) {
       if (const std::optional<Tensor>& input = formula.inputs[i]) {
@@ -220,19 +182,32 @@ class Lowering {
         names.emplace(stage_of(*stage), name_of(graph_, {id, output}));
       }
     }
-    const std::vector<Tensor> results =
-        rewrite_stages(formula.results, parents, [&](Stage stage, const Tensor& original) {
+    return rewrite_stages(tensors, parents, [&](Stage stage, const Tensor& original) {
           stage.name = names.try_emplace(stage_of(original), node.name + "/" + stage.name).first->second;
           stage.node = id;
           stage.updates.reset();  // A graph's values never change.
           return make_tensor(std::move(stage));
         });
+  }
+
+  void lower_operator(int id) {
+    const Node& node = graph_.nodes[id];
+    const NodeFormula& formula = formulas_[id];
+    policy_.learn(id, formula);
+    for (const auto& [tensor, symbols] : formula.sources) {
+      const Destination sizes = add_temporary(node.name + "/sizes", {i64, tensor.shape()}, id);
+      store(sizes, attached(id, {tensor})[0]);
+      end_segment();
+      builder_.add_step(BindSizes{sizes.buffer, symbols, located(location_of(node), label_of(node))});
+    }
+    if (is_arithmetic_on_sizes(node)) return;
+    const std::vector<Tensor> results = attached(id, formula.results);
     for (int output = 0; output < std::ssize(results); ++output) {
       const Value value{id, output};
       tensors_.emplace(value, results[output]);
       if (!crossing_.contains(value) && !buffers_.contains(value)) continue;
       if (results[output]->node == id) {
-        results_.emplace_back(results[output], buffer_of(value));
+        builder_.store(buffer_of(value), results[output]);
       } else {
         store({buffer_of(value), node.types[output], id}, results[output]);
       }
@@ -252,26 +227,29 @@ class Lowering {
   /// Ends the segment, and returns the jump's step, whose target `land` sets.
   int jump(std::optional<int> unless = std::nullopt) {
     end_segment();
-    plan().steps.emplace_back(Jump{0, unless});
-    return next_step() - 1;
+    return builder_.add_step(Jump{0, unless});
   }
 
   void land(int jump) {
     end_segment();
-    std::get<Jump>(plan().steps[jump]).target = next_step();
+    std::get<Jump>(plan().steps[jump]).target = static_cast<int>(plan().steps.size());
   }
 
   void lower_if(int id) {
     const Node& node = graph_.nodes[id];
     const std::vector<Destination> outputs = outputs_of(id);
-    const int to_second = jump(buffer_of(node.parents[0]));
-    ++depth_;
+    const Value condition = node.parents[0];
+    if (is_arithmetic_on_sizes(graph_.nodes[condition.node])) {
+      store({buffer_of(condition), type_of(graph_, condition), id}, tensor_of(condition));
+    }
+    const int to_second = jump(buffer_of(condition));
+    builder_.enter_branch();
     lower_nodes(node.subgraphs[0], graph_.subgraphs[node.subgraphs[0]].outputs, outputs);
     const int to_end = jump();
     land(to_second);
     lower_nodes(node.subgraphs[1], graph_.subgraphs[node.subgraphs[1]].outputs, outputs);
     land(to_end);
-    --depth_;
+    builder_.leave_branch();
   }
 
   /// The body writes the next values beside the present ones, which it may still be reading, and then they
@@ -280,10 +258,17 @@ class Lowering {
     const Node& node = graph_.nodes[id];
     const Subgraph& body = graph_.subgraphs[node.subgraphs[0]];
     std::vector<Destination> state = outputs_of(id);
+    const std::vector<Destination> stacks(state.end() - node.stacked, state.end());
+    state.resize(state.size() - stacks.size());
     std::vector<Destination> next;
     for (size_t i = 0; i < state.size(); ++i) {
       store(state[i], tensor_of(node.parents[i + 2]));
       next.push_back(add_temporary(formatted("{}/next{}", node.name, i), state[i].type, id));
+    }
+    for (const Destination& stack : stacks) {
+      store(stack, [&](const auto&) { return constant(0, stack.type.dtype); });
+      const Shape row = std::vector(stack.type.shape.begin() + 1, stack.type.shape.end());
+      next.push_back(add_temporary(formatted("{}/next{}", node.name, next.size()), {stack.type.dtype, row}, id));
     }
     state.insert(state.begin(), add_temporary(node.name + "/turn", {i64}, id));
     for (size_t i = 0; i < state.size(); ++i) buffers_[{body.parameters[i]}] = state[i].buffer;
@@ -298,139 +283,34 @@ class Lowering {
     decide(node.parents[1], state[0], constant(0, i64));
 
     const int top = jump(goes_on.buffer);
-    ++depth_;
+    builder_.enter_branch();
     lower_nodes(node.subgraphs[0], std::span(body.outputs).subspan(1), next);
     next.insert(next.begin(), add_temporary(node.name + "/next_turn", {i64}, id));
-    decide(body.outputs[0], next[0], only_element(load(state[0].buffer, {i64})) + 1);
+    decide(body.outputs[0], next[0], only_element(builder_.load(state[0].buffer, {i64})) + 1);
     end_segment();
-    for (size_t i = 0; i < state.size(); ++i) store(state[i], load(next[i].buffer, next[i].type));
+    for (size_t i = 0; i < stacks.size(); ++i) {
+      builder_.add_row_store(next[state.size() + i].buffer, state[0].buffer, stacks[i].buffer, id);
+    }
+    for (size_t i = 0; i < state.size(); ++i) store(state[i], builder_.load(next[i].buffer, next[i].type));
     const int back = jump();
     std::get<Jump>(plan().steps[back]).target = top;
     land(top);
-    --depth_;
-  }
-
-  /// Those of a branch or a loop count only when it runs.
-  void add_checks(const std::vector<SizeCheck>& checks) {
-    for (const SizeCheck& check : checks) {
-      if (depth_ == 0) {
-        plan().checks.push_back(check);
-      } else {
-        plan().steps.emplace_back(check);
-      }
-    }
+    builder_.leave_branch();
   }
 
   void end_segment() {
-    std::vector<Tensor> results;
-    for (const auto& [tensor, buffer] : results_) {
-      results.push_back(tensor);
-      positions_.push_back(buffer);
-    }
-    FusedProgram program =
-        fuse_program(inputs_, results, {.fusion = {policy_.separation(), /*finds_sequences=*/true}});
-    Positions positions;
-    for (size_t i = 0; i < positions_.size(); ++i) positions[stage_of(program.arguments[i])] = positions_[i];
-    for (Group& group : program.groups) {
-      group = simplify_axes(std::move(group));
-      check_sweep(group, program.checks);
-    }
-    add_checks(program.checks);
-    for (std::vector<Group>& groups : gather_sequences(std::move(program.groups))) {
-      if (groups.size() > 1 || !try_to_precompute(groups[0], positions)) {
-        add_launch(std::move(groups), positions);
-      }
-    }
+    builder_.end_segment();
     tensors_.clear();
-    inputs_.clear();
-    loaded_.clear();
-    results_.clear();
-    positions_.clear();
-  }
-
-  bool try_to_precompute(const Group& group, Positions& positions) {
-    if (!precompute_ || !is_self_contained(group)) return false;
-    std::vector<Array> inputs;
-    Dim bytes_gained;
-    for (const Tensor& input : group.inputs()) {
-      const auto position = positions.find(stage_of(input));
-      const std::optional<int> constant =
-          position != positions.end() ? plan().array_at(position->second).constant : std::nullopt;
-      if (!constant) return false;
-      bytes_gained = bytes_gained - inputs.emplace_back(lowered_.constants[*constant]).byte_size();
-    }
-    const std::vector<Tensor> outputs = group.outputs();
-    for (const Tensor& output : outputs) {
-      if (positions.contains(stage_of(output))) return false;
-      bytes_gained = bytes_gained + (output.shape().element_count() * size_of(output.dtype()));
-    }
-    if (!proves_at_most(bytes_gained, small_constant_bytes)) return false;
-    const std::vector<Array> arrays = precompute_(group, inputs);
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      positions[stage_of(outputs[i])] =
-          add_buffer({outputs[i].name(), outputs[i].dtype(), outputs[i].shape(), lowered_.constants.size()});
-      lowered_.constants.push_back(arrays[i]);
-    }
-    return true;
-  }
-
-  void add_launch(std::vector<Group> groups, Positions& positions) {
-    PendingLaunch pending{plan().steps.size()};
-    const auto position_of = [&](const Tensor& buffer) {
-      const auto [found, is_new] = positions.try_emplace(stage_of(buffer));
-      if (is_new) found->second = add_buffer({buffer.name(), buffer.dtype(), buffer.shape()});
-      return pending.positions[stage_of(buffer)] = found->second;
-    };
-    Launch launch{.name = formatted("k{}", lowered_.launches.size())};
-    std::set<int> nodes;
-    for (const Group& group : groups) {
-      for (const Tensor& buffer : group.inputs()) {
-        if (!pending.positions.contains(stage_of(buffer))) launch.inputs.push_back(position_of(buffer));
-      }
-      for (const Tensor& buffer : group.outputs()) {
-        if (std::ranges::count(launch.outputs, position_of(buffer)) == 0) {
-          launch.outputs.push_back(position_of(buffer));
-        }
-      }
-      nodes.insert(group.nodes.begin(), group.nodes.end());
-    }
-    // What a sequence keeps to itself is the first thing that it writes.
-    if (groups[0].sequence && !groups[0].sequence->scratch.empty()) {
-      launch.outputs.erase(launch.outputs.begin());
-    }
-    if (const std::optional<Tensor> verdict = verdict_of(groups[0])) {
-      launch.verdict = {position_of(*verdict), (*verdict)->failure.value_or("")};
-    }
-    pending.nodes.assign(nodes.begin(), nodes.end());
-    for (const int id : nodes) {
-      const Node& node = graph_.nodes[id];
-      if (launch.nodes.empty()) launch.source = to_string(location_of(node));
-      if (launch.nodes.size() < 4) {
-        launch.name += "_" + (launch.nodes.size() < 3 ? as_identifier(operator_name(node)) : "etc");
-      }
-      launch.nodes.push_back(node.name);
-    }
-    plan().steps.emplace_back(std::move(launch));
-    pending.groups = std::move(groups);
-    lowered_.launches.push_back(std::move(pending));
   }
 
   const Graph& graph_;
   FusionPolicy& policy_;
-  const Precompute& precompute_;
+  PlanBuilder builder_;
   std::vector<std::vector<int>> members_;
+  std::vector<NodeFormula> formulas_;
   std::set<Value> crossing_;
-  LoweredGraph lowered_;
   std::map<Value, int> buffers_;
-  std::map<const void*, int> constants_;  // By their elements, which the copies of a function's weight share.
-  int depth_ = 0;                         // Of branches and loops.
-
-  // The open segment.
-  std::map<Value, Tensor> tensors_;
-  std::vector<Tensor> inputs_;
-  std::map<int, size_t> loaded_;  // Each input's place among those, by its buffer.
-  std::vector<int> positions_;    // The inputs' buffers.
-  std::vector<std::pair<Tensor, int>> results_;
+  std::map<Value, Tensor> tensors_;  // Those of the open segment.
 };
 
 }  // namespace

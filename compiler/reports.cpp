@@ -19,7 +19,7 @@ Reasons reasons_for_loads(const Graph& graph, const LoweredGraph& lowered) {
         const auto writer = written.find(launch.positions.at(stage_of(buffer)));
         if (writer == written.end()) continue;
         loaded[writer->second.first] =
-            buffer->is_placeholder() ? "control flow lies between them" : writer->second.second;
+            buffer->is_placeholder() ? "control flow, or a size that depends on data, lies between them" : writer->second.second;
       }
     }
     for (const int reader : launch.nodes) {
@@ -142,6 +142,11 @@ Listing list_plan(const Graph& graph, const LoweredGraph& lowered, const BuiltKe
       entry.op = jump->unless ? "JumpUnless" : "Jump";
       if (jump->unless) entry.arguments = {value_in(*jump->unless)};
       entry.attributes = formatted("to: %{}", jump->target);
+    } else if (const auto* bind = std::get_if<BindSizes>(&step)) {
+      entry.name = "control";
+      entry.op = "BindSizes";
+      entry.arguments = {value_in(bind->buffer)};
+      entry.attributes = joined(bind->symbols);
     } else {
       entry.name = "control";
       entry.op = "Check";

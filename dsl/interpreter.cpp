@@ -5,6 +5,7 @@
 #include "opsmith/base/bits.h"
 #include "opsmith/dsl/packing.h"
 #include "opsmith/dsl/semantics.h"
+#include "opsmith/dsl/sampling.h"
 
 namespace opsmith {
 
@@ -12,7 +13,15 @@ using namespace detail;
 
 namespace {
 
-using Arrays = std::unordered_map<const Stage*, Array>;
+/// A stage's elements: all of them, or a way to work out one when it is read.
+struct Elements {
+  std::vector<int64_t> shape;
+  std::optional<Array> array = std::nullopt;
+  std::function<Number(int64_t)> on_demand = {};
+
+  Number at(int64_t position) const { return array ? array->get(position) : on_demand(position); }
+};
+using Arrays = std::unordered_map<const Stage*, Elements>;
 
 /// The values of the sizes, and of the index variables in scope.
 class Point {
@@ -28,6 +37,14 @@ class Point {
     indices_.emplace_back(&as_atom(indices[0])->text, 0);
     for (; indices_.back().second < extent; ++indices_.back().second) for_each(indices.subspan(1), visit);
     indices_.pop_back();
+  }
+
+  /// Stays at a row-major position of a stage, until the next call.
+  void move_to(const Stage& stage, const std::vector<int64_t>& shape, int64_t position) {
+    indices_.clear();
+    for (size_t axis = shape.size(); axis-- > 0; position /= shape[axis]) {
+      indices_.emplace_back(&as_atom(stage.indices[axis])->text, position % shape[axis]);
+    }
   }
 
   int64_t value_of(const Dim& dim) const {
@@ -53,7 +70,7 @@ class Evaluator {
       positions[node_of(node)] = slots_.size();
       Slot& slot = slots_.emplace_back(Slot{.node = node_of(node)});
       for (const Expr& operand : node->operands) slot.operands.push_back(positions.at(node_of(operand)));
-      if (node->op == Op::read) slot.array = &arrays.at(stage_of(tensor_of(node)));
+      if (node->op == Op::read) slot.elements = &arrays.at(stage_of(tensor_of(node)));
     }
   }
 
@@ -66,7 +83,7 @@ class Evaluator {
   struct Slot {
     const ExprNode* node;
     std::vector<size_t> operands;
-    const Array* array = nullptr;
+    const Elements* elements = nullptr;
     Number value = 0;
   };
 
@@ -86,17 +103,17 @@ class Evaluator {
   }
 
   Number load(const Slot& slot) const {
-    if (slot.node->may_be_empty && slot.array->size() == 0) return 0;
+    if (slot.node->may_be_empty && std::ranges::count(slot.elements->shape, 0) > 0) return 0;
     int64_t position = 0;
     for (size_t axis = 0; axis < slot.operands.size(); ++axis) {
       const auto index = static_cast<int64_t>(static_cast<double>(slots_[slot.operands[axis]].value));
-      const int64_t extent = slot.array->shape()[axis];
+      const int64_t extent = slot.elements->shape[axis];
       if (index < 0 || index >= extent) {
-        throw InternalError(formatted("a read of index {} of axis {} of {}", index, axis, *slot.array));
+        throw InternalError(formatted("a read of index {} of axis {} of {}", index, axis, Shape(slot.elements->shape)));
       }
       position = (position * extent) + index;
     }
-    return slot.array->get(position);
+    return slot.elements->at(position);
   }
 
   const Point& point_;
@@ -106,10 +123,10 @@ class Evaluator {
 /// Works out a stage that has elements, with a call for each kind of body.
 class StageEvaluator {
  public:
-  StageEvaluator(const Stage& stage, const Arrays& arrays, const Sizes& sizes, const Array& result)
+  StageEvaluator(const Stage& stage, const Arrays& arrays, const Sizes& sizes, Array result)
       : stage_(stage),
         arrays_(arrays),
-        result_(result),
+        result_(std::move(result)),
         point_(sizes),
         value_(stage.formulas()[0], arrays, point_) {}
 
@@ -118,11 +135,15 @@ class StageEvaluator {
   void operator()(const Map& /*body*/) { fill(std::ref(value_)); }
 
   void operator()(const Reduce& reduce) {
-    fill([&] {
-      Number total = identity_of(reduce.combine, stage_.dtype);
-      point_.for_each(reduce.axes, [&] { total = accumulated(reduce.combine, total); });
-      return total;
-    });
+    fill([&] { return total_of(reduce); });
+  }
+
+  /// One element of a map or a reduction.
+  Number element(const std::vector<int64_t>& shape, int64_t position) {
+    const auto [known, is_new] = elements_.try_emplace(position);
+    if (!is_new) return known->second;
+    point_.move_to(stage_, shape, position);
+    return known->second = convert(stage_.reduction() != nullptr ? total_of(*stage_.reduction()) : value_(), stage_.dtype);
   }
 
   void operator()(const Scan& scan) {
@@ -183,6 +204,12 @@ class StageEvaluator {
   }
 
  private:
+  Number total_of(const Reduce& reduce) {
+    Number total = identity_of(reduce.combine, stage_.dtype);
+    point_.for_each(reduce.axes, [&] { total = accumulated(reduce.combine, total); });
+    return total;
+  }
+
   void fill(const std::function<Number()>& element) {
     int64_t offset = 0;
     point_.for_each(stage_.indices, [&] { result_.set(offset++, element()); });
@@ -197,13 +224,32 @@ class StageEvaluator {
 
   const Stage& stage_;
   const Arrays& arrays_;
-  const Array& result_;
+  Array result_;
   Point point_;
   Evaluator value_;
+  std::unordered_map<int64_t, Number> elements_;
 };
 
+Elements evaluate_stage(const Stage& stage, const Arrays& arrays, const Sizes& sizes, bool is_on_demand) {
+  const std::vector<int64_t> shape = stage.shape.evaluate(sizes);
+  if (is_on_demand && (stage.as<Map>() != nullptr || stage.reduction() != nullptr)) {
+    const auto evaluator = std::make_shared<StageEvaluator>(stage, arrays, sizes, Array(stage.dtype, {0}));
+    return {shape, std::nullopt, [=](int64_t position) { return evaluator->element(shape, position); }};
+  }
+  const Array result(stage.dtype, shape);
+  if (result.size() > 0) std::visit(StageEvaluator(stage, arrays, sizes, result), stage.body);
+  return {shape, result};
+}
+
+Array gathered(const Elements& elements, DType dtype, const Sampling& sampling) {
+  if (!sampling && elements.array) return *elements.array;
+  std::vector<Number> values;
+  for (const int64_t position : sampling(elements.shape)) values.push_back(elements.at(position));
+  return Array::of(dtype, {std::ssize(values)}, values);
+}
+
 std::vector<Array> evaluate_stages(const std::vector<Tensor>& logical_results, const std::vector<Feed>& feeds,
-                                   const Sizes& given) {
+                                   const Sizes& given, const Sampling& sampling = {}) {
   std::vector<Tensor> tensors;
   for (const auto& [tensor, array] : feeds) {
     if (!tensor->is_placeholder()) {
@@ -219,7 +265,7 @@ std::vector<Array> evaluate_stages(const std::vector<Tensor>& logical_results, c
   std::vector<TypedArray> typed;
   for (size_t i = 0; i < feeds.size(); ++i) {
     typed.push_back({tensors[i].name(), tensors[i].dtype(), &tensors[i].shape(), &feeds[i].array});
-    arrays.insert_or_assign(stage_of(tensors[i]), feeds[i].array);
+    arrays.insert_or_assign(stage_of(tensors[i]), Elements{feeds[i].array.shape(), feeds[i].array});
   }
 
   const std::vector<Tensor> stages = stages_of(results);
@@ -237,23 +283,28 @@ std::vector<Array> evaluate_stages(const std::vector<Tensor>& logical_results, c
   for (const Tensor& tensor : stages) {
     for (const SizeCheck& check : tensor->checks) enforce(check, sizes);
     if (tensor->is_placeholder()) continue;
-    const Array result(tensor.dtype(), tensor.shape().evaluate(sizes));
-    if (result.size() > 0) std::visit(StageEvaluator(*stage_of(tensor), arrays, sizes, result), tensor->body);
-    if (const std::optional<std::string>& failure = tensor->failure; failure && result.get(0) == 0) {
+    const Elements result = evaluate_stage(*stage_of(tensor), arrays, sizes, sampling != nullptr);
+    if (const std::optional<std::string>& failure = tensor->failure; failure && result.at(0) == 0) {
       throw Error(*failure);
     }
     arrays.emplace(stage_of(tensor), result);
+    if (sampling) continue;
     for (const Expr& read : reads_of(tensor)) {
       if (last_reader[stage_of(tensor_of(read))] == stage_of(tensor)) arrays.erase(stage_of(tensor_of(read)));
     }
   }
   std::vector<Array> values;
   values.reserve(results.size());
-  for (const Tensor& result : results) values.push_back(arrays.at(stage_of(result)));
+  for (const Tensor& result : results) values.push_back(gathered(arrays.at(stage_of(result)), result.dtype(), sampling));
   return values;
 }
 
 }  // namespace
+
+std::vector<Array> detail::interpret_some(const std::vector<Tensor>& results, const std::vector<Feed>& feeds,
+ const Sizes& sizes, const Sampling& sampling) {
+  return evaluate_stages(results, feeds, sizes, sampling);
+}
 
 std::vector<Array> interpret(const std::vector<Tensor>& results, const std::vector<Feed>& feeds,
                              const Sizes& sizes, Location caller) {

@@ -15,6 +15,10 @@ struct OpParameter {
   bool is_attribute() const { return type.role == ParameterType::Role::attribute; }
 };
 
+inline bool is_builtin_domain(std::string_view domain) {
+  return domain == builtin_domain || domain == onnx_domain || domain == onnx_steps_domain;
+}
+
 struct Operator {
   std::string name;
   OpOptions options;
@@ -23,7 +27,7 @@ struct Operator {
   ComputeFunction compute;
   std::optional<DefinitionFunction> definition;
 
-  bool is_builtin() const { return options.domain == builtin_domain; }
+  bool is_builtin() const { return is_builtin_domain(options.domain); }
   /// "LeakyClip(x, limit, alpha = 0.01)"
   std::string signature() const;
 };
@@ -35,7 +39,10 @@ using Named = std::vector<std::pair<std::string, Handle>>;
 
 /// Sorted by name.
 std::vector<Operator> registered_operators();
-Operator find_operator(const std::string& name, Location caller);
+/// The latest version up to `opset`. A name with no domain is the user's, or else the library's, or else ONNX's.
+Operator find_operator(const std::string& name, Location caller, int opset = INT32_MAX);
+/// Whether `find_operator` has anything under that name.
+bool is_registered(const std::string& name, int opset = INT32_MAX);
 /// Throws if any registration so far was wrong or conflicted with another.
 void check_registrations();
 

@@ -72,6 +72,33 @@ Operator operator_of(const Key& key, const Entry& entry) {
   return op;
 }
 
+std::string without_domain(const std::string& name) {
+  const size_t separator = name.rfind("::");
+  return separator == std::string::npos ? name : name.substr(separator + 2);
+}
+
+const std::pair<const Key, Entry>* best_match(const std::string& name, int opset, Location caller) {
+  const auto precedence = [](const std::string& domain) {
+    return !is_builtin_domain(domain) ? 2 : domain == builtin_domain ? 1 : 0;
+  };
+  const std::string own_name = without_domain(name);
+  const std::pair<const Key, Entry>* best = nullptr;
+  // Later opsets come later, and replace earlier ones.
+  for (auto item = registry().lower_bound({own_name, "", INT32_MIN});
+       item != registry().end() && std::get<0>(item->first) == own_name; ++item) {
+    const auto& [ignored, domain, first_opset] = item->first;
+    if (first_opset > opset || (name != own_name && name != formatted("{}::{}", domain, own_name))) continue;
+    const std::string& best_domain = best != nullptr ? std::get<1>(best->first) : domain;
+    if (best_domain == domain || precedence(domain) > precedence(best_domain)) {
+      best = &*item;
+    } else if (!is_builtin_domain(domain)) {
+      fail_at(caller, "got the operator `{0}`, which is in two domains; expected `{1}::{0}` or `{2}::{0}`",
+              name, best_domain, domain);
+    }
+  }
+  return best;
+}
+
 }  // namespace
 
 std::string enum_type_name(const std::vector<std::string>& enumerators) {
@@ -120,29 +147,18 @@ std::vector<Operator> registered_operators() {
 
 void check_registrations() { registered_operators(); }
 
-Operator find_operator(const std::string& name, Location caller) {
+bool is_registered(const std::string& name, int opset) {
   const std::scoped_lock lock(registry_mutex);
-  const std::pair<const Key, Entry>* best = nullptr;
-  const size_t separator = name.rfind("::");
-  const std::string own_name = separator == std::string::npos ? name : name.substr(separator + 2);
-  for (auto item = registry().lower_bound({own_name, "", INT32_MIN});
-       item != registry().end() && std::get<0>(item->first) == own_name; ++item) {
-    const std::string& domain = std::get<1>(item->first);
-    if (name != own_name && name.substr(0, separator) != domain) continue;
-    // Later opsets come later, and replace earlier ones.
-    const std::string best_domain = best != nullptr ? std::get<1>(best->first) : builtin_domain;
-    if (best_domain == domain || best_domain == builtin_domain) {
-      best = &*item;
-    } else if (domain != builtin_domain) {
-      fail_at(caller, "got the operator `{0}`, which is in two domains; expected `{1}::{0}` or `{2}::{0}`",
-              name, best_domain, domain);
-    }
-  }
-  if (best != nullptr) return operator_of(best->first, best->second);
+  return best_match(name, opset, Location::unknown()) != nullptr;
+}
+
+Operator find_operator(const std::string& name, Location caller, int opset) {
+  const std::scoped_lock lock(registry_mutex);
+  if (const auto* best = best_match(name, opset, caller)) return operator_of(best->first, best->second);
   std::vector<std::string> names;
   for (const auto& [key, entry] : registry()) names.push_back(std::get<0>(key));
   fail_at(caller, "got the operator `{}`, expected one that `opsmith ops` lists{}", name,
-          spelling_advice(own_name, names));
+          spelling_advice(without_domain(name), names));
 }
 
 }  // namespace opsmith::detail

@@ -25,6 +25,11 @@ enum class OpMode : uint8_t { dynamic_shapes, static_shapes };
 /// The domain of the operators that come with opsmith. A user's own may reuse their names.
 inline constexpr const char* builtin_domain = "opsmith";
 
+/// The standard ONNX operators come with it too.
+inline constexpr const char* onnx_domain = "ai.onnx";
+/// So do the steps that the importer makes of those that are no single formula, such as LSTM.
+inline constexpr const char* onnx_steps_domain = "opsmith.onnx";
+
 struct OpOptions {
   std::string doc = {};     // What `opsmith ops` says about it.
   std::string domain = {};  // Operators are keyed by domain, name and first opset.

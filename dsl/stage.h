@@ -11,7 +11,11 @@
 
 namespace opsmith::detail {
 
-struct Placeholder {};
+struct Contents;
+
+struct Placeholder {
+  std::shared_ptr<const Contents> contents;  // What a graph knows of its elements, if anything.
+};
 
 struct Map {
   Expr value;

@@ -4,6 +4,7 @@
 #include "opsmith/dsl/stage.h"
 #include "opsmith/graph/passes.h"
 #include "opsmith/graph/rebuild.h"
+#include "opsmith/dsl/known.h"
 
 namespace opsmith::detail {
 namespace {
@@ -11,7 +12,17 @@ namespace {
 /// About what the interpreter does in the time that a kernel takes to compile.
 constexpr int64_t most_interpreted_points = 1 << 16;
 
-std::optional<std::vector<Array>> constant_outputs(const Graph& graph, const Node& node) {
+std::optional<std::vector<Array>> known_outputs(const Node& node) {
+  std::vector<Array> arrays;
+  for (const TensorType& type : node.types) {
+    const auto array = type.contents ? type.contents->as_array(type.dtype, type.shape) : std::nullopt;
+    if (!array) return std::nullopt;
+    arrays.push_back(*array);
+  }
+  return arrays;
+}
+
+std::optional<std::vector<Array>> interpreted_outputs(const Graph& graph, const Node& node) {
   const auto is_small = [](const TensorType& type) {
     return proves_at_most(type.shape.element_count(), most_interpreted_points);
   };
@@ -55,10 +66,19 @@ std::optional<Values> taken_branch(Rebuilder& rebuilder, const Graph& old, const
 }  // namespace
 
 Graph fold_constants(const Graph& graph) {
-  return Rebuilder::rebuild(graph, [&](Rebuilder& rebuilder, Node& node, int) -> std::optional<Values> {
-    if (node.kind == Node::Kind::if_else) return taken_branch(rebuilder, graph, node);
-    const auto arrays =
-        node.kind == Node::Kind::op ? constant_outputs(rebuilder.graph(), node) : std::nullopt;
+  bool knows_more = false;
+  Graph folded = Rebuilder::rebuild(graph, [&](Rebuilder& rebuilder, Node& node, int) -> std::optional<Values> {
+    if (node.kind == Node::Kind::if_else) {
+      std::optional<Values> taken = taken_branch(rebuilder, graph, node);
+      knows_more |= taken.has_value();
+      return taken;
+    }
+    if (node.kind != Node::Kind::op) return std::nullopt;
+    std::optional<std::vector<Array>> arrays = known_outputs(node);
+    if (!arrays) {
+      arrays = interpreted_outputs(rebuilder.graph(), node);
+      knows_more |= arrays && std::ranges::any_of(*arrays, [](const Array& array) { return contents_of(array) != nullptr; });
+    }
     if (!arrays) return std::nullopt;
     Values weights;
     for (size_t i = 0; i < arrays->size(); ++i) {
@@ -67,10 +87,17 @@ Graph fold_constants(const Graph& graph) {
                                        .types = {node.types[i]},
                                        .value = (*arrays)[i],
                                        .scope = node.scope,
-                                       .trace = node.trace}));
+                                       .trace = node.trace,
+ .origin = node.origin}));
     }
     return weights;
   });
+  if (!knows_more) return folded;
+  // Sizes that seemed to depend on data may be constants now.
+  for (Node& node : folded.nodes) {
+    if (!node.value && (node.kind != Node::Kind::parameter || node.owner != 0)) node.types.clear();
+  }
+  return with_inferred_types(folded);
 }
 
 }  // namespace opsmith::detail

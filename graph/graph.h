@@ -9,6 +9,10 @@
 
 namespace opsmith {
 
+namespace detail {
+struct Contents;
+}
+
 /// One output of a node. The default stands for an optional input that is left out.
 struct Value {
   int node = -1;
@@ -25,8 +29,12 @@ struct TensorType {
   DType dtype = f32;
   Shape shape = {};  // The logical one.
   Layout layout = {};
+  /// What inference knows of a small tensor's elements. It is never declared, and never compared.
+  std::shared_ptr<const detail::Contents> contents = {};
 
-  bool operator==(const TensorType&) const = default;
+  bool operator==(const TensorType& other) const {
+    return dtype == other.dtype && shape == other.shape && layout == other.layout;
+  }
 };
 
 /// "f32[3, n]", with ":NCHW" or ":NCHW:NC1HWC0" after it where it has a format.
@@ -41,7 +49,7 @@ struct Node {
     if_else,  // Runs the first of two subgraphs if its parent, one bool, is true, and otherwise the second.
     /// Its parents are the most turns (one i64), a condition (one bool) and the carried values. The first
     /// two may be absent. Its subgraph takes the turn's number and the carried values, and returns whether to
-    /// go on and their next values. Its outputs are their last values.
+    /// go on and their next values. Its outputs are their last values. See also `stacked`.
     loop,
   };
 
@@ -62,6 +70,14 @@ struct Node {
 
   std::string scope = {};
   std::vector<Location> trace = {};  // The line that made it, and then those that led there.
+  std::string origin = {};           // For a node that came from a file: where it is in that.
+
+  int opset = INT32_MAX;  // An operator has a version for each opset in which it changed.
+  /// A loop's body returns this many more values. Each becomes an output with a row for every turn that is
+  /// allowed, and zeros in those not taken. The most turns then has to be a constant or a size.
+  int stacked = 0;
+  /// Starts the symbols of any sizes that it takes from data. Inference makes one up if it is empty.
+  std::string size_prefix = {};
 };
 
 /// Its nodes may read the values of the subgraphs around it.

@@ -6,6 +6,7 @@
 #include "opsmith/graph/checker.h"
 #include "opsmith/graph/listing.h"
 #include "opsmith/graph/sources.h"
+#include "opsmith/dsl/known.h"
 
 namespace opsmith {
 
@@ -47,7 +48,7 @@ class Inference {
     Types inputs;
     for (const int id : graph_.subgraphs[0].parameters) {
       const Node& input = graph_.nodes[id];
-      inputs.push_back(type_of(placeholder_for(input.types[0], input.name, location_of(input), input.range)));
+      inputs.push_back(type_of(placeholder_for(without_contents(input.types[0]), input.name, location_of(input), input.range)));
     }
     infer_subgraph(0, inputs);
   }
@@ -68,7 +69,9 @@ class Inference {
     }
     for (const int member : members_[id]) {
       stack_.push_back(member);
-      Types inferred = infer_node(graph_.nodes[member]);
+      Node node = graph_.nodes[member];
+      if (node.size_prefix.empty()) node.size_prefix = size_prefix_for(member);
+      Types inferred = infer_node(node);
       check_declaration(graph_.nodes[member], inferred);
       types_[member] = std::move(inferred);
       stack_.pop_back();
@@ -110,7 +113,7 @@ class Inference {
       case Kind::loop:
         check_one_element(node, "the most turns", parents[0], i64);
         check_one_element(node, "the condition", parents[1], boolean);
-        return infer_loop(node, arguments);
+        return infer_loop(node, parents[0], arguments);
       default: return node_out_shape(node, parents);
     }
   }
@@ -120,7 +123,9 @@ class Inference {
     const bool is_described = node.types.size() == 1 && node.types[0].dtype == value.dtype() &&
                               blaming(location_of(node), label_of(node),
                                       [&] { return stored_shape(node.types[0]); }) == Shape(value.shape());
-    return is_described ? node.types[0] : TensorType{value.dtype(), value.shape()};
+    TensorType type = is_described ? node.types[0] : TensorType{value.dtype(), value.shape()};
+    type.contents = type.layout.is_plain() ? contents_of(value) : nullptr;
+    return type;
   }
 
   Types infer_branches(const Node& node) {
@@ -130,18 +135,29 @@ class Inference {
       fail_in(node, "got ({}) and ({}) from its branches, expected the same types from both", joined(first),
               joined(second));
     }
+    std::ranges::transform(first, first.begin(), without_contents);
     return first;
   }
 
-  Types infer_loop(const Node& node, const Types& carried) {
+  Types infer_loop(const Node& node, const std::optional<TensorType>& most_turns, Types carried) {
+    std::ranges::transform(carried, carried.begin(), without_contents);
     Types arguments = carried;
     arguments.insert(arguments.begin(), {i64});
     Types next = infer_subgraph(node.subgraphs[0], arguments);
     check_one_element(node, "its body's first output, the condition", next[0], boolean);
     next.erase(next.begin());
+    const Types rows(next.end() - node.stacked, next.end());
+    next.resize(carried.size());
     if (!std::ranges::equal(next, carried, have_same_elements)) {
       fail_in(node, "got ({}) from its body, expected the carried values to stay ({})", joined(next),
               joined(carried));
+    }
+    for (const TensorType& row : rows) {
+      const auto turns = most_turns && most_turns->contents ? most_turns->contents->dim_at(0) : std::nullopt;
+      if (!turns) fail_in(node, "got stacked outputs, expected the most turns to be a constant or a size");
+      Shape shape = row.shape;
+      shape.insert(shape.begin(), max(*turns, 0));
+      carried.push_back({row.dtype, shape});
     }
     return carried;
   }
@@ -183,7 +199,8 @@ std::string analysis_note(const Graph& graph, const Inference& inference,
 Types node_out_shape(const Node& node, const std::vector<std::optional<TensorType>>& parents) {
   if (node.kind != Kind::op) fail_in(node, "node_out_shape takes an operator's node; infer_shapes takes any");
   Types types;
-  for (const Tensor& result : formula_of(node, parents).results) types.push_back(type_of(result));
+  Inquiry inquiry;
+  for (const Tensor& result : formula_of(node, parents, inquiry).results) types.push_back(type_of(result));
   return types;
 }
 

@@ -28,6 +28,7 @@ std::string sources_text(const Entry& entry, SourceMode mode, SourceLines& sourc
     if (is_fused) text += formatted("      - {}\n", label_of(*member));
     const char* indent = is_fused ? "        " : "      ";
     if (!member->scope.empty()) text += formatted("{}# Scope: {}\n", indent, member->scope);
+    if (!member->origin.empty()) text += formatted("{}# From {}\n", indent, member->origin);
     for (const Location& location : member->trace) {
       text += formatted("{}{}\n", indent, sources.quoted(location));
       if (mode == SourceMode::line) break;

@@ -4,6 +4,7 @@
 
 #include "opsmith/dsl/call.h"
 #include "opsmith/dsl/operator.h"
+#include "opsmith/dsl/known.h"
 
 namespace opsmith {
 
@@ -17,7 +18,12 @@ namespace detail {
 
 std::string operator_name(const Node& node) {
   constexpr const char* names[] = {"Parameter", "Weight", "", "Call", "If", "Loop"};
-  return node.kind == Node::Kind::op ? node.op : names[static_cast<int>(node.kind)];
+  if (node.kind != Node::Kind::op) return names[static_cast<int>(node.kind)];
+  return node.op.substr(node.op.rfind(':') + 1);
+}
+
+std::string source_of(const Node& node) {
+  return node.origin.empty() ? to_string(location_of(node)) : node.origin;
 }
 
 std::string label_of(const Node& node) { return formatted("node `{}` ({})", node.name, operator_name(node)); }
@@ -35,19 +41,31 @@ std::vector<std::vector<int>> members_of(const Graph& graph) {
   return members;
 }
 
-TensorType type_of(const Tensor& tensor) { return {tensor.dtype(), tensor.shape(), tensor->layout}; }
+TensorType type_of(const Tensor& tensor) {
+  return {tensor.dtype(), tensor.shape(), tensor->layout, contents_of(tensor)};
+}
+
+TensorType without_contents(TensorType type) {
+  type.contents = nullptr;
+  return type;
+}
 
 Tensor placeholder_for(const TensorType& type, const std::string& name, Location location,
                        const std::vector<SizeRange>& range) {
-  return placeholder({.dtype = type.dtype,
+  const Tensor plain = placeholder({.dtype = type.dtype,
                       .format = type.layout.format,
                       .range = range,
                       .ori_shape = type.shape,
                       .ori_format = type.layout.ori_format},
                      name, location);
+  Stage stage = *stage_of(plain);
+  stage.body = Placeholder{type.contents};
+  return make_tensor(std::move(stage));
 }
 
-NodeFormula formula_of(const Node& node, const std::vector<std::optional<TensorType>>& parents) {
+size_t parent_position(const Tensor& placeholder) { return std::stoul(placeholder.name().substr(sizeof("input") - 1)); }
+
+NodeFormula formula_of(const Node& node, const std::vector<std::optional<TensorType>>& parents, Inquiry& inquiry) {
   const std::string label = label_of(node);
   const Location location = location_of(node);
   NodeFormula formula;
@@ -55,10 +73,17 @@ NodeFormula formula_of(const Node& node, const std::vector<std::optional<TensorT
     const std::string name = formatted("input{}", formula.inputs.size());
     formula.inputs.push_back(type ? std::optional(placeholder_for(*type, name, location)) : std::nullopt);
   }
-  const Operator op = blaming(location, label, [&] { return find_operator(node.op, Location::unknown()); });
+  const Operator op = blaming(location, label, [&] { return find_operator(node.op, Location::unknown(), node.opset); });
   const Named<Tensor> inputs = blaming(location, label, [&] { return name_inputs(op, formula.inputs); });
+  inquiry.symbol_prefix = node.size_prefix.empty() ? "_n" : node.size_prefix;
+  for (const auto& [name, input] : inputs) {
+    if (op.options.op_mode != OpMode::static_shapes) break;
+    for (const Dim& size : input.shape()) inquiry.wanted_size = inquiry.wanted_size + size;
+  }
   try {
+    const InquiryScope scope(inquiry);
     formula.results = apply_operator(op, inputs, node.attributes, node.impl_mode, location, label);
+    formula.sources = inquiry.sources;
   } catch (const Error& error) {
     // A check or an operator that it called knows only its own name.
     if (std::string_view(error.message()).starts_with(label)) throw;
@@ -81,7 +106,8 @@ NodeFormula formula_of(const Graph& graph, const Node& node) {
   for (const Value& parent : node.parents) {
     parents.push_back(parent.is_absent() ? std::nullopt : std::optional(type_of(graph, parent)));
   }
-  return formula_of(node, parents);
+  Inquiry inquiry;
+  return formula_of(node, parents, inquiry);
 }
 
 }  // namespace detail

@@ -3,6 +3,7 @@
 // What the checker, the passes and the compiler all need to know about nodes.
 
 #include "opsmith/base/text.h"
+#include "opsmith/dsl/inquiry.h"
 #include "opsmith/graph/graph.h"
 
 namespace opsmith::detail {
@@ -15,6 +16,8 @@ inline constexpr size_t max_nesting = 200;
 inline Location location_of(const Node& node) {
   return node.trace.empty() ? Location::unknown() : node.trace[0];
 }
+/// Its line, or its place in a file.
+std::string source_of(const Node& node);
 /// "MatMul", "If" or "Weight".
 std::string operator_name(const Node& node);
 /// "node `dense` (MatMul)"
@@ -31,6 +34,8 @@ template <class... Arguments>
 std::vector<std::vector<int>> members_of(const Graph& graph);
 
 TensorType type_of(const Tensor& tensor);
+/// What a loop carries, or a branch gives, may be any elements.
+TensorType without_contents(TensorType type);
 /// Of a graph whose types have been inferred.
 inline const TensorType& type_of(const Graph& graph, Value value) {
   return graph.nodes[value.node].types[value.output];
@@ -45,10 +50,17 @@ Tensor placeholder_for(const TensorType& type, const std::string& name, Location
 struct NodeFormula {
   std::vector<std::optional<Tensor>> inputs;
   std::vector<Tensor> results;
+  std::vector<SizeSource> sources;  // To be computed and bound in order, before the results.
 };
-NodeFormula formula_of(const Node& node, const std::vector<std::optional<TensorType>>& parents);
+/// If it throws, `inquiry` says whether a constant would have helped.
+NodeFormula formula_of(const Node& node, const std::vector<std::optional<TensorType>>& parents, Inquiry& inquiry);
+/// The position of the parent that a placeholder in such a formula stands for.
+size_t parent_position(const Tensor& placeholder);
 /// The same in a graph whose types have been inferred.
 NodeFormula formula_of(const Graph& graph, const Node& node);
+
+/// The default `size_prefix`.
+inline std::string size_prefix_for(size_t id) { return formatted("_n{}", id); }
 
 /// The two halves of `check_structure`. Once the first has passed, any walk of the graph is safe.
 void check_ids(const Graph& graph);

@@ -5,11 +5,21 @@
 
 #include "opsmith/graph/checker.h"
 #include "opsmith/graph/rebuild.h"
+#include "opsmith/dsl/known.h"
 
 namespace opsmith::detail {
 namespace {
 
 using Kind = Node::Kind;
+
+/// Whether its types mention a size that it takes from data. Another node's would have another name.
+bool has_own_sizes(const Node& node) {
+  const auto is_own = [&](const std::string& symbol) { return symbol.starts_with(node.size_prefix + "_"); };
+  return std::ranges::any_of(node.types, [&](const TensorType& type) {
+    return (type.contents && std::ranges::any_of(type.contents->symbols(), is_own)) ||
+           std::ranges::any_of(type.shape, [&](const Dim& size) { return std::ranges::any_of(size.symbols(), is_own); });
+  });
+}
 
 /// Equal nodes have equal keys. Empty for a node that is never merged.
 std::string merging_key(const Node& node) {
@@ -19,8 +29,8 @@ std::string merging_key(const Node& node) {
         "{} {}", node.types[0],
         std::string_view(static_cast<const char*>(node.value->bytes()), node.value->byte_size()));
   }
-  if (node.kind != Kind::op) return "";
-  std::string key = node.op;
+  if (node.kind != Kind::op || has_own_sizes(node)) return "";
+  std::string key = formatted("{} {}", node.op, node.opset);
   for (const Value& parent : node.parents) key += formatted(" {}.{}", parent.node, parent.output);
   for (const auto& [name, value] : node.attributes) key += formatted(" {}={}", name, value);
   return key;
@@ -45,7 +55,10 @@ Graph with_inferred_types(const Graph& graph, const std::filesystem::path& save_
     typed = Rebuilder::rebuild(graph, [](Rebuilder&, Node&, int) { return std::nullopt; });
     types = infer_shapes(typed);
   }
-  for (size_t id = 0; id < types.size(); ++id) typed.nodes[id].types = std::move(types[id]);
+  for (size_t id = 0; id < types.size(); ++id) {
+    typed.nodes[id].types = std::move(types[id]);
+    if (typed.nodes[id].size_prefix.empty()) typed.nodes[id].size_prefix = size_prefix_for(id);
+  }
   return typed;
 }
 

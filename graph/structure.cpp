@@ -133,7 +133,7 @@ void check_entry(const Graph& graph) {
 
 void check_operator_inputs(const Node& node) {
   const Operator op =
-      blaming(location_of(node), label_of(node), [&] { return find_operator(node.op, Location::unknown()); });
+      blaming(location_of(node), label_of(node), [&] { return find_operator(node.op, Location::unknown(), node.opset); });
   size_t position = 0;
   for (const OpParameter& parameter : op.parameters) {
     if (!parameter.is_input()) continue;
@@ -225,14 +225,14 @@ void check_parent_count(const Graph& graph, const Node& node) {
       }
       break;
     case Kind::loop:
-      if (count < 3) {
+      if (count < 2 || node.stacked < 0 || count + node.stacked < 3) {
         fail_in(node, "got {} parents, expected the most turns, a condition and a carried value or more",
                 count);
       }
       check_call(graph, node, subgraph(0), count - 1);
-      if (subgraph(0).outputs.size() != count - 1) {
+      if (subgraph(0).outputs.size() != count - 1 + node.stacked) {
         fail_in(node, "got {} outputs from its body, expected {}: the condition, then each carried value",
-                subgraph(0).outputs.size(), count - 1);
+                subgraph(0).outputs.size(), count - 1 + node.stacked);
       }
       break;
     default:

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "opsmith/base/algebra.h"
 #include "opsmith/base/text.h"
@@ -33,13 +34,16 @@ bool is_true(const void* address) { return *static_cast<const uint8_t*>(address)
 
 }  // namespace
 
-Binding::Binding(const Plan& plan, const int64_t* values, int threads)
+Binding::Binding(const Plan& plan, const int64_t* values, int threads, Sizes others)
     : plan_(plan),
       values_(values, values + plan.symbols.size()),
       threads_(threads),
-      sizes_{{std::string(thread_count_symbol), threads}},
+      sizes_(std::move(others)),
       loops_(plan.steps.size()),
       failures_(plan.steps.size()) {
+  sizes_[std::string(thread_count_symbol)] = threads;
+  if (plan.is_random) sizes_.emplace(run_number_symbol, 0);
+  for (const std::string& symbol : plan.data_symbols()) sizes_.emplace(symbol, 0);
   for (size_t i = 0; i < plan.symbols.size(); ++i) {
     if (values[i] < 0) fail("size `{}`: got {}, expected at least 0", plan.symbols[i], values[i]);
     sizes_[plan.symbols[i]] = values[i];
@@ -49,7 +53,8 @@ Binding::Binding(const Plan& plan, const int64_t* values, int threads)
   std::vector<Lifetime> blocks;
   for (int i = 0; i < std::ssize(plan.parameters) + std::ssize(plan.buffers); ++i) {
     const Buffer array = plan.array_at(i);
-    bytes_.push_back((array.shape.element_count() * size_of(array.dtype)).evaluate(sizes_));
+    // It can be negative only where a check will stop the run first.
+    bytes_.push_back(std::max<int64_t>((array.shape.element_count() * size_of(array.dtype)).evaluate(sizes_), 0));
     const bool is_temporary = i >= std::ssize(plan.parameters) && !array.constant;
     blocks.push_back({is_temporary ? bytes_.back() : 0, INT32_MAX, 0});
   }
@@ -61,6 +66,8 @@ Binding::Binding(const Plan& plan, const int64_t* values, int threads)
     } else if (const auto* jump = std::get_if<Jump>(&plan.steps[step])) {
       if (jump->unless) use(blocks[*jump->unless], step);
       if (jump->target <= step) extend_over_loop(blocks, jump->target, step);
+    } else if (const auto* bind = std::get_if<BindSizes>(&plan.steps[step])) {
+      use(blocks[bind->buffer], step);
     } else {
       try {
         enforce(std::get<SizeCheck>(plan.steps[step]), sizes_);
@@ -69,7 +76,30 @@ Binding::Binding(const Plan& plan, const int64_t* values, int threads)
       }
     }
   }
-  arena_ = lay_out(std::move(blocks));
+  arena_ = lay_out(blocks);
+  lifetimes_ = std::move(blocks);
+}
+
+Binding Binding::after(size_t step, const std::vector<void*>& addresses) const {
+  const auto& bind = std::get<BindSizes>(plan_.steps[step]);
+  Sizes sizes = sizes_;
+  for (const std::string& symbol : plan_.data_symbols(step)) sizes.erase(symbol);
+  for (size_t i = 0; i < bind.symbols.size(); ++i) {
+    if (bind.symbols[i].empty()) continue;
+    const int64_t value = static_cast<const int64_t*>(addresses[bind.buffer])[i];
+    if (value < 0) fail("{}: got the size {}, expected at least 0", bind.subject, value);
+    sizes[bind.symbols[i]] = value;
+  }
+  return blaming(Location::unknown(), bind.subject, [&] { return with(sizes); });
+}
+
+void Binding::take_over(const Binding& earlier, size_t step, const std::vector<void*>& from,
+                        const std::vector<void*>& to) const {
+  for (size_t i = plan_.parameters.size(); i < bytes_.size(); ++i) {
+    const Lifetime& block = earlier.lifetimes_[i];
+    if (std::cmp_greater(block.first_step, step) || std::cmp_less(block.last_step, step)) continue;
+    if (arena_.offsets[i] && earlier.arena_.offsets[i]) std::memcpy(to[i], from[i], std::min(bytes_[i], block.bytes));
+  }
 }
 
 void Binding::bind_launch(const Launch& launch, int step, size_t first_function,
@@ -145,23 +175,29 @@ void Binding::run_loop(const ParallelLoop& loop, const TaskFunction* functions,
   });
 }
 
-bool Binding::run(const TaskFunction* functions, const std::vector<void*>& addresses, std::byte* arena,
-                  const Observer& observe) const {
-  for (size_t next = 0; next < plan_.steps.size();) {
+Binding::Halt Binding::run(const TaskFunction* functions, const std::vector<void*>& addresses, std::byte* arena,
+                  const Observer& observe, size_t first_step) const {
+  for (size_t next = first_step; next < plan_.steps.size();) {
     const size_t step = next++;
     if (const auto* launch = std::get_if<Launch>(&plan_.steps[step])) {
-      if (observe && !observe(*launch, /*is_done=*/false)) return false;
+      if (observe && !observe(*launch, /*is_done=*/false)) return {Halt::Reason::stopped};
       for (const ParallelLoop& loop : loops_[step]) run_loop(loop, functions, addresses, arena);
       const std::optional<Verdict>& verdict = launch->verdict;
       if (verdict && !is_true(addresses[verdict->buffer])) throw Error(verdict->failure);
-      if (observe && !observe(*launch, /*is_done=*/true)) return false;
+      if (observe && !observe(*launch, /*is_done=*/true)) return {Halt::Reason::stopped};
     } else if (const auto* jump = std::get_if<Jump>(&plan_.steps[step])) {
       if (!jump->unless || !is_true(addresses[*jump->unless])) next = jump->target;
+    } else if (const auto* bind = std::get_if<BindSizes>(&plan_.steps[step])) {
+      const auto* values = static_cast<const int64_t*>(addresses[bind->buffer]);
+      for (const std::string& symbol : bind->symbols) {
+        if (!symbol.empty() && sizes_.at(symbol) != *values) return {Halt::Reason::new_sizes, step};
+        ++values;
+      }
     } else if (const std::optional<Error>& failure = failures_[step]) {
       throw Error(*failure);
     }
   }
-  return true;
+  return {Halt::Reason::finished};
 }
 
 }  // namespace opsmith::detail

@@ -14,8 +14,23 @@ class Binding {
   /// Called before and after each launch. Returning false ends the run.
   using Observer = std::function<bool(const Launch& launch, bool is_done)>;
 
-  /// Takes a value for each of the plan's symbols, and throws if they fail its checks.
-  Binding(const Plan& plan, const int64_t* values, int threads);
+  /// Why `run` returned.
+  struct Halt {
+    enum class Reason : uint8_t { finished, stopped, new_sizes };
+    Reason reason;
+    size_t step = 0;  // The `BindSizes` that found sizes other than this binding's.
+  };
+
+  /// Takes a value for each of the plan's symbols, and throws if they fail its checks. `others` has the run's
+  /// number and the sizes that depend on data, which are otherwise 0.
+  Binding(const Plan& plan, const int64_t* values, int threads, Sizes others = {});
+  /// The same with other values for those.
+  Binding with(Sizes others) const { return {plan_, values_.data(), threads_, std::move(others)}; }
+  /// The same for the sizes that a step has halted at. Those of later steps start again from 0.
+  Binding after(size_t step, const std::vector<void*>& addresses) const;
+  /// Copies the temporaries that are in use across `step` from where `earlier` had them.
+  void take_over(const Binding& earlier, size_t step, const std::vector<void*>& from,
+                 const std::vector<void*>& to) const;
 
   bool is_for(const int64_t* values, int threads) const;
   const Sizes& sizes() const { return sizes_; }
@@ -28,9 +43,9 @@ class Binding {
   void locate(void* const* arguments, const std::vector<Array>& constants, std::byte* arena,
               std::vector<void*>& addresses) const;
 
-  /// Takes `plan.functions()`, with null for each routine. Returns whether it ran to the end.
-  bool run(const TaskFunction* functions, const std::vector<void*>& addresses, std::byte* arena,
-           const Observer& observe = {}) const;
+  /// Takes `plan.functions()`, with null for each routine.
+  Halt run(const TaskFunction* functions, const std::vector<void*>& addresses, std::byte* arena,
+           const Observer& observe = {}, size_t first_step = 0) const;
 
  private:
   struct ParallelLoop {
@@ -54,6 +69,7 @@ class Binding {
   std::vector<int64_t> bytes_;                    // Of each parameter and buffer.
   std::vector<std::vector<ParallelLoop>> loops_;  // For each step.
   std::vector<std::optional<Error>> failures_;    // For each step that is a check, and fails.
+  std::vector<Lifetime> lifetimes_;
   ArenaLayout arena_;                             // A block for each parameter and buffer, then the scratch.
 };
 

@@ -3,6 +3,7 @@
 // The inside of `Model`.
 
 #include <mutex>
+#include <atomic>
 
 #include "opsmith/base/files.h"
 #include "opsmith/runtime/loader.h"
@@ -40,6 +41,7 @@ struct ModelState {
   std::string explanation;                // JSON.
   std::filesystem::path execute_ir_file;  // Where a session writes its plan, if graphs are being saved.
 
+  mutable std::atomic<int64_t> run_count = 0;  // Counted only if the plan is random.
   mutable std::mutex mutex;
   mutable std::optional<LoadedPlan> loaded;
 };

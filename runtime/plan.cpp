@@ -12,6 +12,17 @@ std::vector<const Launch*> Plan::launches() const {
   return found;
 }
 
+std::vector<std::string> Plan::data_symbols(size_t first_step) const {
+  std::vector<std::string> names;
+  for (size_t i = first_step; i < steps.size(); ++i) {
+    if (const auto* bind = std::get_if<BindSizes>(&steps[i])) {
+      names.insert(names.end(), bind->symbols.begin(), bind->symbols.end());
+    }
+  }
+  std::erase(names, "");
+  return names;
+}
+
 std::vector<std::string> Plan::functions() const {
   std::vector<std::string> names;
   for (const Launch* launch : launches()) {
@@ -44,6 +55,8 @@ std::string describe_steps(const Plan& plan) {
     } else if (const auto* jump = std::get_if<Jump>(&plan.steps[i])) {
       text +=
           formatted("go to {}{}\n", jump->target, jump->unless ? " unless " + names_of({*jump->unless}) : "");
+    } else if (const auto* bind = std::get_if<BindSizes>(&plan.steps[i])) {
+      text += formatted("bind [{}] to {}\n", joined(bind->symbols), names_of({bind->buffer}));
     } else {
       text += formatted("check {}\n", std::get<SizeCheck>(plan.steps[i]).subject);
     }

@@ -42,6 +42,7 @@ struct Launch {
   std::string source;
   std::vector<int> inputs;
   std::vector<int> outputs;
+  Dim operations;  // On floats.
 };
 
 /// Goes on from another step, unless a buffer holds true.
@@ -50,8 +51,15 @@ struct Jump {
   std::optional<int> unless;
 };
 
+/// Gives symbols the values in a buffer of i64, one for each element. An empty name passes its element over.
+struct BindSizes {
+  int buffer;
+  std::vector<std::string> symbols;
+  std::string subject;
+};
+
 /// A check among the steps fails only if the run reaches it.
-using PlanStep = std::variant<Launch, Jump, SizeCheck>;
+using PlanStep = std::variant<Launch, Jump, SizeCheck, BindSizes>;
 
 /// Memory that is no parameter: a temporary in the arena, or one of a model's constants.
 struct Buffer {
@@ -72,7 +80,10 @@ struct Plan {
   std::vector<SizeCheck> checks;
   std::vector<Buffer> buffers;  // Their positions follow the parameters'.
   std::vector<PlanStep> steps;
+  bool is_random = false;  // Then it uses `run_number_symbol`.
 
+  /// The symbols that steps bind, from `first_step` on. None of them is among `symbols`.
+  std::vector<std::string> data_symbols(size_t first_step = 0) const;
   std::vector<const Launch*> launches() const;
   /// The function of each variant of each launch, in order.
   std::vector<std::string> functions() const;

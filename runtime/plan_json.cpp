@@ -37,10 +37,17 @@ Json step_to_json(const Jump& jump) {
   return json;
 }
 
+Json step_to_json(const BindSizes& bind) {
+  return {{"bind", bind.symbols}, {"buffer", bind.buffer}, {"subject", bind.subject}};
+}
+
 Json step_to_json(const Launch& launch) { return launch_to_json(launch); }
 
 PlanStep step_from_json(const Json& json) {
   if (json.contains("jump")) return Jump{json["jump"], position_in(json, "unless")};
+  if (json.contains("bind")) {
+    return BindSizes{json.at("buffer"), json["bind"].get<std::vector<std::string>>(), text_of(json, "subject")};
+  }
   if (json.contains("relation")) return check_from_json(json);
   return launch_from_json(json);
 }
@@ -95,6 +102,7 @@ Json launch_to_json(const Launch& launch) {
   json["source"] = launch.source;
   json["inputs"] = launch.inputs;
   json["outputs"] = launch.outputs;
+  json["operations"] = launch.operations;
   return json;
 }
 
@@ -114,6 +122,7 @@ Launch launch_from_json(const Json& json) {
   read_if_present(json, "source", launch.source);
   read_if_present(json, "inputs", launch.inputs);
   read_if_present(json, "outputs", launch.outputs);
+  read_if_present(json, "operations", launch.operations);
   return launch;
 }
 
@@ -138,6 +147,7 @@ Json plan_to_json(const Plan& plan) {
                                   {"oriFormat", to_string(parameter.ori_format)}});
     if (parameter.updates) json["parameters"].back()["updates"] = *parameter.updates;
   }
+  if (plan.is_random) json["isRandom"] = true;
   for (const SizeCheck& check : plan.checks) json["checks"].push_back(step_to_json(check));
   for (const Buffer& buffer : plan.buffers) {
     json["buffers"].push_back({{"name", buffer.name},
@@ -158,6 +168,7 @@ Plan plan_from_json(const Json& json) {
   plan.impl_mode = parse_impl_mode(text_of(json, "implMode"));
   json.at("boolStorageAs1Bit").get_to(plan.bool_storage_as_1bit);
   json.at("symbolicSizes").get_to(plan.symbols);
+  read_if_present(json, "isRandom", plan.is_random);
   for (const Json& item : json.at("parameters")) {
     const DType dtype = parse_dtype(text_of(item, "dtype"));
     plan.parameters.push_back({.name = text_of(item, "name"),

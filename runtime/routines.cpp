@@ -4,6 +4,7 @@
 #include <array>
 #include <numeric>
 #include <span>
+#include <cstring>
 
 namespace opsmith::detail {
 namespace {
@@ -87,11 +88,18 @@ int sort_rows(void* const* buffers, const int64_t* sizes, void* scratch, int64_t
   return 0;
 }
 
+int store_row(void* const* buffers, const int64_t* sizes, void* /*scratch*/, int64_t /*task*/) {
+  const int64_t row = *static_cast<const int64_t*>(buffers[1]);
+  std::memcpy(static_cast<std::byte*>(buffers[2]) + (row * sizes[0]), buffers[0], sizes[0]);
+  return 0;
+}
+
 }  // namespace
 
 TaskFunction find_routine(std::string_view name) {
   if (name == "opsmith.sort_u32") return sort_rows<uint32_t>;
   if (name == "opsmith.sort_u64") return sort_rows<uint64_t>;
+  if (name == "opsmith.store_row") return store_row;
   return nullptr;
 }
 

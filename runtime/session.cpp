@@ -161,6 +161,11 @@ bool Session::run(const StepCallback& before, const StepCallback& after, Locatio
 }
 
 std::vector<Array> Session::predict(const std::vector<Array>& inputs, Location caller) {
+  return predict(inputs, {}, {}, caller);
+}
+
+std::vector<Array> Session::predict(const std::vector<Array>& inputs, const StepCallback& before, const StepCallback& after,
+ Location caller) {
   return blaming(caller, "predict", [&] {
     const Turn turn(*state_);
     const std::vector<SessionTensor> expected = this->inputs();
@@ -178,8 +183,8 @@ std::vector<Array> Session::predict(const std::vector<Array>& inputs, Location c
     const std::unique_ptr<SessionState, decltype(empty_slots)> at_the_end(state_.get());
     empty_slots(state_.get());
     for (size_t i = 0; i < inputs.size(); ++i) state_->slots[i].array = inputs[i];
-    state_->run({}, {});
     std::vector<Array> results;
+    if (!state_->run(before, after)) return results;
     for (size_t i = inputs.size(); i < state_->slots.size(); ++i) results.push_back(state_->array_at(i));
     return results;
   });

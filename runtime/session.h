@@ -19,7 +19,8 @@ class SessionTensor {
   const std::string& name() const;
   DType dtype() const;
   Format format() const;
-  /// As it is stored. A symbolic size is -1 until `resize` has given it.
+  /// As it is stored. A symbolic size is -1 until `resize` has given it, and one that depends on data
+  /// is right only after a run, which gives the output new memory if its shape changes.
   std::vector<int64_t> shape() const;
   int64_t size(Location caller = {}) const;
   size_t byte_size(Location caller = {}) const;
@@ -57,6 +58,8 @@ struct StepInfo {
   std::vector<std::string> nodes;
   std::vector<NamedArray> inputs;
   std::vector<NamedArray> outputs;  // Before the step, their elements mean nothing.
+  std::string source;  // Of its first node.
+  int64_t operations = 0;  // On floats, as its formulas are written.
 };
 
 /// Returning false stops the run.
@@ -97,6 +100,9 @@ class Session {
   /// Resizes to `inputs`, which are in order, runs on them, and returns new arrays. Every tensor is then
   /// unset and unbound.
   std::vector<Array> predict(const std::vector<Array>& inputs, Location caller = {});
+  /// The same with callbacks. It returns no arrays if one of them stopped it.
+  std::vector<Array> predict(const std::vector<Array>& inputs, const StepCallback& before, const StepCallback& after,
+ Location caller = {});
 
   /// With a `cpu_bind_mode`, each run binds its threads and then frees them. This keeps them bound in
   /// between, and `false` restores their affinity. Without a mode it takes the big cores first.

@@ -1,6 +1,7 @@
 #include "opsmith/runtime/session_state.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "opsmith/base/text.h"
 #include "opsmith/runtime/memory_pool.h"
@@ -36,7 +37,7 @@ void refuse_new_constants(const Parameter& input, const std::vector<int64_t>& sh
   if (symbolic == input.shape) return;
   fail(
       "got the shape {0}, expected {1}, whose sizes were compiled as constants; to vary them, compile with "
-      "the shape {2} for `{3}`, in CompileOptions::shapes",
+      "the shape {2} for `{3}`, in CompileOptions::shapes or --shape",
       Shape(shape), input.shape, symbolic, input.name);
 }
 
@@ -82,7 +83,8 @@ StepInfo info_of(const SessionState& session, const Launch& launch) {
     return {array.name, is_writable ? Array::view(array.dtype, shape, address)
                                     : Array::view(array.dtype, shape, static_cast<const void*>(address))};
   };
-  StepInfo info{launch.name, launch.nodes};
+  StepInfo info{.name = launch.name, .nodes = launch.nodes, .source = launch.source,
+ .operations = launch.operations.evaluate(session.binding->sizes())};
   for (const int position : launch.inputs) info.inputs.push_back(named(position, false));
   for (const int position : launch.outputs) info.outputs.push_back(named(position, true));
   return info;
@@ -184,16 +186,25 @@ void SessionState::resize(const std::map<std::string, std::vector<int64_t>>& sha
     write_files(file.parent_path(), {{file.filename(), describe_placement(plan, *resized)}});
   }
 
-  binding = std::move(resized);
+  adopt(std::move(resized));
+}
+
+void SessionState::adopt(std::unique_ptr<const Binding> next) {
+  std::vector<std::vector<int64_t>> shapes(slots.size());
+  for (size_t i = 0; i < slots.size(); ++i) {
+    shapes[i] = plan.parameters[i].shape.evaluate(next->sizes());
+    // A size that waits for data may be nonsense until then.
+    for (int64_t& size : shapes[i]) size = std::max<int64_t>(size, 0);
+  }
+  binding = std::move(next);
   is_located = false;
   for (size_t i = 0; i < slots.size(); ++i) {
-    std::vector<int64_t> shape = plan.parameters[i].shape.evaluate(sizes);
-    if (shape != slots[i].shape) slots[i] = {std::move(shape)};
+    if (shapes[i] != slots[i].shape) slots[i] = {std::move(shapes[i])};
   }
 }
 
-bool SessionState::run(const StepCallback& before, const StepCallback& after) {
-  const Binding& bound = sized();
+void SessionState::locate(std::byte* arena) {
+  if (is_located && arena == located_arena) return;
   if (!is_located) {
     arguments.clear();
     for (size_t i = 0; i < slots.size(); ++i) {
@@ -203,22 +214,42 @@ bool SessionState::run(const StepCallback& before, const StepCallback& after) {
       }
       arguments.push_back(array_at(i).bytes());
     }
-    bound.check_arguments(arguments.data());
+    binding->check_arguments(arguments.data());
   }
-  const MemoryPool::Loan arena(*context.allocator, bound.arena().bytes);
-  if (!is_located || arena.memory() != located_arena) {
-    bound.locate(arguments.data(), model->constants, arena.memory(), addresses);
-    located_arena = arena.memory();
-    is_located = true;
+  binding->locate(arguments.data(), model->constants, arena, addresses);
+  located_arena = arena;
+  is_located = true;
+}
+
+bool SessionState::run(const StepCallback& before, const StepCallback& after) {
+  sized();
+  if (plan.is_random) {
+    Sizes sizes = binding->sizes();
+    sizes[std::string(run_number_symbol)] = model->run_count++;
+    adopt(std::make_unique<const Binding>(binding->with(sizes)));
   }
+  std::optional<MemoryPool::Loan> arenas[2];  // The second is for moving to, when data changes a size.
+  int current = 0;
+  locate(arenas[current].emplace(*context.allocator, binding->arena().bytes).memory());
   std::optional<CoreBinding> for_this_run;
   if (context.cpu_bind_mode != CpuBindMode::no_bind && !cores) {
     for_this_run.emplace(context.cpu_bind_mode, context.thread_num);
   }
-  if (!before && !after) return bound.run(code.functions.data(), addresses, arena.memory());
-  return bound.run(code.functions.data(), addresses, arena.memory(), [&](const Launch& launch, bool is_done) {
-    return call_back(is_done ? after : before, *this, launch, is_done);
-  });
+  Binding::Observer observe;
+  if (before || after) {
+    observe = [&](const Launch& launch, bool is_done) { return call_back(is_done ? after : before, *this, launch, is_done); };
+  }
+  for (size_t next = 0;;) {
+    const auto [reason, step] = binding->run(code.functions.data(), addresses, located_arena, observe, next);
+    if (reason != Binding::Halt::Reason::new_sizes) return reason == Binding::Halt::Reason::finished;
+    const Binding earlier = *binding;
+    const std::vector<void*> earlier_addresses = addresses;
+    adopt(std::make_unique<const Binding>(earlier.after(step, addresses)));
+    locate(arenas[1 - current].emplace(*context.allocator, binding->arena().bytes).memory());
+    binding->take_over(earlier, step, earlier_addresses, addresses);
+    arenas[std::exchange(current, 1 - current)].reset();
+    next = step + 1;
+  }
 }
 
 }  // namespace opsmith::detail

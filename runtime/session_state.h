@@ -30,6 +30,9 @@ struct SessionState {
   /// Changes nothing if it throws.
   void resize(const std::map<std::string, std::vector<int64_t>>& shapes, Sizes sizes);
   bool run(const StepCallback& before, const StepCallback& after);
+  /// Tensors whose shapes change lose their memory.
+  void adopt(std::unique_ptr<const Binding> next);
+  void locate(std::byte* arena);
 
   Model model;
   Context context;

@@ -1,4 +1,4 @@
-#include "opsmith/cli/plugins.h"
+#include "opsmith/compiler/plugins.h"
 
 #include <dlfcn.h>
 #include <spawn.h>
@@ -15,15 +15,19 @@
 #include "opsmith/dsl/operator.h"
 #include "opsmith/runtime/context.h"
 
-namespace opsmith::cli {
+namespace opsmith {
 
 using namespace detail;
 namespace fs = std::filesystem;
 
 namespace {
 
-/// The installation, or the build tree, that this command belongs to.
-fs::path own_prefix() { return fs::canonical("/proc/self/exe").parent_path().parent_path(); }
+/// The installation, or the build tree, that this library belongs to.
+fs::path own_prefix() {
+  Dl_info library = {};
+  dladdr(reinterpret_cast<void*>(&own_prefix), &library);
+  return fs::canonical(library.dli_fname).parent_path().parent_path();
+}
 
 /// Returns whether the program succeeded. What it prints goes to stderr.
 bool run_program(std::vector<std::string> words) {
@@ -109,4 +113,4 @@ void load_operators(const fs::path& file) {
   check_registrations();
 }
 
-}  // namespace opsmith::cli
+}  // namespace opsmith

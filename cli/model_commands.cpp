@@ -1,0 +1,85 @@
+#include "opsmith/cli/model_commands.h"
+
+#include <algorithm>
+#include <iostream>
+
+#include "opsmith/base/text.h"
+#include "opsmith/cli/array_files.h"
+#include "opsmith/compiler/explain.h"
+
+namespace opsmith::cli {
+
+using namespace detail;
+
+namespace {
+
+/// From a file, or from numbers in a row. Those fill the input's one open size, if it has one.
+Array value_for(const ValueInfo& input, const std::string& text) {
+  if (text.ends_with(".npy") || text.ends_with(".pb")) return read_inputs({text}, {input}).at(input.name);
+  const auto numbers = Attribute(text).as<std::vector<Number>>();
+  std::vector<int64_t> shape;
+  for (const DeclaredSize& size : input.shape.value_or(std::vector<DeclaredSize>(1))) {
+    shape.push_back(size.value >= 0 ? size.value : std::ssize(numbers));
+  }
+  const DType dtype = input.dtype.value_or(f32);
+  for (const Number number : numbers) {
+    if (!is_float(dtype) && convert(number, dtype) != number) fail("got {}, expected values that {} holds", Attribute(number), dtype);
+  }
+  return Array::of(dtype, shape, numbers, Location::unknown());
+}
+
+InferenceOptions options_of(const ModelFlags& flags) {
+  InferenceOptions options = options_from(flags.settings);
+  if (flags.values.empty()) return options;
+  const OnnxModel model = OnnxModel::load(flags.model, Location::unknown());
+  std::vector<ValueInfo> inputs = model.inputs();
+  std::ranges::copy(model.overridable_initializers(), std::back_inserter(inputs));
+  for (const std::string& text : flags.values) {
+    const std::pair given = name_and_value("--value", text, "axes=0,2 or axes=FILE.npy");
+    const auto input = std::ranges::find(inputs, given.first, &ValueInfo::name);
+    if (input == inputs.end()) fail("--value: got `{}`, expected one of the model's inputs", given.first);
+    options.import.values.insert_or_assign(input->name, blaming(Location::unknown(), "--value " + text, [&] { return value_for(*input, given.second); }));
+  }
+  return options;
+}
+
+}  // namespace
+
+OpenModel::OpenModel(const ModelFlags& flags)
+    : options(options_of(flags)), session(flags.model, options, Location::unknown()), feeds(read_inputs(flags.inputs, session.inputs())) {}
+
+void compile_command(const ModelFlags& flags) {
+  if (std::error_code ignored; std::filesystem::equivalent(flags.model, flags.output, ignored)) {
+    fail("-o: got the model's own file, expected another");
+  }
+  const InferenceOptions options = options_of(flags);
+  const Graph graph = import_onnx(flags.model, options.import, Location::unknown());
+  compile(graph, options.compile, Location::unknown()).save(flags.output, Location::unknown());
+  std::cout << flags.output << "\n";
+}
+
+void run_command(const ModelFlags& flags) {
+  if (flags.output.empty()) fail("-o: got an empty name, expected a folder");
+  const OpenModel open(flags);
+  Feeds results = open.session.run(open.feeds, {}, {}, Location::unknown());
+  std::vector<NamedArray> outputs;
+  for (const ValueInfo& output : open.session.outputs()) {
+    if (const auto result = results.extract(output.name)) outputs.push_back({output.name, result.mapped()});
+  }
+  for (const std::filesystem::path& path : write_outputs(flags.output, outputs)) std::cout << path.string() << "\n";
+}
+
+void explain_command(const ModelFlags& flags) {
+  const OpenModel open(flags);
+  const Explanation explanation = explain(open.session.model(open.feeds, Location::unknown()));
+  std::cout << (flags.as_json ? to_json(explanation) : to_string(explanation));
+}
+
+bool verify_command(const ModelFlags& flags) {
+  const OpenModel open(flags);
+  const Verification verification = verify_session(open.session, open.options, open.feeds);
+  std::cout << to_string(verification);
+  return static_cast<bool>(verification);
+}
+
+}  // namespace opsmith::cli

@@ -1,0 +1,290 @@
+#include "opsmith/compiler/inference_session.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <fstream>
+#include <list>
+#include <mutex>
+
+#include "opsmith/base/text.h"
+#include "opsmith/ops/onnx/element_types.h"
+
+namespace opsmith {
+namespace detail {
+namespace {
+
+constexpr size_t most_specialisations = 64;
+constexpr std::string_view compiled_magic = "opsmith\n";
+
+std::vector<ValueInfo> infos_of(const std::vector<Parameter>& parameters) {
+  std::vector<ValueInfo> infos;
+  for (const Parameter& parameter : parameters) {
+    std::vector<DeclaredSize> shape;
+    for (const Dim& size : parameter.shape) shape.push_back({size.constant().value_or(-1), size.is_constant() ? "" : to_string(size)});
+    const std::string type = ops::onnx::element_type_name(ops::onnx::element_type_of(parameter.dtype));
+    infos.push_back({parameter.name, "tensor(" + type + ")", parameter.dtype, shape});
+  }
+  return infos;
+}
+
+std::string described(const ValueInfo& info) {
+  if (!info.dtype || !info.shape) return info.dtype ? to_string(*info.dtype) : info.type;
+  std::vector<std::string> sizes;
+  for (const auto& [value, name] : *info.shape) sizes.push_back(value >= 0 ? std::to_string(value) : name.empty() ? "?" : name);
+  return formatted("{}[{}]", *info.dtype, joined(sizes));
+}
+
+void check_type(const ValueInfo& input, const Array& array) {
+  const auto fits = [](const DeclaredSize& size, int64_t value) { return size.value < 0 || size.value == value; };
+  if (input.dtype != array.dtype() || (input.shape && !std::ranges::equal(*input.shape, array.shape(), fits))) {
+    fail("input `{}`: got {}, expected {}", input.name, array, described(input));
+  }
+}
+
+/// Exporters often give one name to sizes that need not be equal, and other runtimes ignore names.
+bool contradicts_names(const std::vector<ValueInfo>& inputs, const Feeds& feeds) {
+  std::map<std::string_view, int64_t> sizes;
+  for (const ValueInfo& input : inputs) {
+    const auto feed = feeds.find(input.name);
+    for (size_t axis = 0; input.shape && feed != feeds.end() && axis < input.shape->size(); ++axis) {
+      const std::string& name = (*input.shape)[axis].name;
+      const int64_t size = feed->second.shape()[axis];
+      if (!name.empty() && sizes.emplace(name, size).first->second != size) return true;
+    }
+  }
+  return false;
+}
+
+/// With a new symbol for each size that is not fixed.
+Shape open_shape(const ValueInfo& input, const Array& array) {
+  Shape shape = std::vector<Dim>(array.shape().size(), -1);
+  for (size_t axis = 0; input.shape && axis < shape.size(); ++axis) shape[axis] = (*input.shape)[axis].value;
+  return shape;
+}
+
+std::string key_of(const ImportOptions& options) {
+  std::string key;
+  for (const auto& [name, shape] : options.shapes) key += formatted("{}:{}{}", name.size(), name, shape);
+  for (const auto& [name, value] : options.values) {
+    key += formatted("{}:{}={}", name.size(), name, value).append(static_cast<const char*>(value.bytes()), value.byte_size());
+  }
+  return key;
+}
+
+Array copy_of(const Array& array) {
+  Array copy(array.dtype(), array.shape());
+  if (copy.size() > 0) std::memcpy(copy.bytes(), array.bytes(), copy.byte_size());
+  return copy;
+}
+
+/// One compiled model, and the sessions of it that no run is using.
+struct Specialisation {
+  Specialisation(std::string key, ImportOptions options, Model compiled)
+      : key(std::move(key)), options(std::move(options)), model(std::move(compiled)), inputs(model.inputs()), outputs(model.outputs()) {}
+
+  std::string key;
+  ImportOptions options;
+  Model model;
+  std::vector<Parameter> inputs;
+  std::vector<Parameter> outputs;
+  std::vector<Session> idle;
+};
+
+}  // namespace
+
+class InferenceState {
+ public:
+  InferenceState(const Model& model, InferenceOptions options)
+      : inputs(infos_of(model.inputs())), outputs(infos_of(model.outputs())), options_(std::move(options)) {
+    if (!options_.import.shapes.empty() || !options_.import.values.empty()) {
+      fail("got shapes or values for a model that is compiled already, expected them with its ONNX file");
+    }
+    recent_.push_back(std::make_shared<Specialisation>("", ImportOptions(), model));
+  }
+
+  InferenceState(const OnnxModel& model, InferenceOptions options)
+      : inputs(model.inputs()), initializers(model.overridable_initializers()), outputs(model.outputs()), metadata(model.metadata()),
+        source_(model), options_(std::move(options)) {
+    std::erase_if(inputs, [&](const ValueInfo& input) { return options_.import.values.contains(input.name); });
+    for (ValueInfo& input : inputs) {
+      const auto shape = options_.import.shapes.find(input.name);
+      if (shape != options_.import.shapes.end()) input.shape = infos_of({{.shape = shape->second}})[0].shape;
+    }
+    try {
+      specialised({});
+    } catch (const InputsNeeded&) {  // NOLINT(bugprone-empty-catch): the first run will give them.
+    }
+  }
+
+  std::shared_ptr<Specialisation> specialised(const Feeds& feeds) {
+    check_feeds(feeds);
+    if (const auto known = find(feeds)) return known;
+    const std::scoped_lock compiling(compile_mutex_);
+    while (true) {
+      if (const auto known = find(feeds)) return known;
+      const ImportOptions options = options_for(feeds);
+      try {
+        const auto made = std::make_shared<Specialisation>(key_of(options), options, compile(imported(options), options_.compile, Location::unknown()));
+        ++compile_count;
+        const std::scoped_lock lock(mutex_);
+        if (recent_.size() == most_specialisations) recent_.pop_back();
+        return recent_.emplace_front(made);
+      } catch (const InputsNeeded& needed) {
+        learn(needed);
+        if (key_of(options_for(feeds)) == key_of(options)) throw;
+      }
+    }
+  }
+
+  Graph imported(const ImportOptions& options) const {
+    if (!source_) fail("got a model that is compiled already and has no graph, expected its ONNX file");
+    return import_onnx(*source_, options, Location::unknown());
+  }
+
+  Feeds run(const Feeds& feeds, const StepCallback& before, const StepCallback& after) {
+    for (const ValueInfo& input : inputs) {
+      if (!feeds.contains(input.name)) fail("input `{}` is missing, expected {}", input.name, described(input));
+    }
+    const std::shared_ptr<Specialisation> chosen = specialised(feeds);
+    std::vector<Array> arrays;
+    arrays.reserve(chosen->inputs.size());
+    for (const Parameter& input : chosen->inputs) {
+      if (!feeds.contains(input.name)) fail("input `{}` is missing, expected {}", input.name, to_string(input.dtype, input.shape));
+      arrays.push_back(feeds.at(input.name));
+    }
+    Session session = borrow(*chosen);
+    arrays = session.predict(arrays, before, after, Location::unknown());
+    Feeds results;
+    for (size_t i = 0; i < arrays.size(); ++i) results.emplace(chosen->outputs[i].name, arrays[i]);
+    const std::scoped_lock lock(mutex_);
+    chosen->idle.push_back(std::move(session));
+    return results;
+  }
+
+  std::vector<ValueInfo> inputs;
+  std::vector<ValueInfo> initializers;
+  std::vector<ValueInfo> outputs;
+  ModelMetadata metadata;
+  std::atomic<int> compile_count = 0;
+
+ private:
+  const ValueInfo& info_for(const std::string& name) const {
+    for (const std::vector<ValueInfo>* list : {&inputs, &initializers}) {
+      if (const auto found = std::ranges::find(*list, name, &ValueInfo::name); found != list->end()) return *found;
+    }
+    std::vector<std::string> names(inputs.size());
+    std::ranges::transform(inputs, names.begin(), &ValueInfo::name);
+    fail("got the input `{}`, expected one of [{}]{}", name, joined(names), spelling_advice(name, names));
+  }
+
+  void check_feeds(const Feeds& feeds) const {
+    for (const auto& [name, array] : feeds) check_type(info_for(name), array);
+  }
+
+  void learn(const InputsNeeded& needed) {
+    const std::scoped_lock lock(mutex_);
+    needed_values_.insert(needed.values.begin(), needed.values.end());
+    needed_shapes_.insert(needed.shapes.begin(), needed.shapes.end());
+  }
+
+  ImportOptions options_for(const Feeds& feeds) {
+    ImportOptions options = options_.import;
+    if (!source_) return options;
+    const bool opens_all = contradicts_names(inputs, feeds);
+    const std::scoped_lock lock(mutex_);
+    for (const auto& [name, array] : feeds) {
+      const ValueInfo& input = info_for(name);
+      if (needed_values_.contains(name)) {
+        options.values.emplace(name, copy_of(array));
+      } else if (needed_shapes_.contains(name)) {
+        options.shapes[name] = array.shape();
+      } else if (opens_all || !input.shape || std::ranges::count(initializers, name, &ValueInfo::name) > 0) {
+        options.shapes[name] = open_shape(input, array);
+      }
+    }
+    return options;
+  }
+
+  std::shared_ptr<Specialisation> find(const Feeds& feeds) {
+    const std::string key = key_of(options_for(feeds));
+    const std::scoped_lock lock(mutex_);
+    const auto found = std::ranges::find(recent_, key, &Specialisation::key);
+    if (found == recent_.end()) return nullptr;
+    recent_.splice(recent_.begin(), recent_, found);
+    return recent_.front();
+  }
+
+  Session borrow(Specialisation& from) {
+    const std::scoped_lock lock(mutex_);
+    if (from.idle.empty()) return Session(from.model, options_.context, Location::unknown());
+    Session session = std::move(from.idle.back());
+    from.idle.pop_back();
+    return session;
+  }
+
+  std::optional<OnnxModel> source_;
+  InferenceOptions options_;
+  std::mutex compile_mutex_;  // Runs that need no compiling do not wait for it.
+  std::mutex mutex_;          // For the rest.
+  std::set<std::string> needed_values_;
+  std::set<std::string> needed_shapes_;
+  std::list<std::shared_ptr<Specialisation>> recent_;  // The latest used first.
+};
+
+}  // namespace detail
+
+using namespace detail;
+
+namespace {
+
+/// Puts the caller's line on an error that has none.
+template <class Body>
+auto called_from(Location caller, const Body& body) {
+  try {
+    return body();
+  } catch (const Error& error) {
+    if (error.location().known() || dynamic_cast<const InputsNeeded*>(&error) != nullptr) throw;
+    throw Error(caller, error.what());
+  }
+}
+
+}  // namespace
+
+InferenceSession::InferenceSession(const std::filesystem::path& path, const InferenceOptions& options, Location caller) {
+  std::string start(compiled_magic.size(), 0);
+  if (std::error_code ignored; std::filesystem::is_regular_file(path, ignored)) std::ifstream(path).read(start.data(), std::ssize(start));
+  state_ = called_from(caller, [&] {
+    return start == compiled_magic ? std::make_shared<InferenceState>(Model::load(path, caller), options)
+                                   : std::make_shared<InferenceState>(OnnxModel::load(path, caller), options);
+  });
+}
+
+InferenceSession::InferenceSession(std::span<const std::byte> contents, const InferenceOptions& options,
+                                   const std::filesystem::path& folder, Location caller) {
+  const bool is_compiled = std::string_view(reinterpret_cast<const char*>(contents.data()), contents.size()).starts_with(compiled_magic);
+  state_ = called_from(caller, [&] {
+    return is_compiled ? std::make_shared<InferenceState>(Model::import(contents, caller), options)
+                       : std::make_shared<InferenceState>(OnnxModel::parse(contents, folder, caller), options);
+  });
+}
+
+const std::vector<ValueInfo>& InferenceSession::inputs() const { return state_->inputs; }
+const std::vector<ValueInfo>& InferenceSession::overridable_initializers() const { return state_->initializers; }
+const std::vector<ValueInfo>& InferenceSession::outputs() const { return state_->outputs; }
+const ModelMetadata& InferenceSession::metadata() const { return state_->metadata; }
+int InferenceSession::compile_count() const { return state_->compile_count; }
+
+Feeds InferenceSession::run(const Feeds& feeds, const StepCallback& before, const StepCallback& after, Location caller) const {
+  return called_from(caller, [&] { return state_->run(feeds, before, after); });
+}
+
+Model InferenceSession::model(const Feeds& feeds, Location caller) const {
+  return called_from(caller, [&] { return state_->specialised(feeds)->model; });
+}
+
+Graph InferenceSession::graph(const Feeds& feeds, Location caller) const {
+  return called_from(caller, [&] { return state_->imported(state_->specialised(feeds)->options); });
+}
+
+}  // namespace opsmith

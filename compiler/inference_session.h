@@ -1,0 +1,52 @@
+#pragma once
+
+#include "opsmith/compiler/compile.h"
+#include "opsmith/importer/onnx.h"
+#include "opsmith/runtime/session.h"
+
+namespace opsmith {
+
+namespace detail {
+class InferenceState;
+}
+
+struct InferenceOptions {
+  ImportOptions import = {};
+  CompileOptions compile = {};
+  Context context = {};
+};
+
+/// Arrays by name.
+using Feeds = std::map<std::string, Array>;
+
+/// Runs an ONNX model or an `.osm` file, from any number of threads at once.
+///
+/// It compiles once, for all sizes. Only where an input's value or shape decides the graph's structure does it
+/// wait for a run, compile for what that gives, and keep the result.
+class InferenceSession {
+ public:
+  explicit InferenceSession(const std::filesystem::path& path, const InferenceOptions& options = {}, Location caller = {});
+  /// Takes a file's contents. `folder` holds any side files.
+  explicit InferenceSession(std::span<const std::byte> contents, const InferenceOptions& options = {},
+                            const std::filesystem::path& folder = {}, Location caller = {});
+
+  const std::vector<ValueInfo>& inputs() const;
+  const std::vector<ValueInfo>& overridable_initializers() const;
+  const std::vector<ValueInfo>& outputs() const;
+  const ModelMetadata& metadata() const;
+
+  /// Reads the inputs in place, and returns every output as a new array; or none, if a callback stopped it.
+  Feeds run(const Feeds& feeds, const StepCallback& before = {}, const StepCallback& after = {}, Location caller = {}) const;
+
+  /// What runs for these feeds, of which only those that decide the structure have to be given.
+  Model model(const Feeds& feeds = {}, Location caller = {}) const;
+  /// The graph that it was compiled from.
+  Graph graph(const Feeds& feeds = {}, Location caller = {}) const;
+  /// How many times it has compiled.
+  int compile_count() const;
+
+ private:
+  std::shared_ptr<detail::InferenceState> state_;
+};
+
+}  // namespace opsmith

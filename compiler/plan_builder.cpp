@@ -1,0 +1,222 @@
+#include "opsmith/compiler/plan_builder.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "opsmith/schedules/ordering.h"
+#include "opsmith/schedules/program.h"
+#include "opsmith/schedules/sequences.h"
+
+namespace opsmith::detail {
+namespace {
+
+constexpr int64_t small_constant_bytes = 1 << 16;
+
+/// The float operations of the formulas as they are written. A math function counts as one.
+Dim operations_of(const Group& group) {
+  const auto count = [](const std::vector<Expr>& values) {
+    return std::ranges::count_if(post_order(values), [](const Expr& node) {
+      return node->op >= Op::add && is_float(node.dtype());
+    });
+  };
+  std::vector<Expr> swept = values_of(group.point_writes);
+  for (const Fold& fold : group.folds) swept.push_back(fold.value);
+  const Dim points = product_of(extents_of(group.sweep));
+  const Dim in_sweep = has_index(points) ? 0 : points * (count(swept) + std::ssize(group.folds));
+  return product_of(extents_of(group.rows)) * (in_sweep + count(values_of(group.row_writes)));
+}
+
+/// Whether the group's inputs alone decide all of its outputs' elements.
+bool is_self_contained(const Group& group) {
+  std::vector<Dim> dims = extents_of(group.rows);
+  std::ranges::copy(extents_of(group.sweep), std::back_inserter(dims));
+  for (const Expr& node : post_order(group.values())) dims.push_back(node->size);
+  const auto is_whole = [](const Tensor& output) {
+    return output->as<Scatter>() == nullptr && output->as<Join>() == nullptr && !output->failure;
+  };
+  return !group.routine && std::ranges::all_of(group.outputs(), is_whole) &&
+         std::ranges::all_of(dims, [](const Dim& dim) { return dim.symbols().empty(); });
+}
+
+/// Lets go of the weights that only precomputing read.
+void release_unused_constants(LoweredGraph& lowered) {
+  std::set<int> read;
+  for (const PlanStep& step : lowered.plan.steps) {
+    if (const auto* launch = std::get_if<Launch>(&step)) {
+      read.insert(launch->inputs.begin(), launch->inputs.end());
+    }
+    if (const auto* bind = std::get_if<BindSizes>(&step)) read.insert(bind->buffer);
+    if (const auto* jump = std::get_if<Jump>(&step)) read.insert(jump->unless.value_or(-1));
+  }
+  std::vector<Array> kept;
+  std::map<int, int> renumbered;
+  auto position = static_cast<int>(lowered.plan.parameters.size());
+  for (Buffer& buffer : lowered.plan.buffers) {
+    const std::optional<int> constant = std::exchange(buffer.constant, std::nullopt);
+    if (!read.contains(position++) || !constant) continue;
+    if (renumbered.try_emplace(*constant, kept.size()).second) kept.push_back(lowered.constants[*constant]);
+    buffer.constant = renumbered[*constant];
+  }
+  lowered.constants = std::move(kept);
+}
+
+}  // namespace
+
+int PlanBuilder::add_buffer(Buffer buffer) {
+  plan().buffers.push_back(std::move(buffer));
+  return static_cast<int>(plan().parameters.size() + plan().buffers.size()) - 1;
+}
+
+int PlanBuilder::add_constant(Buffer buffer, const Array& elements) {
+  const auto [found, is_new] = constants_.try_emplace(elements.bytes(), lowered_.constants.size());
+  const bool is_shared = !is_new && to_string(lowered_.constants[found->second]) == to_string(elements);
+  buffer.constant = is_shared ? found->second : lowered_.constants.size();
+  if (!is_shared) lowered_.constants.push_back(elements);
+  return add_buffer(std::move(buffer));
+}
+
+Tensor PlanBuilder::load(int buffer, const TensorType& type) {
+  const auto [loaded, is_new] = loaded_.try_emplace(buffer, inputs_.size());
+  if (is_new) {
+    inputs_.push_back(placeholder_for(type, plan().array_at(buffer).name, Location::unknown()));
+    positions_.push_back(buffer);
+  }
+  return inputs_[loaded->second];
+}
+
+void PlanBuilder::add_checks(const std::vector<SizeCheck>& checks) {
+  const auto awaits_data = [&](const Dim& size) {
+    return std::ranges::any_of(size.symbols(), [&](const auto& name) { return bound_symbols_.contains(name); });
+  };
+  for (const SizeCheck& check : checks) {
+    if (depth_ > 0 || awaits_data(check.got) || awaits_data(check.expected)) {
+      plan().steps.emplace_back(check);
+    } else {
+      plan().checks.push_back(check);
+    }
+  }
+}
+
+int PlanBuilder::add_step(PlanStep step) {
+  if (const auto* bind = std::get_if<BindSizes>(&step)) {
+    bound_symbols_.insert(bind->symbols.begin(), bind->symbols.end());
+  }
+  plan().steps.push_back(std::move(step));
+  return static_cast<int>(plan().steps.size()) - 1;
+}
+
+void PlanBuilder::add_row_store(int row, int turn, int stack, int node) {
+  const Buffer source = plan().array_at(row);
+  RoutineCall routine{.name = "opsmith.store_row",
+                      .sizes = {source.shape.element_count() * size_of(source.dtype)},
+                      .tasks = 1};
+  Positions positions;
+  for (const int position : {row, turn, stack}) {
+    const Buffer array = plan().array_at(position);
+    routine.buffers.push_back(new_buffer(array.name, array.dtype, array.shape.element_count()));
+    positions[stage_of(routine.buffers.back())] = position;
+  }
+  add_launch({{.routine = routine, .nodes = {node}}}, positions);
+}
+
+LoweredGraph PlanBuilder::finish() {
+  end_segment();
+  release_unused_constants(lowered_);
+  return std::move(lowered_);
+}
+
+void PlanBuilder::end_segment() {
+  std::vector<Tensor> results;
+  for (const auto& [tensor, buffer] : results_) {
+    results.push_back(tensor);
+    positions_.push_back(buffer);
+  }
+  FusedProgram program =
+      fuse_program(inputs_, results, {.fusion = {policy_.separation(), /*finds_sequences=*/true}});
+  Positions positions;
+  for (size_t i = 0; i < positions_.size(); ++i) positions[stage_of(program.arguments[i])] = positions_[i];
+  for (Group& group : program.groups) {
+    group = simplify_axes(std::move(group));
+    check_sweep(group, program.checks);
+  }
+  add_checks(program.checks);
+  for (std::vector<Group>& groups : gather_sequences(std::move(program.groups))) {
+    if (groups.size() > 1 || !try_to_precompute(groups[0], positions)) {
+      add_launch(std::move(groups), positions);
+    }
+  }
+  inputs_.clear();
+  loaded_.clear();
+  results_.clear();
+  positions_.clear();
+}
+
+bool PlanBuilder::try_to_precompute(const Group& group, Positions& positions) {
+  if (!precompute_ || !is_self_contained(group)) return false;
+  std::vector<Array> inputs;
+  Dim bytes_gained;
+  for (const Tensor& input : group.inputs()) {
+    const auto position = positions.find(stage_of(input));
+    const std::optional<int> constant =
+        position != positions.end() ? plan().array_at(position->second).constant : std::nullopt;
+    if (!constant) return false;
+    bytes_gained = bytes_gained - inputs.emplace_back(lowered_.constants[*constant]).byte_size();
+  }
+  const std::vector<Tensor> outputs = group.outputs();
+  for (const Tensor& output : outputs) {
+    if (positions.contains(stage_of(output))) return false;
+    bytes_gained = bytes_gained + (output.shape().element_count() * size_of(output.dtype()));
+  }
+  if (!proves_at_most(bytes_gained, small_constant_bytes)) return false;
+  const std::vector<Array> arrays = precompute_(group, inputs);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    positions[stage_of(outputs[i])] =
+        add_buffer({outputs[i].name(), outputs[i].dtype(), outputs[i].shape(), lowered_.constants.size()});
+    lowered_.constants.push_back(arrays[i]);
+  }
+  return true;
+}
+
+void PlanBuilder::add_launch(std::vector<Group> groups, Positions& positions) {
+  PendingLaunch pending{plan().steps.size()};
+  const auto position_of = [&](const Tensor& buffer) {
+    const auto [found, is_new] = positions.try_emplace(stage_of(buffer));
+    if (is_new) found->second = add_buffer({buffer.name(), buffer.dtype(), buffer.shape()});
+    return pending.positions[stage_of(buffer)] = found->second;
+  };
+  Launch launch{.name = formatted("k{}", lowered_.launches.size())};
+  std::set<int> nodes;
+  for (const Group& group : groups) {
+    for (const Tensor& buffer : group.inputs()) {
+      if (!pending.positions.contains(stage_of(buffer))) launch.inputs.push_back(position_of(buffer));
+    }
+    for (const Tensor& buffer : group.outputs()) {
+      if (std::ranges::count(launch.outputs, position_of(buffer)) == 0) {
+        launch.outputs.push_back(position_of(buffer));
+      }
+    }
+    nodes.insert(group.nodes.begin(), group.nodes.end());
+    launch.operations = launch.operations + operations_of(group);
+  }
+  // What a sequence keeps to itself is the first thing that it writes.
+  if (groups[0].sequence && !groups[0].sequence->scratch.empty()) {
+    launch.outputs.erase(launch.outputs.begin());
+  }
+  if (const std::optional<Tensor> verdict = verdict_of(groups[0])) {
+    launch.verdict = {position_of(*verdict), (*verdict)->failure.value_or("")};
+  }
+  pending.nodes.assign(nodes.begin(), nodes.end());
+  for (const int id : nodes) {
+    const Node& node = graph_.nodes[id];
+    if (launch.nodes.empty()) launch.source = source_of(node);
+    if (launch.nodes.size() < 4) {
+      launch.name += "_" + (launch.nodes.size() < 3 ? as_identifier(operator_name(node)) : "etc");
+    }
+    launch.nodes.push_back(node.name);
+  }
+  plan().steps.emplace_back(std::move(launch));
+  pending.groups = std::move(groups);
+  lowered_.launches.push_back(std::move(pending));
+}
+
+}  // namespace opsmith::detail

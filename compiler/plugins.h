@@ -1,0 +1,12 @@
+#pragma once
+
+#include <filesystem>
+
+#include "opsmith/base/error.h"
+
+namespace opsmith {
+
+/// Registers a user's operators: from a shared library, or from a `.cpp` file that is compiled once and cached.
+void load_operators(const std::filesystem::path& file);
+
+}  // namespace opsmith

@@ -1,0 +1,38 @@
+#pragma once
+
+// What the command and the Python package share.
+
+#include "opsmith/compiler/inference_session.h"
+#include "opsmith/compiler/verify.h"
+
+namespace opsmith::detail {
+
+/// The flags for a model, as they were typed.
+struct Settings {
+  std::vector<std::string> ops;
+  std::vector<std::string> shapes;
+  std::string impl_mode = "high_performance";
+  std::vector<std::string> op_precision;
+  std::vector<std::string> targets;
+  std::string device = "cpu";
+  int threads = 0;
+  bool no_fusion = false;
+  std::string fusion_switch_file;
+  int save_graphs = 0;
+  std::string save_graphs_path;
+  std::string ir_source = "full";
+};
+
+/// Splits `NAME=VALUE` at the first `=`.
+std::pair<std::string, std::string> name_and_value(std::string_view flag, const std::string& text, std::string_view example);
+
+/// Also loads the operators.
+InferenceOptions options_from(const Settings& settings);
+
+/// Makes up the inputs that `feeds` lacks: floats in [-1, 1], and integers that are 0 or 1, so that they are valid
+/// as indices and as masks. A size that nothing fixes is 1 on the first axis, and 64 on any other.
+Feeds completed(const InferenceSession& session, Feeds feeds);
+
+Verification verify_session(const InferenceSession& session, const InferenceOptions& options, const Feeds& feeds);
+
+}  // namespace opsmith::detail

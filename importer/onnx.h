@@ -1,0 +1,84 @@
+#pragma once
+
+#include <filesystem>
+#include <set>
+#include <span>
+
+#include "opsmith/graph/graph.h"
+
+namespace opsmith {
+
+namespace detail {
+struct OnnxFile;
+}
+
+struct DeclaredSize {
+  int64_t value = -1;     // Where it is not fixed.
+  std::string name = {};  // Sizes with one name are equal.
+};
+
+/// An input or an output, as a model declares it.
+struct ValueInfo {
+  std::string name;
+  std::string type = {};                      // "tensor(float)"
+  std::optional<DType> dtype = std::nullopt;  // Without one, the type is unsupported.
+  std::optional<std::vector<DeclaredSize>> shape = std::nullopt;
+};
+
+struct ModelMetadata {
+  std::string producer_name;
+  std::string graph_name;
+  std::string graph_description;
+  std::string domain;
+  std::string description;
+  int64_t version = 0;
+  std::map<std::string, std::string> custom;
+};
+
+/// A parsed ONNX file. Its copies, and the graphs that are imported from it, share its weights.
+class OnnxModel {
+ public:
+  /// Side files are mapped from the model's folder, and must not change while the model is in use.
+  static OnnxModel load(const std::filesystem::path& path, Location caller = {});
+  /// Copies a file's contents. Without a folder, it can have no side files.
+  static OnnxModel parse(std::span<const std::byte> contents, const std::filesystem::path& folder = {}, Location caller = {});
+
+  /// Those that a run has to give.
+  std::vector<ValueInfo> inputs() const;
+  /// The inputs that have a default.
+  std::vector<ValueInfo> overridable_initializers() const;
+  /// Their shapes are only hints.
+  std::vector<ValueInfo> outputs() const;
+  const ModelMetadata& metadata() const;
+
+  explicit OnnxModel(std::shared_ptr<const detail::OnnxFile> file) : file_(std::move(file)) {}
+  const detail::OnnxFile& operator*() const { return *file_; }
+
+ private:
+  std::shared_ptr<const detail::OnnxFile> file_;
+};
+
+struct ImportOptions {
+  /// Replaces inputs' shapes, and each -1 is a new symbol. Other inputs follow the named sizes that this
+  /// fixes. An initializer that is listed here is an input, and no weight.
+  std::map<std::string, Shape> shapes = {};
+  /// Turns inputs into weights.
+  std::map<std::string, Array> values = {};
+};
+
+/// The structure of the graph depends on these inputs, so `ImportOptions` has to fix them.
+class InputsNeeded : public Error {
+ public:
+  InputsNeeded(const std::string& message, std::set<std::string> values, std::set<std::string> shapes, std::set<std::string> ranks)
+      : Error(message), values(std::move(values)), shapes(std::move(shapes)), ranks(std::move(ranks)) {}
+
+  std::set<std::string> values;
+  std::set<std::string> shapes;
+  std::set<std::string> ranks;
+};
+
+/// A node of a domain of its own calls the registered operator of its name.
+Graph import_onnx(const OnnxModel& model, const ImportOptions& options = {}, Location caller = {});
+Graph import_onnx(const std::filesystem::path& path, const ImportOptions& options = {}, Location caller = {});
+
+}  // namespace opsmith

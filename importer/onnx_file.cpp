@@ -1,0 +1,175 @@
+// Opening a model, and finding the elements of its tensors.
+
+#include "opsmith/importer/onnx_file.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cstring>
+
+#include "opsmith/base/text.h"
+#include "opsmith/ops/onnx/element_types.h"
+
+namespace opsmith {
+
+using namespace detail;
+namespace fs = std::filesystem;
+
+namespace {
+
+SharedBytes owned(std::string contents) {
+  const auto owner = std::make_shared<std::string>(std::move(contents));
+  return {*owner, owner};
+}
+
+void refuse_lfs_pointer(std::string_view bytes) {
+  if (bytes.starts_with("version https://git-lfs")) {
+    fail("got a Git LFS pointer, expected the file that it stands for; fetch that with `git lfs pull`");
+  }
+}
+
+void refuse_other_formats(std::string_view bytes) {
+  if (bytes.empty()) fail("got an empty file, expected an ONNX model");
+  refuse_lfs_pointer(bytes);
+  const bool is_pickle = bytes.size() > 1 && bytes[0] == '\x80' && bytes[1] >= 2 && bytes[1] <= 5;
+  if (is_pickle || bytes.starts_with("PK\3\4")) {
+    fail("got {}, such as a PyTorch checkpoint, expected an ONNX model; export one with torch.onnx.export",
+         is_pickle ? "a pickle" : "a zip archive");
+  }
+  if (bytes.size() > 10 && bytes.substr(5, 5) == std::string_view("\0\0\0{\"", 5)) {
+    fail("got a safetensors checkpoint, which has no graph, expected an ONNX model; export one with torch.onnx.export");
+  }
+  if (bytes.starts_with("opsmith\n")) fail("got a model that is compiled already, expected the ONNX file");
+}
+
+OnnxModel opened(std::string name, const fs::path& path, fs::path folder, std::string contents) {
+  const auto file = std::make_shared<OnnxFile>();
+  file->name = std::move(name);
+  file->path = path;
+  file->folder = std::move(folder);
+  file->contents = owned(std::move(contents));
+  refuse_other_formats(file->contents.bytes);
+  file->model = proto::parse_model(file->contents.bytes);
+  std::optional<proto::Graph>& graph = file->model.graph;
+  if (!graph || file->model.opsets.empty()) {
+    fail("got no {}, expected a whole ONNX model: the file is cut short, or is of another kind", graph ? "opset" : "graph");
+  }
+  file->graph = std::move(*graph);
+  return OnnxModel(file);
+}
+
+bool is_inside(const fs::path& path, const fs::path& folder) {
+  const fs::path relative = path.lexically_relative(folder);
+  return !relative.empty() && *relative.begin() != "..";
+}
+
+/// A link may lead to where the model's own does, as in a hub's cache, but to nowhere else outside.
+fs::path side_file_path(const OnnxFile& file, const fs::path& location) {
+  if (file.folder.empty()) {
+    fail("got the side file `{}` in a model that came from memory, expected the model's path or folder", location.string());
+  }
+  const auto refuse = [&] { fail("got the side file `{}`, which leaves the model's folder, expected one inside it", location.string()); };
+  if (!is_inside(location.lexically_normal(), "")) refuse();
+  std::error_code error;
+  fs::path path = fs::canonical(file.folder / location, error);
+  if (error) fail("cannot find the side file {}: {}; expected it beside the model", (file.folder / location).string(), error.message());
+  const bool is_beside_the_model = !file.path.empty() && is_inside(path, fs::canonical(file.path, error).parent_path());
+  if (!is_beside_the_model && !is_inside(path, fs::canonical(file.folder, error))) refuse();
+  return path;
+}
+
+SharedBytes external_bytes(const OnnxFile& file, const proto::Properties& place, size_t needed) {
+  const auto number = [&](const char* key, uint64_t value) {
+    if (!place.contains(key)) return value;
+    const proto::Text text = place.at(key);
+    if (std::from_chars(text.begin(), text.end(), value) != std::from_chars_result{text.end(), {}}) {
+      fail("got the {} `{}` in its side file, expected a number of bytes", key, text);
+    }
+    return value;
+  };
+  const fs::path path = side_file_path(file, place.contains("location") ? place.at("location") : "");
+  const std::scoped_lock lock(file.mutex);
+  if (!file.side_files.contains(path)) file.side_files.emplace(path, map_file(path));
+  const SharedBytes& side = file.side_files.at(path);
+  blaming(Location::unknown(), "the side file " + path.string(), [&] { refuse_lfs_pointer(side.bytes); });
+  const uint64_t offset = number("offset", 0);
+  const uint64_t length = number("length", needed);
+  if (offset > side.bytes.size() || length > side.bytes.size() - offset) {
+    fail("got {} bytes in the side file {}, expected {} from offset {} on: it is cut short", side.bytes.size(), path.string(), length, offset);
+  }
+  return {side.bytes.substr(offset, length), side.owner};
+}
+
+Array made_dense(const Array& values, const Array& places, const std::vector<int64_t>& shape) {
+  Array dense(values.dtype(), shape, Location::unknown());
+  const bool has_coordinates = places.shape().size() == 2;
+  for (int64_t i = 0; i < values.size(); ++i) {
+    Number position = has_coordinates ? 0 : places.get(i, Location::unknown());
+    for (int64_t axis = 0; has_coordinates && axis < std::ssize(shape); ++axis) {
+      position = (position * shape[axis]) + places.get((i * std::ssize(shape)) + axis, Location::unknown());
+    }
+    dense.set(static_cast<int64_t>(convert(position, i64)), values.get(i), Location::unknown());
+  }
+  return dense;
+}
+
+Array elements_of(const OnnxFile& file, const proto::Tensor& tensor) {
+  const DType dtype = ops::onnx::dtype_from(tensor.element_type);
+  if (const std::vector<proto::Tensor>& parts = tensor.sparse_parts; !parts.empty()) {
+    return made_dense(elements_of(file, parts[0]), elements_of(file, parts[1]), tensor.shape);
+  }
+  const Array model = Array::view(dtype, tensor.shape, static_cast<const void*>(&tensor), Location::unknown());
+  if (tensor.external || tensor.raw) {
+    const SharedBytes stored = tensor.external ? external_bytes(file, *tensor.external, model.byte_size())
+                                               : SharedBytes{tensor.raw.value_or(""), file.contents.owner};
+    if (stored.bytes.size() != model.byte_size()) fail("got {} bytes, expected {} for {}", stored.bytes.size(), model.byte_size(), model);
+    if (model.size() > 0) return Array::shared(dtype, tensor.shape, {stored.owner, stored.bytes.data()});
+  }
+  const std::vector<uint64_t> bits = proto::listed_elements(tensor);
+  if (std::ssize(bits) != model.size()) fail("got {} elements, expected {} for {}", bits.size(), model.size(), model);
+  Array array(dtype, tensor.shape);
+  for (size_t i = 0; i < bits.size(); ++i) {
+    std::memcpy(static_cast<std::byte*>(array.bytes()) + (i * size_of(dtype)), &bits[i], size_of(dtype));
+  }
+  return array;
+}
+
+std::vector<ValueInfo> inputs_of(const proto::Graph& graph, bool with_defaults) {
+  std::set<proto::Text> initialized;
+  for (const proto::Tensor& tensor : graph.initializers) initialized.insert(tensor.name);
+  std::vector<ValueInfo> inputs = graph.inputs;
+  std::erase_if(inputs, [&](const ValueInfo& input) { return initialized.contains(input.name) != with_defaults; });
+  return inputs;
+}
+
+}  // namespace
+
+Array OnnxFile::array_of(const proto::Tensor& tensor) const {
+  return blaming(Location::unknown(), formatted("tensor `{}`", tensor.name), [&] { return elements_of(*this, tensor); });
+}
+
+Array detail::read_onnx_tensor(const fs::path& path) {
+  OnnxFile file;
+  file.contents = owned(read_file(path));
+  return elements_of(file, proto::parse_tensor(file.contents.bytes));
+}
+
+// The file itself is read and not mapped, since programs often write their next model over it.
+OnnxModel OnnxModel::load(const fs::path& path, Location caller) {
+  return blaming(caller, formatted("model {}", path.string()), [&] {
+    std::string contents = read_file(path);
+    return opened(path.filename(), fs::absolute(path), fs::absolute(path).parent_path(), std::move(contents));
+  });
+}
+
+OnnxModel OnnxModel::parse(std::span<const std::byte> contents, const fs::path& folder, Location caller) {
+  return blaming(caller, "model", [&] {
+    return opened("the model", {}, folder, {reinterpret_cast<const char*>(contents.data()), contents.size()});
+  });
+}
+
+std::vector<ValueInfo> OnnxModel::inputs() const { return inputs_of(file_->graph, /*with_defaults=*/false); }
+std::vector<ValueInfo> OnnxModel::overridable_initializers() const { return inputs_of(file_->graph, /*with_defaults=*/true); }
+std::vector<ValueInfo> OnnxModel::outputs() const { return file_->graph.outputs; }
+const ModelMetadata& OnnxModel::metadata() const { return file_->model.metadata; }
+
+}  // namespace opsmith

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <set>
+
+#include "opsmith/graph/nodes.h"
+
+namespace opsmith::detail {
+
+/// Thrown where the graph could be built if these inputs were fixed. It is no `Error`, so that it passes
+/// every attempt to recover from one.
+struct Undecided {
+  std::string reason;
+  std::set<std::string> values = {};
+  std::set<std::string> shapes = {};
+};
+
+/// Builds a graph and infers each node's types at once, so that what comes next can depend on them.
+class TypedBuilder {
+ public:
+  /// What new nodes are put down to.
+  struct Site {
+    std::string name;
+    std::string scope = {};
+    std::string origin = {};
+  };
+  using Body = std::function<Values(const Values& parameters)>;
+
+  Site site;
+
+  Graph& graph() { return graph_; }
+  TensorType type(Value value) const { return type_of(graph_, value); }
+
+  Value input(const std::string& name, const TensorType& type);
+  Value weight(const std::string& name, const Array& elements);
+  Value integers(const std::vector<int64_t>& values);
+  Value scalar(Number value, DType dtype = i64);
+  Values call(const std::string& op, const Values& inputs, const Attributes& attributes, int opset);
+  /// The latest version of a standard operator, or one of the importer's steps.
+  Value standard(const std::string& op, const Values& inputs, const Attributes& attributes = {});
+  Values step(const std::string& op, const Values& inputs, const Attributes& attributes = {});
+
+  int subgraph(const std::string& name, const std::vector<TensorType>& parameters, const Body& body);
+  std::vector<TensorType> output_types(int subgraph) const;
+  /// Whether a type has a size that only exists inside the subgraph.
+  bool is_sized_within(const TensorType& type, int subgraph) const;
+  Values if_else(Value condition, int if_true, int if_false);
+  /// `body` takes the turn and the carried values, as `Node::Kind::loop` says.
+  int loop_body(const Values& carried, const Body& body);
+  Values loop(Value most_turns, Value condition, const Values& carried, int body);
+  /// A loop that takes all its turns, so `body` returns no condition. `turns` is a constant or a size.
+  Values repeat(Value turns, const Values& carried, const Body& body);
+  /// Those of the loops around the next node.
+  const Values& turns() const { return turns_; }
+
+  /// Runs `attempt`, and takes back what it added if it returns an error or throws one.
+  std::optional<Error> try_to(const std::function<void()>& attempt);
+
+  std::optional<Array> known(Value value) const;
+  // These give a constant, or else throw `Undecided` or an `Error` with `reason`.
+  Array decided(Value value, const std::string& reason) const;
+  int64_t decided(const Dim& size, const std::string& reason) const;
+
+ private:
+  Values add(Node node);
+  [[noreturn]] void ask_for(Values values, std::vector<std::string> symbols, const std::string& reason) const;
+
+  Graph graph_;
+  int owner_ = 0;
+  Values turns_;
+  std::set<std::string> names_;
+  std::map<std::string, int> repeats_;
+  /// For each size that depends on data: the node that binds it, and the values that it is worked out from.
+  std::map<std::string, std::pair<int, Values>> binders_;
+};
+
+}  // namespace opsmith::detail

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "opsmith/base/dtype.h"
+
+namespace opsmith::ops::onnx {
+
+/// From the number of a `TensorProto.DataType`. It refuses those that have no dtype by name.
+DType dtype_from(int64_t element_type);
+/// As onnxruntime spells it: "float", "int64".
+std::string element_type_name(int64_t element_type);
+int64_t element_type_of(DType dtype);
+
+}  // namespace opsmith::ops::onnx

@@ -1,0 +1,171 @@
+#include <cmath>
+
+#include "opsmith/ops/onnx/common.h"
+
+namespace opsmith::ops::onnx {
+namespace {
+
+using Pairwise = std::function<Tensor(const Tensor&, const Tensor&)>;
+
+Pairwise from_library(const std::string& op) {
+  return [op](const Tensor& a, const Tensor& b) { return library(op, {a, b}); };
+}
+
+/// `b` with its first axis under `axis` of `a`.
+Tensor aligned(const Tensor& b, const Tensor& a, int axis) {
+  Shape shape = b.shape();
+  shape.resize(std::max(a.rank() - axis_in(a, axis), b.rank()), 1);
+  return reshape(b, shape);
+}
+
+void define_binary(const std::string& name, const Pairwise& function) {
+  const auto before_numpy_rules = [function](const Tensor& a, const Tensor& b, bool stretches, std::optional<int> axis) {
+    return function(a, stretches && axis ? aligned(b, a, *axis) : b);
+  };
+  define(name, before_numpy_rules, {"A", "B", {"broadcast", false}, "axis"});
+  define(name, function, {"A", "B"}, 7);
+}
+
+void define_variadic(const std::string& name, const Pairwise& function, bool divides = false) {
+  const auto fold = [function, divides](const Tensors& inputs) {
+    if (inputs.empty()) refuse("data", "no inputs", "at least one");
+    const Tensor total = std::accumulate(inputs.begin() + 1, inputs.end(), inputs[0], function);
+    return divides ? total / inputs.size() : total;
+  };
+  define(name, fold, {"data"});
+}
+
+Tensor power(const Tensor& x, const Tensor& y) {
+  const std::optional<Array> exponent = count_of(y.shape()) == 1 ? known_constant(y) : std::nullopt;
+  if (exponent && (exponent->get(0) == 2 || exponent->get(0) == 3)) {
+    const Tensor wide = is_float(x.dtype()) ? widened(x) : x;
+    const Tensor result = exponent->get(0) == 2 ? wide * wide : wide * wide * wide;
+    return broadcast(cast_to(result, x.dtype()), shape_util::broadcast_shapes(x.shape(), y.shape()).result);
+  }
+  const DType dtype = is_float(x.dtype()) ? widened(x).dtype() : is_float(y.dtype()) ? f64 : x.dtype();
+  return cast_to(library("Pow", {cast_to(x, dtype), cast_to(y, dtype)}), x.dtype());
+}
+
+/// C's `fmod`. An f32 is exact: in f64, 28 bits of the quotient at a time multiply without rounding.
+Expr float_remainder(const Expr& x, const Expr& y) {
+  const Expr divisor = abs(cast(y, f64));
+  Expr rest = abs(cast(x, f64));
+  for (int bits = x.dtype() == f64 ? 0 : x.dtype() == f16 ? 28 : 252; bits >= 0; bits -= 28) {
+    const Expr scaled = divisor * std::ldexp(1.0, bits);
+    rest = rest - (trunc(rest / scaled) * scaled);
+  }
+  rest = cast(select(rest < 0, rest + divisor, rest), x.dtype());
+  return select(x == 0 && divisor > 0, x, select(abs(x) < abs(y), x, select(x < 0, -rest, rest)));
+}
+
+Tensor remainder(const Tensor& a, const Tensor& b, bool fmod) {
+  if (!fmod) return library("FloorMod", {a, b});
+  const Shape shape = shape_util::broadcast_shapes(a.shape(), b.shape()).result;
+  const Tensor x = broadcast(a, shape);
+  const Tensor y = broadcast(b, shape);
+  if (!is_float(a.dtype())) return x - (library("Div", {x, y}) * y);
+  return compute(shape, [&](const Indices& i) { return float_remainder(x(i), y(i)); });
+}
+
+const auto same_as_the_library = [] {
+  for (const char* name : {"Abs", "Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Ceil", "Cos", "Cosh", "Erf",
+                           "Exp", "Floor", "HardSwish", "Log", "Mish", "Neg", "Reciprocal", "Relu", "Round",
+                           "Sigmoid", "Sign", "Sin", "Sinh", "Softplus", "Softsign", "Sqrt", "Tan", "Tanh", "Size"}) {
+    define(name, [name](const Tensor& x) { return library(name, {x}); }, {"X"});
+  }
+  for (const auto& names : {std::pair("Not", "LogicalNot"), {"BitwiseNot", "Invert"}, {"IsNaN", "IsNan"}}) {
+    define(names.first, [names](const Tensor& x) { return library(names.second, {x}); }, {"X"});
+  }
+  for (const char* name : {"Add", "Sub", "Mul", "Div", "Equal", "Less", "Greater"}) define_binary(name, from_library(name));
+  for (const std::string name : {"And", "Or", "Xor"}) {
+    define_binary(name, from_library("Logical" + name));
+    define("Bitwise" + name, from_library("Bitwise" + name), {"A", "B"});
+  }
+  define_binary("Pow", power);
+  define("LessOrEqual", from_library("LessEqual"), {"A", "B"});
+  define("GreaterOrEqual", from_library("GreaterEqual"), {"A", "B"});
+  define_variadic("Max", from_library("Maximum"));
+  define_variadic("Min", from_library("Minimum"));
+  define_variadic("Sum", from_library("Add"));
+  define_variadic("Mean", from_library("Add"), /*divides=*/true);
+  return Registration();
+}();
+
+const auto mod_op = define("Mod", remainder, {"A", "B", {"fmod", false}});
+
+enum class Direction : uint8_t { LEFT, RIGHT };
+
+Tensor shift(const Tensor& x, const Tensor& y, Direction direction) {
+  return library(direction == Direction::LEFT ? "LeftShift" : "RightShift", {x, y});
+}
+const auto bit_shift_op = define("BitShift", shift, {"X", "Y", "direction"});
+
+Tensor where(const Tensor& condition, const Tensor& x, const Tensor& y) { return library("Select", {condition, x, y}); }
+const auto where_op = define("Where", where, {"condition", "X", "Y"});
+
+Tensor is_infinite(const Tensor& x, bool negative, bool positive) {
+  return each(widened(x), [&](const Expr& v) { return (v == -INFINITY && negative) || (v == INFINITY && positive); });
+}
+const auto is_inf_op = define("IsInf", is_infinite, {"X", {"detect_negative", true}, {"detect_positive", true}});
+
+// `saturate` and `round_mode` are for 8-bit floats only.
+Tensor convert_to(const Tensor& x, int64_t to, bool /*saturate*/, const std::string& /*round_mode*/) {
+  return cast_to(x, dtype_from(to));
+}
+const auto cast_op = define("Cast", convert_to, {"input", "to", {"saturate", true}, {"round_mode", "up"}});
+
+Tensor convert_like(const Tensor& x, const Tensor& model, bool /*saturate*/, const std::string& /*round_mode*/) {
+  return cast_to(x, model.dtype());
+}
+const auto cast_like_op =
+    define("CastLike", convert_like, {"input", "target_type", {"saturate", true}, {"round_mode", "up"}});
+
+Tensor clipped(const Tensor& x, const Optional& low, const Optional& high) {
+  const Tensor raised = low ? vmaxs(x, scalar(*low)) : x;
+  return high ? vmins(raised, scalar(*high)) : raised;
+}
+const auto clip_op = define("Clip", clipped, {"input", "min", "max"});
+
+Tensor prelu_by_channel(const Tensor& x, const Tensor& slope) {
+  return library("PRelu", {x, slope.rank() == 1 && x.rank() > 1 ? aligned(slope, x, 1) : slope});
+}
+const auto prelu_by_channel_op = define("PRelu", prelu_by_channel, {"X", "slope"});
+const auto prelu_op = define("PRelu", from_library("PRelu"), {"X", "slope"}, 7);
+
+Tensor leaky_relu(const Tensor& x, float alpha) { return library("LeakyRelu", {x}, {{"alpha", alpha}}); }
+const auto leaky_relu_op = define("LeakyRelu", leaky_relu, {"X", {"alpha", 0.01f}});
+
+Tensor selu(const Tensor& x, float alpha, float gamma) { return library("Elu", {x}, {{"alpha", alpha}, {"scale", gamma}}); }
+const auto selu_op = define("Selu", selu, {"X", {"alpha", 1.67326319f}, {"gamma", 1.05070102f}});
+
+Tensor elu(const Tensor& x, float alpha) { return selu(x, alpha, 1); }
+const auto elu_op = define("Elu", elu, {"X", {"alpha", 1}});
+
+Tensor celu(const Tensor& x, float alpha) {
+  const Tensor wide = widened(x);
+  return cast_to(vsel(wide < 0, alpha * vexpm1(wide / alpha), wide), x.dtype());
+}
+const auto celu_op = define("Celu", celu, {"X", {"alpha", 1}});
+
+Tensor hard_sigmoid(const Tensor& x, float alpha, float beta) {
+  return library("HardSigmoid", {x}, {{"alpha", alpha}, {"beta", beta}});
+}
+const auto hard_sigmoid_op = define("HardSigmoid", hard_sigmoid, {"X", {"alpha", 0.2f}, {"beta", 0.5f}});
+
+Tensor gelu(const Tensor& x, const std::string& approximate) { return library("Gelu", {x}, {{"approximate", approximate}}); }
+const auto gelu_op = define("Gelu", gelu, {"X", {"approximate", "none"}});
+
+Tensor swish(const Tensor& x, float alpha) { return cast_to(widened(x) * vsigmoid(alpha * widened(x)), x.dtype()); }
+const auto swish_op = define("Swish", swish, {"X", {"alpha", 1}});
+
+Tensor thresholded_relu(const Tensor& x, float alpha) { return vsel(widened(x) > alpha, x, 0); }
+const auto thresholded_relu_op = define("ThresholdedRelu", thresholded_relu, {"X", {"alpha", 1}});
+
+Tensor shrink(const Tensor& x, float bias, float lambd) {
+  const Tensor wide = is_float(x.dtype()) ? widened(x) : cast_to(x, f64);
+  return cast_to(vsel(wide < -lambd, wide + bias, vsel(wide > lambd, wide - bias, 0)), x.dtype());
+}
+const auto shrink_op = define("Shrink", shrink, {"input", {"bias", 0}, {"lambd", 0.5f}});
+
+}  // namespace
+}  // namespace opsmith::ops::onnx

@@ -1,0 +1,181 @@
+// The thin half of the Python package. Arrays cross as (dtype, shape, bytes), and `opsmith/_arrays.py` does the rest.
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <cstring>
+
+#include "opsmith/compiler/explain.h"
+#include "opsmith/compiler/plugins.h"
+#include "opsmith/compiler/settings.h"
+
+namespace {
+
+namespace nb = nanobind;
+using namespace opsmith;
+using detail::Settings;
+
+using Bytes = nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+using RawFeeds = std::map<std::string, std::tuple<std::string, std::vector<int64_t>, Bytes>>;
+
+Feeds views_of(const RawFeeds& raw) {
+  Feeds feeds;
+  for (const auto& [name, parts] : raw) {
+    const auto& [dtype, shape, bytes] = parts;
+    const Array view = Array::view(parse_dtype(dtype), shape, static_cast<const void*>(bytes.data()), Location::unknown());
+    if (view.byte_size() != bytes.size()) throw Error("input `" + name + "`: its bytes do not match its shape");
+    feeds.emplace(name, view);
+  }
+  return feeds;
+}
+
+Array copy_of(const Array& array) {
+  Array copy(array.dtype(), array.shape());
+  if (copy.size() > 0) std::memcpy(copy.bytes(), array.bytes(), copy.byte_size());
+  return copy;
+}
+
+/// The NumPy array keeps the elements alive.
+nb::tuple shared_with_python(const Array& array) {
+  const nb::capsule owner(new Array(array), [](void* held) noexcept { delete static_cast<Array*>(held); });
+  return nb::make_tuple(to_string(array.dtype()), array.shape(),
+                        nb::ndarray<nb::numpy, uint8_t>(array.bytes(), {array.byte_size()}, owner));
+}
+
+template <class Body>
+auto without_the_gil(const Body& body) {
+  const nb::gil_scoped_release released;
+  return body();
+}
+
+/// It gets copies, which it may keep. What it raises stops the run, and waits in `raised`.
+StepCallback callback_for(nb::handle function, std::exception_ptr& raised) {
+  if (function.is_none()) return {};
+  return [function, &raised](const StepInfo& step) {
+    const nb::gil_scoped_acquire held;
+    try {
+      const auto copies = [](const std::vector<NamedArray>& arrays) {
+        nb::dict named;
+        for (const auto& [name, array] : arrays) named[name.c_str()] = shared_with_python(copy_of(array));
+        return named;
+      };
+      return nb::cast<bool>(function(step.name, step.nodes, copies(step.inputs), copies(step.outputs)));
+    } catch (...) {
+      raised = std::current_exception();
+      return false;
+    }
+  };
+}
+
+nb::list described(const std::vector<ValueInfo>& infos) {
+  nb::list all;
+  for (const ValueInfo& info : infos) {
+    nb::list shape;
+    for (const auto& [value, name] : info.shape.value_or(std::vector<DeclaredSize>())) {
+      shape.append(value >= 0 ? nb::cast(value) : name.empty() ? nb::none() : nb::cast(name));
+    }
+    all.append(nb::make_tuple(info.name, info.type, shape, info.dtype ? to_string(*info.dtype) : ""));
+  }
+  return all;
+}
+
+InferenceOptions options_with(const Settings& settings, const RawFeeds& values) {
+  InferenceOptions options = without_the_gil([&] { return detail::options_from(settings); });
+  for (const auto& [name, view] : views_of(values)) options.import.values.emplace(name, copy_of(view));
+  return options;
+}
+
+struct Handle {
+  InferenceOptions options;
+  InferenceSession session;
+
+  nb::dict run(const RawFeeds& raw, nb::handle before, nb::handle after) const {
+    const Feeds feeds = views_of(raw);
+    std::exception_ptr raised;
+    const Feeds outputs = without_the_gil(
+        [&] { return session.run(feeds, callback_for(before, raised), callback_for(after, raised), Location::unknown()); });
+    if (raised) std::rethrow_exception(raised);
+    nb::dict named;
+    for (const auto& [name, array] : outputs) named[nb::cast(name)] = shared_with_python(array);
+    return named;
+  }
+
+  Model model(const RawFeeds& raw) const {
+    return without_the_gil([&] { return session.model(views_of(raw), Location::unknown()); });
+  }
+};
+
+Handle open_file(const std::filesystem::path& path, const Settings& settings, const RawFeeds& values) {
+  const InferenceOptions options = options_with(settings, values);
+  return {options, without_the_gil([&] { return InferenceSession(path, options, Location::unknown()); })};
+}
+
+Handle open_bytes(const nb::bytes& contents, const std::string& folder, const Settings& settings, const RawFeeds& values) {
+  const InferenceOptions options = options_with(settings, values);
+  const std::span bytes(static_cast<const std::byte*>(contents.data()), contents.size());
+  return {options, without_the_gil([&] { return InferenceSession(bytes, options, folder, Location::unknown()); })};
+}
+
+/// A message may quote names from a damaged file, which need not be UTF-8.
+void raise_in_python(const std::exception_ptr& thrown, void* type) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    const std::string_view text = error.what();
+    PyErr_SetObject(static_cast<PyObject*>(type), nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace")).ptr());
+  }
+}
+
+}  // namespace
+
+NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the macro's own.
+  const nb::object error_type = nb::module_::import_("opsmith._errors").attr("Error");
+  nb::register_exception_translator(raise_in_python, error_type.inc_ref().ptr());
+  nb::set_leak_warnings(false);  // Sessions that a program keeps until it ends are no leak.
+  module.attr("version") = version();
+  module.def("load_operators", load_operators, nb::call_guard<nb::gil_scoped_release>());
+  module.def("open_file", open_file);
+  module.def("open_bytes", open_bytes);
+
+  nb::class_<Settings>(module, "Settings")
+      .def(nb::init())
+      .def_rw("ops", &Settings::ops)
+      .def_rw("shapes", &Settings::shapes)
+      .def_rw("impl_mode", &Settings::impl_mode)
+      .def_rw("op_precision", &Settings::op_precision)
+      .def_rw("targets", &Settings::targets)
+      .def_rw("device", &Settings::device)
+      .def_rw("threads", &Settings::threads)
+      .def_rw("no_fusion", &Settings::no_fusion)
+      .def_rw("fusion_switch_file", &Settings::fusion_switch_file)
+      .def_rw("save_graphs", &Settings::save_graphs)
+      .def_rw("save_graphs_path", &Settings::save_graphs_path)
+      .def_rw("ir_source", &Settings::ir_source);
+
+  nb::class_<Handle>(module, "Handle")
+      .def("inputs", [](const Handle& self) { return described(self.session.inputs()); })
+      .def("initializers", [](const Handle& self) { return described(self.session.overridable_initializers()); })
+      .def("outputs", [](const Handle& self) { return described(self.session.outputs()); })
+      .def("metadata", [](const Handle& self) {
+        const ModelMetadata& data = self.session.metadata();
+        return nb::make_tuple(data.producer_name, data.graph_name, data.graph_description, data.domain, data.description, data.version, data.custom);
+      })
+      .def("compile_count", [](const Handle& self) { return self.session.compile_count(); })
+      .def("run", &Handle::run, nb::arg("feeds"), nb::arg("before").none(), nb::arg("after").none())
+      .def("save", [](const Handle& self, const std::filesystem::path& path) { self.model({}).save(path, Location::unknown()); })
+      .def("explain", [](const Handle& self, const RawFeeds& feeds) {
+        const Explanation explanation = explain(self.model(feeds));
+        return std::pair(to_json(explanation), to_string(explanation));
+      })
+      .def("verify", [](const Handle& self, const RawFeeds& feeds) {
+        const Verification found = without_the_gil([&] { return detail::verify_session(self.session, self.options, views_of(feeds)); });
+        return std::pair(found.difference ? std::optional(found.difference->node) : std::nullopt, to_string(found));
+      });
+}

@@ -1,0 +1,126 @@
+"""NumPy arrays to and from the (dtype, shape, bytes) that the compiled half takes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from opsmith._errors import Error
+
+Array: TypeAlias = NDArray[Any]
+RawArrays: TypeAlias = dict[str, tuple[str, list[int], NDArray[np.uint8]]]
+
+# Each dtype's name here, its NumPy type, and its name and number in ONNX.
+_TYPES: list[tuple[str, Any, str, int]] = [
+    ("f16", np.float16, "float16", 10),
+    ("bf16", ml_dtypes.bfloat16, "bfloat16", 16),
+    ("f32", np.float32, "float", 1),
+    ("f64", np.float64, "double", 11),
+    ("i8", np.int8, "int8", 3),
+    ("i16", np.int16, "int16", 5),
+    ("i32", np.int32, "int32", 6),
+    ("i64", np.int64, "int64", 7),
+    ("u8", np.uint8, "uint8", 2),
+    ("u16", np.uint16, "uint16", 4),
+    ("u32", np.uint32, "uint32", 12),
+    ("u64", np.uint64, "uint64", 13),
+    ("boolean", np.bool_, "bool", 9),
+]
+_DTYPES = {name: np.dtype(kind) for name, kind, _, _ in _TYPES}
+_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
+
+
+def dtype_from(element_type: DTypeLike | int) -> np.dtype[Any]:
+    """Takes a NumPy type, or the number of an ONNX one."""
+    if not isinstance(element_type, int):
+        return np.dtype(element_type)
+    for _, kind, _, number in _TYPES:
+        if number == element_type:
+            return np.dtype(kind)
+    raise Error(f"got the unsupported element type {element_type}, expected a bool, an integer or a float")
+
+
+class OrtValue:
+    """A tensor in the host's memory, which it shares with the array that it is made from."""
+
+    def __init__(self, array: Array) -> None:
+        self._array = array
+
+    @classmethod
+    def ortvalue_from_numpy(cls, numpy_obj: Array, device_type: str = "cpu", device_id: int = 0) -> OrtValue:
+        require_cpu(device_type)
+        return cls(np.asarray(numpy_obj))
+
+    @classmethod
+    def ortvalue_from_shape_and_type(
+        cls, shape: list[int], element_type: DTypeLike | int, device_type: str = "cpu", device_id: int = 0
+    ) -> OrtValue:
+        require_cpu(device_type)
+        return cls(np.zeros(shape, dtype_from(element_type)))
+
+    def numpy(self) -> Array:
+        return self._array
+
+    def shape(self) -> list[int]:
+        return list(self._array.shape)
+
+    def data_type(self) -> str:
+        return next(f"tensor({name})" for _, kind, name, _ in _TYPES if kind == self._array.dtype)
+
+    def element_type(self) -> int:
+        return next(number for _, kind, _, number in _TYPES if kind == self._array.dtype)
+
+    def data_ptr(self) -> int:
+        return int(self._array.ctypes.data)
+
+    def tensor_size_in_bytes(self) -> int:
+        return self._array.nbytes
+
+    def device_name(self) -> str:
+        return "cpu"
+
+    def is_tensor(self) -> bool:
+        return True
+
+    def has_value(self) -> bool:
+        return True
+
+    def update_inplace(self, np_arr: Array) -> None:
+        np.copyto(self._array, np_arr.reshape(self._array.shape), casting="no")
+
+
+def require_cpu(device_type: str) -> None:
+    if device_type != "cpu":
+        raise Error(f"got memory on the device `{device_type}`, expected `cpu`")
+
+
+def _as_array(name: str, value: object, declared: str | None) -> Array:
+    if isinstance(value, OrtValue):
+        return value.numpy()
+    if hasattr(value, "__array__") or not declared:
+        return np.asarray(value)
+    try:
+        return np.asarray(value, _DTYPES[declared])  # Lists and numbers have no dtype of their own.
+    except (TypeError, ValueError, OverflowError) as error:
+        raise Error(f"input `{name}`: expected an array or nested lists of {declared}, but: {error}") from None
+
+
+def to_raw(values: Mapping[str, object], declared: Mapping[str, str]) -> RawArrays:
+    """Copies only what is not contiguous, or has the other byte order."""
+    raw: RawArrays = {}
+    for name, value in values.items():
+        array = _as_array(name, value, declared.get(name))
+        if not array.dtype.isnative:
+            array = array.astype(array.dtype.newbyteorder())
+        if array.dtype not in _NAMES:
+            raise Error(f"input `{name}`: got the dtype {array.dtype}, expected {declared.get(name, 'numbers')}")
+        raw[name] = _NAMES[array.dtype], list(array.shape), array.ravel().view(np.uint8)
+    return raw
+
+
+def from_raw(raw: RawArrays) -> dict[str, Array]:
+    return {name: data.view(_DTYPES[dtype]).reshape(shape) for name, (dtype, shape, data) in raw.items()}

@@ -1,0 +1,39 @@
+import os
+from collections.abc import Callable
+from typing import TypeAlias
+
+from opsmith._arrays import RawArrays
+
+_Info: TypeAlias = tuple[str, str, list[int | str | None], str]
+_Callback: TypeAlias = Callable[[str, list[str], RawArrays, RawArrays], bool]
+
+version: str
+
+class Settings:
+    ops: list[str]
+    shapes: list[str]
+    impl_mode: str
+    op_precision: list[str]
+    targets: list[str]
+    device: str
+    threads: int
+    no_fusion: bool
+    fusion_switch_file: str
+    save_graphs: int
+    save_graphs_path: str
+    ir_source: str
+
+class Handle:
+    def inputs(self) -> list[_Info]: ...
+    def initializers(self) -> list[_Info]: ...
+    def outputs(self) -> list[_Info]: ...
+    def metadata(self) -> tuple[str, str, str, str, str, int, dict[str, str]]: ...
+    def compile_count(self) -> int: ...
+    def run(self, feeds: RawArrays, before: _Callback | None, after: _Callback | None) -> RawArrays: ...
+    def save(self, path: str | os.PathLike[str], /) -> None: ...
+    def explain(self, feeds: RawArrays, /) -> tuple[str, str]: ...
+    def verify(self, feeds: RawArrays, /) -> tuple[str | None, str]: ...
+
+def load_operators(file: str | os.PathLike[str], /) -> None: ...
+def open_file(path: str | os.PathLike[str], settings: Settings, values: RawArrays, /) -> Handle: ...
+def open_bytes(contents: bytes, folder: str, settings: Settings, values: RawArrays, /) -> Handle: ...

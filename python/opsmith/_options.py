@@ -1,0 +1,135 @@
+"""Session and run options. Those under "no effect" are there so that programs for onnxruntime run unchanged."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import TypeAlias
+
+from opsmith import _core
+from opsmith._errors import Error
+
+FilePath: TypeAlias = str | os.PathLike[str]
+
+
+class GraphOptimizationLevel(IntEnum):
+    ORT_DISABLE_ALL = 0
+    ORT_ENABLE_BASIC = 1
+    ORT_ENABLE_EXTENDED = 2
+    ORT_ENABLE_LAYOUT = 3
+    ORT_ENABLE_ALL = 99
+
+
+class ExecutionMode(IntEnum):
+    ORT_SEQUENTIAL = 0
+    ORT_PARALLEL = 1
+
+
+class ExecutionOrder(IntEnum):
+    DEFAULT = 0
+    PRIORITY_BASED = 1
+    MEMORY_EFFICIENT = 2
+
+
+@dataclass(slots=True)
+class SessionOptions:
+    """The command's flags, and onnxruntime's options."""
+
+    ops: list[FilePath] = field(default_factory=list)
+    shapes: dict[str, Sequence[int | str]] = field(default_factory=dict)
+    values: dict[str, object] = field(default_factory=dict)
+    impl_mode: str = "high_performance"
+    op_precision: dict[str, str] = field(default_factory=dict)
+    target: str | Sequence[str] = "host"
+    device: str = "cpu"
+    threads: int = 0
+    no_fusion: bool = False
+    fusion_switch_file: FilePath = ""
+    save_graphs: int = 0
+    save_graphs_path: FilePath = ""
+    ir_source: str = "full"
+
+    # No effect.
+    inter_op_num_threads: int = 0
+    graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
+    execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
+    execution_order: ExecutionOrder = ExecutionOrder.DEFAULT
+    enable_cpu_mem_arena: bool = True
+    enable_mem_pattern: bool = True
+    enable_mem_reuse: bool = True
+    enable_profiling: bool = False
+    profile_file_prefix: str = ""
+    optimized_model_filepath: str = ""
+    use_deterministic_compute: bool = True
+    use_per_session_threads: bool = True
+    log_severity_level: int = 2
+    log_verbosity_level: int = 0
+    logid: str = ""
+
+    _entries: dict[str, str] = field(default_factory=dict, repr=False)
+
+    @property
+    def intra_op_num_threads(self) -> int:
+        return self.threads
+
+    @intra_op_num_threads.setter
+    def intra_op_num_threads(self, count: int) -> None:
+        self.threads = count
+
+    def register_custom_ops_library(self, path: FilePath) -> None:
+        """Takes what `--ops` takes: a `.cpp` file or a shared library."""
+        _core.load_operators(path)
+        self.ops.append(path)
+
+    def add_session_config_entry(self, key: str, value: str) -> None:
+        self._entries[key] = value
+
+    def get_session_config_entry(self, key: str) -> str:
+        if key not in self._entries:
+            raise Error(f"got the config key `{key}`, expected one that has been added")
+        return self._entries[key]
+
+    def add_free_dimension_override_by_name(self, dim_name: str, dim_value: int) -> None:
+        """No effect: one compile serves every size. `shapes` fixes sizes."""
+
+    def add_free_dimension_override_by_denotation(self, dim_denotation: str, dim_value: int) -> None:
+        """No effect."""
+
+    def _side_file_folder(self) -> str:
+        return self._entries.get("session.model_external_initializers_file_folder_path", "")
+
+    def _settings(self) -> _core.Settings:
+        settings = _core.Settings()
+        settings.ops = [os.fspath(path) for path in self.ops]
+        settings.shapes = [f"{name}={','.join(map(str, shape))}" for name, shape in self.shapes.items()]
+        settings.impl_mode = self.impl_mode
+        settings.op_precision = [f"{op}={mode}" for op, mode in self.op_precision.items()]
+        settings.targets = self.target.split(",") if isinstance(self.target, str) else list(self.target)
+        settings.device = self.device
+        settings.threads = self.threads
+        settings.no_fusion = self.no_fusion
+        settings.fusion_switch_file = os.fspath(self.fusion_switch_file)
+        settings.save_graphs = self.save_graphs
+        settings.save_graphs_path = os.fspath(self.save_graphs_path)
+        settings.ir_source = self.ir_source
+        return settings
+
+
+@dataclass(slots=True)
+class RunOptions:
+    terminate: bool = False  # A run that starts while it is set fails.
+
+    # No effect.
+    log_severity_level: int = -1
+    log_verbosity_level: int = 0
+    logid: str = ""
+    only_execute_path_to_fetches: bool = False
+    _entries: dict[str, str] = field(default_factory=dict, repr=False)
+
+    def add_run_config_entry(self, key: str, value: str) -> None:
+        self._entries[key] = value
+
+    def get_run_config_entry(self, key: str) -> str:
+        return self._entries[key]

@@ -1,0 +1,1 @@
+"""Where programs for onnxruntime import its exceptions from."""
