@@ -143,6 +143,7 @@ class InferenceState {
   }
 
   Feeds run(const Feeds& feeds, const StepCallback& before, const StepCallback& after) {
+    check_feeds(feeds);
     for (const ValueInfo& input : inputs) {
       if (!feeds.contains(input.name)) fail("input `{}` is missing, expected {}", input.name, described(input));
     }

@@ -212,19 +212,20 @@ void TypedBuilder::ask_for(Values values, std::vector<std::string> symbols, cons
       if (!seen.insert(value).second) continue;
       const Node& node = graph_.nodes[value.node];
       const TensorType& own = node.types[value.output];
+      const bool may_be_small = is_small(own.dtype, own.shape) || (own.shape.rank() == 1 && !own.shape.is_constant());
       if (own.contents && own.contents->is_complete()) {
         std::ranges::copy(own.contents->symbols(), std::back_inserter(symbols));
-      } else if (!own.shape.is_constant() && (own.shape.rank() == 1 || !is_float(own.dtype))) {
-        std::ranges::copy(symbols_of(own.shape), std::back_inserter(symbols));  // It may turn out small.
-      } else if (node.kind == Kind::op && is_small(own.dtype, own.shape)) {
+      } else if (may_be_small && node.kind == Kind::op) {
         std::ranges::copy(parents_read_by(formula_of(graph_, node).results[value.output], node), std::back_inserter(values));
-      } else if (node.kind == Kind::parameter && node.owner == 0 && is_small(own.dtype, own.shape)) {
+        std::ranges::copy(symbols_of(own.shape), std::back_inserter(symbols));
+      } else if (may_be_small && node.kind == Kind::parameter && node.owner == 0) {
         undecided.values.insert(node.name);
       } else {
         throw Error(reason);
       }
     }
   }
+  for (const std::string& name : undecided.values) undecided.shapes.erase(name);
   if (undecided.values.empty() && undecided.shapes.empty()) throw Error(reason);
   throw undecided;  // NOLINT(bugprone-std-exception-baseclass): see its comment.
 }

@@ -70,7 +70,7 @@ Tensor lp_norm(const Tensor& x, int axis, int p) {
   if (p != 1 && p != 2) refuse("p", std::to_string(p), "1 or 2");
   const Tensor wide = widened(x);
   const Tensor norm = p == 1 ? reduce_sum(vabs(wide), axis, true) : vsqrt(reduce_sum(wide * wide, axis, true));
-  return cast_to(wide / vsel(norm == 0, 1, norm), x.dtype());
+  return cast_to(wide / norm, x.dtype());
 }
 const auto lp_norm_op = define("LpNormalization", lp_norm, {"input", {"axis", -1}, {"p", 2}});
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import timm
 import torch
+import torchvision
 import transformers
 from huggingface_hub import hf_hub_download
 
@@ -55,13 +56,56 @@ def vision(name, pretrained=True, side=224, **options):
 
 def transformer(name, kind, feeds, outputs, part=lambda model: model, fixed=None, **options):
     def make():
-        return Outputs(part(getattr(transformers, kind).from_pretrained(name)), list(feeds), outputs, **(fixed or {}))
+        return Outputs(part(getattr(transformers, kind).from_pretrained(name, dtype=torch.float32)), list(feeds), outputs, **(fixed or {}))
 
     return exported(name.split("/")[1], make, feeds, **options)
 
 
 def minilm():
     return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")), text(1, 128)
+
+
+class Recurrent(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm = torch.nn.LSTM(16, 32, num_layers=2, bidirectional=True, batch_first=True)
+        self.gru = torch.nn.GRU(64, 8, batch_first=True)
+
+    def forward(self, x):
+        return self.gru(self.lstm(x)[0])
+
+
+class Scripted(torch.nn.Module):
+    """A list that a loop fills, and a branch on data."""
+
+    def forward(self, x):
+        rows = []
+        for row in x.unbind(1):
+            rows.append(row.exp() if row.sum() > 0 else row * 2)
+        return torch.stack(rows).cumsum(0)[:, x[:, 0, 0] > 0]
+
+
+def traced(**open_axes):
+    """Options for the older exporter, with some axes of each input left open."""
+    return {"dynamo": False, "opset_version": 17, "dynamic_axes": open_axes}
+
+
+def detector(name):
+    def make():
+        return torchvision.models.get_model(name, weights_backbone=None, num_classes=5, min_size=160, max_size=200, box_score_thresh=0.0, rpn_post_nms_top_n_test=20)
+
+    return exported(name, make, {"x": np.abs(floats(1, 3, 160, 192))}, **traced())
+
+
+def piper():
+    path = hf_hub_download("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
+    no_noise = np.array([0, 1, 0], np.float32)
+    return Path(path), {"input": tokens(1, 21) % 100, "input_lengths": np.array([21]), "scales": no_noise}
+
+
+def kokoro():
+    path = hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx")
+    return Path(path), {"input_ids": tokens(1, 12) % 100, "style": floats(1, 256) / 10, "speed": np.ones(1, np.float32)}
 
 
 HIDDEN = ["last_hidden_state"]
@@ -83,5 +127,29 @@ MODELS = {
     ),
     "detr": lambda: transformer(
         "facebook/detr-resnet-50", "AutoModelForObjectDetection", {"pixel_values": floats(1, 3, 320, 416)}, ["logits", "pred_boxes"]
+    ),
+}
+
+# Other families, and PyTorch's other exporter.
+MODELS |= {
+    "piper": piper,
+    "kokoro": kokoro,
+    "recurrent": lambda: exported("recurrent", Recurrent, {"x": floats(2, 9, 16)}, **traced(x=[0, 1])),
+    "scripted": lambda: exported("scripted", lambda: torch.jit.script(Scripted()), {"x": floats(6, 4, 5)}, **traced(x=[0])),
+    "swin": lambda: vision("swin_tiny_patch4_window7_224", pretrained=False, **traced(x=[0])),
+    "efficientnet": lambda: vision("tf_efficientnet_b0", pretrained=False, **traced(x=[0, 2, 3])),
+    "convnext": lambda: vision("convnext_atto", pretrained=False, dynamic_shapes=[{2: torch.export.Dim.AUTO, 3: torch.export.Dim.AUTO}]),
+    "segmenter": lambda: exported(
+        "lraspp", lambda: torchvision.models.get_model("lraspp_mobilenet_v3_large", weights_backbone=None), {"x": floats(1, 3, 97, 130)}, **traced(x=[0, 2, 3])
+    ),
+    "faster_rcnn": lambda: detector("fasterrcnn_mobilenet_v3_large_fpn"),
+    "wav2vec2": lambda: transformer("facebook/wav2vec2-base-960h", "AutoModelForCTC", {"input_values": floats(1, 8000)}, ["logits"]),
+    "t5": lambda: transformer(
+        "google-t5/t5-small", "AutoModelForSeq2SeqLM", {"input_ids": tokens(2, 11), "decoder_input_ids": tokens(2, 5)}, ["logits"], fixed={"use_cache": False},
+        dynamic_shapes=[({1: torch.export.Dim.AUTO}, {1: torch.export.Dim.AUTO})],
+    ),
+    "smollm": lambda: transformer(
+        "HuggingFaceTB/SmolLM2-135M-Instruct", "AutoModelForCausalLM", {"input_ids": tokens(1, 17)}, ["logits"], fixed={"use_cache": False},
+        dynamic_shapes=[({1: torch.export.Dim.AUTO},)],
     ),
 }

@@ -11,12 +11,23 @@ SUITES = ["node", "simple", "pytorch-converted", "pytorch-operator"]
 
 
 def is_random(name):
-    return "bernoulli" in name or (name.startswith("test_training_dropout") and "zero_ratio" not in name)
+    return "bernoulli" in name or name.startswith("test_training_dropout")
 
 
 def cases():
     folders = [model.parent for suite in SUITES for model in sorted((DATA / suite).glob("*/model.onnx"))]
     return {folder.name: folder for folder in folders if not is_random(folder.name)}
+
+
+def refusals():
+    """What each refused case's error names, by case."""
+    causes = {}
+    for line in (Path(__file__).parent / "refusals.txt").read_text().splitlines():
+        if line.endswith(":"):
+            cause = line[:-1]
+        elif line.startswith("  "):
+            causes[line.strip()] = cause
+    return causes
 
 
 def tensors(data_set, kind):

@@ -1,0 +1,60 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx.parser
+import onnxruntime
+from onnx import numpy_helper
+
+import opsmith
+
+ROOT = Path(__file__).parents[2]
+
+
+def model_of(text, opset=18, **weights):
+    """From ONNX's text syntax, with `weights` as initializers."""
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset}, "my" : 1]>\n{text}')
+    model.graph.initializer.extend(numpy_helper.from_array(np.asarray(x), name) for name, x in weights.items())
+    return model
+
+
+def session_of(text, opset=18, options=None, **weights):
+    return opsmith.InferenceSession(model_of(text, opset, **weights).SerializeToString(), options)
+
+
+def floats(*shape):
+    return np.random.default_rng([1, *shape]).standard_normal(shape, np.float32)
+
+
+def ints(*values):
+    return np.array(values, np.int64)
+
+
+def assert_same(got, expected, tolerance=2e-5):
+    """Floats are held to a share of the largest element, since sums may be in another order."""
+    assert [(x.dtype, x.shape) for x in got] == [(x.dtype, x.shape) for x in expected]
+    for ours, theirs in zip(got, expected, strict=True):
+        if ours.dtype.kind == "f":
+            largest = np.abs(theirs[np.isfinite(theirs)]).max(initial=0)
+            np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance * largest)
+        else:
+            np.testing.assert_array_equal(ours, theirs)
+
+
+def agrees(model, *all_feeds, compiles=1, tolerance=2e-5):
+    """Runs one session on each of the feeds, and holds it to onnxruntime."""
+    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
+    session, peer = opsmith.InferenceSession(source), onnxruntime.InferenceSession(source)
+    for feeds in all_feeds:
+        assert_same(session.run(None, feeds), peer.run(None, feeds), tolerance)
+    assert compiles is None or session.compile_count == compiles
+    return session
+
+
+def command(*words, status=0):
+    """What `opsmith` prints: on stdout if it succeeds, and otherwise on stderr."""
+    done = subprocess.run([sys.executable, "-m", "opsmith", *map(str, words)], capture_output=True, text=True, errors="replace")
+    assert done.returncode == status, done.stderr
+    return done.stdout if status == 0 else done.stderr
