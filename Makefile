@@ -2,7 +2,7 @@ PREFIX ?= /usr/local
 
 PYTHON = PYTHONPATH=$(CURDIR)/build/python PYTHONDONTWRITEBYTECODE=1 $(CURDIR)/build/venv/bin/python
 
-.PHONY: build python demo test test-onnx test-models test-wheel test-targets test-sanitize test-math lint format bench install clean
+.PHONY: build python demo test test-models test-wheel onnx-table test-targets test-sanitize test-math lint format bench install clean
 
 build:
 	@scripts/install-packages build
@@ -18,14 +18,27 @@ python:
 	@$(MAKE) --no-print-directory build
 
 demo:
-	@$(MAKE) --no-print-directory build TARGETS="demo fused_network"
+	@$(MAKE) --no-print-directory python TARGETS="demo _core"
 	@cd build && bin/demo
-	@printf "\nA network of seven nodes, with a custom operator among them:\n"
-	@cd build && OPSMITH_CACHE_DIR=cache bin/fused_network
+	@printf "\nA real model, with a custom operator in it:\n"
+	@cd build && OPSMITH_CACHE_DIR=cache $(PYTHON) ../examples/minilm.py
 
 test: python
 	@scripts/install-packages test
 	ctest --preset default --parallel $$(nproc)
+	$(PYTHON) -m pytest --quiet --numprocesses $$(nproc)
+
+# Public models against onnxruntime. It installs PyTorch, and downloads and exports a few gigabytes.
+test-models: python
+	@scripts/install-python-packages models
+	$(PYTHON) -m pytest tests/models -rP --show-capture=stdout
+
+test-wheel:
+	@scripts/install-packages python
+	scripts/test-wheel
+
+onnx-table: python
+	$(PYTHON) -m pytest --quiet -k the_docs_list_the_operators --update-docs
 
 # The kernel tests again for the other targets, under an emulator where this CPU cannot run them.
 test-targets: build

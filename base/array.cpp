@@ -54,7 +54,8 @@ Array Array::view(DType dtype, std::vector<int64_t> shape, const void* data, Loc
   return array;
 }
 
-Array Array::shared(DType dtype, std::vector<int64_t> shape, const std::shared_ptr<const void>& data, Location caller) {
+Array Array::shared(DType dtype, std::vector<int64_t> shape, const std::shared_ptr<const void>& data,
+                    Location caller) {
   Array array = view(dtype, std::move(shape), data.get(), caller);
   array.data_ = std::const_pointer_cast<void>(data);
   return array;

@@ -25,7 +25,7 @@ class Array {
   static Array view(DType dtype, std::vector<int64_t> shape, const void* data, Location caller = {});
   /// A read-only view that keeps `data` alive.
   static Array shared(DType dtype, std::vector<int64_t> shape, const std::shared_ptr<const void>& data,
- Location caller = {});
+                      Location caller = {});
   template <class T>
   static Array view(T* data, std::vector<int64_t> shape, Location caller = {}) {
     return view(dtype_of<std::remove_const_t<T>>(), std::move(shape), data, caller);

@@ -75,11 +75,13 @@ bool is_broadcast_of(const Dim& whole, const Dim& part) {
                            (is_broadcast_of(atom->a, part) || is_broadcast_of(atom->b, part)));
 }
 
-/// Whether `part` is `min(whole, c)` for a positive c, as the length of a slice is. Where `whole` is 1, so is it.
+/// Whether `part` is `min(whole, c)` for a positive c, as the length of a slice is. Where `whole` is 1, so is
+/// it.
 bool is_capped(const Dim& part, const Dim& whole) {
   const Atom* atom = as_atom(part);
   return atom != nullptr && atom->kind == Kind::min &&
-         ((atom->a == whole && proves_at_most(1, atom->b)) || (atom->b == whole && proves_at_most(1, atom->a)));
+         ((atom->a == whole && proves_at_most(1, atom->b)) ||
+          (atom->b == whole && proves_at_most(1, atom->a)));
 }
 
 int64_t evaluate_atom(const Atom& atom, const std::function<int64_t(const Atom&)>& leaf) {

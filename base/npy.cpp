@@ -12,13 +12,18 @@ namespace {
 constexpr std::string_view magic = "\x93NUMPY";
 
 std::string type_code(DType dtype) {
-  const char kind = dtype == bf16 ? 'V' : is_float(dtype) ? 'f' : dtype == boolean ? 'b' : is_signed_integer(dtype) ? 'i' : 'u';
+  const char kind = dtype == bf16              ? 'V'
+                    : is_float(dtype)          ? 'f'
+                    : dtype == boolean         ? 'b'
+                    : is_signed_integer(dtype) ? 'i'
+                                               : 'u';
   return formatted("{}{}", kind, size_of(dtype));
 }
 
 /// The header from the value of `key` on.
 std::string_view value_of(std::string_view header, std::string_view key) {
-  const size_t start = header.find_first_not_of("'\": ", std::min(header.find(key), header.size()) + key.size());
+  const size_t start =
+      header.find_first_not_of("'\": ", std::min(header.find(key), header.size()) + key.size());
   if (start == std::string_view::npos) fail("got a .npy header with no `{}`, expected one", key);
   return header.substr(start);
 }
@@ -27,7 +32,8 @@ std::vector<int64_t> parse_shape(std::string_view text) {
   text = text.substr(0, text.find(')'));
   std::vector<int64_t> shape;
   for (size_t start = 0; (start = text.find_first_not_of("(, L", start)) != std::string_view::npos;) {
-    const auto [end, error] = std::from_chars(text.data() + start, text.data() + text.size(), shape.emplace_back());
+    const auto [end, error] =
+        std::from_chars(text.data() + start, text.data() + text.size(), shape.emplace_back());
     if (error != std::errc()) fail("got the shape `{})`, expected whole numbers", text);
     start = end - text.data();
   }
@@ -37,14 +43,16 @@ std::vector<int64_t> parse_shape(std::string_view text) {
 /// Where the element at a row-major position lies when the first axis changes fastest.
 int64_t column_major(int64_t position, const std::vector<int64_t>& shape) {
   int64_t offset = 0;
-  for (size_t axis = shape.size(); axis-- > 0; position /= shape[axis]) offset = (offset * shape[axis]) + (position % shape[axis]);
+  for (size_t axis = shape.size(); axis-- > 0; position /= shape[axis])
+    offset = (offset * shape[axis]) + (position % shape[axis]);
   return offset;
 }
 
 }  // namespace
 
 Array parse_npy(std::string_view file) {
-  if (!file.starts_with(magic) || file.size() < 12) fail("got some other kind of file, expected what numpy.save writes");
+  if (!file.starts_with(magic) || file.size() < 12)
+    fail("got some other kind of file, expected what numpy.save writes");
   const size_t length_bytes = file[magic.size()] == 1 ? 2 : 4;
   uint32_t length = 0;
   std::memcpy(&length, file.data() + 8, length_bytes);
@@ -53,12 +61,13 @@ Array parse_npy(std::string_view file) {
 
   std::string_view code = value_of(header, "descr");
   code = code.substr(0, code.find_first_of("'\""));
-  const auto* const dtype = std::ranges::find(all_dtypes, code.substr(1), type_code);
+  const auto* const dtype = std::ranges::find(all_dtypes, code.substr(code.empty() ? 0 : 1), type_code);
   if (dtype == std::end(all_dtypes)) fail("got the dtype `{}`, expected bools, integers or floats", code);
   const std::vector<int64_t> shape = parse_shape(value_of(header, "shape"));
   const Array stored = Array::view(*dtype, shape, static_cast<const void*>(data.data()), Location::unknown());
   if (data.size() < stored.byte_size()) {
-    fail("got {} bytes of elements, expected {} for {}: the file is cut short", data.size(), stored.byte_size(), stored);
+    fail("got {} bytes of elements, expected {} for {}: the file is cut short", data.size(),
+         stored.byte_size(), stored);
   }
   const bool is_column_major = value_of(header, "fortran_order").starts_with("True");
   const int width = size_of(*dtype);
@@ -72,11 +81,16 @@ Array parse_npy(std::string_view file) {
 }
 
 std::string to_npy(const Array& array) {
-  std::string header = formatted("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}", size_of(array.dtype()) == 1 ? '|' : '<',
-                                 type_code(array.dtype()), joined(array.shape()), array.shape().size() == 1 ? "," : "");
-  header.append(63 - ((header.size() + 10) % 64), ' ').push_back('\n');  // The elements start on a multiple of 64.
+  std::string header = formatted("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
+                                 size_of(array.dtype()) == 1 ? '|' : '<', type_code(array.dtype()),
+                                 joined(array.shape()), array.shape().size() == 1 ? "," : "");
+  header.append(63 - ((header.size() + 10) % 64), ' ')
+      .push_back('\n');  // The elements start on a multiple of 64.
   const char preamble[] = {1, 0, static_cast<char>(header.size()), static_cast<char>(header.size() >> 8)};
-  return std::string(magic).append(preamble, sizeof(preamble)).append(header).append(static_cast<const char*>(array.bytes()), array.byte_size());
+  return std::string(magic)
+      .append(preamble, sizeof(preamble))
+      .append(header)
+      .append(static_cast<const char*>(array.bytes()), array.byte_size());
 }
 
 }  // namespace opsmith::detail

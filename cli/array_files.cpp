@@ -22,14 +22,18 @@ Feeds read_npz(const fs::path& path) {
   };
   check(archive != nullptr);
   Feeds arrays;
-  for (int status = unzGoToFirstFile(archive.get()); status != UNZ_END_OF_LIST_OF_FILE; status = unzGoToNextFile(archive.get())) {
+  for (int status = unzGoToFirstFile(archive.get()); status != UNZ_END_OF_LIST_OF_FILE;
+       status = unzGoToNextFile(archive.get())) {
     std::string buffer(1 << 16, 0);
-    check(status == UNZ_OK && unzGetCurrentFileInfo64(archive.get(), nullptr, buffer.data(), buffer.size() - 1, nullptr, 0, nullptr, 0) == UNZ_OK &&
+    check(status == UNZ_OK &&
+          unzGetCurrentFileInfo64(archive.get(), nullptr, buffer.data(), buffer.size() - 1, nullptr, 0,
+                                  nullptr, 0) == UNZ_OK &&
           unzOpenCurrentFile(archive.get()) == UNZ_OK);
     std::string name = buffer.substr(0, buffer.find('\0'));
     std::string contents;
     int count = 0;
-    while ((count = unzReadCurrentFile(archive.get(), buffer.data(), buffer.size())) > 0) contents.append(buffer, 0, count);
+    while ((count = unzReadCurrentFile(archive.get(), buffer.data(), buffer.size())) > 0)
+      contents.append(buffer, 0, count);
     check(count == 0 && unzCloseCurrentFile(archive.get()) == UNZ_OK);
     if (name.ends_with(".npy")) name.resize(name.size() - 4);
     arrays.emplace(name, blaming(Location::unknown(), name, [&] { return parse_npy(contents); }));
@@ -47,7 +51,8 @@ Feeds read_arrays(const fs::path& path) {
 }
 
 /// A name and a path may both have an `=` in them, so the model's own names come first.
-std::pair<std::string, fs::path> name_and_file(const std::string& text, const std::vector<ValueInfo>& inputs) {
+std::pair<std::string, fs::path> name_and_file(const std::string& text,
+                                               const std::vector<ValueInfo>& inputs) {
   for (const ValueInfo& input : inputs) {
     if (text.starts_with(input.name + "=")) return {input.name, text.substr(input.name.size() + 1)};
   }
@@ -57,7 +62,8 @@ std::pair<std::string, fs::path> name_and_file(const std::string& text, const st
 }
 
 std::string file_name_for(std::string name) {
-  std::ranges::replace_if(name, [](char c) { return !is_identifier_character(c) && c != '.' && c != '-'; }, '_');
+  std::ranges::replace_if(
+      name, [](char c) { return !is_identifier_character(c) && c != '.' && c != '-'; }, '_');
   if (name.empty() || name[0] == '.' || name[0] == '-') name.replace(0, 1, "_");
   return name.substr(0, 200);
 }
@@ -74,7 +80,8 @@ Feeds read_inputs(const std::vector<std::string>& given, const std::vector<Value
     const auto [name, path] = name_and_file(text, inputs);
     const Feeds arrays = read_arrays(path);
     if (!name.empty()) {
-      if (arrays.size() != 1 && !arrays.contains(name)) fail("-i {}: got {} arrays, expected one, or one of that name", text, arrays.size());
+      if (arrays.size() != 1 && !arrays.contains(name))
+        fail("-i {}: got {} arrays, expected one, or one of that name", text, arrays.size());
       add(name, arrays.size() == 1 ? arrays.begin()->second : arrays.at(name));
     } else if (arrays.contains("")) {
       unnamed.push_back(arrays.at(""));
@@ -83,8 +90,10 @@ Feeds read_inputs(const std::vector<std::string>& given, const std::vector<Value
     }
   }
   for (const Array& array : unnamed) {
-    const auto next = std::ranges::find_if(inputs, [&](const ValueInfo& input) { return !feeds.contains(input.name); });
-    if (next == inputs.end()) fail("-i: got more arrays than the model's {} inputs, expected one for each", inputs.size());
+    const auto next =
+        std::ranges::find_if(inputs, [&](const ValueInfo& input) { return !feeds.contains(input.name); });
+    if (next == inputs.end())
+      fail("-i: got more arrays than the model's {} inputs, expected one for each", inputs.size());
     add(next->name, array);
   }
   return feeds;
@@ -97,7 +106,8 @@ std::vector<fs::path> write_outputs(const fs::path& folder, const std::vector<Na
   std::vector<fs::path> paths;
   for (const auto& [name, array] : outputs) {
     std::string stem = file_name_for(name);
-    for (int count = 2; stem != name && !taken.insert(stem).second; ++count) stem = formatted("{}_{}", file_name_for(name), count);
+    for (int count = 2; stem != name && !taken.insert(stem).second; ++count)
+      stem = formatted("{}_{}", file_name_for(name), count);
     files.push_back({stem + ".npy", to_npy(array)});
     paths.push_back(folder / files.back().name);
   }

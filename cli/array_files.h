@@ -8,6 +8,7 @@ namespace opsmith::cli {
 Feeds read_inputs(const std::vector<std::string>& given, const std::vector<ValueInfo>& inputs);
 
 /// Writes `<name>.npy` for each, and returns the paths. Every name gives a different file inside the folder.
-std::vector<std::filesystem::path> write_outputs(const std::filesystem::path& folder, const std::vector<NamedArray>& outputs);
+std::vector<std::filesystem::path> write_outputs(const std::filesystem::path& folder,
+                                                 const std::vector<NamedArray>& outputs);
 
 }  // namespace opsmith::cli

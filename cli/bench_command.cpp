@@ -18,7 +18,9 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-double milliseconds_since(Clock::time_point start) { return std::chrono::duration<double, std::milli>(Clock::now() - start).count(); }
+double milliseconds_since(Clock::time_point start) {
+  return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
+}
 
 /// One launch of one run.
 struct Event {
@@ -65,10 +67,15 @@ Json profile_of(const InferenceSession& session, const Feeds& feeds, size_t runs
   }
   std::multimap<double, const Event*> by_time;
   for (const auto& [name, total] : totals) by_time.emplace(-total.milliseconds, &total);
+  std::map<std::string, std::string> modules;
+  for (const auto& kernel : explain(session.model(feeds)).kernels) modules[kernel.name] = kernel.module;
   Json kernels = Json::array();
   for (const auto& [key, total] : by_time) {
     const double nanoseconds = total->milliseconds * 1e6;
-    kernels.push_back({{"name", total->name}, {"nodes", total->nodes}, {"source", total->source},
+    kernels.push_back({{"name", total->name},
+                       {"nodes", total->nodes},
+                       {"source", total->source},
+                       {"module", modules[total->name]},
                        {"ms", total->milliseconds / static_cast<double>(runs)},
                        {"gflops", static_cast<double>(total->operations) / nanoseconds},
                        {"gb_per_s", static_cast<double>(total->bytes) / nanoseconds}});
@@ -79,25 +86,37 @@ Json profile_of(const InferenceSession& session, const Feeds& feeds, size_t runs
 void write_trace(const std::filesystem::path& file, const std::vector<Event>& events) {
   Json trace = {{"traceEvents", Json::array()}};
   for (const Event& event : events) {
-    trace["traceEvents"].push_back({{"name", event.name}, {"ph", "X"}, {"ts", event.start * 1e3}, {"dur", event.milliseconds * 1e3},
-                                    {"pid", 0}, {"tid", 0}, {"args", {{"nodes", event.nodes}, {"source", event.source}}}});
+    trace["traceEvents"].push_back({{"name", event.name},
+                                    {"ph", "X"},
+                                    {"ts", event.start * 1e3},
+                                    {"dur", event.milliseconds * 1e3},
+                                    {"pid", 0},
+                                    {"tid", 0},
+                                    {"args", {{"nodes", event.nodes}, {"source", event.source}}}});
   }
   write_files(file.has_parent_path() ? file.parent_path() : ".", {{file.filename(), dump(trace) + "\n"}});
 }
 
 void print_report(const Json& report) {
-  for (const auto& [name, type] : report["inputs"].items()) std::cout << formatted("Input        {} = {}\n", name, type.get<std::string>());
+  for (const auto& [name, type] : report["inputs"].items())
+    std::cout << formatted("Input        {} = {}\n", name, type.get<std::string>());
   const auto number = [](const Json& json, const char* key) { return json[key].get<double>(); };
   const Json& latency = report["latency_ms"];
-  std::cout << formatted("Compile      {:.0f} ms, for {} kernels\n", number(report, "compile_ms"), number(report, "kernel_count"))
-            << formatted("Latency      {:.3f} ms median, {:.3f} least, {:.3f} at 90%, over {} runs on {} threads\n", number(latency, "median"),
-                         number(latency, "min"), number(latency, "p90"), number(report, "runs"), number(report, "threads"))
+  std::cout << formatted("Compile      {:.0f} ms, for {} kernels\n", number(report, "compile_ms"),
+                         number(report, "kernel_count"))
+            << formatted(
+                   "Latency      {:.3f} ms median, {:.3f} least, {:.3f} at 90%, over {} runs on {} threads\n",
+                   number(latency, "median"), number(latency, "min"), number(latency, "p90"),
+                   number(report, "runs"), number(report, "threads"))
             << formatted("Peak memory  {:.0f} MB\n", number(report, "peak_memory_mb"));
   if (!report.contains("kernels")) return;
   std::cout << "\n       ms  GFLOP/s     GB/s  Kernel\n";
   for (const Json& kernel : report["kernels"]) {
-    std::cout << formatted("{:9.3f}{:9.1f}{:9.1f}  {}: {}\n", number(kernel, "ms"), number(kernel, "gflops"), number(kernel, "gb_per_s"),
-                           kernel["name"].get<std::string>(), joined(kernel["nodes"].get<std::vector<std::string>>()));
+    std::cout << formatted("{:9.3f}{:9.1f}{:9.1f}  {}: {}\n", number(kernel, "ms"), number(kernel, "gflops"),
+                           number(kernel, "gb_per_s"), kernel["name"].get<std::string>(),
+                           joined(kernel["nodes"].get<std::vector<std::string>>()));
+    if (const std::string module = kernel["module"]; !module.empty())
+      std::cout << formatted("{:33}from {}\n", "", module);
   }
 }
 
@@ -108,12 +127,15 @@ void bench_command(const ModelFlags& flags) {
   const OpenModel open(flags);
   const Feeds feeds = completed(open.session, open.feeds);
   const Model model = open.session.model(feeds, Location::unknown());
-  Json report = {{"inputs", Json::object()}, {"compile_ms", milliseconds_since(start)}, {"kernel_count", model.kernel_count()}};
+  Json report = {{"inputs", Json::object()},
+                 {"compile_ms", milliseconds_since(start)},
+                 {"kernel_count", model.kernel_count()}};
   for (const auto& [name, array] : feeds) report["inputs"][name] = to_string(array);
 
   open.session.run(feeds, {}, {}, Location::unknown());
   std::vector<double> times;
-  for (const Clock::time_point first = Clock::now(); times.size() < 3 || milliseconds_since(first) < flags.seconds * 1e3;) {
+  for (const Clock::time_point first = Clock::now();
+       times.size() < 3 || milliseconds_since(first) < flags.seconds * 1e3;) {
     const Clock::time_point before = Clock::now();
     open.session.run(feeds, {}, {}, Location::unknown());
     times.push_back(milliseconds_since(before));
@@ -122,7 +144,8 @@ void bench_command(const ModelFlags& flags) {
   std::ranges::sort(times);
   rusage usage = {};
   getrusage(RUSAGE_SELF, &usage);
-  report["latency_ms"] = {{"median", times[times.size() / 2]}, {"min", times[0]}, {"p90", times[times.size() * 9 / 10]}};
+  report["latency_ms"] = {
+      {"median", times[times.size() / 2]}, {"min", times[0]}, {"p90", times[times.size() * 9 / 10]}};
   report["runs"] = times.size();
   report["threads"] = thread_count();
   report["peak_memory_mb"] = static_cast<double>(usage.ru_maxrss) / 1024;

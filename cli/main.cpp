@@ -17,8 +17,8 @@ constexpr int bad_input = 1;
 constexpr int bad_usage = 2;
 constexpr int our_bug = 70;
 
-CLI::Option* add_repeated(CLI::App* command, const char* flag, std::vector<std::string>& values, const char* form,
-                  const char* help) {
+CLI::Option* add_repeated(CLI::App* command, const char* flag, std::vector<std::string>& values,
+                          const char* form, const char* help) {
   return command->add_option(flag, values, help)->type_name(form)->allow_extra_args(false);
 }
 
@@ -26,27 +26,47 @@ void add_ops_flag(CLI::App* command, std::vector<std::string>& files) {
   add_repeated(command, "--ops", files, "FILE", "Your operators: a .cpp file or a shared library");
 }
 
-CLI::App* add_model_command(CLI::App& app, const std::string& name, const char* help, cli::ModelFlags& flags) {
+CLI::App* add_model_command(CLI::App& app, const std::string& name, const char* help,
+                            cli::ModelFlags& flags) {
   detail::Settings& settings = flags.settings;
   CLI::App* command = app.add_subcommand(name, help);
   const bool needs_source = name == "compile" || name == "verify";
-  command->add_option("MODEL", flags.model, needs_source ? "An .onnx file" : "An .onnx or .osm file")->required();
+  command->add_option("MODEL", flags.model, needs_source ? "An .onnx file" : "An .onnx or .osm file")
+      ->required();
   if (name != "compile") {
-    add_repeated(command, "-i,--input", flags.inputs, "[NAME=]FILE", "An input: .npy or .pb, or an .npz of several by name");
+    add_repeated(command, "-i,--input", flags.inputs, "[NAME=]FILE",
+                 "An input: .npy or .pb, or an .npz of several by name");
   }
-  add_repeated(command, "--shape", settings.shapes, "NAME=SIZES", "Fixes an input's shape, as in x=1,3,224,224; a name or -1 stays open");
-  add_repeated(command, "--value", flags.values, "NAME=VALUES", "Makes an input a constant, as in axes=0,2 or axes=FILE.npy");
+  add_repeated(command, "--shape", settings.shapes, "NAME=SIZES",
+               "Fixes an input's shape, as in x=1,3,224,224; a name or -1 stays open");
+  add_repeated(command, "--value", flags.values, "NAME=VALUES",
+               "Makes an input a constant, as in axes=0,2 or axes=FILE.npy");
   add_ops_flag(command, settings.ops);
-  command->add_option("--impl-mode", settings.impl_mode, "high_performance (the default) or high_precision")->type_name("MODE");
+  command->add_option("--impl-mode", settings.impl_mode, "high_performance (the default) or high_precision")
+      ->type_name("MODE");
   add_repeated(command, "--op-precision", settings.op_precision, "OP=MODE", "The mode for one operator type");
-  add_repeated(command, "--target", settings.targets, "TARGET,...", "host (the default), x86-64-v2, x86-64-v3, x86-64-v4 or aarch64")->delimiter(',');
-  command->add_option("--device", settings.device, "cpu, cuda or opencl. Models have only CPU kernels")->type_name("DEVICE");
-  command->add_option_function<int>("--threads", [](int count) { set_thread_count(count, Location::unknown()); }, "By default, one for each CPU")->type_name("N");
+  add_repeated(command, "--target", settings.targets, "TARGET,...",
+               "host (the default), x86-64-v2, x86-64-v3, x86-64-v4 or aarch64")
+      ->delimiter(',');
+  command->add_option("--device", settings.device, "cpu, cuda or opencl. Models have only CPU kernels")
+      ->type_name("DEVICE");
+  command
+      ->add_option_function<int>(
+          "--threads", [](int count) { set_thread_count(count, Location::unknown()); },
+          "By default, one for each CPU")
+      ->type_name("N");
   command->add_flag("--no-fusion", settings.no_fusion, "No kernel spans two nodes");
-  command->add_option("--fusion-switch-file", settings.fusion_switch_file, "JSON that turns kinds of fusion off")->type_name("FILE");
-  command->add_option("--save-graphs", settings.save_graphs, "2 writes an .ir file after each phase, and 3 a .dot file too")->type_name("2|3");
-  command->add_option("--save-graphs-path", settings.save_graphs_path, "The folder for those")->type_name("DIR");
-  command->add_option("--ir-source", settings.ir_source, "How much of each node's source they show")->type_name("full|line");
+  command
+      ->add_option("--fusion-switch-file", settings.fusion_switch_file, "JSON that turns kinds of fusion off")
+      ->type_name("FILE");
+  command
+      ->add_option("--save-graphs", settings.save_graphs,
+                   "2 writes an .ir file after each phase, and 3 a .dot file too")
+      ->type_name("2|3");
+  command->add_option("--save-graphs-path", settings.save_graphs_path, "The folder for those")
+      ->type_name("DIR");
+  command->add_option("--ir-source", settings.ir_source, "How much of each node's source they show")
+      ->type_name("full|line");
   return command;
 }
 
@@ -92,18 +112,22 @@ int run(int argc, char** argv) {
   add_ops_flag(ops, plugins);
 
   cli::ModelFlags model;
-  CLI::App* compile = add_model_command(app, "compile", "Convert a model for the runtime that has no compiler", model);
+  CLI::App* compile =
+      add_model_command(app, "compile", "Convert a model for the runtime that has no compiler", model);
   compile->add_option("-o,--output", model.output, "The .osm file to write")->type_name("FILE")->required();
   CLI::App* run = add_model_command(app, "run", "Run a model, and write DIR/NAME.npy for each output", model);
   run->add_option("-o,--output", model.output, "The folder to write to")->type_name("DIR")->required();
-  CLI::App* bench = add_model_command(app, "bench", "Measure a model's compile time, latency and peak memory", model);
+  CLI::App* bench =
+      add_model_command(app, "bench", "Measure a model's compile time, latency and peak memory", model);
   bench->add_flag("--profile", model.profiles, "Also the time, GFLOP/s and GB/s of each kernel");
   bench->add_option("--trace", model.trace_file, "Write a Chrome trace of one run")->type_name("FILE");
   bench->add_option("--seconds", model.seconds, "How long to keep running it (2)")->type_name("S");
   bench->add_flag("--json", model.as_json, "Print JSON");
-  CLI::App* explain = add_model_command(app, "explain", "Say what fused in a model, what did not, and why", model);
+  CLI::App* explain =
+      add_model_command(app, "explain", "Say what fused in a model, what did not, and why", model);
   explain->add_flag("--json", model.as_json, "Print JSON");
-  const CLI::App* verify = add_model_command(app, "verify", "Compare fused against unfused against the interpreter", model);
+  const CLI::App* verify =
+      add_model_command(app, "verify", "Compare fused against unfused against the interpreter", model);
 
   bool clear = false;
   CLI::App* cache = app.add_subcommand("cache", "Show the place and size of the cache of compiled kernels");

@@ -23,7 +23,8 @@ Array value_for(const ValueInfo& input, const std::string& text) {
   }
   const DType dtype = input.dtype.value_or(f32);
   for (const Number number : numbers) {
-    if (!is_float(dtype) && convert(number, dtype) != number) fail("got {}, expected values that {} holds", Attribute(number), dtype);
+    if (!is_float(dtype) && convert(number, dtype) != number)
+      fail("got {}, expected values that {} holds", Attribute(number), dtype);
   }
   return Array::of(dtype, shape, numbers, Location::unknown());
 }
@@ -38,7 +39,9 @@ InferenceOptions options_of(const ModelFlags& flags) {
     const std::pair given = name_and_value("--value", text, "axes=0,2 or axes=FILE.npy");
     const auto input = std::ranges::find(inputs, given.first, &ValueInfo::name);
     if (input == inputs.end()) fail("--value: got `{}`, expected one of the model's inputs", given.first);
-    options.import.values.insert_or_assign(input->name, blaming(Location::unknown(), "--value " + text, [&] { return value_for(*input, given.second); }));
+    options.import.values.insert_or_assign(input->name, blaming(Location::unknown(), "--value " + text, [&] {
+                                             return value_for(*input, given.second);
+                                           }));
   }
   return options;
 }
@@ -46,7 +49,9 @@ InferenceOptions options_of(const ModelFlags& flags) {
 }  // namespace
 
 OpenModel::OpenModel(const ModelFlags& flags)
-    : options(options_of(flags)), session(flags.model, options, Location::unknown()), feeds(read_inputs(flags.inputs, session.inputs())) {}
+    : options(options_of(flags)),
+      session(flags.model, options, Location::unknown()),
+      feeds(read_inputs(flags.inputs, session.inputs())) {}
 
 void compile_command(const ModelFlags& flags) {
   if (std::error_code ignored; std::filesystem::equivalent(flags.model, flags.output, ignored)) {
@@ -66,7 +71,8 @@ void run_command(const ModelFlags& flags) {
   for (const ValueInfo& output : open.session.outputs()) {
     if (const auto result = results.extract(output.name)) outputs.push_back({output.name, result.mapped()});
   }
-  for (const std::filesystem::path& path : write_outputs(flags.output, outputs)) std::cout << path.string() << "\n";
+  for (const std::filesystem::path& path : write_outputs(flags.output, outputs))
+    std::cout << path.string() << "\n";
 }
 
 void explain_command(const ModelFlags& flags) {

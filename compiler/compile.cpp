@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "opsmith/codegen/footprint.h"
 #include "opsmith/compiler/ir_files.h"
 #include "opsmith/compiler/overrides.h"
 #include "opsmith/compiler/reports.h"
@@ -182,7 +183,12 @@ class Compilation {
 
 Model compile(const Graph& graph, const CompileOptions& options, Location caller) {
   try {
-    return Compilation(options).run(graph);
+    Model model = Compilation(options).run(graph);
+    // Its first run will page large weights in. For a small model this would only slow the next compile.
+    size_t weight_bytes = 0;
+    for (const Array& constant : model->constants) weight_bytes += constant.byte_size();
+    if (weight_bytes > size_t{16} << 20) release_compiler_memory();
+    return model;
   } catch (const Error& error) {
     if (error.location().known()) throw;
     fail_at(caller, "compile: {}", error.what());

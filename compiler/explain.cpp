@@ -38,8 +38,8 @@ Explanation explain(const Model& model) {
                           .cached = json.at("cached")};
   for (const Json& item : json.at("kernels")) {
     explanation.kernels.push_back({item.at("name"), item.at("nodes").get<std::vector<std::string>>(),
-                                   item.at("device"), item.at("schedule"), item.at("source"),
-                                   item.at("code")});
+                                   item.at("device"), item.at("schedule"), item.at("source"), item.at("code"),
+                                   item.value("module", "")});
   }
   for (const Json& item : json.at("not_fused")) {
     explanation.not_fused.push_back(
@@ -55,13 +55,14 @@ std::string to_json(const Explanation& explanation) {
                {"ub_fusion", counts_to_json(explanation.ub_fusion)},
                {"compiled", explanation.compiled},
                {"cached", explanation.cached}};
-  for (const auto& [name, nodes, device, schedule, source, code] : explanation.kernels) {
+  for (const auto& [name, nodes, device, schedule, source, code, module] : explanation.kernels) {
     json["kernels"].push_back({{"name", name},
                                {"nodes", nodes},
                                {"device", device},
                                {"schedule", schedule},
                                {"source", source},
-                               {"code", code}});
+                               {"code", code},
+                               {"module", module}});
   }
   for (const auto& [producer, reader, kind, reason] : explanation.not_fused) {
     json["not_fused"].push_back(
@@ -75,6 +76,7 @@ std::string to_string(const Explanation& explanation) {
   for (const Explanation::Launch& kernel : explanation.kernels) {
     text +=
         formatted("  {} ({}, {}): {}\n", kernel.name, kernel.device, kernel.schedule, joined(kernel.nodes));
+    if (!kernel.module.empty()) text += formatted("      from {}\n", kernel.module);
   }
   if (!explanation.not_fused.empty()) text += "Not fused:\n";
   for (const auto& [producer, reader, kind, reason] : explanation.not_fused) {

@@ -14,7 +14,8 @@ struct Explanation {
     std::string device;
     std::string schedule;  // The rule that made its loops.
     std::string source;
-    std::string code;  // Launches that share their machine code have the same.
+    std::string code;         // Launches that share their machine code have the same.
+    std::string module = {};  // Where PyTorch recorded one for its first node: that, and the line of Python.
   };
 
   /// A value that goes through memory from one node to another.

@@ -21,7 +21,8 @@ std::vector<ValueInfo> infos_of(const std::vector<Parameter>& parameters) {
   std::vector<ValueInfo> infos;
   for (const Parameter& parameter : parameters) {
     std::vector<DeclaredSize> shape;
-    for (const Dim& size : parameter.shape) shape.push_back({size.constant().value_or(-1), size.is_constant() ? "" : to_string(size)});
+    for (const Dim& size : parameter.shape)
+      shape.push_back({size.constant().value_or(-1), size.is_constant() ? "" : to_string(size)});
     const std::string type = ops::onnx::element_type_name(ops::onnx::element_type_of(parameter.dtype));
     infos.push_back({parameter.name, "tensor(" + type + ")", parameter.dtype, shape});
   }
@@ -31,13 +32,17 @@ std::vector<ValueInfo> infos_of(const std::vector<Parameter>& parameters) {
 std::string described(const ValueInfo& info) {
   if (!info.dtype || !info.shape) return info.dtype ? to_string(*info.dtype) : info.type;
   std::vector<std::string> sizes;
-  for (const auto& [value, name] : *info.shape) sizes.push_back(value >= 0 ? std::to_string(value) : name.empty() ? "?" : name);
+  for (const auto& [value, name] : *info.shape)
+    sizes.push_back(value >= 0 ? std::to_string(value) : name.empty() ? "?" : name);
   return formatted("{}[{}]", *info.dtype, joined(sizes));
 }
 
 void check_type(const ValueInfo& input, const Array& array) {
-  const auto fits = [](const DeclaredSize& size, int64_t value) { return size.value < 0 || size.value == value; };
-  if (input.dtype != array.dtype() || (input.shape && !std::ranges::equal(*input.shape, array.shape(), fits))) {
+  const auto fits = [](const DeclaredSize& size, int64_t value) {
+    return size.value < 0 || size.value == value;
+  };
+  if (input.dtype != array.dtype() ||
+      (input.shape && !std::ranges::equal(*input.shape, array.shape(), fits))) {
     fail("input `{}`: got {}, expected {}", input.name, array, described(input));
   }
 }
@@ -67,7 +72,8 @@ std::string key_of(const ImportOptions& options) {
   std::string key;
   for (const auto& [name, shape] : options.shapes) key += formatted("{}:{}{}", name.size(), name, shape);
   for (const auto& [name, value] : options.values) {
-    key += formatted("{}:{}={}", name.size(), name, value).append(static_cast<const char*>(value.bytes()), value.byte_size());
+    key += formatted("{}:{}={}", name.size(), name, value)
+               .append(static_cast<const char*>(value.bytes()), value.byte_size());
   }
   return key;
 }
@@ -81,7 +87,11 @@ Array copy_of(const Array& array) {
 /// One compiled model, and the sessions of it that no run is using.
 struct Specialisation {
   Specialisation(std::string key, ImportOptions options, Model compiled)
-      : key(std::move(key)), options(std::move(options)), model(std::move(compiled)), inputs(model.inputs()), outputs(model.outputs()) {}
+      : key(std::move(key)),
+        options(std::move(options)),
+        model(std::move(compiled)),
+        inputs(model.inputs()),
+        outputs(model.outputs()) {}
 
   std::string key;
   ImportOptions options;
@@ -104,9 +114,14 @@ class InferenceState {
   }
 
   InferenceState(const OnnxModel& model, InferenceOptions options)
-      : inputs(model.inputs()), initializers(model.overridable_initializers()), outputs(model.outputs()), metadata(model.metadata()),
-        source_(model), options_(std::move(options)) {
-    std::erase_if(inputs, [&](const ValueInfo& input) { return options_.import.values.contains(input.name); });
+      : inputs(model.inputs()),
+        initializers(model.overridable_initializers()),
+        outputs(model.outputs()),
+        metadata(model.metadata()),
+        source_(model),
+        options_(std::move(options)) {
+    std::erase_if(inputs,
+                  [&](const ValueInfo& input) { return options_.import.values.contains(input.name); });
     for (ValueInfo& input : inputs) {
       const auto shape = options_.import.shapes.find(input.name);
       if (shape != options_.import.shapes.end()) input.shape = infos_of({{.shape = shape->second}})[0].shape;
@@ -125,7 +140,8 @@ class InferenceState {
       if (const auto known = find(feeds)) return known;
       const ImportOptions options = options_for(feeds);
       try {
-        const auto made = std::make_shared<Specialisation>(key_of(options), options, compile(imported(options), options_.compile, Location::unknown()));
+        const auto made = std::make_shared<Specialisation>(
+            key_of(options), options, compile(imported(options), options_.compile, Location::unknown()));
         ++compile_count;
         const std::scoped_lock lock(mutex_);
         if (recent_.size() == most_specialisations) recent_.pop_back();
@@ -145,13 +161,15 @@ class InferenceState {
   Feeds run(const Feeds& feeds, const StepCallback& before, const StepCallback& after) {
     check_feeds(feeds);
     for (const ValueInfo& input : inputs) {
-      if (!feeds.contains(input.name)) fail("input `{}` is missing, expected {}", input.name, described(input));
+      if (!feeds.contains(input.name))
+        fail("input `{}` is missing, expected {}", input.name, described(input));
     }
     const std::shared_ptr<Specialisation> chosen = specialised(feeds);
     std::vector<Array> arrays;
     arrays.reserve(chosen->inputs.size());
     for (const Parameter& input : chosen->inputs) {
-      if (!feeds.contains(input.name)) fail("input `{}` is missing, expected {}", input.name, to_string(input.dtype, input.shape));
+      if (!feeds.contains(input.name))
+        fail("input `{}` is missing, expected {}", input.name, to_string(input.dtype, input.shape));
       arrays.push_back(feeds.at(input.name));
     }
     Session session = borrow(*chosen);
@@ -172,7 +190,8 @@ class InferenceState {
  private:
   const ValueInfo& info_for(const std::string& name) const {
     for (const std::vector<ValueInfo>* list : {&inputs, &initializers}) {
-      if (const auto found = std::ranges::find(*list, name, &ValueInfo::name); found != list->end()) return *found;
+      if (const auto found = std::ranges::find(*list, name, &ValueInfo::name); found != list->end())
+        return *found;
     }
     std::vector<std::string> names(inputs.size());
     std::ranges::transform(inputs, names.begin(), &ValueInfo::name);
@@ -252,9 +271,11 @@ auto called_from(Location caller, const Body& body) {
 
 }  // namespace
 
-InferenceSession::InferenceSession(const std::filesystem::path& path, const InferenceOptions& options, Location caller) {
+InferenceSession::InferenceSession(const std::filesystem::path& path, const InferenceOptions& options,
+                                   Location caller) {
   std::string start(compiled_magic.size(), 0);
-  if (std::error_code ignored; std::filesystem::is_regular_file(path, ignored)) std::ifstream(path).read(start.data(), std::ssize(start));
+  if (std::error_code ignored; std::filesystem::is_regular_file(path, ignored))
+    std::ifstream(path).read(start.data(), std::ssize(start));
   state_ = called_from(caller, [&] {
     return start == compiled_magic ? std::make_shared<InferenceState>(Model::load(path, caller), options)
                                    : std::make_shared<InferenceState>(OnnxModel::load(path, caller), options);
@@ -263,20 +284,25 @@ InferenceSession::InferenceSession(const std::filesystem::path& path, const Infe
 
 InferenceSession::InferenceSession(std::span<const std::byte> contents, const InferenceOptions& options,
                                    const std::filesystem::path& folder, Location caller) {
-  const bool is_compiled = std::string_view(reinterpret_cast<const char*>(contents.data()), contents.size()).starts_with(compiled_magic);
+  const bool is_compiled = std::string_view(reinterpret_cast<const char*>(contents.data()), contents.size())
+                               .starts_with(compiled_magic);
   state_ = called_from(caller, [&] {
-    return is_compiled ? std::make_shared<InferenceState>(Model::import(contents, caller), options)
-                       : std::make_shared<InferenceState>(OnnxModel::parse(contents, folder, caller), options);
+    return is_compiled
+               ? std::make_shared<InferenceState>(Model::import(contents, caller), options)
+               : std::make_shared<InferenceState>(OnnxModel::parse(contents, folder, caller), options);
   });
 }
 
 const std::vector<ValueInfo>& InferenceSession::inputs() const { return state_->inputs; }
-const std::vector<ValueInfo>& InferenceSession::overridable_initializers() const { return state_->initializers; }
+const std::vector<ValueInfo>& InferenceSession::overridable_initializers() const {
+  return state_->initializers;
+}
 const std::vector<ValueInfo>& InferenceSession::outputs() const { return state_->outputs; }
 const ModelMetadata& InferenceSession::metadata() const { return state_->metadata; }
 int InferenceSession::compile_count() const { return state_->compile_count; }
 
-Feeds InferenceSession::run(const Feeds& feeds, const StepCallback& before, const StepCallback& after, Location caller) const {
+Feeds InferenceSession::run(const Feeds& feeds, const StepCallback& before, const StepCallback& after,
+                            Location caller) const {
   return called_from(caller, [&] { return state_->run(feeds, before, after); });
 }
 

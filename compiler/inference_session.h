@@ -21,11 +21,12 @@ using Feeds = std::map<std::string, Array>;
 
 /// Runs an ONNX model or an `.osm` file, from any number of threads at once.
 ///
-/// It compiles once, for all sizes. Only where an input's value or shape decides the graph's structure does it
-/// wait for a run, compile for what that gives, and keep the result.
+/// It compiles once, for all sizes. Only where an input's value or shape decides the graph's structure does
+/// it wait for a run, compile for what that gives, and keep the result.
 class InferenceSession {
  public:
-  explicit InferenceSession(const std::filesystem::path& path, const InferenceOptions& options = {}, Location caller = {});
+  explicit InferenceSession(const std::filesystem::path& path, const InferenceOptions& options = {},
+                            Location caller = {});
   /// Takes a file's contents. `folder` holds any side files.
   explicit InferenceSession(std::span<const std::byte> contents, const InferenceOptions& options = {},
                             const std::filesystem::path& folder = {}, Location caller = {});
@@ -36,7 +37,8 @@ class InferenceSession {
   const ModelMetadata& metadata() const;
 
   /// Reads the inputs in place, and returns every output as a new array; or none, if a callback stopped it.
-  Feeds run(const Feeds& feeds, const StepCallback& before = {}, const StepCallback& after = {}, Location caller = {}) const;
+  Feeds run(const Feeds& feeds, const StepCallback& before = {}, const StepCallback& after = {},
+            Location caller = {}) const;
 
   /// What runs for these feeds, of which only those that decide the structure have to be given.
   Model model(const Feeds& feeds = {}, Location caller = {}) const;

@@ -1,5 +1,5 @@
-// A *segment* is a run of a subgraph's nodes with no control flow among them, and no size that waits for data.
-// Within one, values are stages. Between two, they are buffers of the plan.
+// A *segment* is a run of a subgraph's nodes with no control flow among them, and no size that waits for
+// data. Within one, values are stages. Between two, they are buffers of the plan.
 
 #include "opsmith/compiler/lowering.h"
 
@@ -21,7 +21,8 @@ bool is_control(const Node& node) { return !node.subgraphs.empty(); }
 bool is_arithmetic_on_sizes(const Node& node) {
   const auto is_known = [](const TensorType& type) { return type.contents && type.contents->is_complete(); };
   return node.kind == Kind::op && std::ranges::all_of(node.types, is_known) &&
-         std::ranges::any_of(node.types, [](const TensorType& type) { return !type.contents->symbols().empty(); });
+         std::ranges::any_of(node.types,
+                             [](const TensorType& type) { return !type.contents->symbols().empty(); });
 }
 
 std::vector<NodeFormula> formulas_of(const Graph& graph) {
@@ -78,7 +79,7 @@ class Lowering {
         builder_(graph, policy, precompute),
         members_(members_of(graph)),
         formulas_(formulas_of(graph)),
- crossing_(values_that_cross(graph, formulas_)) {}
+        crossing_(values_that_cross(graph, formulas_)) {}
 
   LoweredGraph run() {
     const Subgraph& entry = graph_.subgraphs[0];
@@ -87,7 +88,8 @@ class Lowering {
       const Node& input = graph_.nodes[id];
       buffers_[{id}] = static_cast<int>(plan().parameters.size());
       plan().parameters.push_back(parameter_for(input.name, input.types[0], /*is_output=*/false));
-      builder_.add_checks(placeholder_for(input.types[0], input.name, location_of(input), input.range)->checks);
+      builder_.add_checks(
+          placeholder_for(input.types[0], input.name, location_of(input), input.range)->checks);
     }
     std::vector<Destination> outputs;
     for (size_t i = 0; i < entry.outputs.size(); ++i) {
@@ -118,7 +120,8 @@ class Lowering {
     const TensorType& type = type_of(graph_, value);
     const Buffer buffer{name_of(graph_, value), type.dtype, stored_shape(type)};
     const std::optional<Array>& elements = graph_.nodes[value.node].value;
-    return buffers_[value] = elements ? builder_.add_constant(buffer, *elements) : builder_.add_buffer(buffer);
+    return buffers_[value] =
+               elements ? builder_.add_constant(buffer, *elements) : builder_.add_buffer(buffer);
   }
 
   /// A weight of one element becomes part of the code.
@@ -126,7 +129,8 @@ class Lowering {
     if (const auto known = tensors_.find(value); known != tensors_.end()) return known->second;
     const std::optional<Array>& elements = graph_.nodes[value.node].value;
     const TensorType& type = type_of(graph_, value);
-    if (is_arithmetic_on_sizes(graph_.nodes[value.node])) return type.contents->as_tensor(type.dtype, type.shape);
+    if (is_arithmetic_on_sizes(graph_.nodes[value.node]))
+      return type.contents->as_tensor(type.dtype, type.shape);
     if (!elements || elements->size() != 1) return builder_.load(buffer_of(value), type);
     const Number literal = elements->get(0);
     return Call("constant", Location::unknown()).map(type.shape, [&](const auto&) {
@@ -152,7 +156,8 @@ class Lowering {
     for (size_t i = 0; i < outputs.size(); ++i) {
       const Node& node = graph_.nodes[outputs[i].node];
       is_direct.push_back(node.owner == subgraph && (node.kind == Kind::op || is_control(node)) &&
- !is_arithmetic_on_sizes(node) &&                          type_of(graph_, outputs[i]) == destinations[i].type &&
+                          !is_arithmetic_on_sizes(node) &&
+                          type_of(graph_, outputs[i]) == destinations[i].type &&
                           buffers_.emplace(outputs[i], destinations[i].buffer).second);
     }
     for (const int id : members_[subgraph]) {
@@ -183,11 +188,11 @@ class Lowering {
       }
     }
     return rewrite_stages(tensors, parents, [&](Stage stage, const Tensor& original) {
-          stage.name = names.try_emplace(stage_of(original), node.name + "/" + stage.name).first->second;
-          stage.node = id;
-          stage.updates.reset();  // A graph's values never change.
-          return make_tensor(std::move(stage));
-        });
+      stage.name = names.try_emplace(stage_of(original), node.name + "/" + stage.name).first->second;
+      stage.node = id;
+      stage.updates.reset();  // A graph's values never change.
+      return make_tensor(std::move(stage));
+    });
   }
 
   void lower_operator(int id) {
@@ -268,7 +273,8 @@ class Lowering {
     for (const Destination& stack : stacks) {
       store(stack, [&](const auto&) { return constant(0, stack.type.dtype); });
       const Shape row = std::vector(stack.type.shape.begin() + 1, stack.type.shape.end());
-      next.push_back(add_temporary(formatted("{}/next{}", node.name, next.size()), {stack.type.dtype, row}, id));
+      next.push_back(
+          add_temporary(formatted("{}/next{}", node.name, next.size()), {stack.type.dtype, row}, id));
     }
     state.insert(state.begin(), add_temporary(node.name + "/turn", {i64}, id));
     for (size_t i = 0; i < state.size(); ++i) buffers_[{body.parameters[i]}] = state[i].buffer;

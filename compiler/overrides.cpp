@@ -89,7 +89,8 @@ Graph with_node_options(Graph graph, const CompileOptions& options) {
   for (Node& node : graph.nodes) {
     if (node.kind != Node::Kind::op) continue;
     node.impl_mode = mode_of(node, options);
-    node.may_fuse = node.may_fuse && find_operator(node.op, location_of(node), node.opset).options.support_fusion &&
+    node.may_fuse = node.may_fuse &&
+                    find_operator(node.op, location_of(node), node.opset).options.support_fusion &&
                     std::ranges::none_of(options.no_fusion_for, [&](const std::string& key) {
                       return is_of_type(node, key) || is_named(node, key);
                     });

@@ -15,9 +15,8 @@ constexpr int64_t small_constant_bytes = 1 << 16;
 /// The float operations of the formulas as they are written. A math function counts as one.
 Dim operations_of(const Group& group) {
   const auto count = [](const std::vector<Expr>& values) {
-    return std::ranges::count_if(post_order(values), [](const Expr& node) {
-      return node->op >= Op::add && is_float(node.dtype());
-    });
+    return std::ranges::count_if(
+        post_order(values), [](const Expr& node) { return node->op >= Op::add && is_float(node.dtype()); });
   };
   std::vector<Expr> swept = values_of(group.point_writes);
   for (const Fold& fold : group.folds) swept.push_back(fold.value);
@@ -86,7 +85,8 @@ Tensor PlanBuilder::load(int buffer, const TensorType& type) {
 
 void PlanBuilder::add_checks(const std::vector<SizeCheck>& checks) {
   const auto awaits_data = [&](const Dim& size) {
-    return std::ranges::any_of(size.symbols(), [&](const auto& name) { return bound_symbols_.contains(name); });
+    return std::ranges::any_of(size.symbols(),
+                               [&](const auto& name) { return bound_symbols_.contains(name); });
   };
   for (const SizeCheck& check : checks) {
     if (depth_ > 0 || awaits_data(check.got) || awaits_data(check.expected)) {

@@ -5,8 +5,8 @@
 
 namespace opsmith::detail {
 
-/// Writes a plan a *segment* at a time: the formulas that are stored between one piece of control flow and the
-/// next. Ending a segment fuses them, and adds their launches.
+/// Writes a plan a *segment* at a time: the formulas that are stored between one piece of control flow and
+/// the next. Ending a segment fuses them, and adds their launches.
 class PlanBuilder {
  public:
   PlanBuilder(const Graph& graph, const FusionPolicy& policy, const Precompute& precompute)

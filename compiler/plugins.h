@@ -6,7 +6,8 @@
 
 namespace opsmith {
 
-/// Registers a user's operators: from a shared library, or from a `.cpp` file that is compiled once and cached.
+/// Registers a user's operators: from a shared library, or from a `.cpp` file that is compiled once and
+/// cached.
 void load_operators(const std::filesystem::path& file);
 
 }  // namespace opsmith

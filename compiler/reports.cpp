@@ -18,8 +18,9 @@ Reasons reasons_for_loads(const Graph& graph, const LoweredGraph& lowered) {
       for (const Tensor& buffer : group.inputs()) {
         const auto writer = written.find(launch.positions.at(stage_of(buffer)));
         if (writer == written.end()) continue;
-        loaded[writer->second.first] =
-            buffer->is_placeholder() ? "control flow, or a size that depends on data, lies between them" : writer->second.second;
+        loaded[writer->second.first] = buffer->is_placeholder()
+                                           ? "control flow, or a size that depends on data, lies between them"
+                                           : writer->second.second;
       }
     }
     for (const int reader : launch.nodes) {
@@ -69,6 +70,10 @@ Explanation explanation_of(const Graph& graph, const FusionPolicy& policy, const
     const size_t i = explanation.kernels.size();
     explanation.kernels.push_back(
         {launch->name, launch->nodes, "cpu", built.schedules[i], launch->source, built.keys[i]});
+    for (const int id : lowered.launches[i].nodes) {
+      std::string& module = explanation.kernels.back().module;
+      if (module.empty() && !graph.nodes[id].origin.empty()) module = graph.nodes[id].scope;
+    }
   }
   std::vector<bool> is_computed(graph.nodes.size());  // One that only passes its input on is in no kernel.
   for (const PendingLaunch& launch : lowered.launches) {

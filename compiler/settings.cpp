@@ -23,22 +23,25 @@ Sizes pinned_sizes(const Model& model) {
 
 }  // namespace
 
-std::pair<std::string, std::string> name_and_value(std::string_view flag, const std::string& text, std::string_view example) {
+std::pair<std::string, std::string> name_and_value(std::string_view flag, const std::string& text,
+                                                   std::string_view example) {
   const size_t equals = text.find('=');
-  if (equals == std::string::npos || equals == 0) fail("{}: got `{}`, expected something like {}", flag, text, example);
+  if (equals == std::string::npos || equals == 0)
+    fail("{}: got `{}`, expected something like {}", flag, text, example);
   return {text.substr(0, equals), text.substr(equals + 1)};
 }
 
 InferenceOptions options_from(const Settings& settings) {
   constexpr std::string_view devices[] = {"cpu", "cuda", "opencl"};
   constexpr std::string_view sources[] = {"full", "line"};
-  InferenceOptions options{.compile = {.impl_mode = parse_impl_mode(settings.impl_mode),
-                                       .fusion = !settings.no_fusion,
-                                       .fusion_switch_file = settings.fusion_switch_file,
-                                       .save_graphs = settings.save_graphs,
-                                       .save_graphs_path = settings.save_graphs_path,
-                                       .ir_source = parse_enum<IrSource>("IR source", settings.ir_source, sources)},
-                           .context = {parse_enum<Device>("device", settings.device, devices), settings.threads}};
+  InferenceOptions options{
+      .compile = {.impl_mode = parse_impl_mode(settings.impl_mode),
+                  .fusion = !settings.no_fusion,
+                  .fusion_switch_file = settings.fusion_switch_file,
+                  .save_graphs = settings.save_graphs,
+                  .save_graphs_path = settings.save_graphs_path,
+                  .ir_source = parse_enum<IrSource>("IR source", settings.ir_source, sources)},
+      .context = {parse_enum<Device>("device", settings.device, devices), settings.threads}};
   if (!settings.targets.empty()) options.compile.targets.clear();
   for (const std::string& target : settings.targets) options.compile.targets.push_back(parse_target(target));
   for (const std::string& text : settings.op_precision) {
@@ -50,7 +53,8 @@ InferenceOptions options_from(const Settings& settings) {
     Shape& shape = options.import.shapes[name] = {};
     for (const std::string& size : Attribute(sizes).as<std::vector<std::string>>()) {
       shape.push_back(blaming(Location::unknown(), "--shape " + text, [&] { return parse_dim(size); }));
-      if (shape.back().constant().value_or(0) < -1) fail("--shape: got `{}`, expected sizes from 0 up, names or -1", text);
+      if (shape.back().constant().value_or(0) < -1)
+        fail("--shape: got `{}`, expected sizes from 0 up, names or -1", text);
     }
   }
   for (const std::string& file : settings.ops) load_operators(file);
@@ -74,7 +78,8 @@ Feeds completed(const InferenceSession& session, Feeds feeds) {
     if (feeds.contains(input.name) || !input.dtype || !input.shape) continue;
     std::vector<int64_t> shape;
     for (const auto& [value, name] : *input.shape) {
-      const std::string symbol = as_identifier(name.empty() ? formatted("{}_{}", input.name, shape.size()) : name);
+      const std::string symbol =
+          as_identifier(name.empty() ? formatted("{}_{}", input.name, shape.size()) : name);
       shape.push_back(value >= 0 ? value : sizes.emplace(symbol, shape.empty() ? 1 : 64).first->second);
     }
     feeds.emplace(input.name, random_array(*input.dtype, shape, is_float(*input.dtype) ? -1 : 0, 1, random));
@@ -82,7 +87,8 @@ Feeds completed(const InferenceSession& session, Feeds feeds) {
   return feeds;
 }
 
-Verification verify_session(const InferenceSession& session, const InferenceOptions& options, const Feeds& feeds) {
+Verification verify_session(const InferenceSession& session, const InferenceOptions& options,
+                            const Feeds& feeds) {
   const Feeds all = completed(session, feeds);
   const Graph graph = session.graph(all, Location::unknown());
   std::vector<Array> inputs;

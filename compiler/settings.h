@@ -24,15 +24,17 @@ struct Settings {
 };
 
 /// Splits `NAME=VALUE` at the first `=`.
-std::pair<std::string, std::string> name_and_value(std::string_view flag, const std::string& text, std::string_view example);
+std::pair<std::string, std::string> name_and_value(std::string_view flag, const std::string& text,
+                                                   std::string_view example);
 
 /// Also loads the operators.
 InferenceOptions options_from(const Settings& settings);
 
-/// Makes up the inputs that `feeds` lacks: floats in [-1, 1], and integers that are 0 or 1, so that they are valid
-/// as indices and as masks. A size that nothing fixes is 1 on the first axis, and 64 on any other.
+/// Makes up the inputs that `feeds` lacks: floats in [-1, 1], and integers that are 0 or 1, so that they are
+/// valid as indices and as masks. A size that nothing fixes is 1 on the first axis, and 64 on any other.
 Feeds completed(const InferenceSession& session, Feeds feeds);
 
-Verification verify_session(const InferenceSession& session, const InferenceOptions& options, const Feeds& feeds);
+Verification verify_session(const InferenceSession& session, const InferenceOptions& options,
+                            const Feeds& feeds);
 
 }  // namespace opsmith::detail

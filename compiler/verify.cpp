@@ -28,7 +28,9 @@ std::vector<int64_t> sample_of(const std::vector<int64_t>& shape) {
   if (size <= sample_size) return positions;
   std::mt19937_64 random(size);
   for (int64_t& position : positions) {
-    position = position < 16 ? position : position < 32 ? size + 15 - position : static_cast<int64_t>(random() % size);
+    position = position < 16   ? position
+               : position < 32 ? size + 15 - position
+                               : static_cast<int64_t>(random() % size);
   }
   return positions;
 }
@@ -38,7 +40,10 @@ Number allowance_for(const Array& array) {
   for (int64_t i = 0; is_float(array.dtype()) && i < array.size(); ++i) {
     if (std::isfinite(array.get(i))) largest = std::max(largest, std::abs(array.get(i)));
   }
-  return largest * (array.dtype() == f64 ? 1e-10 : array.dtype() == f32 ? 2e-4 : array.dtype() == f16 ? 4e-3 : 3e-2);
+  return largest * (array.dtype() == f64   ? 1e-10
+                    : array.dtype() == f32 ? 2e-4
+                    : array.dtype() == f16 ? 4e-3
+                                           : 3e-2);
 }
 
 /// The first element of `other` that differs. It has all those of `unfused`, or else those at `positions`.
@@ -53,7 +58,8 @@ std::optional<std::string> difference(const Array& unfused, const Array& other, 
     const Number a = unfused.get(position);
     const Number b = other.get(i);
     if (a == b || std::abs(a - b) <= allowance || (std::isnan(a) && std::isnan(b))) continue;
-    return formatted("element {} of {} is {} unfused, and {} {}", position, unfused, Attribute(a), Attribute(b), other_name);
+    return formatted("element {} of {} is {} unfused, and {} {}", position, unfused, Attribute(a),
+                     Attribute(b), other_name);
   }
   return std::nullopt;
 }
@@ -62,7 +68,8 @@ std::optional<std::string> difference(const Array& unfused, const Array& other, 
 std::set<Value> values_in_use(const Graph& graph) {
   std::set<Value> used;
   for (const Node& node : graph.nodes) used.insert(node.parents.begin(), node.parents.end());
-  for (const Subgraph& subgraph : graph.subgraphs) used.insert(subgraph.outputs.begin(), subgraph.outputs.end());
+  for (const Subgraph& subgraph : graph.subgraphs)
+    used.insert(subgraph.outputs.begin(), subgraph.outputs.end());
   std::erase_if(used, [&](Value value) {
     if (value.is_absent()) return true;
     const Node& node = graph.nodes[value.node];
@@ -71,7 +78,8 @@ std::set<Value> values_in_use(const Graph& graph) {
   return used;
 }
 
-std::map<Value, Array> unfused_values(Graph graph, const std::vector<Array>& inputs, CompileOptions options, const Context& context) {
+std::map<Value, Array> unfused_values(Graph graph, const std::vector<Array>& inputs, CompileOptions options,
+                                      const Context& context) {
   const std::set<Value> used = values_in_use(graph);
   if (used.empty()) return {};
   graph.subgraphs[0].outputs.assign(used.begin(), used.end());
@@ -79,16 +87,19 @@ std::map<Value, Array> unfused_values(Graph graph, const std::vector<Array>& inp
   for (const Value& value : used) graph.output_names.push_back(formatted("{}.{}", value.node, value.output));
   options.fusion = false;
   options.save_graphs = 0;
-  const Arrays arrays = Session(compile(graph, options, Location::unknown()), context).predict(inputs, Location::unknown());
+  const Arrays arrays =
+      Session(compile(graph, options, Location::unknown()), context).predict(inputs, Location::unknown());
   std::map<Value, Array> values;
   for (const Value& value : used) values.emplace(value, arrays[values.size()]);
   return values;
 }
 
 /// For each value that the fused model stores, how it differs, if it does.
-std::map<Value, std::optional<std::string>> fused_differences(const Graph& graph, const std::vector<Array>& inputs,
+std::map<Value, std::optional<std::string>> fused_differences(const Graph& graph,
+                                                              const std::vector<Array>& inputs,
                                                               const std::map<Value, Array>& unfused,
-                                                              const CompileOptions& options, const Context& context) {
+                                                              const CompileOptions& options,
+                                                              const Context& context) {
   std::map<std::string, Value> named;
   for (const auto& [value, array] : unfused) named.emplace(name_of(graph, value), value);
   std::map<Value, std::optional<std::string>> differences;
@@ -96,11 +107,13 @@ std::map<Value, std::optional<std::string>> fused_differences(const Graph& graph
     for (const auto& [name, array] : step.outputs) {
       const auto value = named.find(name);
       if (value == named.end() || to_string(array) != to_string(unfused.at(value->second))) continue;
-      differences[value->second] = difference(unfused.at(value->second), array, "fused");  // The last write counts.
+      differences[value->second] =
+          difference(unfused.at(value->second), array, "fused");  // The last write counts.
     }
     return true;
   };
-  const Arrays outputs = Session(compile(graph, options, Location::unknown()), context).predict(inputs, {}, look_at_step, Location::unknown());
+  const Arrays outputs = Session(compile(graph, options, Location::unknown()), context)
+                             .predict(inputs, {}, look_at_step, Location::unknown());
   for (size_t i = 0; i < outputs.size(); ++i) {
     const Value value = graph.subgraphs[0].outputs[i];
     if (unfused.contains(value)) differences[value] = difference(unfused.at(value), outputs[i], "fused");
@@ -108,8 +121,10 @@ std::map<Value, std::optional<std::string>> fused_differences(const Graph& graph
   return differences;
 }
 
-Verification verified(const Graph& source, const std::vector<Array>& inputs, CompileOptions options, const Context& context) {
-  const Graph graph = remove_dead_nodes(inline_calls(with_inferred_types(with_input_shapes(source, std::exchange(options.shapes, {})))));
+Verification verified(const Graph& source, const std::vector<Array>& inputs, CompileOptions options,
+                      const Context& context) {
+  const Graph graph = remove_dead_nodes(
+      inline_calls(with_inferred_types(with_input_shapes(source, std::exchange(options.shapes, {})))));
   GraphInterpreter interpreter(graph, inputs, {}, Location::unknown());
   const std::map<Value, Array> unfused = unfused_values(graph, inputs, options, context);
   const auto fused = fused_differences(graph, inputs, unfused, options, context);
@@ -124,10 +139,12 @@ Verification verified(const Graph& source, const std::vector<Array>& inputs, Com
     for (auto entry = unfused.lower_bound({id}); entry != unfused.end() && entry->first.node == id; ++entry) {
       const auto& [value, array] = *entry;
       const std::vector<int64_t> positions = sample_of(array.shape());
-      auto detail = difference(array, expected[value.output], "interpreted", node.kind == Node::Kind::op ? &positions : nullptr);
+      auto detail = difference(array, expected[value.output], "interpreted",
+                               node.kind == Node::Kind::op ? &positions : nullptr);
       if (!detail && fused.contains(value)) detail = fused.at(value);
       if (detail) {
-        result.difference = {node.name, source_of(node), formatted("output {} of {}: {}", value.output, label_of(node), *detail)};
+        result.difference = {node.name, source_of(node),
+                             formatted("output {} of {}: {}", value.output, label_of(node), *detail)};
         return result;
       }
       ++result.interpreted_values;
@@ -140,15 +157,18 @@ Verification verified(const Graph& source, const std::vector<Array>& inputs, Com
 
 }  // namespace
 
-Verification verify(const Graph& graph, const std::vector<Array>& inputs, const CompileOptions& options, const Context& context, Location caller) {
+Verification verify(const Graph& graph, const std::vector<Array>& inputs, const CompileOptions& options,
+                    const Context& context, Location caller) {
   return blaming(caller, "verify", [&] { return verified(graph, inputs, options, context); });
 }
 
 std::string to_string(const Verification& verification) {
-  if (const auto& found = verification.difference) return formatted("The first difference is in {}\n  in {}\n", found->detail, found->source);
-  return formatted("No node differs.\n  Unfused against the interpreter: {} values, {} of them at {} elements each\n"
-                   "  Fused against unfused: the {} values that it stores\n",
-                   verification.interpreted_values, verification.sampled_values, sample_size, verification.fused_values);
+  if (const auto& found = verification.difference)
+    return formatted("The first difference is in {}\n  in {}\n", found->detail, found->source);
+  return formatted(
+      "No node differs.\n  Unfused against the interpreter: {} values, {} of them at {} elements each\n"
+      "  Fused against unfused: the {} values that it stores\n",
+      verification.interpreted_values, verification.sampled_values, sample_size, verification.fused_values);
 }
 
 }  // namespace opsmith

@@ -20,8 +20,9 @@ struct Verification {
   explicit operator bool() const { return !difference; }
 };
 
-/// Runs the graph fused and unfused, and holds each node of the unfused run to the interpreter on that node's own
-/// inputs. Floats may differ by rounding: by a share of the tensor's largest element that depends on the dtype.
+/// Runs the graph fused and unfused, and holds each node of the unfused run to the interpreter on that node's
+/// own inputs. Floats may differ by rounding: by a share of the tensor's largest element that depends on the
+/// dtype.
 Verification verify(const Graph& graph, const std::vector<Array>& inputs, const CompileOptions& options = {},
                     const Context& context = {}, Location caller = {});
 

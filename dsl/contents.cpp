@@ -42,7 +42,8 @@ Shape as_dims(const Tensor& tensor, Location caller) {
   const Call call("as_dims", caller);
   call.check_dtype("tensor", tensor, integers);
   const int64_t count = as_constant(tensor.shape().element_count(), caller);
-  if (count > most_known_elements) call.fail("got {}, expected at most {} sizes", tensor, most_known_elements);
+  if (count > most_known_elements)
+    call.fail("got {}, expected at most {} sizes", tensor, most_known_elements);
   const SharedContents contents = contents_of(tensor);
   Shape dims;
   std::vector<std::string> symbols(count);
@@ -72,7 +73,8 @@ Array as_constant(const Tensor& tensor, Location caller) {
 int64_t as_constant(const Dim& size, Location caller) {
   if (const std::optional<int64_t> value = size.constant()) return *value;
   if (current_inquiry != nullptr) current_inquiry->wanted_size = size;
-  Call("as_constant", caller).fail("got the size {}, which is known only at run time, expected a constant", size);
+  Call("as_constant", caller)
+      .fail("got the size {}, which is known only at run time, expected a constant", size);
 }
 
 Expr run_number() { return Dim(run_number_symbol); }

@@ -4,8 +4,8 @@
 
 #include "opsmith/base/bits.h"
 #include "opsmith/dsl/packing.h"
-#include "opsmith/dsl/semantics.h"
 #include "opsmith/dsl/sampling.h"
+#include "opsmith/dsl/semantics.h"
 
 namespace opsmith {
 
@@ -109,7 +109,8 @@ class Evaluator {
       const auto index = static_cast<int64_t>(static_cast<double>(slots_[slot.operands[axis]].value));
       const int64_t extent = slot.elements->shape[axis];
       if (index < 0 || index >= extent) {
-        throw InternalError(formatted("a read of index {} of axis {} of {}", index, axis, Shape(slot.elements->shape)));
+        throw InternalError(
+            formatted("a read of index {} of axis {} of {}", index, axis, Shape(slot.elements->shape)));
       }
       position = (position * extent) + index;
     }
@@ -143,7 +144,8 @@ class StageEvaluator {
     const auto [known, is_new] = elements_.try_emplace(position);
     if (!is_new) return known->second;
     point_.move_to(stage_, shape, position);
-    return known->second = convert(stage_.reduction() != nullptr ? total_of(*stage_.reduction()) : value_(), stage_.dtype);
+    return known->second = convert(stage_.reduction() != nullptr ? total_of(*stage_.reduction()) : value_(),
+                                   stage_.dtype);
   }
 
   void operator()(const Scan& scan) {
@@ -295,14 +297,15 @@ std::vector<Array> evaluate_stages(const std::vector<Tensor>& logical_results, c
   }
   std::vector<Array> values;
   values.reserve(results.size());
-  for (const Tensor& result : results) values.push_back(gathered(arrays.at(stage_of(result)), result.dtype(), sampling));
+  for (const Tensor& result : results)
+    values.push_back(gathered(arrays.at(stage_of(result)), result.dtype(), sampling));
   return values;
 }
 
 }  // namespace
 
 std::vector<Array> detail::interpret_some(const std::vector<Tensor>& results, const std::vector<Feed>& feeds,
- const Sizes& sizes, const Sampling& sampling) {
+                                          const Sizes& sizes, const Sampling& sampling) {
   return evaluate_stages(results, feeds, sizes, sampling);
 }
 

@@ -74,7 +74,8 @@ class SymbolicEvaluator {
     return each_element([&](Substitution point) {
       Dim along = point(stage_.indices[join.axis]);
       size_t piece = 0;
-      while (proves_at_most(extent_of(join.axes[piece]), along)) along = along - extent_of(join.axes[piece++]);
+      while (proves_at_most(extent_of(join.axes[piece]), along))
+        along = along - extent_of(join.axes[piece++]);
       point.set(join.axes[piece], along);
       return evaluate(join.pieces[piece], point);
     });
@@ -133,7 +134,8 @@ class SymbolicEvaluator {
 
   Contents each_element(const std::function<Element(const Substitution&)>& element) const {
     Contents contents;
-    for_each_point(stage_.indices, {}, [&](const auto& point) { contents.elements.push_back(element(point)); });
+    for_each_point(stage_.indices, {},
+                   [&](const auto& point) { contents.elements.push_back(element(point)); });
     return contents;
   }
 
@@ -208,7 +210,8 @@ bool is_small(DType dtype, const Shape& shape) {
 SharedContents contents_of(const Array& array) {
   if (!is_small(array.dtype(), array.shape())) return nullptr;
   Contents contents;
-  for (int64_t i = 0; i < array.size(); ++i) contents.elements.emplace_back(constant(array.get(i), array.dtype()));
+  for (int64_t i = 0; i < array.size(); ++i)
+    contents.elements.emplace_back(constant(array.get(i), array.dtype()));
   return std::make_shared<const Contents>(std::move(contents));
 }
 

@@ -39,7 +39,8 @@ using Named = std::vector<std::pair<std::string, Handle>>;
 
 /// Sorted by name.
 std::vector<Operator> registered_operators();
-/// The latest version up to `opset`. A name with no domain is the user's, or else the library's, or else ONNX's.
+/// The latest version up to `opset`. A name with no domain is the user's, or else the library's, or else
+/// ONNX's.
 Operator find_operator(const std::string& name, Location caller, int opset = INT32_MAX);
 /// Whether `find_operator` has anything under that name.
 bool is_registered(const std::string& name, int opset = INT32_MAX);

@@ -55,7 +55,8 @@ MaybeRatio ratio_of(const Expr& node, const std::vector<Ratio>& operands) {
   if (node->op == Op::constant) return ratio_of_constant(node->value);
   if (node->op == Op::size) return Ratio{node->size};
   const DType dtype = node.dtype();
-  if (operands.empty() || (dtype != i32 && dtype != i64 && dtype != f32 && dtype != f64 && dtype != boolean)) {
+  if (operands.empty() ||
+      (dtype != i32 && dtype != i64 && dtype != f32 && dtype != f64 && dtype != boolean)) {
     return std::nullopt;
   }
   const Ratio& a = operands.front();
@@ -68,7 +69,9 @@ MaybeRatio ratio_of(const Expr& node, const std::vector<Ratio>& operands) {
   const int64_t bottom = a.bottom * b.bottom;
   const Dim x = a.top * b.bottom;
   const Dim y = b.top * a.bottom;
-  const auto if_bool = [&](const Dim& dim) { return dtype == boolean ? MaybeRatio(Ratio{dim}) : std::nullopt; };
+  const auto if_bool = [&](const Dim& dim) {
+    return dtype == boolean ? MaybeRatio(Ratio{dim}) : std::nullopt;
+  };
   switch (node->op) {
     case Op::cast: return dtype == boolean ? Ratio{is_positive(max(x, -x))} : a;
     case Op::add: return Ratio{x + y, bottom};
@@ -87,7 +90,8 @@ MaybeRatio ratio_of(const Expr& node, const std::vector<Ratio>& operands) {
     case Op::bit_or: return if_bool(max(x, y));
     case Op::bit_not: return if_bool(1 - x);
     case Op::select:
-      return operands[1].bottom * bottom == 1 ? MaybeRatio(Ratio{y + (x * (operands[1].top - y))}) : std::nullopt;
+      return operands[1].bottom * bottom == 1 ? MaybeRatio(Ratio{y + (x * (operands[1].top - y))})
+                                              : std::nullopt;
     default: return std::nullopt;
   }
 }

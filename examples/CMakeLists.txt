@@ -2,6 +2,9 @@
 add_library(leaky_clip MODULE leaky_clip.cpp)
 target_link_libraries(leaky_clip PRIVATE opsmith::opsmith)
 
+add_library(my_gelu MODULE my_gelu.cpp)
+target_link_libraries(my_gelu PRIVATE opsmith::opsmith)
+
 # The demo races a plain loop, which gets every help that the compiler can give it.
 add_executable(demo demo.cpp leaky_clip.cpp)
 target_compile_options(demo PRIVATE -O3 -march=native -fno-trapping-math)

@@ -1,10 +1,10 @@
 #include <algorithm>
 
 #include "opsmith/dsl/interpreter.h"
+#include "opsmith/dsl/known.h"
 #include "opsmith/dsl/stage.h"
 #include "opsmith/graph/passes.h"
 #include "opsmith/graph/rebuild.h"
-#include "opsmith/dsl/known.h"
 
 namespace opsmith::detail {
 namespace {
@@ -67,31 +67,34 @@ std::optional<Values> taken_branch(Rebuilder& rebuilder, const Graph& old, const
 
 Graph fold_constants(const Graph& graph) {
   bool knows_more = false;
-  Graph folded = Rebuilder::rebuild(graph, [&](Rebuilder& rebuilder, Node& node, int) -> std::optional<Values> {
-    if (node.kind == Node::Kind::if_else) {
-      std::optional<Values> taken = taken_branch(rebuilder, graph, node);
-      knows_more |= taken.has_value();
-      return taken;
-    }
-    if (node.kind != Node::Kind::op) return std::nullopt;
-    std::optional<std::vector<Array>> arrays = known_outputs(node);
-    if (!arrays) {
-      arrays = interpreted_outputs(rebuilder.graph(), node);
-      knows_more |= arrays && std::ranges::any_of(*arrays, [](const Array& array) { return contents_of(array) != nullptr; });
-    }
-    if (!arrays) return std::nullopt;
-    Values weights;
-    for (size_t i = 0; i < arrays->size(); ++i) {
-      weights.push_back(rebuilder.add({.kind = Node::Kind::weight,
-                                       .name = i == 0 ? node.name : formatted("{}#{}", node.name, i),
-                                       .types = {node.types[i]},
-                                       .value = (*arrays)[i],
-                                       .scope = node.scope,
-                                       .trace = node.trace,
- .origin = node.origin}));
-    }
-    return weights;
-  });
+  Graph folded =
+      Rebuilder::rebuild(graph, [&](Rebuilder& rebuilder, Node& node, int) -> std::optional<Values> {
+        if (node.kind == Node::Kind::if_else) {
+          std::optional<Values> taken = taken_branch(rebuilder, graph, node);
+          knows_more |= taken.has_value();
+          return taken;
+        }
+        if (node.kind != Node::Kind::op) return std::nullopt;
+        std::optional<std::vector<Array>> arrays = known_outputs(node);
+        if (!arrays) {
+          arrays = interpreted_outputs(rebuilder.graph(), node);
+          knows_more |= arrays && std::ranges::any_of(*arrays, [](const Array& array) {
+                          return contents_of(array) != nullptr;
+                        });
+        }
+        if (!arrays) return std::nullopt;
+        Values weights;
+        for (size_t i = 0; i < arrays->size(); ++i) {
+          weights.push_back(rebuilder.add({.kind = Node::Kind::weight,
+                                           .name = i == 0 ? node.name : formatted("{}#{}", node.name, i),
+                                           .types = {node.types[i]},
+                                           .value = (*arrays)[i],
+                                           .scope = node.scope,
+                                           .trace = node.trace,
+                                           .origin = node.origin}));
+        }
+        return weights;
+      });
   if (!knows_more) return folded;
   // Sizes that seemed to depend on data may be constants now.
   for (Node& node : folded.nodes) {

@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "opsmith/base/files.h"
+#include "opsmith/dsl/known.h"
 #include "opsmith/graph/checker.h"
 #include "opsmith/graph/listing.h"
 #include "opsmith/graph/sources.h"
-#include "opsmith/dsl/known.h"
 
 namespace opsmith {
 
@@ -48,7 +48,8 @@ class Inference {
     Types inputs;
     for (const int id : graph_.subgraphs[0].parameters) {
       const Node& input = graph_.nodes[id];
-      inputs.push_back(type_of(placeholder_for(without_contents(input.types[0]), input.name, location_of(input), input.range)));
+      inputs.push_back(type_of(
+          placeholder_for(without_contents(input.types[0]), input.name, location_of(input), input.range)));
     }
     infer_subgraph(0, inputs);
   }

@@ -10,7 +10,8 @@ namespace opsmith {
 
 using namespace detail;
 
-GraphInterpreter::GraphInterpreter(const Graph& graph, const Arrays& inputs, const Sizes& sizes, Location caller)
+GraphInterpreter::GraphInterpreter(const Graph& graph, const Arrays& inputs, const Sizes& sizes,
+                                   Location caller)
     : graph_(graph), caller_(caller), members_(members_of(graph)) {
   const std::vector<int>& parameters = graph.subgraphs[0].parameters;
   sizes_ = blaming(caller, "interpret", [&] {
@@ -45,7 +46,6 @@ Arrays GraphInterpreter::run_subgraph(int id, const Arrays& arguments) {
   return arrays_of(subgraph.outputs);
 }
 
-
 Arrays GraphInterpreter::arrays_of(std::span<const Value> values) const {
   Arrays arrays;
   for (const Value& value : values) arrays.push_back(array_of(value));
@@ -56,8 +56,8 @@ Arrays GraphInterpreter::arrays_of(std::span<const Value> values) const {
 Arrays GraphInterpreter::converted(const Arrays& outputs, int subgraph, const Node& node) const {
   Arrays arrays;
   for (size_t i = outputs.size() - node.types.size(); i < outputs.size(); ++i) {
-    const Tensor source = placeholder_for(type_of(graph_, graph_.subgraphs[subgraph].outputs[i]), "output",
-                                          location_of(node));
+    const Tensor source =
+        placeholder_for(type_of(graph_, graph_.subgraphs[subgraph].outputs[i]), "output", location_of(node));
     Stage copy = Call("copy", location_of(node)).copy(source);
     copy.layout = node.types[arrays.size()].layout;
     arrays.push_back(interpret(make_tensor(copy), {{source, outputs[i]}}, sizes_, caller_));

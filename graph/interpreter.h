@@ -1,8 +1,9 @@
 #pragma once
 
+#include <span>
+
 #include "opsmith/dsl/sampling.h"
 #include "opsmith/graph/nodes.h"
-#include <span>
 
 namespace opsmith::detail {
 

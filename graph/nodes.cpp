@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "opsmith/dsl/call.h"
-#include "opsmith/dsl/operator.h"
 #include "opsmith/dsl/known.h"
+#include "opsmith/dsl/operator.h"
 
 namespace opsmith {
 
@@ -23,7 +23,8 @@ std::string operator_name(const Node& node) {
 }
 
 std::string source_of(const Node& node) {
-  return node.origin.empty() ? to_string(location_of(node)) : node.origin;
+  if (node.origin.empty()) return to_string(location_of(node));
+  return node.scope.empty() ? node.origin : formatted("{}, from {}", node.origin, node.scope);
 }
 
 std::string label_of(const Node& node) { return formatted("node `{}` ({})", node.name, operator_name(node)); }
@@ -53,19 +54,22 @@ TensorType without_contents(TensorType type) {
 Tensor placeholder_for(const TensorType& type, const std::string& name, Location location,
                        const std::vector<SizeRange>& range) {
   const Tensor plain = placeholder({.dtype = type.dtype,
-                      .format = type.layout.format,
-                      .range = range,
-                      .ori_shape = type.shape,
-                      .ori_format = type.layout.ori_format},
-                     name, location);
+                                    .format = type.layout.format,
+                                    .range = range,
+                                    .ori_shape = type.shape,
+                                    .ori_format = type.layout.ori_format},
+                                   name, location);
   Stage stage = *stage_of(plain);
   stage.body = Placeholder{type.contents};
   return make_tensor(std::move(stage));
 }
 
-size_t parent_position(const Tensor& placeholder) { return std::stoul(placeholder.name().substr(sizeof("input") - 1)); }
+size_t parent_position(const Tensor& placeholder) {
+  return std::stoul(placeholder.name().substr(sizeof("input") - 1));
+}
 
-NodeFormula formula_of(const Node& node, const std::vector<std::optional<TensorType>>& parents, Inquiry& inquiry) {
+NodeFormula formula_of(const Node& node, const std::vector<std::optional<TensorType>>& parents,
+                       Inquiry& inquiry) {
   const std::string label = label_of(node);
   const Location location = location_of(node);
   NodeFormula formula;
@@ -73,7 +77,8 @@ NodeFormula formula_of(const Node& node, const std::vector<std::optional<TensorT
     const std::string name = formatted("input{}", formula.inputs.size());
     formula.inputs.push_back(type ? std::optional(placeholder_for(*type, name, location)) : std::nullopt);
   }
-  const Operator op = blaming(location, label, [&] { return find_operator(node.op, Location::unknown(), node.opset); });
+  const Operator op =
+      blaming(location, label, [&] { return find_operator(node.op, Location::unknown(), node.opset); });
   const Named<Tensor> inputs = blaming(location, label, [&] { return name_inputs(op, formula.inputs); });
   inquiry.symbol_prefix = node.size_prefix.empty() ? "_n" : node.size_prefix;
   for (const auto& [name, input] : inputs) {

@@ -53,7 +53,8 @@ struct NodeFormula {
   std::vector<SizeSource> sources;  // To be computed and bound in order, before the results.
 };
 /// If it throws, `inquiry` says whether a constant would have helped.
-NodeFormula formula_of(const Node& node, const std::vector<std::optional<TensorType>>& parents, Inquiry& inquiry);
+NodeFormula formula_of(const Node& node, const std::vector<std::optional<TensorType>>& parents,
+                       Inquiry& inquiry);
 /// The position of the parent that a placeholder in such a formula stands for.
 size_t parent_position(const Tensor& placeholder);
 /// The same in a graph whose types have been inferred.

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "opsmith/dsl/known.h"
 #include "opsmith/graph/checker.h"
 #include "opsmith/graph/rebuild.h"
-#include "opsmith/dsl/known.h"
 
 namespace opsmith::detail {
 namespace {
@@ -17,7 +17,8 @@ bool has_own_sizes(const Node& node) {
   const auto is_own = [&](const std::string& symbol) { return symbol.starts_with(node.size_prefix + "_"); };
   return std::ranges::any_of(node.types, [&](const TensorType& type) {
     return (type.contents && std::ranges::any_of(type.contents->symbols(), is_own)) ||
-           std::ranges::any_of(type.shape, [&](const Dim& size) { return std::ranges::any_of(size.symbols(), is_own); });
+           std::ranges::any_of(type.shape,
+                               [&](const Dim& size) { return std::ranges::any_of(size.symbols(), is_own); });
   });
 }
 

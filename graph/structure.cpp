@@ -132,8 +132,8 @@ void check_entry(const Graph& graph) {
 }
 
 void check_operator_inputs(const Node& node) {
-  const Operator op =
-      blaming(location_of(node), label_of(node), [&] { return find_operator(node.op, Location::unknown(), node.opset); });
+  const Operator op = blaming(location_of(node), label_of(node),
+                              [&] { return find_operator(node.op, Location::unknown(), node.opset); });
   size_t position = 0;
   for (const OpParameter& parameter : op.parameters) {
     if (!parameter.is_input()) continue;

@@ -9,7 +9,8 @@ Attributes passed_on(const NodeInHand& node, std::initializer_list<const char*> 
   Attributes attributes;
   for (const char* name : names) {
     const auto found = node.attributes.find(name);
-    if (const auto plain = found != node.attributes.end() ? found->second.plain : std::nullopt) attributes.emplace(name, *plain);
+    if (const auto plain = found != node.attributes.end() ? found->second.plain : std::nullopt)
+      attributes.emplace(name, *plain);
   }
   return attributes;
 }
@@ -17,7 +18,8 @@ Attributes passed_on(const NodeInHand& node, std::initializer_list<const char*> 
 Items recurrent(const NodeInHand& node) {
   enum Input : uint8_t { x, w, r, bias, lengths, first_hidden, first_cell, peepholes };
   constexpr std::string_view direction_names[] = {"forward", "reverse", "bidirectional"};
-  const int kind = parse_enum<int>("direction", node.attribute<std::string>("direction").value_or("forward"), direction_names);
+  const int kind = parse_enum<int>("direction", node.attribute<std::string>("direction").value_or("forward"),
+                                   direction_names);
   TypedBuilder& builder = node.builder;
   const auto given = [&](Input input) { return node.optional_input(input); };
   const bool has_cell = node.op == "LSTM";
@@ -27,20 +29,28 @@ Items recurrent(const NodeInHand& node) {
     Attributes attributes = passed_on(node, {"layout"});
     attributes.emplace("direction", direction);
     const Values start = builder.step(
-        "RecurrentStart", {given(x), given(w), given(r), given(bias), given(lengths), given(first_hidden), given(first_cell)}, attributes);
-    attributes = passed_on(node, {"activations", "activation_alpha", "activation_beta", "clip", "input_forget", "linear_before_reset"});
-    attributes.insert({{"cell", std::string(node.op)}, {"direction", direction}, {"reversed", kind == 1 || direction == 1}});
-    const Values last = builder.repeat(start[0], has_cell ? Values{start[2], start[3]} : Values{start[2]}, [&](const Values& state) {
-      return builder.step("RecurrentTurn",
-                          {state[0], start[1], given(r), given(bias), given(lengths), given(peepholes), state[1], has_cell ? state[2] : Value()},
-                          attributes);
-    });
+        "RecurrentStart",
+        {given(x), given(w), given(r), given(bias), given(lengths), given(first_hidden), given(first_cell)},
+        attributes);
+    attributes = passed_on(node, {"activations", "activation_alpha", "activation_beta", "clip",
+                                  "input_forget", "linear_before_reset"});
+    attributes.insert({{"cell", std::string(node.op)},
+                       {"direction", direction},
+                       {"reversed", kind == 1 || direction == 1}});
+    const Values last = builder.repeat(
+        start[0], has_cell ? Values{start[2], start[3]} : Values{start[2]}, [&](const Values& state) {
+          return builder.step("RecurrentTurn",
+                              {state[0], start[1], given(r), given(bias), given(lengths), given(peepholes),
+                               state[1], has_cell ? state[2] : Value()},
+                              attributes);
+        });
     for (size_t i = 0; i < last.size(); ++i) results[(i + 1) % last.size()].push_back(last[i]);
   }
   Attributes attributes = passed_on(node, {"layout"});
   attributes.emplace("reversed", kind != 0);
   Items outputs;
-  for (const Values& directions : results) outputs.emplace_back(builder.step("RecurrentResult", directions, attributes)[0]);
+  for (const Values& directions : results)
+    outputs.emplace_back(builder.step("RecurrentResult", directions, attributes)[0]);
   return outputs;
 }
 
@@ -48,10 +58,13 @@ Items non_max_suppression(const NodeInHand& node) {
   TypedBuilder& builder = node.builder;
   const Value boxes = node.input(0);
   const Value scores = node.input(1);
-  const Value most = node.optional_input(2).is_absent() ? builder.scalar(0) : builder.standard("Reshape", {node.input(2), builder.integers({})});
+  const Value most = node.optional_input(2).is_absent()
+                         ? builder.scalar(0)
+                         : builder.standard("Reshape", {node.input(2), builder.integers({})});
   const Values start = builder.step("SuppressionStart", {boxes, scores, node.optional_input(4)});
   const int body = builder.loop_body({start[1]}, [&](const Values& state) {
-    return builder.step("SuppressionTurn", {state[0], state[1], boxes, scores, node.optional_input(3)}, passed_on(node, {"center_point_box"}));
+    return builder.step("SuppressionTurn", {state[0], state[1], boxes, scores, node.optional_input(3)},
+                        passed_on(node, {"center_point_box"}));
   });
   return items_of(builder.step("SuppressionResult", builder.loop(most, start[0], {start[1]}, body)));
 }
@@ -59,7 +72,10 @@ Items non_max_suppression(const NodeInHand& node) {
 }  // namespace
 
 Expansions iterative_expansions() {
-  return {{"RNN", recurrent}, {"GRU", recurrent}, {"LSTM", recurrent}, {"NonMaxSuppression", non_max_suppression}};
+  return {{"RNN", recurrent},
+          {"GRU", recurrent},
+          {"LSTM", recurrent},
+          {"NonMaxSuppression", non_max_suppression}};
 }
 
 }  // namespace opsmith::detail

@@ -22,7 +22,9 @@ class Symbols {
     return Dim(name);
   }
 
-  Dim named(const std::string& text) { return named_.contains(text) ? named_.at(text) : named_[text] = fresh(text); }
+  Dim named(const std::string& text) {
+    return named_.contains(text) ? named_.at(text) : named_[text] = fresh(text);
+  }
   void fix(const std::string& text, const Dim& size) { named_.emplace(text, size); }
   void reserve(const Dim& size) {
     for (const std::string& symbol : size.symbols()) taken_.insert(symbol);
@@ -35,8 +37,10 @@ class Symbols {
 
 DType dtype_of(const ValueInfo& info, const char* what) {
   if (!info.dtype) {
-    fail("{} `{}`: got the unsupported type {}, expected a tensor of bools, integers of 8 to 64 bits or floats of 16 to 64",
-         what, info.name, info.type.empty() ? "undefined" : info.type);
+    fail(
+        "{} `{}`: got the unsupported type {}, expected a tensor of bools, integers of 8 to 64 bits or "
+        "floats of 16 to 64",
+        what, info.name, info.type.empty() ? "undefined" : info.type);
   }
   return *info.dtype;
 }
@@ -50,7 +54,8 @@ Symbols symbols_fixed_by(const ImportOptions& options, const std::vector<ValueIn
   std::vector<std::string> names(inputs.size());
   std::ranges::transform(inputs, names.begin(), &ValueInfo::name);
   const auto check_name = [&](const auto& entry) {
-    if (std::ranges::count(names, entry.first) == 0) fail("got the input `{}`, expected one of [{}]", entry.first, joined(names));
+    if (std::ranges::count(names, entry.first) == 0)
+      fail("got the input `{}`, expected one of [{}]", entry.first, joined(names));
   };
   std::ranges::for_each(options.shapes, check_name);
   std::ranges::for_each(options.values, check_name);
@@ -60,7 +65,8 @@ Symbols symbols_fixed_by(const ImportOptions& options, const std::vector<ValueIn
     if (!shape) continue;
     for (const Dim& size : *shape) symbols.reserve(size);
     if (!input.shape) continue;
-    if (shape->size() != input.shape->size()) fail("input `{}`: got the shape {}, expected {} sizes", input.name, *shape, input.shape->size());
+    if (shape->size() != input.shape->size())
+      fail("input `{}`: got the shape {}, expected {} sizes", input.name, *shape, input.shape->size());
     for (size_t axis = 0; axis < shape->size(); ++axis) {
       if ((*shape)[axis] != -1) symbols.fix((*input.shape)[axis].name, (*shape)[axis]);
     }
@@ -72,11 +78,15 @@ Shape shape_of(const ValueInfo& input, const ImportOptions& options, Symbols& sy
   std::optional<Shape> shape = given_shape(options, input.name);
   if (!shape) {
     if (!input.shape) {
-      throw InputsNeeded(formatted("input `{0}`: got no rank, expected a shape; give one with --shape {0}=…, or in ImportOptions", input.name),
-                         {}, {}, {input.name});
+      throw InputsNeeded(
+          formatted(
+              "input `{0}`: got no rank, expected a shape; give one with --shape {0}=…, or in ImportOptions",
+              input.name),
+          {}, {}, {input.name});
     }
     shape.emplace();
-    for (const auto& [value, name] : *input.shape) shape->push_back(value >= 0 || name.empty() ? Dim(value) : symbols.named(name));
+    for (const auto& [value, name] : *input.shape)
+      shape->push_back(value >= 0 || name.empty() ? Dim(value) : symbols.named(name));
   }
   for (int axis = 0; axis < shape->rank(); ++axis) {
     if ((*shape)[axis] == -1) (*shape)[axis] = symbols.fresh(formatted("{}_{}", input.name, axis));
@@ -90,11 +100,14 @@ Frame entry_frame(const OnnxModel& model, const ImportOptions& options, TypedBui
   Symbols symbols = symbols_fixed_by(options, file.graph.inputs);
   Frame frame{.opsets = &file.model.opsets};
   for (const ValueInfo& input : file.graph.inputs) {
-    if (std::ranges::count(required, input.name, &ValueInfo::name) == 0 && !given_shape(options, input.name)) continue;
-    if (input.name.empty() || frame.items.contains(input.name)) fail("got the input name `{}`, expected a different one for each", input.name);
+    if (std::ranges::count(required, input.name, &ValueInfo::name) == 0 && !given_shape(options, input.name))
+      continue;
+    if (input.name.empty() || frame.items.contains(input.name))
+      fail("got the input name `{}`, expected a different one for each", input.name);
     const DType dtype = dtype_of(input, "input");
     if (const auto value = options.values.find(input.name); value != options.values.end()) {
-      if (value->second.dtype() != dtype) fail("input `{}`: got {}, expected {}", input.name, value->second, dtype);
+      if (value->second.dtype() != dtype)
+        fail("input `{}`: got {}, expected {}", input.name, value->second, dtype);
       frame.items[input.name] = builder.weight(input.name, value->second);
     } else {
       frame.items[input.name] = builder.input(input.name, {dtype, shape_of(input, options, symbols)});
@@ -118,7 +131,8 @@ Graph translated(const OnnxModel& model, const ImportOptions& options) {
   for (size_t i = 0; i < outputs.size(); ++i) {
     const std::string& name = file.graph.outputs[i].name;
     if (std::ranges::count(graph.output_names, name) > 0) continue;
-    if (outputs[i].value.is_absent()) fail("output `{}`: got the unsupported type sequence or optional, expected a tensor", name);
+    if (outputs[i].value.is_absent())
+      fail("output `{}`: got the unsupported type sequence or optional, expected a tensor", name);
     graph.output_names.push_back(name);
     graph.subgraphs[0].outputs.push_back(outputs[i].value);
   }
@@ -138,8 +152,10 @@ Graph import_onnx(const OnnxModel& model, const ImportOptions& options, Location
     std::vector<std::string> flags;
     for (const std::string& name : undecided.values) flags.push_back(formatted("--value {}=…", name));
     for (const std::string& name : undecided.shapes) flags.push_back(formatted("--shape {}=…", name));
-    throw InputsNeeded(formatted("{}\nThat depends on the model's inputs. Fix them with {}, or in ImportOptions", undecided.reason, joined(flags, " ")),
-                       undecided.values, undecided.shapes, {});
+    throw InputsNeeded(
+        formatted("{}\nThat depends on the model's inputs. Fix them with {}, or in ImportOptions",
+                  undecided.reason, joined(flags, " ")),
+        undecided.values, undecided.shapes, {});
   }
 }
 

@@ -41,7 +41,8 @@ class OnnxModel {
   /// Side files are mapped from the model's folder, and must not change while the model is in use.
   static OnnxModel load(const std::filesystem::path& path, Location caller = {});
   /// Copies a file's contents. Without a folder, it can have no side files.
-  static OnnxModel parse(std::span<const std::byte> contents, const std::filesystem::path& folder = {}, Location caller = {});
+  static OnnxModel parse(std::span<const std::byte> contents, const std::filesystem::path& folder = {},
+                         Location caller = {});
 
   /// Those that a run has to give.
   std::vector<ValueInfo> inputs() const;
@@ -69,7 +70,8 @@ struct ImportOptions {
 /// The structure of the graph depends on these inputs, so `ImportOptions` has to fix them.
 class InputsNeeded : public Error {
  public:
-  InputsNeeded(const std::string& message, std::set<std::string> values, std::set<std::string> shapes, std::set<std::string> ranks)
+  InputsNeeded(const std::string& message, std::set<std::string> values, std::set<std::string> shapes,
+               std::set<std::string> ranks)
       : Error(message), values(std::move(values)), shapes(std::move(shapes)), ranks(std::move(ranks)) {}
 
   std::set<std::string> values;

@@ -36,7 +36,9 @@ void refuse_other_formats(std::string_view bytes) {
          is_pickle ? "a pickle" : "a zip archive");
   }
   if (bytes.size() > 10 && bytes.substr(5, 5) == std::string_view("\0\0\0{\"", 5)) {
-    fail("got a safetensors checkpoint, which has no graph, expected an ONNX model; export one with torch.onnx.export");
+    fail(
+        "got a safetensors checkpoint, which has no graph, expected an ONNX model; export one with "
+        "torch.onnx.export");
   }
   if (bytes.starts_with("opsmith\n")) fail("got a model that is compiled already, expected the ONNX file");
 }
@@ -51,7 +53,8 @@ OnnxModel opened(std::string name, const fs::path& path, fs::path folder, std::s
   file->model = proto::parse_model(file->contents.bytes);
   std::optional<proto::Graph>& graph = file->model.graph;
   if (!graph || file->model.opsets.empty()) {
-    fail("got no {}, expected a whole ONNX model: the file is cut short, or is of another kind", graph ? "opset" : "graph");
+    fail("got no {}, expected a whole ONNX model: the file is cut short, or is of another kind",
+         graph ? "opset" : "graph");
   }
   file->graph = std::move(*graph);
   return OnnxModel(file);
@@ -65,14 +68,21 @@ bool is_inside(const fs::path& path, const fs::path& folder) {
 /// A link may lead to where the model's own does, as in a hub's cache, but to nowhere else outside.
 fs::path side_file_path(const OnnxFile& file, const fs::path& location) {
   if (file.folder.empty()) {
-    fail("got the side file `{}` in a model that came from memory, expected the model's path or folder", location.string());
+    fail("got the side file `{}` in a model that came from memory, expected the model's path or folder",
+         location.string());
   }
-  const auto refuse = [&] { fail("got the side file `{}`, which leaves the model's folder, expected one inside it", location.string()); };
+  const auto refuse = [&] {
+    fail("got the side file `{}`, which leaves the model's folder, expected one inside it",
+         location.string());
+  };
   if (!is_inside(location.lexically_normal(), "")) refuse();
   std::error_code error;
   fs::path path = fs::canonical(file.folder / location, error);
-  if (error) fail("cannot find the side file {}: {}; expected it beside the model", (file.folder / location).string(), error.message());
-  const bool is_beside_the_model = !file.path.empty() && is_inside(path, fs::canonical(file.path, error).parent_path());
+  if (error)
+    fail("cannot find the side file {}: {}; expected it beside the model", (file.folder / location).string(),
+         error.message());
+  const bool is_beside_the_model =
+      !file.path.empty() && is_inside(path, fs::canonical(file.path, error).parent_path());
   if (!is_beside_the_model && !is_inside(path, fs::canonical(file.folder, error))) refuse();
   return path;
 }
@@ -94,7 +104,8 @@ SharedBytes external_bytes(const OnnxFile& file, const proto::Properties& place,
   const uint64_t offset = number("offset", 0);
   const uint64_t length = number("length", needed);
   if (offset > side.bytes.size() || length > side.bytes.size() - offset) {
-    fail("got {} bytes in the side file {}, expected {} from offset {} on: it is cut short", side.bytes.size(), path.string(), length, offset);
+    fail("got {} bytes in the side file {}, expected {} from offset {} on: it is cut short",
+         side.bytes.size(), path.string(), length, offset);
   }
   return {side.bytes.substr(offset, length), side.owner};
 }
@@ -117,15 +128,18 @@ Array elements_of(const OnnxFile& file, const proto::Tensor& tensor) {
   if (const std::vector<proto::Tensor>& parts = tensor.sparse_parts; !parts.empty()) {
     return made_dense(elements_of(file, parts[0]), elements_of(file, parts[1]), tensor.shape);
   }
-  const Array model = Array::view(dtype, tensor.shape, static_cast<const void*>(&tensor), Location::unknown());
+  const Array model =
+      Array::view(dtype, tensor.shape, static_cast<const void*>(&tensor), Location::unknown());
   if (tensor.external || tensor.raw) {
     const SharedBytes stored = tensor.external ? external_bytes(file, *tensor.external, model.byte_size())
                                                : SharedBytes{tensor.raw.value_or(""), file.contents.owner};
-    if (stored.bytes.size() != model.byte_size()) fail("got {} bytes, expected {} for {}", stored.bytes.size(), model.byte_size(), model);
+    if (stored.bytes.size() != model.byte_size())
+      fail("got {} bytes, expected {} for {}", stored.bytes.size(), model.byte_size(), model);
     if (model.size() > 0) return Array::shared(dtype, tensor.shape, {stored.owner, stored.bytes.data()});
   }
   const std::vector<uint64_t> bits = proto::listed_elements(tensor);
-  if (std::ssize(bits) != model.size()) fail("got {} elements, expected {} for {}", bits.size(), model.size(), model);
+  if (std::ssize(bits) != model.size())
+    fail("got {} elements, expected {} for {}", bits.size(), model.size(), model);
   Array array(dtype, tensor.shape);
   for (size_t i = 0; i < bits.size(); ++i) {
     std::memcpy(static_cast<std::byte*>(array.bytes()) + (i * size_of(dtype)), &bits[i], size_of(dtype));
@@ -137,14 +151,16 @@ std::vector<ValueInfo> inputs_of(const proto::Graph& graph, bool with_defaults) 
   std::set<proto::Text> initialized;
   for (const proto::Tensor& tensor : graph.initializers) initialized.insert(tensor.name);
   std::vector<ValueInfo> inputs = graph.inputs;
-  std::erase_if(inputs, [&](const ValueInfo& input) { return initialized.contains(input.name) != with_defaults; });
+  std::erase_if(inputs,
+                [&](const ValueInfo& input) { return initialized.contains(input.name) != with_defaults; });
   return inputs;
 }
 
 }  // namespace
 
 Array OnnxFile::array_of(const proto::Tensor& tensor) const {
-  return blaming(Location::unknown(), formatted("tensor `{}`", tensor.name), [&] { return elements_of(*this, tensor); });
+  return blaming(Location::unknown(), formatted("tensor `{}`", tensor.name),
+                 [&] { return elements_of(*this, tensor); });
 }
 
 Array detail::read_onnx_tensor(const fs::path& path) {
@@ -168,7 +184,9 @@ OnnxModel OnnxModel::parse(std::span<const std::byte> contents, const fs::path& 
 }
 
 std::vector<ValueInfo> OnnxModel::inputs() const { return inputs_of(file_->graph, /*with_defaults=*/false); }
-std::vector<ValueInfo> OnnxModel::overridable_initializers() const { return inputs_of(file_->graph, /*with_defaults=*/true); }
+std::vector<ValueInfo> OnnxModel::overridable_initializers() const {
+  return inputs_of(file_->graph, /*with_defaults=*/true);
+}
 std::vector<ValueInfo> OnnxModel::outputs() const { return file_->graph.outputs; }
 const ModelMetadata& OnnxModel::metadata() const { return file_->model.metadata; }
 

@@ -17,7 +17,8 @@ using Wire = protozero::pbf_wire_type;
 constexpr int deepest_nesting = 64;
 
 [[noreturn]] void damaged(std::string_view what) {
-  fail("got {}, expected a whole ONNX message: the file is cut short or damaged, or is of another kind", what);
+  fail("got {}, expected a whole ONNX message: the file is cut short or damaged, or is of another kind",
+       what);
 }
 
 /// A field's value, which is a number or bytes whatever the field should hold.
@@ -108,7 +109,10 @@ std::vector<DeclaredSize> parse_shape(Text message) {
 void parse_type(Text message, ValueInfo& info) {
   for_each_field(message, [&](const Field& kind) {
     if (kind.number == 4 || kind.number == 5 || kind.number == 8 || kind.number == 9) {
-      info.type = kind.number == 4 ? "sequence" : kind.number == 5 ? "map" : kind.number == 8 ? "sparse_tensor" : "optional";
+      info.type = kind.number == 4   ? "sequence"
+                  : kind.number == 5 ? "map"
+                  : kind.number == 8 ? "sparse_tensor"
+                                     : "optional";
     }
     if (kind.number != 1) return;
     for_each_field(kind.text(), [&](const Field& field) {
@@ -157,9 +161,12 @@ void add_attribute(Text message, Attributes& attributes, int depth) {
     if (field.number >= 2 && field.number <= 9) implied = field.number - 1;
     switch (field.number) {
       case 1: name = field.text(); break;
-      case 2: case 7: field.append_to(float_bits, sizeof(float)); break;
-      case 3: case 8: field.append_to(integers); break;
-      case 4: case 9: texts.emplace_back(field.text()); break;
+      case 2:
+      case 7: field.append_to(float_bits, sizeof(float)); break;
+      case 3:
+      case 8: field.append_to(integers); break;
+      case 4:
+      case 9: texts.emplace_back(field.text()); break;
       case 5: attribute.tensor = parse_tensor(field.text()); break;
       case 6: attribute.graph = std::make_shared<Graph>(parse_graph(field.text(), depth + 1)); break;
       case 20: type = field.integer(); break;
@@ -171,7 +178,8 @@ void add_attribute(Text message, Attributes& attributes, int depth) {
   if (type == unknown) type = implied;
   attribute.is_list = type >= floats;
   const auto set = [&]<class T>(const std::vector<T>& items) {
-    attribute.plain = attribute.is_list ? opsmith::Attribute(items) : opsmith::Attribute(items.empty() ? T() : items.back());
+    attribute.plain = attribute.is_list ? opsmith::Attribute(items)
+                                        : opsmith::Attribute(items.empty() ? T() : items.back());
   };
   if (type == one_int || type == ints) set(integers);
   if (type == one_string || type == strings) set(texts);
@@ -203,7 +211,8 @@ Node parse_node(Text message, int depth) {
 }
 
 Graph parse_graph(Text message, int depth) {
-  if (depth > deepest_nesting) fail("got graphs nested more than {0} deep, expected at most {0}", deepest_nesting);
+  if (depth > deepest_nesting)
+    fail("got graphs nested more than {0} deep, expected at most {0}", deepest_nesting);
   Graph graph;
   for_each_field(message, [&](const Field& field) {
     switch (field.number) {

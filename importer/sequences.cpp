@@ -1,4 +1,5 @@
-// Sequences and optionals exist only here: by the time that there is a graph, each tensor is a value of its own.
+// Sequences and optionals exist only here: by the time that there is a graph, each tensor is a value of its
+// own.
 
 #include <algorithm>
 
@@ -13,9 +14,13 @@ Item first_input(const NodeInHand& node) { return node.inputs.empty() ? Item() :
 ptrdiff_t position_in(const NodeInHand& node, size_t input, const Values& sequence, int slack) {
   const ptrdiff_t length = std::ssize(sequence);
   const Value given = node.optional_input(input);
-  const Number position = given.is_absent() ? length + slack - 1
-                          : node.builder.decided(given, "got a position in a sequence that is known only at run time, expected a constant")
-                                .get(0, Location::unknown());
+  const Number position =
+      given.is_absent()
+          ? length + slack - 1
+          : node.builder
+                .decided(given,
+                         "got a position in a sequence that is known only at run time, expected a constant")
+                .get(0, Location::unknown());
   if (!(position >= -length && position < length + slack) || length + slack == 0) {
     fail("got the position {:.0f}, expected one in a sequence of {}", position, length);
   }
@@ -46,8 +51,10 @@ Items split(const NodeInHand& node) {
   Value sizes = given;
   if (given.is_absent() || builder.type(given).shape.empty()) {
     const std::string reason = "got a number of pieces that is known only at run time, expected a constant";
-    const int64_t length = builder.decided(builder.type(node.input(0)).shape[{axis, Location::unknown()}], reason);
-    const auto each = static_cast<int64_t>(given.is_absent() ? 1 : convert(builder.decided(given, reason).get(0), i64));
+    const int64_t length =
+        builder.decided(builder.type(node.input(0)).shape[{axis, Location::unknown()}], reason);
+    const auto each =
+        static_cast<int64_t>(given.is_absent() ? 1 : convert(builder.decided(given, reason).get(0), i64));
     if (each < 1) fail("`split`: got {}, expected at least 1", each);
     if (length == 0) return {Item(Values())};
     if (length / each > 1024) fail("got {} pieces, expected at most 1024", length / each);
@@ -55,7 +62,8 @@ Items split(const NodeInHand& node) {
     if (length % each != 0) list.push_back(length % each);
     sizes = builder.integers(list);
   }
-  Values pieces = builder.call("ai.onnx::Split", {node.input(0), sizes}, {{"axis", axis}, {"num_outputs", 1}}, node.opset);
+  Values pieces = builder.call("ai.onnx::Split", {node.input(0), sizes}, {{"axis", axis}, {"num_outputs", 1}},
+                               node.opset);
   if (given.is_absent() && !node.attribute<bool>("keepdims").value_or(true)) {
     for (Value& piece : pieces) piece = builder.standard("Squeeze", {piece, builder.integers({axis})});
   }
@@ -66,7 +74,8 @@ Items concat(const NodeInHand& node) {
   const int64_t axis = node.attribute<int64_t>("axis").value_or(0);
   Values pieces = node.sequence_input(0);
   if (node.attribute<bool>("new_axis").value_or(false)) {
-    for (Value& piece : pieces) piece = node.builder.standard("Unsqueeze", {piece, node.builder.integers({axis})});
+    for (Value& piece : pieces)
+      piece = node.builder.standard("Unsqueeze", {piece, node.builder.integers({axis})});
   }
   return {node.builder.standard("Concat", pieces, {{"axis", axis}})};
 }
@@ -78,11 +87,13 @@ Items map(const NodeInHand& node) {
     Items arguments = node.inputs;
     for (Item& argument : arguments) {
       const std::optional<Values> sequence = argument.sequence;
-      if (sequence && sequence->size() != length) fail("got sequences of {} and {}, expected one length", length, sequence->size());
+      if (sequence && sequence->size() != length)
+        fail("got sequences of {} and {}, expected one length", length, sequence->size());
       if (sequence) argument = (*sequence)[i];
     }
     const Values outputs = tensors_of(node.run("body", arguments));
-    if (outputs.size() < results.size()) fail("`body`: got {} outputs, expected {}", outputs.size(), results.size());
+    if (outputs.size() < results.size())
+      fail("`body`: got {} outputs, expected {}", outputs.size(), results.size());
     for (size_t output = 0; output < results.size(); ++output) results[output].push_back(outputs[output]);
   }
   Items items;
@@ -91,16 +102,28 @@ Items map(const NodeInHand& node) {
 }
 
 Items pass_on(const NodeInHand& node) { return {first_input(node)}; }
-Items has_element(const NodeInHand& node) { return {node.builder.scalar(first_input(node).is_absent() ? 0 : 1, boolean)}; }
+Items has_element(const NodeInHand& node) {
+  return {node.builder.scalar(first_input(node).is_absent() ? 0 : 1, boolean)};
+}
 Items construct(const NodeInHand& node) { return {Item(tensors_of(node.inputs))}; }
 Items length(const NodeInHand& node) { return {node.builder.scalar(node.sequence_input(0).size())}; }
 
 }  // namespace
 
 Expansions sequence_expansions() {
-  return {{"Identity", pass_on}, {"Optional", pass_on}, {"OptionalGetElement", pass_on}, {"OptionalHasElement", has_element},
-          {"SequenceEmpty", construct}, {"SequenceConstruct", construct}, {"SequenceLength", length}, {"SequenceInsert", insert},
-          {"SequenceErase", erase}, {"SequenceAt", at}, {"SplitToSequence", split}, {"ConcatFromSequence", concat}, {"SequenceMap", map}};
+  return {{"Identity", pass_on},
+          {"Optional", pass_on},
+          {"OptionalGetElement", pass_on},
+          {"OptionalHasElement", has_element},
+          {"SequenceEmpty", construct},
+          {"SequenceConstruct", construct},
+          {"SequenceLength", length},
+          {"SequenceInsert", insert},
+          {"SequenceErase", erase},
+          {"SequenceAt", at},
+          {"SplitToSequence", split},
+          {"ConcatFromSequence", concat},
+          {"SequenceMap", map}};
 }
 
 }  // namespace opsmith::detail

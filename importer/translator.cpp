@@ -13,18 +13,21 @@ using proto::Text;
 constexpr int first_opset = 6;
 constexpr int last_opset = 25;
 constexpr int deepest_nesting = 100;
-constexpr size_t most_nodes = 1 << 20;  // Functions that call each other twice double the graph at each depth.
+constexpr size_t most_nodes =
+    1 << 20;  // Functions that call each other twice double the graph at each depth.
 
 Array as_array(const NodeInHand& node, Text name, const proto::Attribute& attribute) {
   if (attribute.tensor) return node.translator.file().array_of(*attribute.tensor);
   if (!attribute.plain) fail("attribute `{}`: got no numbers, expected some", name);
   const auto values = attribute.plain->as<std::vector<Number>>();
-  return Array::of(attribute.number_type, attribute.is_list ? std::vector{std::ssize(values)} : std::vector<int64_t>(), values,
+  return Array::of(attribute.number_type,
+                   attribute.is_list ? std::vector{std::ssize(values)} : std::vector<int64_t>(), values,
                    Location::unknown());
 }
 
 Items constant_node(const NodeInHand& node) {
-  if (node.attributes.size() != 1) fail("got {} attributes, expected one with the value", node.attributes.size());
+  if (node.attributes.size() != 1)
+    fail("got {} attributes, expected one with the value", node.attributes.size());
   const auto& [name, attribute] = *node.attributes.begin();
   if (name.starts_with("value_string")) fail("got the unsupported element type string, expected numbers");
   return {node.builder.weight("", as_array(node, name, attribute))};
@@ -33,7 +36,8 @@ Items constant_node(const NodeInHand& node) {
 Expansion expansion_for(const proto::Node& node) {
   static const Expansions all = [] {
     Expansions merged = {{"Constant", constant_node}};
-    for (Expansions some : {control_flow_expansions(), sequence_expansions(), iterative_expansions()}) merged.merge(some);
+    for (Expansions some : {control_flow_expansions(), sequence_expansions(), iterative_expansions()})
+      merged.merge(some);
     return merged;
   }();
   return node.domain.empty() && all.contains(node.op) ? all.at(node.op) : nullptr;
@@ -43,7 +47,8 @@ int opset_of(const proto::Node& node, const proto::Opsets& opsets) {
   const auto found = opsets.find(node.domain);
   const int64_t opset = found != opsets.end() ? found->second : node.domain.empty() ? 0 : INT32_MAX;
   if (node.domain.empty() && (opset < first_opset || opset > last_opset)) {
-    fail("got the unsupported opset {}, expected {} to {}; onnx.version_converter may convert the model", opset, first_opset, last_opset);
+    fail("got the unsupported opset {}, expected {} to {}; onnx.version_converter may convert the model",
+         opset, first_opset, last_opset);
   }
   return static_cast<int>(std::clamp<int64_t>(opset, 0, INT32_MAX));
 }
@@ -51,31 +56,49 @@ int opset_of(const proto::Node& node, const proto::Opsets& opsets) {
 /// The operator that is registered in the node's own domain, or else the user's that names none.
 std::optional<std::string> operator_for(const proto::Node& node, int opset) {
   for (const Text domain : {node.domain.empty() ? Text(onnx_domain) : node.domain, Text()}) {
-    if (const std::string name = formatted("{}::{}", domain, node.op); is_registered(name, opset)) return name;
+    if (const std::string name = formatted("{}::{}", domain, node.op); is_registered(name, opset))
+      return name;
   }
   return std::nullopt;
 }
 
 std::string name_for(const proto::Node& node) {
-  return std::string(!node.name.empty() ? node.name : !node.outputs.empty() && !node.outputs[0].empty() ? node.outputs[0] : node.op);
+  return std::string(!node.name.empty()                                  ? node.name
+                     : !node.outputs.empty() && !node.outputs[0].empty() ? node.outputs[0]
+                                                                         : node.op);
 }
 
-/// The innermost line of the Python that PyTorch's exporter traced, from `File "net.py", line 12, in forward`.
-std::string python_line(const proto::Node& node) {
-  const auto found = node.metadata.find("pkg.torch.onnx.stack_trace");
-  const size_t start = found == node.metadata.end() ? Text::npos : found->second.rfind("File \"");
-  if (start == Text::npos) return "";
-  const Text line = found->second.substr(start + 6, found->second.find('\n', start) - start - 6);
-  const size_t quote = line.find("\", line ");
-  if (quote == Text::npos) return "";
-  return formatted(", from {}:{}", line.substr(0, quote), line.substr(quote + 8, line.find(',', quote + 8) - quote - 8));
+Text metadata_of(const proto::Node& node, const char* key) {
+  return node.metadata.contains(key) ? node.metadata.at(key) : "";
+}
+
+/// The innermost module and line that PyTorch's exporter recorded: "layer1.0: net.Block (net.py:12)".
+std::string python_scope(const proto::Node& node) {
+  // Each level is "path: class", and the last is the operation itself.
+  Text module = metadata_of(node, "namespace");
+  module = module.substr(0, module.rfind('/'));
+  module = module.substr(module.rfind('/') + 1);
+  if (module.starts_with(": ")) module.remove_prefix(2);
+
+  // Each frame is `File "net.py", line 12, in forward`. PyTorch's own layers say less than their caller.
+  std::string line;
+  const Text trace = metadata_of(node, "pkg.torch.onnx.stack_trace");
+  for (size_t start = trace.find("File \""); start != Text::npos; start = trace.find("File \"", start + 1)) {
+    const Text frame = trace.substr(start + 6, trace.find('\n', start) - start - 6);
+    const size_t quote = frame.find("\", line ");
+    if (quote == Text::npos || (!line.empty() && frame.find("/torch/") != Text::npos)) continue;
+    line = formatted("({}:{})", frame.substr(0, quote),
+                     frame.substr(quote + 8, frame.find(',', quote + 8) - quote - 8));
+  }
+  return formatted("{}{}{}", module, module.empty() || line.empty() ? "" : " ", line);
 }
 
 Item look_up(const Frame& frame, Text name) {
   for (const Frame* at = &frame; at != nullptr && !name.empty(); at = at->outer) {
     if (const auto found = at->items.find(name); found != at->items.end()) return found->second;
   }
-  if (!name.empty()) fail("got the name `{}`, expected an input, an initializer or an earlier node's output", name);
+  if (!name.empty())
+    fail("got the name `{}`, expected an input, an initializer or an earlier node's output", name);
   return {};
 }
 
@@ -96,7 +119,8 @@ std::vector<const proto::Node*> sorted_nodes(const proto::Graph& graph) {
       if (path.back().second++ == node->inputs.size()) {
         order.push_back(node);
         path.pop_back();
-      } else if (const auto writer = writers.find(node->inputs[next]); writer != writers.end() && seen.insert(writer->second).second) {
+      } else if (const auto writer = writers.find(node->inputs[next]);
+                 writer != writers.end() && seen.insert(writer->second).second) {
         path.emplace_back(writer->second, 0);
       }
     }
@@ -133,9 +157,11 @@ Values NodeInHand::sequence_input(size_t position) const {
 
 Items NodeInHand::run(const char* graph, const Items& arguments) const {
   const auto found = attributes.find(graph);
-  if (found == attributes.end() || !found->second.graph) fail("the attribute `{}` is missing, expected a graph", graph);
+  if (found == attributes.end() || !found->second.graph)
+    fail("the attribute `{}` is missing, expected a graph", graph);
   const proto::Graph& body = *found->second.graph;
-  if (body.inputs.size() != arguments.size()) fail("`{}`: got {} inputs, expected {}", graph, body.inputs.size(), arguments.size());
+  if (body.inputs.size() != arguments.size())
+    fail("`{}`: got {} inputs, expected {}", graph, body.inputs.size(), arguments.size());
   Frame inner{&frame, frame.opsets, frame.arguments, frame.prefix};
   for (size_t i = 0; i < arguments.size(); ++i) inner.items[body.inputs[i].name] = arguments[i];
   return translator.translate(body, std::move(inner));
@@ -143,7 +169,8 @@ Items NodeInHand::run(const char* graph, const Items& arguments) const {
 
 const proto::Function* Translator::function_for(const proto::Node& node) const {
   const auto found = std::ranges::find_if(file_.model.functions, [&](const proto::Function& function) {
-    return function.domain == node.domain && function.body.name == node.op && function.overload == node.overload;
+    return function.domain == node.domain && function.body.name == node.op &&
+           function.overload == node.overload;
   });
   return found != file_.model.functions.end() ? &*found : nullptr;
 }
@@ -151,7 +178,8 @@ const proto::Function* Translator::function_for(const proto::Node& node) const {
 void Translator::refuse_unsupported_operators() const {
   std::map<std::string, std::vector<std::string>> unsupported;
   std::set<const proto::Graph*> seen;
-  std::vector<std::pair<const proto::Graph*, const proto::Opsets*>> waiting = {{&file_.graph, &file_.model.opsets}};
+  std::vector<std::pair<const proto::Graph*, const proto::Opsets*>> waiting = {
+      {&file_.graph, &file_.model.opsets}};
   while (!waiting.empty()) {
     const auto [graph, opsets] = waiting.back();
     waiting.pop_back();
@@ -164,7 +192,8 @@ void Translator::refuse_unsupported_operators() const {
       if (const proto::Function* function = function_for(node)) {
         waiting.emplace_back(&function->body, &function->opsets);
       } else {
-        unsupported[formatted("{}{}{}", node.domain, node.domain.empty() ? "" : "::", node.op)].push_back("`" + name_for(node) + "`");
+        unsupported[formatted("{}{}{}", node.domain, node.domain.empty() ? "" : "::", node.op)].push_back(
+            "`" + name_for(node) + "`");
       }
     }
   }
@@ -175,35 +204,45 @@ void Translator::refuse_unsupported_operators() const {
     list += formatted("  {}, in {}{}\n", op, joined(std::span(nodes).first(shown)),
                       shown < nodes.size() ? formatted(" and {} more", nodes.size() - shown) : "");
   }
-  fail("got unsupported operators:\n{}To supply one, register a compute function under its name with register_op_compute, "
-       "and pass that file with --ops, or to register_custom_ops_library in Python", list);
+  fail(
+      "got unsupported operators:\n{}To supply one, register a compute function under its name with "
+      "register_op_compute, "
+      "and pass that file with --ops, or to register_custom_ops_library in Python",
+      list);
 }
 
 Items Translator::translate(const proto::Graph& graph, Frame frame) {
-  if (depth_ >= deepest_nesting) fail("got functions and graphs nested more than {0} deep, expected at most {0}", deepest_nesting);
+  if (depth_ >= deepest_nesting)
+    fail("got functions and graphs nested more than {0} deep, expected at most {0}", deepest_nesting);
   const std::unique_ptr<int, void (*)(int*)> nested(&++depth_, [](int* depth) { --*depth; });
   const TypedBuilder::Site outer = builder_.site;
   const std::string place = formatted("{}, graph `{}`", file_.name, graph.name);
   builder_.site.origin = place;
   for (const proto::Tensor& tensor : graph.initializers) {
-    if (!frame.items.contains(tensor.name)) frame.items[tensor.name] = builder_.weight(frame.prefix + std::string(tensor.name), file_.array_of(tensor));
+    if (!frame.items.contains(tensor.name))
+      frame.items[tensor.name] =
+          builder_.weight(frame.prefix + std::string(tensor.name), file_.array_of(tensor));
   }
   for (const proto::Node* node : sorted_nodes(graph)) {
-    if (builder_.graph().nodes.size() > most_nodes) fail("got more than {0} nodes, expected at most {0}", most_nodes);
-    const auto scope = node->metadata.find("namespace");
-    const std::string origin = formatted("{}, node `{}` = {}({}){}", place, name_for(*node), node->op, joined(node->inputs), python_line(*node));
-    builder_.site = {frame.prefix + name_for(*node), scope != node->metadata.end() ? std::string(scope->second) : outer.scope, origin};
+    if (builder_.graph().nodes.size() > most_nodes)
+      fail("got more than {0} nodes, expected at most {0}", most_nodes);
+    const std::string scope = python_scope(*node);
+    const std::string origin =
+        formatted("{}, node `{}` = {}({})", place, name_for(*node), node->op, joined(node->inputs));
+    const std::string trace = formatted("\n  in {}{}{}", origin, scope.empty() ? "" : ", from ", scope);
+    builder_.site = {frame.prefix + name_for(*node), scope.empty() ? outer.scope : scope, origin};
     try {
       const Items outputs = translate_node(*node, frame);
       for (size_t i = 0; i < node->outputs.size(); ++i) {
         if (node->outputs[i].empty()) continue;
-        if (i >= outputs.size()) fail("got {} outputs, expected at most {}", node->outputs.size(), outputs.size());
+        if (i >= outputs.size())
+          fail("got {} outputs, expected at most {}", node->outputs.size(), outputs.size());
         frame.items[node->outputs[i]] = outputs[i];
       }
     } catch (const Error& error) {
-      fail("{}\n  in {}", error.what(), origin);
+      throw Error(error.what() + trace);
     } catch (Undecided& undecided) {
-      undecided.reason += "\n  in " + origin;
+      undecided.reason += trace;
       throw;
     }
   }
@@ -214,10 +253,12 @@ Items Translator::translate(const proto::Graph& graph, Frame frame) {
 }
 
 Items Translator::translate_node(const proto::Node& node, const Frame& frame) {
-  NodeInHand hand{*this, builder_, frame, node.op, opset_of(node, *frame.opsets), {}, node.outputs.size(), {}};
+  NodeInHand hand{*this, builder_, frame, node.op, opset_of(node, *frame.opsets), {}, node.outputs.size(),
+                  {}};
   for (const Text name : node.inputs) hand.inputs.push_back(look_up(frame, name));
   while (!hand.inputs.empty() && hand.inputs.back().is_absent()) hand.inputs.pop_back();
-  while (hand.output_count > 1 && node.outputs[hand.output_count - 1].empty() && node.op != "Split") --hand.output_count;
+  while (hand.output_count > 1 && node.outputs[hand.output_count - 1].empty() && node.op != "Split")
+    --hand.output_count;
   for (const auto& [name, attribute] : node.attributes) {
     if (attribute.reference.empty()) {
       hand.attributes[name] = attribute;
@@ -226,27 +267,34 @@ Items Translator::translate_node(const proto::Node& node, const Frame& frame) {
     }
   }
   if (const Expansion expand = expansion_for(node)) return expand(hand);
-  if (const std::optional<std::string> name = operator_for(node, hand.opset)) return call_operator(*name, hand);
+  if (const std::optional<std::string> name = operator_for(node, hand.opset))
+    return call_operator(*name, hand);
   if (const proto::Function* function = function_for(node)) return call_function(*function, hand);
   fail("got the unsupported operator {}, expected a registered one", node.op);
 }
 
 Items Translator::call_function(const proto::Function& function, const NodeInHand& call) {
   const std::vector<ValueInfo>& parameters = function.body.inputs;
-  if (call.inputs.size() > parameters.size()) fail("got {} inputs, expected at most {}", call.inputs.size(), parameters.size());
+  if (call.inputs.size() > parameters.size())
+    fail("got {} inputs, expected at most {}", call.inputs.size(), parameters.size());
   proto::Attributes arguments = call.attributes;
   arguments.insert(function.defaults.begin(), function.defaults.end());
   Frame frame{nullptr, &function.opsets, &arguments, builder_.site.name + "/"};
-  for (size_t i = 0; i < parameters.size(); ++i) frame.items[parameters[i].name] = i < call.inputs.size() ? call.inputs[i] : Item();
+  for (size_t i = 0; i < parameters.size(); ++i)
+    frame.items[parameters[i].name] = i < call.inputs.size() ? call.inputs[i] : Item();
   return translate(function.body, std::move(frame));
 }
 
 /// Differs for each node that has no seed, and for each turn of a loop.
 Value Translator::stream_for(const NodeInHand& node) {
   const std::optional<double> seed = node.attribute<double>("seed");
-  Value stream = builder_.scalar(seed ? std::bit_cast<int64_t>(*seed) : std::stoll(content_hash(builder_.site.name).substr(0, 14), nullptr, 16) + std::ssize(builder_.graph().nodes));
+  Value stream =
+      builder_.scalar(seed ? std::bit_cast<int64_t>(*seed)
+                           : std::stoll(content_hash(builder_.site.name).substr(0, 14), nullptr, 16) +
+                                 std::ssize(builder_.graph().nodes));
   for (const Value& turn : Values(builder_.turns())) {
-    stream = builder_.standard("Add", {builder_.standard("Mul", {stream, builder_.scalar(0x5851f42d4c957f2d)}), turn});
+    stream = builder_.standard(
+        "Add", {builder_.standard("Mul", {stream, builder_.scalar(0x5851f42d4c957f2d)}), turn});
   }
   return stream;
 }
@@ -263,16 +311,20 @@ Items Translator::call_operator(const std::string& name, const NodeInHand& node)
     inputs[position] = value;
   };
   for (const OpParameter& parameter : op.parameters) {
-    if (op.is_builtin() && parameter.name == "num_outputs" && !left.contains(parameter.name)) attributes.emplace(parameter.name, node.output_count);
+    if (op.is_builtin() && parameter.name == "num_outputs" && !left.contains(parameter.name))
+      attributes.emplace(parameter.name, node.output_count);
     if (!parameter.is_input()) continue;
     if (op.is_builtin() && parameter.name == "stream") set_input(stream_for(node));
     if (const auto given = left.extract(parameter.name)) {
-      set_input(builder_.weight(formatted("{}/{}", builder_.site.name, parameter.name), as_array(node, parameter.name, given.mapped())));
+      set_input(builder_.weight(formatted("{}/{}", builder_.site.name, parameter.name),
+                                as_array(node, parameter.name, given.mapped())));
     }
     ++position;
   }
   for (const auto& [key, attribute] : left) {
-    if (!attribute.plain) fail("attribute `{}`: got a tensor, a graph or a type, expected numbers or text for {}", key, op.signature());
+    if (!attribute.plain)
+      fail("attribute `{}`: got a tensor, a graph or a type, expected numbers or text for {}", key,
+           op.signature());
     attributes.emplace(key, *attribute.plain);
   }
   return items_of(builder_.call(name, inputs, attributes, node.opset));

@@ -42,14 +42,17 @@ struct NodeInHand {
   proto::Attributes attributes;
 
   /// Absent if it is not given.
-  Value optional_input(size_t position) const { return position < inputs.size() ? inputs[position].tensor() : Value(); }
+  Value optional_input(size_t position) const {
+    return position < inputs.size() ? inputs[position].tensor() : Value();
+  }
   Value input(size_t position) const;
   Values sequence_input(size_t position) const;
   template <class T>
   std::optional<T> attribute(const char* name) const {
     const auto found = attributes.find(name);
     const std::optional<Attribute> plain = found != attributes.end() ? found->second.plain : std::nullopt;
-    return plain ? std::optional(blaming(Location::unknown(), name, [&] { return plain->as<T>(); })) : std::nullopt;
+    return plain ? std::optional(blaming(Location::unknown(), name, [&] { return plain->as<T>(); }))
+                 : std::nullopt;
   }
   /// Translates the graph in one of its attributes.
   Items run(const char* graph, const Items& arguments) const;

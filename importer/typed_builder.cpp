@@ -53,16 +53,25 @@ Value TypedBuilder::weight(const std::string& name, const Array& elements) {
 }
 
 Value TypedBuilder::integers(const std::vector<int64_t>& values) {
-  return weight(site.name + "/constant", Array::of(i64, {std::ssize(values)}, {values.begin(), values.end()}));
+  return weight(site.name + "/constant",
+                Array::of(i64, {std::ssize(values)}, {values.begin(), values.end()}));
 }
 
-Value TypedBuilder::scalar(Number value, DType dtype) { return weight(site.name + "/constant", Array::of(dtype, {}, {value})); }
+Value TypedBuilder::scalar(Number value, DType dtype) {
+  return weight(site.name + "/constant", Array::of(dtype, {}, {value}));
+}
 
-Values TypedBuilder::call(const std::string& op, const Values& inputs, const Attributes& attributes, int opset) {
-  Node node{.name = site.name, .op = op, .parents = inputs, .attributes = attributes, .opset = opset,
+Values TypedBuilder::call(const std::string& op, const Values& inputs, const Attributes& attributes,
+                          int opset) {
+  Node node{.name = site.name,
+            .op = op,
+            .parents = inputs,
+            .attributes = attributes,
+            .opset = opset,
             .size_prefix = size_prefix_for(graph_.nodes.size())};
   std::vector<std::optional<TensorType>> parents;
-  for (const Value& input : inputs) parents.push_back(input.is_absent() ? std::nullopt : std::optional(type(input)));
+  for (const Value& input : inputs)
+    parents.push_back(input.is_absent() ? std::nullopt : std::optional(type(input)));
   Inquiry inquiry;
   try {
     const NodeFormula formula = formula_of(node, parents, inquiry);
@@ -72,13 +81,17 @@ Values TypedBuilder::call(const std::string& op, const Values& inputs, const Att
     Values wanted = inquiry.wanted_tensor ? parents_read_by(*inquiry.wanted_tensor, node) : Values();
     std::vector<std::string> symbols = inquiry.wanted_size.symbols();
     for (const SizeSource& source : inquiry.sources) {
-      const auto is_bound_here = [&](const std::string& symbol) { return std::ranges::count(source.symbols, symbol) > 0; };
-      if (std::erase_if(symbols, is_bound_here) > 0) std::ranges::copy(parents_read_by(source.tensor, node), std::back_inserter(wanted));
+      const auto is_bound_here = [&](const std::string& symbol) {
+        return std::ranges::count(source.symbols, symbol) > 0;
+      };
+      if (std::erase_if(symbols, is_bound_here) > 0)
+        std::ranges::copy(parents_read_by(source.tensor, node), std::back_inserter(wanted));
     }
     ask_for(wanted, symbols, error.what());
   }
   for (const SizeSource& source : inquiry.sources) {
-    for (const std::string& symbol : source.symbols) binders_[symbol] = {graph_.nodes.size(), parents_read_by(source.tensor, node)};
+    for (const std::string& symbol : source.symbols)
+      binders_[symbol] = {graph_.nodes.size(), parents_read_by(source.tensor, node)};
   }
   return add(std::move(node));
 }
@@ -91,12 +104,14 @@ Values TypedBuilder::step(const std::string& op, const Values& inputs, const Att
   return call(formatted("{}::{}", onnx_steps_domain, op), inputs, attributes, INT32_MAX);
 }
 
-int TypedBuilder::subgraph(const std::string& name, const std::vector<TensorType>& parameters, const Body& body) {
+int TypedBuilder::subgraph(const std::string& name, const std::vector<TensorType>& parameters,
+                           const Body& body) {
   const auto id = static_cast<int>(graph_.subgraphs.size());
   graph_.subgraphs.push_back({.name = name, .parent = std::exchange(owner_, id)});
   const Site outer = site;
   Values arguments;
-  for (const TensorType& type : parameters) arguments.push_back(input(formatted("{}/{}{}", site.name, name, arguments.size()), type));
+  for (const TensorType& type : parameters)
+    arguments.push_back(input(formatted("{}/{}{}", site.name, name, arguments.size()), type));
   const Values outputs = body(arguments);
   graph_.subgraphs[id].outputs = outputs;
   owner_ = graph_.subgraphs[id].parent;
@@ -106,7 +121,8 @@ int TypedBuilder::subgraph(const std::string& name, const std::vector<TensorType
 
 std::vector<TensorType> TypedBuilder::output_types(int subgraph) const {
   std::vector<TensorType> types;
-  for (const Value& output : graph_.subgraphs[subgraph].outputs) types.push_back(without_contents(type(output)));
+  for (const Value& output : graph_.subgraphs[subgraph].outputs)
+    types.push_back(without_contents(type(output)));
   return types;
 }
 
@@ -118,9 +134,13 @@ bool TypedBuilder::is_sized_within(const TensorType& type, int subgraph) const {
 
 Values TypedBuilder::if_else(Value condition, int if_true, int if_false) {
   if (output_types(if_true) != output_types(if_false)) {
-    fail("got ({}) and ({}) from its branches, expected the same dtypes and ranks", joined(output_types(if_true)), joined(output_types(if_false)));
+    fail("got ({}) and ({}) from its branches, expected the same dtypes and ranks",
+         joined(output_types(if_true)), joined(output_types(if_false)));
   }
-  return add({.kind = Kind::if_else, .parents = {condition}, .types = output_types(if_true), .subgraphs = {if_true, if_false}});
+  return add({.kind = Kind::if_else,
+              .parents = {condition},
+              .types = output_types(if_true),
+              .subgraphs = {if_true, if_false}});
 }
 
 int TypedBuilder::loop_body(const Values& carried, const Body& body) {
@@ -132,7 +152,8 @@ int TypedBuilder::loop_body(const Values& carried, const Body& body) {
     turns_.pop_back();
     for (size_t i = 1; i < parameters.size(); ++i) {
       if (type(outputs[i]) != parameters[i]) {
-        fail("got {} from its body for a value that starts as {}, expected it to keep its type", type(outputs[i]), parameters[i]);
+        fail("got {} from its body for a value that starts as {}, expected it to keep its type",
+             type(outputs[i]), parameters[i]);
       }
     }
     return outputs;
@@ -140,12 +161,16 @@ int TypedBuilder::loop_body(const Values& carried, const Body& body) {
 }
 
 Values TypedBuilder::loop(Value most_turns, Value condition, const Values& carried, int body) {
-  Node node{.kind = Kind::loop, .parents = {most_turns, condition}, .types = output_types(body), .subgraphs = {body}};
+  Node node{.kind = Kind::loop,
+            .parents = {most_turns, condition},
+            .types = output_types(body),
+            .subgraphs = {body}};
   node.parents.insert(node.parents.end(), carried.begin(), carried.end());
   node.types.erase(node.types.begin());
   node.stacked = static_cast<int>(node.types.size() - carried.size());
   for (TensorType& stack : std::span(node.types).last(node.stacked)) {
-    if (is_sized_within(stack, body)) fail("got the rows {}, whose size may differ from turn to turn, expected one shape", stack);
+    if (is_sized_within(stack, body))
+      fail("got the rows {}, whose size may differ from turn to turn, expected one shape", stack);
     stack.shape.insert(stack.shape.begin(), max(type(most_turns).contents->dim_at(0).value_or(0), 0));
   }
   return add(std::move(node));
@@ -156,7 +181,8 @@ Values TypedBuilder::repeat(Value turns, const Values& carried, const Body& body
     Values arguments = carried;
     arguments.insert(arguments.begin(), scalar(0));
     Values outputs = body(arguments);
-    for (Value& row : std::span(outputs).subspan(carried.size())) row = standard("Unsqueeze", {row, integers({0})});
+    for (Value& row : std::span(outputs).subspan(carried.size()))
+      row = standard("Unsqueeze", {row, integers({0})});
     return outputs;
   }
   return loop(turns, {}, carried, loop_body(carried, [&](const Values& arguments) {
@@ -176,7 +202,9 @@ std::optional<Error> TypedBuilder::try_to(const std::function<void()>& attempt) 
   } catch (const Error& error) {
     for (; graph_.nodes.size() > node_count; graph_.nodes.pop_back()) names_.erase(graph_.nodes.back().name);
     graph_.subgraphs.resize(subgraph_count);
-    std::erase_if(binders_, [&](const auto& binder) { return std::cmp_greater_equal(binder.second.first, node_count); });
+    std::erase_if(binders_, [&](const auto& binder) {
+      return std::cmp_greater_equal(binder.second.first, node_count);
+    });
     std::tie(owner_, turns_, site) = before;
     return error;
   }
@@ -203,20 +231,24 @@ void TypedBuilder::ask_for(Values values, std::vector<std::string> symbols, cons
   std::set<Value> seen;
   while (!values.empty() || !symbols.empty()) {
     for (const std::string& symbol : std::exchange(symbols, {})) {
-      if (binders_.contains(symbol)) std::ranges::copy(binders_.at(symbol).second, std::back_inserter(values));
+      if (binders_.contains(symbol))
+        std::ranges::copy(binders_.at(symbol).second, std::back_inserter(values));
       for (const int id : graph_.subgraphs[0].parameters) {
-        if (std::ranges::count(symbols_of(type({id}).shape), symbol) > 0) undecided.shapes.insert(graph_.nodes[id].name);
+        if (std::ranges::count(symbols_of(type({id}).shape), symbol) > 0)
+          undecided.shapes.insert(graph_.nodes[id].name);
       }
     }
     for (const Value& value : std::exchange(values, {})) {
       if (!seen.insert(value).second) continue;
       const Node& node = graph_.nodes[value.node];
       const TensorType& own = node.types[value.output];
-      const bool may_be_small = is_small(own.dtype, own.shape) || (own.shape.rank() == 1 && !own.shape.is_constant());
+      const bool may_be_small =
+          is_small(own.dtype, own.shape) || (own.shape.rank() == 1 && !own.shape.is_constant());
       if (own.contents && own.contents->is_complete()) {
         std::ranges::copy(own.contents->symbols(), std::back_inserter(symbols));
       } else if (may_be_small && node.kind == Kind::op) {
-        std::ranges::copy(parents_read_by(formula_of(graph_, node).results[value.output], node), std::back_inserter(values));
+        std::ranges::copy(parents_read_by(formula_of(graph_, node).results[value.output], node),
+                          std::back_inserter(values));
         std::ranges::copy(symbols_of(own.shape), std::back_inserter(symbols));
       } else if (may_be_small && node.kind == Kind::parameter && node.owner == 0) {
         undecided.values.insert(node.name);

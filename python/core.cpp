@@ -1,4 +1,5 @@
-// The thin half of the Python package. Arrays cross as (dtype, shape, bytes), and `opsmith/_arrays.py` does the rest.
+// The thin half of the Python package. Arrays cross as (dtype, shape, bytes), and `opsmith/_arrays.py` does
+// the rest.
 
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
@@ -29,8 +30,10 @@ Feeds views_of(const RawFeeds& raw) {
   Feeds feeds;
   for (const auto& [name, parts] : raw) {
     const auto& [dtype, shape, bytes] = parts;
-    const Array view = Array::view(parse_dtype(dtype), shape, static_cast<const void*>(bytes.data()), Location::unknown());
-    if (view.byte_size() != bytes.size()) throw Error("input `" + name + "`: its bytes do not match its shape");
+    const Array view =
+        Array::view(parse_dtype(dtype), shape, static_cast<const void*>(bytes.data()), Location::unknown());
+    if (view.byte_size() != bytes.size())
+      throw Error("input `" + name + "`: its bytes do not match its shape");
     feeds.emplace(name, view);
   }
   return feeds;
@@ -99,8 +102,10 @@ struct Handle {
   nb::dict run(const RawFeeds& raw, nb::handle before, nb::handle after) const {
     const Feeds feeds = views_of(raw);
     std::exception_ptr raised;
-    const Feeds outputs = without_the_gil(
-        [&] { return session.run(feeds, callback_for(before, raised), callback_for(after, raised), Location::unknown()); });
+    const Feeds outputs = without_the_gil([&] {
+      return session.run(feeds, callback_for(before, raised), callback_for(after, raised),
+                         Location::unknown());
+    });
     if (raised) std::rethrow_exception(raised);
     nb::dict named;
     for (const auto& [name, array] : outputs) named[nb::cast(name)] = shared_with_python(array);
@@ -117,10 +122,12 @@ Handle open_file(const std::filesystem::path& path, const Settings& settings, co
   return {options, without_the_gil([&] { return InferenceSession(path, options, Location::unknown()); })};
 }
 
-Handle open_bytes(const nb::bytes& contents, const std::string& folder, const Settings& settings, const RawFeeds& values) {
+Handle open_bytes(const nb::bytes& contents, const std::string& folder, const Settings& settings,
+                  const RawFeeds& values) {
   const InferenceOptions options = options_with(settings, values);
   const std::span bytes(static_cast<const std::byte*>(contents.data()), contents.size());
-  return {options, without_the_gil([&] { return InferenceSession(bytes, options, folder, Location::unknown()); })};
+  return {options,
+          without_the_gil([&] { return InferenceSession(bytes, options, folder, Location::unknown()); })};
 }
 
 /// A message may quote names from a damaged file, which need not be UTF-8.
@@ -129,7 +136,8 @@ void raise_in_python(const std::exception_ptr& thrown, void* type) {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
     const std::string_view text = error.what();
-    PyErr_SetObject(static_cast<PyObject*>(type), nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace")).ptr());
+    PyErr_SetObject(static_cast<PyObject*>(type),
+                    nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace")).ptr());
   }
 }
 
@@ -161,21 +169,28 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the 
 
   nb::class_<Handle>(module, "Handle")
       .def("inputs", [](const Handle& self) { return described(self.session.inputs()); })
-      .def("initializers", [](const Handle& self) { return described(self.session.overridable_initializers()); })
+      .def("initializers",
+           [](const Handle& self) { return described(self.session.overridable_initializers()); })
       .def("outputs", [](const Handle& self) { return described(self.session.outputs()); })
-      .def("metadata", [](const Handle& self) {
-        const ModelMetadata& data = self.session.metadata();
-        return nb::make_tuple(data.producer_name, data.graph_name, data.graph_description, data.domain, data.description, data.version, data.custom);
-      })
+      .def("metadata",
+           [](const Handle& self) {
+             const ModelMetadata& data = self.session.metadata();
+             return nb::make_tuple(data.producer_name, data.graph_name, data.graph_description, data.domain,
+                                   data.description, data.version, data.custom);
+           })
       .def("compile_count", [](const Handle& self) { return self.session.compile_count(); })
       .def("run", &Handle::run, nb::arg("feeds"), nb::arg("before").none(), nb::arg("after").none())
-      .def("save", [](const Handle& self, const std::filesystem::path& path) { self.model({}).save(path, Location::unknown()); })
-      .def("explain", [](const Handle& self, const RawFeeds& feeds) {
-        const Explanation explanation = explain(self.model(feeds));
-        return std::pair(to_json(explanation), to_string(explanation));
-      })
+      .def("save", [](const Handle& self,
+                      const std::filesystem::path& path) { self.model({}).save(path, Location::unknown()); })
+      .def("explain",
+           [](const Handle& self, const RawFeeds& feeds) {
+             const Explanation explanation = explain(self.model(feeds));
+             return std::pair(to_json(explanation), to_string(explanation));
+           })
       .def("verify", [](const Handle& self, const RawFeeds& feeds) {
-        const Verification found = without_the_gil([&] { return detail::verify_session(self.session, self.options, views_of(feeds)); });
-        return std::pair(found.difference ? std::optional(found.difference->node) : std::nullopt, to_string(found));
+        const Verification found = without_the_gil(
+            [&] { return detail::verify_session(self.session, self.options, views_of(feeds)); });
+        return std::pair(found.difference ? std::optional(found.difference->node) : std::nullopt,
+                         to_string(found));
       });
 }

@@ -54,7 +54,8 @@ Binding::Binding(const Plan& plan, const int64_t* values, int threads, Sizes oth
   for (int i = 0; i < std::ssize(plan.parameters) + std::ssize(plan.buffers); ++i) {
     const Buffer array = plan.array_at(i);
     // It can be negative only where a check will stop the run first.
-    bytes_.push_back(std::max<int64_t>((array.shape.element_count() * size_of(array.dtype)).evaluate(sizes_), 0));
+    bytes_.push_back(
+        std::max<int64_t>((array.shape.element_count() * size_of(array.dtype)).evaluate(sizes_), 0));
     const bool is_temporary = i >= std::ssize(plan.parameters) && !array.constant;
     blocks.push_back({is_temporary ? bytes_.back() : 0, INT32_MAX, 0});
   }
@@ -87,10 +88,10 @@ Binding Binding::after(size_t step, const std::vector<void*>& addresses) const {
   for (size_t i = 0; i < bind.symbols.size(); ++i) {
     if (bind.symbols[i].empty()) continue;
     const int64_t value = static_cast<const int64_t*>(addresses[bind.buffer])[i];
-    if (value < 0) fail("{}: got the size {}, expected at least 0", bind.subject, value);
+    if (value < 0) fail("got the size {}, expected at least 0", value);
     sizes[bind.symbols[i]] = value;
   }
-  return blaming(Location::unknown(), bind.subject, [&] { return with(sizes); });
+  return with(sizes);
 }
 
 void Binding::take_over(const Binding& earlier, size_t step, const std::vector<void*>& from,
@@ -98,7 +99,8 @@ void Binding::take_over(const Binding& earlier, size_t step, const std::vector<v
   for (size_t i = plan_.parameters.size(); i < bytes_.size(); ++i) {
     const Lifetime& block = earlier.lifetimes_[i];
     if (std::cmp_greater(block.first_step, step) || std::cmp_less(block.last_step, step)) continue;
-    if (arena_.offsets[i] && earlier.arena_.offsets[i]) std::memcpy(to[i], from[i], std::min(bytes_[i], block.bytes));
+    if (arena_.offsets[i] && earlier.arena_.offsets[i])
+      std::memcpy(to[i], from[i], std::min(bytes_[i], block.bytes));
   }
 }
 
@@ -175,8 +177,8 @@ void Binding::run_loop(const ParallelLoop& loop, const TaskFunction* functions,
   });
 }
 
-Binding::Halt Binding::run(const TaskFunction* functions, const std::vector<void*>& addresses, std::byte* arena,
-                  const Observer& observe, size_t first_step) const {
+Binding::Halt Binding::run(const TaskFunction* functions, const std::vector<void*>& addresses,
+                           std::byte* arena, const Observer& observe, size_t first_step) const {
   for (size_t next = first_step; next < plan_.steps.size();) {
     const size_t step = next++;
     if (const auto* launch = std::get_if<Launch>(&plan_.steps[step])) {

@@ -70,7 +70,7 @@ class Binding {
   std::vector<std::vector<ParallelLoop>> loops_;  // For each step.
   std::vector<std::optional<Error>> failures_;    // For each step that is a check, and fails.
   std::vector<Lifetime> lifetimes_;
-  ArenaLayout arena_;                             // A block for each parameter and buffer, then the scratch.
+  ArenaLayout arena_;  // A block for each parameter and buffer, then the scratch.
 };
 
 }  // namespace opsmith::detail

@@ -2,8 +2,8 @@
 
 // The inside of `Model`.
 
-#include <mutex>
 #include <atomic>
+#include <mutex>
 
 #include "opsmith/base/files.h"
 #include "opsmith/runtime/loader.h"

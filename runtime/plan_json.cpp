@@ -46,7 +46,8 @@ Json step_to_json(const Launch& launch) { return launch_to_json(launch); }
 PlanStep step_from_json(const Json& json) {
   if (json.contains("jump")) return Jump{json["jump"], position_in(json, "unless")};
   if (json.contains("bind")) {
-    return BindSizes{json.at("buffer"), json["bind"].get<std::vector<std::string>>(), text_of(json, "subject")};
+    return BindSizes{json.at("buffer"), json["bind"].get<std::vector<std::string>>(),
+                     text_of(json, "subject")};
   }
   if (json.contains("relation")) return check_from_json(json);
   return launch_from_json(json);

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <numeric>
 #include <span>
-#include <cstring>
 
 namespace opsmith::detail {
 namespace {

@@ -164,8 +164,8 @@ std::vector<Array> Session::predict(const std::vector<Array>& inputs, Location c
   return predict(inputs, {}, {}, caller);
 }
 
-std::vector<Array> Session::predict(const std::vector<Array>& inputs, const StepCallback& before, const StepCallback& after,
- Location caller) {
+std::vector<Array> Session::predict(const std::vector<Array>& inputs, const StepCallback& before,
+                                    const StepCallback& after, Location caller) {
   return blaming(caller, "predict", [&] {
     const Turn turn(*state_);
     const std::vector<SessionTensor> expected = this->inputs();

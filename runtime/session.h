@@ -58,8 +58,8 @@ struct StepInfo {
   std::vector<std::string> nodes;
   std::vector<NamedArray> inputs;
   std::vector<NamedArray> outputs;  // Before the step, their elements mean nothing.
-  std::string source;  // Of its first node.
-  int64_t operations = 0;  // On floats, as its formulas are written.
+  std::string source;               // Of its first node.
+  int64_t operations = 0;           // On floats, as its formulas are written.
 };
 
 /// Returning false stops the run.
@@ -101,8 +101,8 @@ class Session {
   /// unset and unbound.
   std::vector<Array> predict(const std::vector<Array>& inputs, Location caller = {});
   /// The same with callbacks. It returns no arrays if one of them stopped it.
-  std::vector<Array> predict(const std::vector<Array>& inputs, const StepCallback& before, const StepCallback& after,
- Location caller = {});
+  std::vector<Array> predict(const std::vector<Array>& inputs, const StepCallback& before,
+                             const StepCallback& after, Location caller = {});
 
   /// With a `cpu_bind_mode`, each run binds its threads and then frees them. This keeps them bound in
   /// between, and `false` restores their affinity. Without a mode it takes the big cores first.

@@ -83,8 +83,10 @@ StepInfo info_of(const SessionState& session, const Launch& launch) {
     return {array.name, is_writable ? Array::view(array.dtype, shape, address)
                                     : Array::view(array.dtype, shape, static_cast<const void*>(address))};
   };
-  StepInfo info{.name = launch.name, .nodes = launch.nodes, .source = launch.source,
- .operations = launch.operations.evaluate(session.binding->sizes())};
+  StepInfo info{.name = launch.name,
+                .nodes = launch.nodes,
+                .source = launch.source,
+                .operations = launch.operations.evaluate(session.binding->sizes())};
   for (const int position : launch.inputs) info.inputs.push_back(named(position, false));
   for (const int position : launch.outputs) info.outputs.push_back(named(position, true));
   return info;
@@ -237,15 +239,22 @@ bool SessionState::run(const StepCallback& before, const StepCallback& after) {
   }
   Binding::Observer observe;
   if (before || after) {
-    observe = [&](const Launch& launch, bool is_done) { return call_back(is_done ? after : before, *this, launch, is_done); };
+    observe = [&](const Launch& launch, bool is_done) {
+      return call_back(is_done ? after : before, *this, launch, is_done);
+    };
   }
   for (size_t next = 0;;) {
     const auto [reason, step] = binding->run(code.functions.data(), addresses, located_arena, observe, next);
     if (reason != Binding::Halt::Reason::new_sizes) return reason == Binding::Halt::Reason::finished;
     const Binding earlier = *binding;
     const std::vector<void*> earlier_addresses = addresses;
-    adopt(std::make_unique<const Binding>(earlier.after(step, addresses)));
-    locate(arenas[1 - current].emplace(*context.allocator, binding->arena().bytes).memory());
+    try {
+      adopt(std::make_unique<const Binding>(earlier.after(step, addresses)));
+      locate(arenas[1 - current].emplace(*context.allocator, binding->arena().bytes).memory());
+    } catch (const Error& error) {
+      adopt(std::make_unique<const Binding>(earlier));  // The next run must not start from sizes that failed.
+      fail("{}: {}", std::get<BindSizes>(plan.steps[step]).subject, error.what());
+    }
     binding->take_over(earlier, step, earlier_addresses, addresses);
     arenas[std::exchange(current, 1 - current)].reset();
     next = step + 1;

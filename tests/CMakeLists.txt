@@ -15,7 +15,7 @@ include(GoogleTest)
 file(GLOB test_sources CONFIGURE_DEPENDS */*_test.cpp)
 add_executable(opsmith_tests ${test_sources} support/graphs.cpp support/kernels.cpp support/process.cpp)
 target_include_directories(opsmith_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-target_compile_options(opsmith_tests PRIVATE -O1)
+target_compile_options(opsmith_tests PRIVATE -O0)
 target_compile_definitions(opsmith_tests PRIVATE
   SOURCE_DIR="${PROJECT_SOURCE_DIR}" BUILD_DIR="${PROJECT_BINARY_DIR}")
 target_link_libraries(opsmith_tests PRIVATE opsmith::opsmith GTest::gmock GTest::gtest_main)

@@ -24,25 +24,31 @@ Tensor heads_merged(const Tensor& x) {
 Tensor shared_among(const Tensor& x, const Dim& heads) {
   const Shape& s = x.shape();
   if (s[1] == heads) return x;
-  return reshape(broadcast(reshape(x, {s[0], s[1], 1, s[2], s[3]}), {s[0], s[1], heads / s[1], s[2], s[3]}), replaced(s, 1, heads));
+  return reshape(broadcast(reshape(x, {s[0], s[1], 1, s[2], s[3]}), {s[0], s[1], heads / s[1], s[2], s[3]}),
+                 replaced(s, 1, heads));
 }
 
 /// A mask that is too short hides the keys beyond it.
 Tensor as_bias(const Tensor& mask, const Tensor& scores) {
-  const Tensor bias = mask.dtype() == boolean
-                          ? each(mask, [&](const Expr& is_seen) { return select(is_seen, constant(0, scores.dtype()), -INFINITY); })
-                          : cast_to(mask, scores.dtype());
+  const Tensor bias =
+      mask.dtype() == boolean
+          ? each(mask,
+                 [&](const Expr& is_seen) { return select(is_seen, constant(0, scores.dtype()), -INFINITY); })
+          : cast_to(mask, scores.dtype());
   const Shape shape = replaced(mask.shape(), axis_in(mask, -1), scores.shape()[3]);
   return broadcast(placed(bias, Exprs(mask.rank(), Dim(0)), shape, -INFINITY), scores.shape());
 }
 
-Tensors attention(const Tensor& q, const Tensor& k, const Tensor& v, const Optional& mask, const Optional& past_keys,
-                  const Optional& past_values, const Optional& key_counts, bool is_causal, std::optional<int64_t> kv_heads,
-                  std::optional<int64_t> q_heads, size_t shown, std::optional<float> scale, float softcap,
+Tensors attention(const Tensor& q, const Tensor& k, const Tensor& v, const Optional& mask,
+                  const Optional& past_keys, const Optional& past_values, const Optional& key_counts,
+                  bool is_causal, std::optional<int64_t> kv_heads, std::optional<int64_t> q_heads,
+                  size_t shown, std::optional<float> scale, float softcap,
                   std::optional<int64_t> softmax_precision, ImplMode impl_mode) {
   const Tensor queries = widened(by_head(q, "Q", q_heads));
-  const Tensor keys = past_keys ? concat({*past_keys, by_head(k, "K", kv_heads)}, 2) : by_head(k, "K", kv_heads);
-  const Tensor values = past_values ? concat({*past_values, by_head(v, "V", kv_heads)}, 2) : by_head(v, "V", kv_heads);
+  const Tensor keys =
+      past_keys ? concat({*past_keys, by_head(k, "K", kv_heads)}, 2) : by_head(k, "K", kv_heads);
+  const Tensor values =
+      past_values ? concat({*past_values, by_head(v, "V", kv_heads)}, 2) : by_head(v, "V", kv_heads);
   const Dim& heads = queries.shape()[1];
   const DType wide = queries.dtype();
 
@@ -65,33 +71,53 @@ Tensors attention(const Tensor& q, const Tensor& k, const Tensor& v, const Optio
   return {q.rank() == 3 ? heads_merged(result) : result, keys, values, cast_to(stages[shown], q.dtype())};
 }
 const auto attention_op = define("Attention", attention,
-                                 {"Q", "K", "V", "attn_mask", "past_key", "past_value", "nonpad_kv_seqlen", {"is_causal", false},
-                                  "kv_num_heads", "q_num_heads", {"qk_matmul_output_mode", 0}, "scale", {"softcap", 0}, "softmax_precision"});
+                                 {"Q",
+                                  "K",
+                                  "V",
+                                  "attn_mask",
+                                  "past_key",
+                                  "past_value",
+                                  "nonpad_kv_seqlen",
+                                  {"is_causal", false},
+                                  "kv_num_heads",
+                                  "q_num_heads",
+                                  {"qk_matmul_output_mode", 0},
+                                  "scale",
+                                  {"softcap", 0},
+                                  "softmax_precision"});
 
-Tensor rotary_embedding(const Tensor& x, const Tensor& cosines, const Tensor& sines, const Optional& positions,
-                        bool is_interleaved, std::optional<int64_t> heads, int64_t rotated) {
+Tensor rotary_embedding(const Tensor& x, const Tensor& cosines, const Tensor& sines,
+                        const Optional& positions, bool is_interleaved, std::optional<int64_t> heads,
+                        int64_t rotated) {
   const Tensor wide = widened(by_head(x, "X", heads));
   const Dim half = (rotated > 0 ? rotated : wide.shape()[3]) / 2;
   const auto for_each_position = [&](const Tensor& cache) {
     const Tensor rows = positions ? standard("Gather", {cache, *positions}) : cache;
     expect_rank(rows, "the cache at each position", 3, 3);
-    return broadcast(cast_to(slice_along(rows, 2, 0, half), wide.dtype()), {wide.shape()[0], wide.shape()[2], half});
+    return broadcast(cast_to(slice_along(rows, 2, 0, half), wide.dtype()),
+                     {wide.shape()[0], wide.shape()[2], half});
   };
   const Tensor cosine = for_each_position(cosines);
   const Tensor sine = for_each_position(sines);
-  const Tensor result = compute(wide.shape(), [&](const Index& b, const Index& h, const Index& t, const Index& d) {
-    const Expr pair = is_interleaved ? d / 2 : d % half;
-    const Expr is_first = is_interleaved ? d % 2 == 0 : d < half;
-    const Dim distance = is_interleaved ? 1 : half;
-    const Expr other = select(is_first, -wide(b, h, t, d + distance), wide(b, h, t, d - distance));
-    const Expr turned = (wide(b, h, t, d) * cosine(b, t, pair)) + (other * sine(b, t, pair));
-    return cast(select(d < 2 * half, turned, wide(b, h, t, d)), x.dtype());
-  });
+  const Tensor result =
+      compute(wide.shape(), [&](const Index& b, const Index& h, const Index& t, const Index& d) {
+        const Expr pair = is_interleaved ? d / 2 : d % half;
+        const Expr is_first = is_interleaved ? d % 2 == 0 : d < half;
+        const Dim distance = is_interleaved ? 1 : half;
+        const Expr other = select(is_first, -wide(b, h, t, d + distance), wide(b, h, t, d - distance));
+        const Expr turned = (wide(b, h, t, d) * cosine(b, t, pair)) + (other * sine(b, t, pair));
+        return cast(select(d < 2 * half, turned, wide(b, h, t, d)), x.dtype());
+      });
   return x.rank() == 3 ? heads_merged(result) : result;
 }
-const auto rotary_embedding_op =
-    define("RotaryEmbedding", rotary_embedding,
-           {"X", "cos_cache", "sin_cache", "position_ids", {"interleaved", false}, "num_heads", {"rotary_embedding_dim", 0}});
+const auto rotary_embedding_op = define("RotaryEmbedding", rotary_embedding,
+                                        {"X",
+                                         "cos_cache",
+                                         "sin_cache",
+                                         "position_ids",
+                                         {"interleaved", false},
+                                         "num_heads",
+                                         {"rotary_embedding_dim", 0}});
 
 }  // namespace
 }  // namespace opsmith::ops::onnx

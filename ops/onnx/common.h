@@ -2,8 +2,8 @@
 
 // What the families of ONNX operators share.
 //
-// An operator takes the inputs and attributes of its latest opset, and has another registration only where its
-// meaning changed. The importer passes an old attribute as the input that has its name, and fills in an
+// An operator takes the inputs and attributes of its latest opset, and has another registration only where
+// its meaning changed. The importer passes an old attribute as the input that has its name, and fills in an
 // attribute called `num_outputs` and an input called `stream`.
 
 #include <algorithm>
@@ -23,21 +23,24 @@ using List = std::optional<Integers>;
 using Exprs = std::vector<Expr>;
 
 template <class Compute>
-Registration define(const std::string& name, const Compute& compute, std::initializer_list<ParameterName> names,
-                    int first_opset = 1, Location caller = {}) {
-  const std::string doc = "As ONNX defines it" + (first_opset > 1 ? " from opset " + std::to_string(first_opset) : "");
+Registration define(const std::string& name, const Compute& compute,
+                    std::initializer_list<ParameterName> names, int first_opset = 1, Location caller = {}) {
+  const std::string doc =
+      "As ONNX defines it" + (first_opset > 1 ? " from opset " + std::to_string(first_opset) : "");
   return register_op_compute(name, compute, names, {doc, onnx_domain, first_opset}, caller);
 }
 
 template <class Compute>
-Registration define_step(const std::string& name, const Compute& compute, std::initializer_list<ParameterName> names,
-                         const std::string& doc, Location caller = {}) {
+Registration define_step(const std::string& name, const Compute& compute,
+                         std::initializer_list<ParameterName> names, const std::string& doc,
+                         Location caller = {}) {
   return register_op_compute(name, compute, names, {doc, onnx_steps_domain}, caller);
 }
 
 /// The first result of an operator of the library's, or of another of these.
 Tensor library(const std::string& op, const std::vector<Optional>& inputs, const Attributes& attributes = {});
-Tensor standard(const std::string& op, const std::vector<Optional>& inputs, const Attributes& attributes = {});
+Tensor standard(const std::string& op, const std::vector<Optional>& inputs,
+                const Attributes& attributes = {});
 
 [[noreturn]] void refuse(const std::string& what, const std::string& got, const std::string& expected);
 void expect_rank(const Tensor& x, const std::string& name, int least, int most);

@@ -19,7 +19,8 @@ Tensor aligned(const Tensor& b, const Tensor& a, int axis) {
 }
 
 void define_binary(const std::string& name, const Pairwise& function) {
-  const auto before_numpy_rules = [function](const Tensor& a, const Tensor& b, bool stretches, std::optional<int> axis) {
+  const auto before_numpy_rules = [function](const Tensor& a, const Tensor& b, bool stretches,
+                                             std::optional<int> axis) {
     return function(a, stretches && axis ? aligned(b, a, *axis) : b);
   };
   define(name, before_numpy_rules, {"A", "B", {"broadcast", false}, "axis"});
@@ -68,15 +69,18 @@ Tensor remainder(const Tensor& a, const Tensor& b, bool fmod) {
 }
 
 const auto same_as_the_library = [] {
-  for (const char* name : {"Abs", "Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Ceil", "Cos", "Cosh", "Erf",
-                           "Exp", "Floor", "HardSwish", "Log", "Mish", "Neg", "Reciprocal", "Relu", "Round",
-                           "Sigmoid", "Sign", "Sin", "Sinh", "Softplus", "Softsign", "Sqrt", "Tan", "Tanh", "Size"}) {
+  for (const char* name :
+       {"Abs",      "Acos",       "Acosh", "Asin",  "Asinh",   "Atan",      "Atanh", "Ceil",
+        "Cos",      "Cosh",       "Erf",   "Exp",   "Floor",   "HardSwish", "Log",   "Mish",
+        "Neg",      "Reciprocal", "Relu",  "Round", "Sigmoid", "Sign",      "Sin",   "Sinh",
+        "Softplus", "Softsign",   "Sqrt",  "Tan",   "Tanh",    "Size"}) {
     define(name, [name](const Tensor& x) { return library(name, {x}); }, {"X"});
   }
   for (const auto& names : {std::pair("Not", "LogicalNot"), {"BitwiseNot", "Invert"}, {"IsNaN", "IsNan"}}) {
     define(names.first, [names](const Tensor& x) { return library(names.second, {x}); }, {"X"});
   }
-  for (const char* name : {"Add", "Sub", "Mul", "Div", "Equal", "Less", "Greater"}) define_binary(name, from_library(name));
+  for (const char* name : {"Add", "Sub", "Mul", "Div", "Equal", "Less", "Greater"})
+    define_binary(name, from_library(name));
   for (const std::string name : {"And", "Or", "Xor"}) {
     define_binary(name, from_library("Logical" + name));
     define("Bitwise" + name, from_library("Bitwise" + name), {"A", "B"});
@@ -100,13 +104,17 @@ Tensor shift(const Tensor& x, const Tensor& y, Direction direction) {
 }
 const auto bit_shift_op = define("BitShift", shift, {"X", "Y", "direction"});
 
-Tensor where(const Tensor& condition, const Tensor& x, const Tensor& y) { return library("Select", {condition, x, y}); }
+Tensor where(const Tensor& condition, const Tensor& x, const Tensor& y) {
+  return library("Select", {condition, x, y});
+}
 const auto where_op = define("Where", where, {"condition", "X", "Y"});
 
 Tensor is_infinite(const Tensor& x, bool negative, bool positive) {
-  return each(widened(x), [&](const Expr& v) { return (v == -INFINITY && negative) || (v == INFINITY && positive); });
+  return each(widened(x),
+              [&](const Expr& v) { return (v == -INFINITY && negative) || (v == INFINITY && positive); });
 }
-const auto is_inf_op = define("IsInf", is_infinite, {"X", {"detect_negative", true}, {"detect_positive", true}});
+const auto is_inf_op =
+    define("IsInf", is_infinite, {"X", {"detect_negative", true}, {"detect_positive", true}});
 
 // `saturate` and `round_mode` are for 8-bit floats only.
 Tensor convert_to(const Tensor& x, int64_t to, bool /*saturate*/, const std::string& /*round_mode*/) {
@@ -114,7 +122,8 @@ Tensor convert_to(const Tensor& x, int64_t to, bool /*saturate*/, const std::str
 }
 const auto cast_op = define("Cast", convert_to, {"input", "to", {"saturate", true}, {"round_mode", "up"}});
 
-Tensor convert_like(const Tensor& x, const Tensor& model, bool /*saturate*/, const std::string& /*round_mode*/) {
+Tensor convert_like(const Tensor& x, const Tensor& model, bool /*saturate*/,
+                    const std::string& /*round_mode*/) {
   return cast_to(x, model.dtype());
 }
 const auto cast_like_op =
@@ -135,7 +144,9 @@ const auto prelu_op = define("PRelu", from_library("PRelu"), {"X", "slope"}, 7);
 Tensor leaky_relu(const Tensor& x, float alpha) { return library("LeakyRelu", {x}, {{"alpha", alpha}}); }
 const auto leaky_relu_op = define("LeakyRelu", leaky_relu, {"X", {"alpha", 0.01f}});
 
-Tensor selu(const Tensor& x, float alpha, float gamma) { return library("Elu", {x}, {{"alpha", alpha}, {"scale", gamma}}); }
+Tensor selu(const Tensor& x, float alpha, float gamma) {
+  return library("Elu", {x}, {{"alpha", alpha}, {"scale", gamma}});
+}
 const auto selu_op = define("Selu", selu, {"X", {"alpha", 1.67326319f}, {"gamma", 1.05070102f}});
 
 Tensor elu(const Tensor& x, float alpha) { return selu(x, alpha, 1); }
@@ -152,10 +163,14 @@ Tensor hard_sigmoid(const Tensor& x, float alpha, float beta) {
 }
 const auto hard_sigmoid_op = define("HardSigmoid", hard_sigmoid, {"X", {"alpha", 0.2f}, {"beta", 0.5f}});
 
-Tensor gelu(const Tensor& x, const std::string& approximate) { return library("Gelu", {x}, {{"approximate", approximate}}); }
+Tensor gelu(const Tensor& x, const std::string& approximate) {
+  return library("Gelu", {x}, {{"approximate", approximate}});
+}
 const auto gelu_op = define("Gelu", gelu, {"X", {"approximate", "none"}});
 
-Tensor swish(const Tensor& x, float alpha) { return cast_to(widened(x) * vsigmoid(alpha * widened(x)), x.dtype()); }
+Tensor swish(const Tensor& x, float alpha) {
+  return cast_to(widened(x) * vsigmoid(alpha * widened(x)), x.dtype());
+}
 const auto swish_op = define("Swish", swish, {"X", {"alpha", 1}});
 
 Tensor thresholded_relu(const Tensor& x, float alpha) { return vsel(widened(x) > alpha, x, 0); }

@@ -9,13 +9,18 @@ namespace {
 /// `indices` as i64 from 0 up. With several `sizes`, its last axis holds a coordinate for each.
 Tensor checked(const Tensor& indices, const Shape& sizes) {
   para_check::check_dtype(indices.dtype(), {i32, i64}, "indices");
-  const auto size_at = [&](const Indices& i) { return pick({sizes.begin(), sizes.end()}, i.empty() ? 0 : i.back()); };
+  const auto size_at = [&](const Indices& i) {
+    return pick({sizes.begin(), sizes.end()}, i.empty() ? 0 : i.back());
+  };
   const Tensor wide = cast_to(indices, i64);
-  const Tensor wrapped = compute(wide.shape(), [&](const Indices& i) { return select(wide(i) < 0, wide(i) + size_at(i), wide(i)); });
-  const Tensor is_inside = compute(wide.shape(), [&](const Indices& i) { return wide(i) >= -size_at(i) && wide(i) < size_at(i); });
+  const Tensor wrapped = compute(
+      wide.shape(), [&](const Indices& i) { return select(wide(i) < 0, wide(i) + size_at(i), wide(i)); });
+  const Tensor is_inside =
+      compute(wide.shape(), [&](const Indices& i) { return wide(i) >= -size_at(i) && wide(i) < size_at(i); });
   const std::optional<Array> verdict = known_constant(reduce_all(is_inside, axes_from(0, is_inside)));
   if (verdict && verdict->get(0) != 0) return wrapped;
-  return require(wrapped, is_inside, "got an index that is out of range, expected one within the sizes " + to_string(sizes));
+  return require(wrapped, is_inside,
+                 "got an index that is out of range, expected one within the sizes " + to_string(sizes));
 }
 
 Tensor take(const Tensor& x, const Tensor& indices, int axis) {
@@ -39,13 +44,15 @@ const auto gather_op = define("Gather", take, {"data", "indices", {"axis", 0}});
 Tensor take_elements(const Tensor& x, const Tensor& indices, int axis) {
   expect_rank(indices, "indices", x.rank(), x.rank());
   const Tensor positions = checked(indices, {x.shape()[axis]});
-  return compute(indices.shape(), [&](const Indices& i) { return x(replaced(i, axis_in(x, axis), positions(i))); });
+  return compute(indices.shape(),
+                 [&](const Indices& i) { return x(replaced(i, axis_in(x, axis), positions(i))); });
 }
 const auto gather_elements_op = define("GatherElements", take_elements, {"data", "indices", {"axis", 0}});
 
 Tensor checked_coordinates(const Tensor& indices, const Tensor& x, int first) {
   const int64_t depth = as_constant(indices.shape()[-1]);
-  if (first < 0 || first + depth > x.rank()) refuse("indices", to_string(indices), "coordinates in " + to_string(x));
+  if (first < 0 || first + depth > x.rank())
+    refuse("indices", to_string(indices), "coordinates in " + to_string(x));
   return checked(indices, part(x.shape(), first, first + static_cast<int>(depth)));
 }
 
@@ -57,7 +64,8 @@ const auto gather_nd_op = define("GatherND", take_slices, {"data", "indices", {"
 enum class Reduction : uint8_t { none, add, mul, max, min };
 
 Tensor put(const Tensor& x, const Tensor& coordinates, const Tensor& updates, Reduction reduction) {
-  constexpr ScatterOp ops[] = {ScatterOp::update, ScatterOp::add, ScatterOp::mul, ScatterOp::max, ScatterOp::min};
+  constexpr ScatterOp ops[] = {ScatterOp::update, ScatterOp::add, ScatterOp::mul, ScatterOp::max,
+                               ScatterOp::min};
   if (reduction > Reduction::min) refuse("reduction", "a number", "none, add, mul, max or min");
   return scatter_nd(x, coordinates, updates, ops[static_cast<int>(reduction)], 0, /*is_ref=*/false);
 }
@@ -65,9 +73,11 @@ Tensor put(const Tensor& x, const Tensor& coordinates, const Tensor& updates, Re
 Tensor put_slices(const Tensor& x, const Tensor& indices, const Tensor& updates, Reduction reduction) {
   return put(x, checked_coordinates(indices, x, 0), updates, reduction);
 }
-const auto scatter_nd_op = define("ScatterND", put_slices, {"data", "indices", "updates", {"reduction", "none"}});
+const auto scatter_nd_op =
+    define("ScatterND", put_slices, {"data", "indices", "updates", {"reduction", "none"}});
 
-Tensor put_elements(const Tensor& x, const Tensor& indices, const Tensor& updates, int axis, Reduction reduction) {
+Tensor put_elements(const Tensor& x, const Tensor& indices, const Tensor& updates, int axis,
+                    Reduction reduction) {
   expect_rank(indices, "indices", x.rank(), x.rank());
   const Tensor positions = checked(indices, {x.shape()[axis]});
   const Tensor coordinates = compute(chain(indices.shape(), {x.rank()}), [&](const Indices& i) {
@@ -76,13 +86,15 @@ Tensor put_elements(const Tensor& x, const Tensor& indices, const Tensor& update
   });
   return put(x, coordinates, updates, reduction);
 }
-const auto scatter_elements_op =
-    define("ScatterElements", put_elements, {"data", "indices", "updates", {"axis", 0}, {"reduction", "none"}});
-const auto scatter_op = define("Scatter", put_elements, {"data", "indices", "updates", {"axis", 0}, {"reduction", "none"}});
+const auto scatter_elements_op = define("ScatterElements", put_elements,
+                                        {"data", "indices", "updates", {"axis", 0}, {"reduction", "none"}});
+const auto scatter_op =
+    define("Scatter", put_elements, {"data", "indices", "updates", {"axis", 0}, {"reduction", "none"}});
 
 enum class CacheMode : uint8_t { linear, circular };
 
-Tensor write_to_cache(const Tensor& cache, const Tensor& update, const Optional& starts, int axis, CacheMode mode) {
+Tensor write_to_cache(const Tensor& cache, const Tensor& update, const Optional& starts, int axis,
+                      CacheMode mode) {
   const int along = axis_in(cache, axis);
   const Dim& size = cache.shape()[along];
   const Dim& length = update.shape()[along];
@@ -93,10 +105,12 @@ Tensor write_to_cache(const Tensor& cache, const Tensor& update, const Optional&
     return select(position >= 0 && position < length, update(replaced(i, along, position)), cache(i));
   });
   if (!starts || mode == CacheMode::circular) return result;
-  return require(result, vand(*starts >= 0, *starts <= size - length), "got an update that leaves the cache, expected it to fit");
+  return require(result, vand(*starts >= 0, *starts <= size - length),
+                 "got an update that leaves the cache, expected it to fit");
 }
 const auto tensor_scatter_op =
-    define("TensorScatter", write_to_cache, {"past_cache", "update", "write_indices", {"axis", -2}, {"mode", "linear"}});
+    define("TensorScatter", write_to_cache,
+           {"past_cache", "update", "write_indices", {"axis", -2}, {"mode", "linear"}});
 
 Tensor one_hot(const Tensor& indices, const Tensor& depth, const Tensor& values, int axis) {
   expect_shape(values, "values", {2});
@@ -111,8 +125,8 @@ Tensor one_hot(const Tensor& indices, const Tensor& depth, const Tensor& values,
 const auto one_hot_op = define("OneHot", one_hot, {"indices", "depth", "values", {"axis", -1}});
 
 /// The indices are places in the tensor that was pooled, whatever `output_shape` then pads that to.
-Tensor max_unpool(const Tensor& x, const Tensor& indices, const Optional& output_shape, const Integers& kernel,
-                  const List& strides, const List& pads) {
+Tensor max_unpool(const Tensor& x, const Tensor& indices, const Optional& output_shape,
+                  const Integers& kernel, const List& strides, const List& pads) {
   const size_t count = kernel.size();
   const Integers steps = strides.value_or(Integers(count, 1));
   const Integers padding = pads.value_or(Integers(2 * count));
@@ -124,13 +138,15 @@ Tensor max_unpool(const Tensor& x, const Tensor& indices, const Optional& output
     shape[i + 2] = ((shape[i + 2] - 1) * steps[i]) + kernel[i] - padding[i] - padding[count + i];
   }
   const Tensor places = checked(reshape(indices, {count_of(x.shape()), 1}), {count_of(shape)});
-  const Tensor spread = reshape(put(broadcast(0, {count_of(shape)}, x.dtype()), places, flat(x), Reduction::none), shape);
+  const Tensor spread =
+      reshape(put(broadcast(0, {count_of(shape)}, x.dtype()), places, flat(x), Reduction::none), shape);
   if (!output_shape) return spread;
   const Shape wanted = as_dims(*output_shape);
   expect_count(wanted.size(), "output_shape", x.rank());
   return placed(spread, Exprs(x.rank(), Dim(0)), wanted, 0);
 }
-const auto max_unpool_op = define("MaxUnpool", max_unpool, {"X", "I", "output_shape", "kernel_shape", "strides", "pads"});
+const auto max_unpool_op =
+    define("MaxUnpool", max_unpool, {"X", "I", "output_shape", "kernel_shape", "strides", "pads"});
 
 }  // namespace
 }  // namespace opsmith::ops::onnx

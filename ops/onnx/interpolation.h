@@ -13,7 +13,8 @@ inline int reach_of(Interpolation mode) { return mode == Interpolation::cubic ? 
 inline Expr weight_at(const Expr& distance, Interpolation mode, double a = -0.75) {
   const Expr d = abs(distance);
   if (mode != Interpolation::cubic) return max(1 - d, 0);
-  return select(d <= 1, ((((a + 2) * d) - (a + 3)) * d * d) + 1, select(d < 2, ((((d - 5) * d) + 8) * d - 4) * a, 0));
+  return select(d <= 1, ((((a + 2) * d) - (a + 3)) * d * d) + 1,
+                select(d < 2, ((((d - 5) * d) + 8) * d - 4) * a, 0));
 }
 
 }  // namespace opsmith::ops::onnx

@@ -8,7 +8,8 @@ namespace {
 
 /// A vector is a row on the left and a column on the right, and that axis is dropped again.
 Tensor matrix_product(const Tensor& a, const Tensor& b) {
-  const Tensor result = matmul(a.rank() == 1 ? reshape(a, {1, a.shape()[0]}) : a, b.rank() == 1 ? reshape(b, {b.shape()[0], 1}) : b);
+  const Tensor result = matmul(a.rank() == 1 ? reshape(a, {1, a.shape()[0]}) : a,
+                               b.rank() == 1 ? reshape(b, {b.shape()[0], 1}) : b);
   Shape shape = result.shape();
   if (a.rank() == 1) shape.erase(shape.end() - 2);
   if (b.rank() == 1) shape.pop_back();
@@ -16,14 +17,15 @@ Tensor matrix_product(const Tensor& a, const Tensor& b) {
 }
 const auto mat_mul_op = define("MatMul", matrix_product, {"A", "B"});
 
-Tensor scaled_product(const Tensor& a, const Tensor& b, const Optional& c, float alpha, float beta, bool trans_a,
-                      bool trans_b, bool /*broadcast*/) {
+Tensor scaled_product(const Tensor& a, const Tensor& b, const Optional& c, float alpha, float beta,
+                      bool trans_a, bool trans_b, bool /*broadcast*/) {
   expect_rank(a, "A", 2, 2);
   expect_rank(b, "B", 2, 2);
   return gemm(a, b, {alpha, beta, beta == 0 ? std::nullopt : c, trans_a, trans_b});
 }
-const auto gemm_op = define("Gemm", scaled_product,
-                            {"A", "B", "C", {"alpha", 1}, {"beta", 1}, {"transA", false}, {"transB", false}, {"broadcast", true}});
+const auto gemm_op = define(
+    "Gemm", scaled_product,
+    {"A", "B", "C", {"alpha", 1}, {"beta", 1}, {"transA", false}, {"transB", false}, {"broadcast", true}});
 
 /// A tensor with a label for each axis. The axes under an ellipsis are labelled 1, 2, … from the last.
 struct Labelled {
@@ -59,7 +61,8 @@ Labelled contracted(const std::vector<Labelled>& factors, const std::string& kep
     std::map<char, Index> indices;
     std::vector<Axis> summed;
     for (const auto& [label, size] : sizes) {
-      indices.emplace(label, has(kept, label) ? own[kept.find(label)] : summed.emplace_back(reduce_axis(size)));
+      indices.emplace(label,
+                      has(kept, label) ? own[kept.find(label)] : summed.emplace_back(reduce_axis(size)));
     }
     Exprs values;
     for (const auto& [tensor, labels] : factors) {
@@ -83,7 +86,10 @@ std::string implied_result(const std::string& all, int hidden_axes) {
 
 Tensor einsum(const Tensors& inputs, std::string equation) {
   std::erase(equation, ' ');
-  const auto mistake = [&] { refuse("equation", "`" + equation + "`", "a letter for each axis of each input, and some of those once each after ->"); };
+  const auto mistake = [&] {
+    refuse("equation", "`" + equation + "`",
+           "a letter for each axis of each input, and some of those once each after ->");
+  };
   const size_t arrow = equation.find("->");
   std::string terms = equation.substr(0, arrow) + ",";
   if (std::ranges::count(terms, ',') != std::ssize(inputs)) mistake();
@@ -95,12 +101,13 @@ Tensor einsum(const Tensors& inputs, std::string equation) {
     terms.erase(0, term.size() + 1);
     const std::string labels = expanded(term, input.rank() + 3 - std::ssize(term));
     if (std::ssize(labels) != input.rank() || has(labels, '.')) mistake();
-    hidden_axes = std::max(hidden_axes, static_cast<int>(std::ranges::count_if(labels, [](char label) { return label < ' '; })));
+    hidden_axes = std::max(
+        hidden_axes, static_cast<int>(std::ranges::count_if(labels, [](char label) { return label < ' '; })));
     operands.push_back({is_float(input.dtype()) ? widened(input) : input, labels});
     all += labels;
   }
-  const std::string result =
-      arrow == std::string::npos ? implied_result(all, hidden_axes) : expanded(equation.substr(arrow + 2), hidden_axes);
+  const std::string result = arrow == std::string::npos ? implied_result(all, hidden_axes)
+                                                        : expanded(equation.substr(arrow + 2), hidden_axes);
   for (const char label : result) {
     if (!has(all, label) || std::ranges::count(result, label) > 1) mistake();
   }
@@ -128,12 +135,17 @@ Tensor determinant(const Tensor& x) {
   Tensor rest = reshape(widened(x), {count, side, side});
   Tensor result = broadcast(1, {count}, rest.dtype());
   for (int64_t size = side; size > 0; --size) {
-    const Tensor best = argmax(compute({count, size}, [&](const Index& b, const Index& i) { return abs(rest(b, i, 0)); }), 1);
-    const Tensor pivot_row = compute({count, size}, [&](const Index& b, const Index& j) { return rest(b, best(b), j); });
-    result = compute({count}, [&](const Index& b) { return result(b) * select(best(b) == 0, pivot_row(b, 0), -pivot_row(b, 0)); });
+    const Tensor best =
+        argmax(compute({count, size}, [&](const Index& b, const Index& i) { return abs(rest(b, i, 0)); }), 1);
+    const Tensor pivot_row =
+        compute({count, size}, [&](const Index& b, const Index& j) { return rest(b, best(b), j); });
+    result = compute({count}, [&](const Index& b) {
+      return result(b) * select(best(b) == 0, pivot_row(b, 0), -pivot_row(b, 0));
+    });
     rest = compute({count, size - 1, size - 1}, [&](const Index& b, const Index& i, const Index& j) {
       const Expr row = select(i + 1 == best(b), 0, i + 1);
-      return rest(b, row, j + 1) - select(pivot_row(b, 0) == 0, 0, rest(b, row, 0) / pivot_row(b, 0) * pivot_row(b, j + 1));
+      return rest(b, row, j + 1) -
+             select(pivot_row(b, 0) == 0, 0, rest(b, row, 0) / pivot_row(b, 0) * pivot_row(b, j + 1));
     });
   }
   return reshape(cast_to(result, x.dtype()), batch);

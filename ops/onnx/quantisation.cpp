@@ -4,20 +4,23 @@
 namespace opsmith::ops::onnx {
 namespace {
 
-/// A scale or a zero point, stretched to `x`: one for all, one for each position along `axis`, or one for each
-/// block along it.
+/// A scale or a zero point, stretched to `x`: one for all, one for each position along `axis`, or one for
+/// each block along it.
 Tensor spread_over(const Tensor& parameter, const Tensor& x, int axis, int64_t block = 0) {
   if (count_of(parameter.shape()) == 1) return broadcast(reshape(parameter, {}), x.shape());
   if (block <= 0) return along_axis(parameter, "a scale or zero point", x, axis);
   const int along = axis_in(x, axis);
-  expect_shape(parameter, "a scale or zero point", replaced(x.shape(), along, ceil_div(x.shape()[along], block)));
-  return compute(x.shape(), [&](const Indices& i) { return parameter(replaced(i, along, i[along] / block)); });
+  expect_shape(parameter, "a scale or zero point",
+               replaced(x.shape(), along, ceil_div(x.shape()[along], block)));
+  return compute(x.shape(),
+                 [&](const Indices& i) { return parameter(replaced(i, along, i[along] / block)); });
 }
 
 /// The conversion saturates.
 Tensor rounded_to(DType dtype, const Tensor& scaled, const Optional& zero, int axis = 0, int64_t block = 0) {
   const Tensor whole = widened(round(scaled, scaled.dtype()));
-  return cast_to(zero ? whole + cast_to(spread_over(*zero, scaled, axis, block), whole.dtype()) : whole, dtype);
+  return cast_to(zero ? whole + cast_to(spread_over(*zero, scaled, axis, block), whole.dtype()) : whole,
+                 dtype);
 }
 
 Tensor centred(const Tensor& x, const Optional& zero, int axis, int64_t block = 0) {
@@ -25,22 +28,32 @@ Tensor centred(const Tensor& x, const Optional& zero, int axis, int64_t block = 
   return zero ? cast_to(x, i32) - cast_to(spread_over(*zero, x, axis, block), i32) : cast_to(x, i32);
 }
 
-Tensor quantise(const Tensor& x, const Tensor& scale, const Optional& zero, int axis, int64_t block, int64_t output_dtype,
-                int64_t precision, bool /*saturate*/) {
+Tensor quantise(const Tensor& x, const Tensor& scale, const Optional& zero, int axis, int64_t block,
+                int64_t output_dtype, int64_t precision, bool /*saturate*/) {
   const DType work = precision != 0 ? dtype_from(precision) : is_float(scale.dtype()) ? scale.dtype() : f32;
   const DType dtype = zero ? zero->dtype() : output_dtype != 0 ? dtype_from(output_dtype) : u8;
-  return rounded_to(dtype, cast_to(x, work) / cast_to(spread_over(scale, x, axis, block), work), zero, axis, block);
+  return rounded_to(dtype, cast_to(x, work) / cast_to(spread_over(scale, x, axis, block), work), zero, axis,
+                    block);
 }
 const auto quantise_op = define("QuantizeLinear", quantise,
-                                {"x", "y_scale", "y_zero_point", {"axis", 1}, {"block_size", 0}, {"output_dtype", 0}, {"precision", 0}, {"saturate", true}});
+                                {"x",
+                                 "y_scale",
+                                 "y_zero_point",
+                                 {"axis", 1},
+                                 {"block_size", 0},
+                                 {"output_dtype", 0},
+                                 {"precision", 0},
+                                 {"saturate", true}});
 
-Tensor dequantise(const Tensor& x, const Tensor& scale, const Optional& zero, int axis, int64_t block, int64_t output_dtype) {
+Tensor dequantise(const Tensor& x, const Tensor& scale, const Optional& zero, int axis, int64_t block,
+                  int64_t output_dtype) {
   const Tensor factors = widened(spread_over(scale, x, axis, block));
   return cast_to(cast_to(centred(x, zero, axis, block), factors.dtype()) * factors,
                  output_dtype != 0 ? dtype_from(output_dtype) : scale.dtype());
 }
 const auto dequantise_op =
-    define("DequantizeLinear", dequantise, {"x", "x_scale", "x_zero_point", {"axis", 1}, {"block_size", 0}, {"output_dtype", 0}});
+    define("DequantizeLinear", dequantise,
+           {"x", "x_scale", "x_zero_point", {"axis", 1}, {"block_size", 0}, {"output_dtype", 0}});
 
 Tensors quantise_dynamically(const Tensor& x) {
   const Tensor low = vmins(reduce_min(x, axes_from(0, x)), 0);
@@ -64,37 +77,67 @@ Tensor integer_product(const Tensor& a, const Tensor& b, const Optional& a_zero,
   };
   return standard("MatMul", {operand(a, a_zero, true), operand(b, b_zero, false)});
 }
-const auto integer_product_op = define("MatMulInteger", integer_product, {"A", "B", "a_zero_point", "b_zero_point"});
+const auto integer_product_op =
+    define("MatMulInteger", integer_product, {"A", "B", "a_zero_point", "b_zero_point"});
 
-Tensor quantised_product(const Tensor& a, const Tensor& a_scale, const Tensor& a_zero, const Tensor& b, const Tensor& b_scale,
-                         const Tensor& b_zero, const Tensor& scale, const Tensor& zero) {
-  const Tensor factor = widened(for_product(a_scale, true)) * widened(for_product(b_scale, false)) / widened(for_product(scale, true));
-  return rounded_to(zero.dtype(), cast_to(integer_product(a, b, a_zero, b_zero), factor.dtype()) * factor, zero, -2);
+Tensor quantised_product(const Tensor& a, const Tensor& a_scale, const Tensor& a_zero, const Tensor& b,
+                         const Tensor& b_scale, const Tensor& b_zero, const Tensor& scale,
+                         const Tensor& zero) {
+  const Tensor factor = widened(for_product(a_scale, true)) * widened(for_product(b_scale, false)) /
+                        widened(for_product(scale, true));
+  return rounded_to(zero.dtype(), cast_to(integer_product(a, b, a_zero, b_zero), factor.dtype()) * factor,
+                    zero, -2);
 }
-const auto quantised_product_op = define("QLinearMatMul", quantised_product,
-                                         {"a", "a_scale", "a_zero_point", "b", "b_scale", "b_zero_point", "y_scale", "y_zero_point"});
+const auto quantised_product_op =
+    define("QLinearMatMul", quantised_product,
+           {"a", "a_scale", "a_zero_point", "b", "b_scale", "b_zero_point", "y_scale", "y_zero_point"});
 
-Tensor integer_convolution(const Tensor& x, const Tensor& w, const Optional& x_zero, const Optional& w_zero, AutoPad auto_pad,
-                           const List& dilations, int64_t group, const List& /*kernel_shape*/, const List& pads, const List& strides) {
+Tensor integer_convolution(const Tensor& x, const Tensor& w, const Optional& x_zero, const Optional& w_zero,
+                           AutoPad auto_pad, const List& dilations, int64_t group,
+                           const List& /*kernel_shape*/, const List& pads, const List& strides) {
   expect_rank(w, "w", 3, INT32_MAX);
-  return conv(centred(x, x_zero, 1), centred(w, w_zero, 0), {window_of(x, part(w.shape(), 2), strides, dilations, pads, auto_pad), group});
+  return conv(centred(x, x_zero, 1), centred(w, w_zero, 0),
+              {window_of(x, part(w.shape(), 2), strides, dilations, pads, auto_pad), group});
 }
-const auto integer_convolution_op =
-    define("ConvInteger", integer_convolution,
-           {"x", "w", "x_zero_point", "w_zero_point", {"auto_pad", "NOTSET"}, "dilations", {"group", 1}, "kernel_shape", "pads", "strides"});
+const auto integer_convolution_op = define("ConvInteger", integer_convolution,
+                                           {"x",
+                                            "w",
+                                            "x_zero_point",
+                                            "w_zero_point",
+                                            {"auto_pad", "NOTSET"},
+                                            "dilations",
+                                            {"group", 1},
+                                            "kernel_shape",
+                                            "pads",
+                                            "strides"});
 
-Tensor quantised_convolution(const Tensor& x, const Tensor& x_scale, const Tensor& x_zero, const Tensor& w, const Tensor& w_scale,
-                             const Tensor& w_zero, const Tensor& scale, const Tensor& zero, const Optional& bias, AutoPad auto_pad,
-                             const List& dilations, int64_t group, const List& kernel_shape, const List& pads, const List& strides) {
-  Tensor total = integer_convolution(x, w, x_zero, w_zero, auto_pad, dilations, group, kernel_shape, pads, strides);
+Tensor quantised_convolution(const Tensor& x, const Tensor& x_scale, const Tensor& x_zero, const Tensor& w,
+                             const Tensor& w_scale, const Tensor& w_zero, const Tensor& scale,
+                             const Tensor& zero, const Optional& bias, AutoPad auto_pad,
+                             const List& dilations, int64_t group, const List& kernel_shape, const List& pads,
+                             const List& strides) {
+  Tensor total =
+      integer_convolution(x, w, x_zero, w_zero, auto_pad, dilations, group, kernel_shape, pads, strides);
   if (bias) total = total + along_axis(*bias, "B", total, 1);
   const Tensor factor = scalar(x_scale) * w_scale / scalar(scale);
   return rounded_to(zero.dtype(), cast_to(total, f32) * spread_over(factor, total, 1), zero);
 }
-const auto quantised_convolution_op =
-    define("QLinearConv", quantised_convolution,
-           {"x", "x_scale", "x_zero_point", "w", "w_scale", "w_zero_point", "y_scale", "y_zero_point", "B",
-            {"auto_pad", "NOTSET"}, "dilations", {"group", 1}, "kernel_shape", "pads", "strides"});
+const auto quantised_convolution_op = define("QLinearConv", quantised_convolution,
+                                             {"x",
+                                              "x_scale",
+                                              "x_zero_point",
+                                              "w",
+                                              "w_scale",
+                                              "w_zero_point",
+                                              "y_scale",
+                                              "y_zero_point",
+                                              "B",
+                                              {"auto_pad", "NOTSET"},
+                                              "dilations",
+                                              {"group", 1},
+                                              "kernel_shape",
+                                              "pads",
+                                              "strides"});
 
 }  // namespace
 }  // namespace opsmith::ops::onnx

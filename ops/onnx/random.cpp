@@ -24,7 +24,8 @@ Tensor uniform(const Tensor& stream, const Shape& shape, DType dtype = f32, int 
   const int bits = dtype == f64 ? 53 : 24;
   const Tensor key = each(stream, [&](const Expr& seed) { return mixed(mixed(seed, draw), run_number()); });
   const Tensor values = compute({count_of(shape)}, [&](const Index& i) {
-    return cast(cast(mixed(scalar(key), i) >> (64 - bits), i64), dtype == f64 ? f64 : f32) / (int64_t{1} << bits);
+    return cast(cast(mixed(scalar(key), i) >> (64 - bits), i64), dtype == f64 ? f64 : f32) /
+           (int64_t{1} << bits);
   });
   return reshape(values, shape);
 }
@@ -36,16 +37,19 @@ Tensor between(const Tensor& stream, const Shape& shape, DType dtype, float low,
 /// By the transform of Box and Muller.
 Tensor normal(const Tensor& stream, const Shape& shape, DType dtype, float mean, float scale) {
   const Tensor radius = vsqrt(-2 * vlog(1 - uniform(stream, shape, dtype)));
-  return cast_to(mean + (scale * radius * vcos(2 * std::numbers::pi * uniform(stream, shape, dtype, 1))), dtype);
+  return cast_to(mean + (scale * radius * vcos(2 * std::numbers::pi * uniform(stream, shape, dtype, 1))),
+                 dtype);
 }
 
-using Distribution = Tensor (*)(const Tensor& stream, const Shape& shape, DType dtype, float first, float second);
+using Distribution = Tensor (*)(const Tensor& stream, const Shape& shape, DType dtype, float first,
+                                float second);
 
-Registration define_distribution(const std::string& name, Distribution draw, const char* first, const char* second) {
-  const auto of_shape = [draw](const Tensor& stream, const Integers& shape, int64_t dtype, float a, float b, Seed) {
-    return draw(stream, shape, dtype_from(dtype), a, b);
-  };
-  const auto like = [draw](const Tensor& x, const Tensor& stream, std::optional<int64_t> dtype, float a, float b, Seed) {
+Registration define_distribution(const std::string& name, Distribution draw, const char* first,
+                                 const char* second) {
+  const auto of_shape = [draw](const Tensor& stream, const Integers& shape, int64_t dtype, float a, float b,
+                               Seed) { return draw(stream, shape, dtype_from(dtype), a, b); };
+  const auto like = [draw](const Tensor& x, const Tensor& stream, std::optional<int64_t> dtype, float a,
+                           float b, Seed) {
     return draw(stream, x.shape(), dtype ? dtype_from(*dtype) : x.dtype(), a, b);
   };
   define(name, of_shape, {"stream", "shape", {"dtype", 1}, {first, 0}, {second, 1}, "seed"});
@@ -66,12 +70,15 @@ Tensor multinomial(const Tensor& logits, const Tensor& stream, int64_t dtype, in
   const Tensor draws = uniform(stream, {logits.shape()[0], samples}, f64);
   return compute(draws.shape(), [&](const Index& row, const Index& i) {
     const Axis kind = reduce_axis(classes);
-    return cast(sum(cast(totals(row, kind) <= draws(row, i) * totals(row, classes - 1), i64), kind), dtype_from(dtype));
+    return cast(sum(cast(totals(row, kind) <= draws(row, i) * totals(row, classes - 1), i64), kind),
+                dtype_from(dtype));
   });
 }
-const auto multinomial_op = define("Multinomial", multinomial, {"input", "stream", {"dtype", 6}, {"sample_size", 1}, "seed"});
+const auto multinomial_op =
+    define("Multinomial", multinomial, {"input", "stream", {"dtype", 6}, {"sample_size", 1}, "seed"});
 
-Tensors dropout(const Tensor& x, const Optional& ratio, const Optional& training, const Tensor& stream, bool /*is_test*/, Seed) {
+Tensors dropout(const Tensor& x, const Optional& ratio, const Optional& training, const Tensor& stream,
+                bool /*is_test*/, Seed) {
   const std::optional<Array> known = training ? known_constant(*training) : std::nullopt;
   if (!training || (known && known->get(0) == 0)) return {x, broadcast(true, x.shape())};
   const Tensor wide = widened(x);
@@ -79,7 +86,8 @@ Tensors dropout(const Tensor& x, const Optional& ratio, const Optional& training
   const Tensor is_kept = uniform(stream, x.shape(), wide.dtype()) >= share;
   return {cast_to(vsel(is_kept, wide / (1 - share), 0), x.dtype()), is_kept};
 }
-const auto dropout_op = define("Dropout", dropout, {"data", "ratio", "training_mode", "stream", {"is_test", true}, "seed"});
+const auto dropout_op =
+    define("Dropout", dropout, {"data", "ratio", "training_mode", "stream", {"is_test", true}, "seed"});
 
 }  // namespace
 }  // namespace opsmith::ops::onnx

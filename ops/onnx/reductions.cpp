@@ -9,7 +9,8 @@ using Reduction = Tensor (*)(const Tensor& x, const Axes& axes, bool keepdims);
 enum class Work : uint8_t { as_given, in_floats };
 
 Registration define_reduction(const std::string& name, Work work, Reduction reduce) {
-  const auto function = [=](const Tensor& x, const Optional& given, bool keepdims, bool noop_with_empty_axes) {
+  const auto function = [=](const Tensor& x, const Optional& given, bool keepdims,
+                            bool noop_with_empty_axes) {
     Axes axes = given ? Axes(integers_of(*given)) : Axes();
     if (axes.empty() && !noop_with_empty_axes) axes = axes_from(0, x);
     const Tensor wide = is_float(x.dtype()) ? widened(x) : work == Work::in_floats ? cast_to(x, f64) : x;
@@ -90,7 +91,8 @@ const auto log_softmax_op = define_along_axis("LogSoftmax", log_soft_max);
 Tensor hard_max(const Tensor& x, int axis) {
   const Tensor best = argmax(x, axis, /*keepdims=*/true);
   const int along = axis_in(x, axis);
-  return compute(x.shape(), [&](const Indices& i) { return cast(best(replaced(i, along, 0)) == i[along], x.dtype()); });
+  return compute(x.shape(),
+                 [&](const Indices& i) { return cast(best(replaced(i, along, 0)) == i[along], x.dtype()); });
 }
 const auto hardmax_op = define_along_axis("Hardmax", hard_max);
 

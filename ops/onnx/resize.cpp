@@ -6,7 +6,15 @@
 namespace opsmith::ops::onnx {
 namespace {
 
-enum class Coordinates : uint8_t { half_pixel, half_pixel_symmetric, pytorch_half_pixel, align_corners, asymmetric, tf_half_pixel_for_nn, tf_crop_and_resize };
+enum class Coordinates : uint8_t {
+  half_pixel,
+  half_pixel_symmetric,
+  pytorch_half_pixel,
+  align_corners,
+  asymmetric,
+  tf_half_pixel_for_nn,
+  tf_crop_and_resize
+};
 enum class Rounding : uint8_t { round_prefer_floor, round_prefer_ceil, floor, ceil, toward_the_coarser };
 enum class AspectRatio : uint8_t { stretch, not_larger, not_smaller };
 
@@ -37,13 +45,15 @@ Expr source_of(const Index& position, const Stretch& s, Coordinates coordinates)
   const Expr has_several = Expr(s.to) > 1;
   switch (coordinates) {
     case Coordinates::half_pixel: return centre;
-    case Coordinates::half_pixel_symmetric: return (cast(s.from, f32) / 2 * (1 - (cast(s.to, f32) / s.unrounded))) + centre;
+    case Coordinates::half_pixel_symmetric:
+      return (cast(s.from, f32) / 2 * (1 - (cast(s.to, f32) / s.unrounded))) + centre;
     case Coordinates::pytorch_half_pixel: return select(has_several, centre, 0);
     case Coordinates::align_corners: return select(has_several, x * last / (s.unrounded - 1), 0);
     case Coordinates::asymmetric: return x / s.scale;
     case Coordinates::tf_half_pixel_for_nn: return (x + 0.5) / s.scale;
     default:
-      return select(has_several, (s.start * last) + (x * (s.end - s.start) * last / (s.unrounded - 1)), (s.start + s.end) * last / 2);
+      return select(has_several, (s.start * last) + (x * (s.end - s.start) * last / (s.unrounded - 1)),
+                    (s.start + s.end) * last / 2);
   }
 }
 
@@ -64,12 +74,16 @@ Tensor interpolated(const Tensor& x, const Tensor& sources, const Stretch& s, co
   const Tensor firsts = floor(sources, i64) - (reach - 1);
   Tensor weights = compute({s.to, 2 * reach}, [&](const Index& i, const Index& tap) {
     const Expr position = firsts(i) + tap;
-    const Expr weight = weight_at(cast((cast(position, f32) - sources(i)) * squeeze, x.dtype()), method.mode, method.cubic_a);
+    const Expr weight =
+        weight_at(cast((cast(position, f32) - sources(i)) * squeeze, x.dtype()), method.mode, method.cubic_a);
     return select(method.excludes_outside && (position < 0 || position >= s.from), 0, weight);
   });
-  if (method.antialias || method.excludes_outside) weights = weights / reduce_sum(weights, 1, /*keepdims=*/true);
+  if (method.antialias || method.excludes_outside)
+    weights = weights / reduce_sum(weights, 1, /*keepdims=*/true);
   return compute(replaced(x.shape(), s.axis, s.to), [&](const Indices& i) {
-    const auto term = [&](const Expr& tap) { return weights(i[s.axis], tap) * x(replaced(i, s.axis, firsts(i[s.axis]) + tap)); };
+    const auto term = [&](const Expr& tap) {
+      return weights(i[s.axis], tap) * x(replaced(i, s.axis, firsts(i[s.axis]) + tap));
+    };
     if (method.antialias) {
       const Axis tap = reduce_axis(2 * reach);
       return sum(term(tap), tap);
@@ -86,11 +100,14 @@ Tensor resized(const Tensor& x, const std::vector<Stretch>& stretches, const Met
   Tensors all_sources;
   // The last axis first, which leaves the larger steps to read whole rows.
   for (auto s = stretches.rbegin(); s != stretches.rend(); ++s) {
-    const Tensor sources = compute({s->to}, [&](const Index& i) { return source_of(i, *s, method.coordinates); });
+    const Tensor sources =
+        compute({s->to}, [&](const Index& i) { return source_of(i, *s, method.coordinates); });
     all_sources.insert(all_sources.begin(), sources);
     if (is_nearest) {
-      const Tensor picks = each(sources, [&](const Expr& at) { return cast(nearest_to(at, s->scale, method.rounding), i64); });
-      result = compute(replaced(result.shape(), s->axis, s->to), [&](const Indices& i) { return result(replaced(i, s->axis, picks(i[s->axis]))); });
+      const Tensor picks =
+          each(sources, [&](const Expr& at) { return cast(nearest_to(at, s->scale, method.rounding), i64); });
+      result = compute(replaced(result.shape(), s->axis, s->to),
+                       [&](const Indices& i) { return result(replaced(i, s->axis, picks(i[s->axis]))); });
     } else {
       result = interpolated(result, sources, *s, method);
     }
@@ -126,18 +143,21 @@ std::vector<Stretch> by_scales(const Tensor& x, const Integers& axes, const Tens
   return stretches;
 }
 
-std::vector<Stretch> by_sizes(const Tensor& x, const Integers& axes, const Tensor& sizes, AspectRatio policy, bool keeps_all) {
+std::vector<Stretch> by_sizes(const Tensor& x, const Integers& axes, const Tensor& sizes, AspectRatio policy,
+                              bool keeps_all) {
   const Shape wanted = as_dims(sizes);
   expect_count(wanted.size(), "sizes", axes.size());
   std::vector<Stretch> stretches;
   for (size_t i = 0; i < axes.size(); ++i) {
     const Dim& from = x.shape()[axes[i]];
     if (wanted[i] == from && policy == AspectRatio::stretch && !keeps_all) continue;
-    stretches.push_back({static_cast<int>(axes[i]), from, wanted[i], cast(wanted[i], f32) / cast(from, f32), cast(wanted[i], f32)});
+    stretches.push_back({static_cast<int>(axes[i]), from, wanted[i], cast(wanted[i], f32) / cast(from, f32),
+                         cast(wanted[i], f32)});
   }
   if (policy == AspectRatio::stretch || stretches.empty()) return stretches;
   Expr scale = stretches[0].scale;
-  for (const Stretch& s : stretches) scale = policy == AspectRatio::not_larger ? min(scale, s.scale) : max(scale, s.scale);
+  for (const Stretch& s : stretches)
+    scale = policy == AspectRatio::not_larger ? min(scale, s.scale) : max(scale, s.scale);
   for (Stretch& s : stretches) {
     s.scale = scale;
     s.unrounded = cast(s.from, f32) * scale;
@@ -146,10 +166,12 @@ std::vector<Stretch> by_sizes(const Tensor& x, const Integers& axes, const Tenso
   return stretches;
 }
 
-Tensor resize(const Tensor& x, const Optional& roi, const Optional& scales, const Optional& sizes, bool antialias,
-              const List& given_axes, Coordinates coordinates, float cubic_a, bool excludes_outside, float extrapolation,
-              AspectRatio policy, Interpolation mode, Rounding rounding) {
-  const Integers axes = given_axes ? shape_util::wrap_axes_to_positive(*given_axes, x.rank()) : axes_from(0, x);
+Tensor resize(const Tensor& x, const Optional& roi, const Optional& scales, const Optional& sizes,
+              bool antialias, const List& given_axes, Coordinates coordinates, float cubic_a,
+              bool excludes_outside, float extrapolation, AspectRatio policy, Interpolation mode,
+              Rounding rounding) {
+  const Integers axes =
+      given_axes ? shape_util::wrap_axes_to_positive(*given_axes, x.rank()) : axes_from(0, x);
   const bool crops = coordinates == Coordinates::tf_crop_and_resize && roi;
   const bool has_sizes = sizes && count_of(sizes->shape()) != 0;
   std::vector<Stretch> stretches;
@@ -167,15 +189,28 @@ Tensor resize(const Tensor& x, const Optional& roi, const Optional& scales, cons
       stretches[i].end = cast((*roi)(axes.size() + i), f32);
     }
   }
-  return resized(x, stretches, {mode, coordinates, rounding, antialias, cubic_a, excludes_outside, extrapolation});
+  return resized(x, stretches,
+                 {mode, coordinates, rounding, antialias, cubic_a, excludes_outside, extrapolation});
 }
 const auto resize_op = define("Resize", resize,
-                              {"X", "roi", "scales", "sizes", {"antialias", false}, "axes", {"coordinate_transformation_mode", "half_pixel"},
-                               {"cubic_coeff_a", -0.75f}, {"exclude_outside", false}, {"extrapolation_value", 0},
-                               {"keep_aspect_ratio_policy", "stretch"}, {"mode", "nearest"}, {"nearest_mode", "round_prefer_floor"}}, 11);
+                              {"X",
+                               "roi",
+                               "scales",
+                               "sizes",
+                               {"antialias", false},
+                               "axes",
+                               {"coordinate_transformation_mode", "half_pixel"},
+                               {"cubic_coeff_a", -0.75f},
+                               {"exclude_outside", false},
+                               {"extrapolation_value", 0},
+                               {"keep_aspect_ratio_policy", "stretch"},
+                               {"mode", "nearest"},
+                               {"nearest_mode", "round_prefer_floor"}},
+                              11);
 
 Tensor upsample(const Tensor& x, const Tensor& scales, const std::string& mode) {
-  return resized(x, by_scales(x, axes_from(0, x), scales, false), {Attribute(mode == "bilinear" ? "linear" : mode).as<Interpolation>()});
+  return resized(x, by_scales(x, axes_from(0, x), scales, false),
+                 {Attribute(mode == "bilinear" ? "linear" : mode).as<Interpolation>()});
 }
 const auto early_resize_op = define("Resize", upsample, {"X", "scales", {"mode", "nearest"}});
 const auto upsample_op = define("Upsample", upsample, {"X", "scales", {"mode", "nearest"}}, 7);
@@ -183,7 +218,8 @@ const auto upsample_op = define("Upsample", upsample, {"X", "scales", {"mode", "
 Tensor upsample_image(const Tensor& x, float height_scale, float width_scale, const std::string& mode) {
   return upsample(x, vector_of({1.0f, 1.0f, height_scale, width_scale}), mode);
 }
-const auto upsample_image_op = define("Upsample", upsample_image, {"X", "height_scale", "width_scale", {"mode", "nearest"}});
+const auto upsample_image_op =
+    define("Upsample", upsample_image, {"X", "height_scale", "width_scale", {"mode", "nearest"}});
 
 }  // namespace
 }  // namespace opsmith::ops::onnx

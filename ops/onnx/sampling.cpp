@@ -48,12 +48,14 @@ struct Sampler {
   }
 };
 
-Tensor grid_sample(const Tensor& x, const Tensor& grid, bool aligns_corners, const std::string& mode, Outside outside) {
+Tensor grid_sample(const Tensor& x, const Tensor& grid, bool aligns_corners, const std::string& mode,
+                   Outside outside) {
   expect_rank(x, "X", 3, 5);
   expect_rank(grid, "grid", x.rank(), x.rank());
   const int count = x.rank() - 2;
   expect_shape(grid, "grid", replaced(replaced(grid.shape(), 0, x.shape()[0]), count + 1, count));
-  const Sampler sample{Attribute(mode.starts_with("bi") ? mode.substr(2) : mode).as<Interpolation>(), outside, aligns_corners};
+  const Sampler sample{Attribute(mode.starts_with("bi") ? mode.substr(2) : mode).as<Interpolation>(), outside,
+                       aligns_corners};
   const DType wide = x.dtype() == f64 ? f64 : f32;
   const Tensor image = sample.mode == Interpolation::nearest ? x : cast_to(x, wide);
   return compute(chain(part(x.shape(), 0, 2), part(grid.shape(), 1, -1)), [&](const Indices& i) {
@@ -66,7 +68,9 @@ Tensor grid_sample(const Tensor& x, const Tensor& grid, bool aligns_corners, con
     return cast(sample(image, part(i, 0, 2), coordinates), x.dtype());
   });
 }
-const auto grid_sample_op = define("GridSample", grid_sample, {"X", "grid", {"align_corners", false}, {"mode", "linear"}, {"padding_mode", "zeros"}});
+const auto grid_sample_op =
+    define("GridSample", grid_sample,
+           {"X", "grid", {"align_corners", false}, {"mode", "linear"}, {"padding_mode", "zeros"}});
 
 Tensor affine_grid(const Tensor& theta, const Tensor& size, bool aligns_corners) {
   const Shape sizes = as_dims(size);
@@ -88,16 +92,18 @@ Tensor affine_grid(const Tensor& theta, const Tensor& size, bool aligns_corners)
 const auto affine_grid_op = define("AffineGrid", affine_grid, {"theta", "size", {"align_corners", false}});
 
 /// The samples of each window are laid out as channels, and a convolution of size 1 does the rest.
-Tensor deformable_convolution(const Tensor& x, const Tensor& w, const Tensor& offsets, const Optional& bias, const Optional& mask,
-                              const List& dilations, int64_t group, const List& /*kernel_shape*/, int64_t offset_groups,
-                              const List& pads, const List& strides) {
+Tensor deformable_convolution(const Tensor& x, const Tensor& w, const Tensor& offsets, const Optional& bias,
+                              const Optional& mask, const List& dilations, int64_t group,
+                              const List& /*kernel_shape*/, int64_t offset_groups, const List& pads,
+                              const List& strides) {
   expect_rank(w, "W", 3, 5);
   expect_positive(offset_groups, "offset_group");
   const Shape size = part(w.shape(), 2);
   const Window window = window_of(x, size, strides, dilations, pads);
   const Dim taps = count_of(size);
   Shape places;
-  for (size_t i = 0; i < size.size(); ++i) places.push_back(positions_of(window, size, part(x.shape(), 2), i));
+  for (size_t i = 0; i < size.size(); ++i)
+    places.push_back(positions_of(window, size, part(x.shape(), 2), i));
   const Dim& batch = x.shape()[0];
   const Tensor shifts = reshape(widened(offsets), chain({batch, offset_groups, taps, size.rank()}, places));
   const Tensor image = widened(x);
@@ -106,28 +112,43 @@ Tensor deformable_convolution(const Tensor& x, const Tensor& w, const Tensor& of
     Exprs coordinates;
     for (int axis = 0; axis < size.rank(); ++axis) {
       const Expr tap = i[2] / count_of(part(size, axis + 1)) % size[axis];
-      const Expr regular = (i[axis + 3] * window.strides[axis]) + (tap * window.dilations[axis]) - window.pads[2L * axis];
-      coordinates.push_back(cast(regular, image.dtype()) + shifts(chain({i[0], kind, i[2], axis}, part(i, 3))));
+      const Expr regular =
+          (i[axis + 3] * window.strides[axis]) + (tap * window.dilations[axis]) - window.pads[2L * axis];
+      coordinates.push_back(cast(regular, image.dtype()) +
+                            shifts(chain({i[0], kind, i[2], axis}, part(i, 3))));
     }
     const Expr value = cast(Sampler()(image, part(i, 0, 2), coordinates), x.dtype());
     return mask ? value * (*mask)(chain({i[0], (kind * taps) + i[2]}, part(i, 3))) : value;
   });
-  const Tensor filters = reshape(w, chain({w.shape()[0], w.shape()[1] * taps}, std::vector<Dim>(size.size(), 1)));
-  return conv(reshape(samples, chain({batch, x.shape()[1] * taps}, places)), filters, {.group = group, .bias_tensor = bias});
+  const Tensor filters =
+      reshape(w, chain({w.shape()[0], w.shape()[1] * taps}, std::vector<Dim>(size.size(), 1)));
+  return conv(reshape(samples, chain({batch, x.shape()[1] * taps}, places)), filters,
+              {.group = group, .bias_tensor = bias});
 }
 const auto deform_conv_op = define("DeformConv", deformable_convolution,
-                                   {"X", "W", "offset", "B", "mask", "dilations", {"group", 1}, "kernel_shape", {"offset_group", 1}, "pads", "strides"});
+                                   {"X",
+                                    "W",
+                                    "offset",
+                                    "B",
+                                    "mask",
+                                    "dilations",
+                                    {"group", 1},
+                                    "kernel_shape",
+                                    {"offset_group", 1},
+                                    "pads",
+                                    "strides"});
 
 enum class RoiMode : uint8_t { avg, max };
 enum class RoiCoordinates : uint8_t { half_pixel, output_half_pixel };
 
 Tensor checked_images(const Tensor& indices, const Tensor& x) {
   const Tensor wide = cast_to(indices, i64);
-  return require(wide, vand(wide >= 0, wide < x.shape()[0]), "got a batch index that is out of range, expected one of the images");
+  return require(wide, vand(wide >= 0, wide < x.shape()[0]),
+                 "got a batch index that is out of range, expected one of the images");
 }
 
-Tensor roi_align(const Tensor& x, const Tensor& rois, const Tensor& batch_indices, RoiCoordinates coordinates, RoiMode mode,
-                 int64_t height, int64_t width, int64_t sampling_ratio, float scale) {
+Tensor roi_align(const Tensor& x, const Tensor& rois, const Tensor& batch_indices, RoiCoordinates coordinates,
+                 RoiMode mode, int64_t height, int64_t width, int64_t sampling_ratio, float scale) {
   expect_rank(x, "X", 4, 4);
   expect_shape(rois, "rois", {batch_indices.shape()[0], 4});
   const Tensor image = widened(x);
@@ -140,8 +161,10 @@ Tensor roi_align(const Tensor& x, const Tensor& rois, const Tensor& batch_indice
     const Expr length = corners(roi, 3 - axis) - corners(roi, 1 - axis);
     return (is_shifted ? length : max(length, 1)) / cast(select(axis == 0, height, width), image.dtype());
   });
-  const Tensor samples = sampling_ratio > 0 ? broadcast(sampling_ratio, {count, 2}, i64) : vmaxs(ceil(bins, i64), 0);
-  const Shape most = sampling_ratio > 0 ? Shape{sampling_ratio, sampling_ratio} : as_dims(vmaxs(reduce_max(samples, 0), 1));
+  const Tensor samples =
+      sampling_ratio > 0 ? broadcast(sampling_ratio, {count, 2}, i64) : vmaxs(ceil(bins, i64), 0);
+  const Shape most =
+      sampling_ratio > 0 ? Shape{sampling_ratio, sampling_ratio} : as_dims(vmaxs(reduce_max(samples, 0), 1));
   return compute({count, x.shape()[1], height, width}, [&](const Indices& i) {
     const std::vector<Axis> steps = {reduce_axis(most[0]), reduce_axis(most[1])};
     Exprs at;
@@ -149,7 +172,8 @@ Tensor roi_align(const Tensor& x, const Tensor& rois, const Tensor& batch_indice
     Expr is_inside = true;
     for (const int axis : {0, 1}) {
       const Expr bin = bins(i[0], axis);
-      const Expr within = (cast(steps[axis], bin.dtype()) + 0.5) * bin / cast(samples(i[0], axis), bin.dtype());
+      const Expr within =
+          (cast(steps[axis], bin.dtype()) + 0.5) * bin / cast(samples(i[0], axis), bin.dtype());
       at.push_back(corners(i[0], 1 - axis) + (cast(i[axis + 2], bin.dtype()) * bin) + within);
       counts = counts && steps[axis] < samples(i[0], axis);
       is_inside = is_inside && at[axis] >= -1 && at[axis] <= x.shape()[axis + 2];
@@ -168,8 +192,16 @@ Tensor roi_align(const Tensor& x, const Tensor& rois, const Tensor& batch_indice
 
 Registration define_roi_align(const char* coordinates, int first_opset) {
   return define("RoiAlign", roi_align,
-                {"X", "rois", "batch_indices", {"coordinate_transformation_mode", coordinates}, {"mode", "avg"},
-                 {"output_height", 1}, {"output_width", 1}, {"sampling_ratio", 0}, {"spatial_scale", 1}}, first_opset);
+                {"X",
+                 "rois",
+                 "batch_indices",
+                 {"coordinate_transformation_mode", coordinates},
+                 {"mode", "avg"},
+                 {"output_height", 1},
+                 {"output_width", 1},
+                 {"sampling_ratio", 0},
+                 {"spatial_scale", 1}},
+                first_opset);
 }
 const auto early_roi_align_op = define_roi_align("output_half_pixel", 1);
 const auto roi_align_op = define_roi_align("half_pixel", 16);
@@ -189,10 +221,12 @@ Tensor max_roi_pool(const Tensor& x, const Tensor& rois, const Integers& pooled,
       is_inside = is_inside && at[axis] >= start + cast(floor(cast(i[axis + 2], f32) * bin), i64) &&
                   at[axis] < start + cast(ceil(cast(i[axis + 2] + 1, f32) * bin), i64);
     }
-    return select(maximum(is_inside, at), maximum(select(is_inside, x(images(i[0]), i[1], at[0], at[1]), -INFINITY), at), 0);
+    return select(maximum(is_inside, at),
+                  maximum(select(is_inside, x(images(i[0]), i[1], at[0], at[1]), -INFINITY), at), 0);
   });
 }
-const auto max_roi_pool_op = define("MaxRoiPool", max_roi_pool, {"X", "rois", "pooled_shape", {"spatial_scale", 1}});
+const auto max_roi_pool_op =
+    define("MaxRoiPool", max_roi_pool, {"X", "rois", "pooled_shape", {"spatial_scale", 1}});
 
 }  // namespace
 }  // namespace opsmith::ops::onnx

@@ -15,26 +15,30 @@ Tensor positions_up_to(const Dim& count) {
 
 /// `count` elements, with each of `values` at its place. A negative place drops it.
 Tensor sent_to(const Tensor& places, const Tensor& values, const Dim& count) {
-  return scatter(broadcast(0, {count}, values.dtype()), reshape(places, {count_of(places.shape()), 1}), values,
-                 ScatterOp::update, 0, /*is_ref=*/false);
+  return scatter(broadcast(0, {count}, values.dtype()), reshape(places, {count_of(places.shape()), 1}),
+                 values, ScatterOp::update, 0, /*is_ref=*/false);
 }
 
 /// The positions at which a vector of bools is true.
 Tensor true_positions(const Tensor& mask) {
   const Tensor ones = cast_to(mask, i64);
-  return sent_to(vsel(mask, cumsum(ones, 0) - 1, -1), positions_up_to(mask.shape()[0]), size_from(reduce_sum(ones, 0)()));
+  return sent_to(vsel(mask, cumsum(ones, 0) - 1, -1), positions_up_to(mask.shape()[0]),
+                 size_from(reduce_sum(ones, 0)()));
 }
 
 /// A row for each axis of `shape`, with the coordinates of the row-major `positions`.
 Tensor coordinates_of(const Tensor& positions, const Shape& shape) {
   return compute({shape.rank(), positions.shape()[0]}, [&](const Index& axis, const Index& i) {
     Exprs each;
-    for (int a = 0; a < shape.rank(); ++a) each.push_back(positions(i) / count_of(part(shape, a + 1)) % shape[a]);
+    for (int a = 0; a < shape.rank(); ++a)
+      each.push_back(positions(i) / count_of(part(shape, a + 1)) % shape[a]);
     return pick(each, axis);
   });
 }
 
-Tensor non_zero(const Tensor& x) { return coordinates_of(true_positions(flat(cast_to(x, boolean))), x.shape()); }
+Tensor non_zero(const Tensor& x) {
+  return coordinates_of(true_positions(flat(cast_to(x, boolean))), x.shape());
+}
 const auto non_zero_op = define("NonZero", non_zero, {"X"});
 
 Tensor compress(const Tensor& x, const Tensor& condition, std::optional<int> axis) {
@@ -43,13 +47,16 @@ Tensor compress(const Tensor& x, const Tensor& condition, std::optional<int> axi
 }
 const auto compress_op = define("Compress", compress, {"input", "condition", "axis"});
 
-Tensor ascending_order(const Tensor& x) { return sort(x, 0, SortDirection::ascend, SortReturn::indices, i64)[0]; }
+Tensor ascending_order(const Tensor& x) {
+  return sort(x, 0, SortDirection::ascend, SortReturn::indices, i64)[0];
+}
 
 /// A stable sort for each column, from the last.
 Tensor order_of_rows(const Tensor& rows) {
   Tensor order = positions_up_to(rows.shape()[0]);
   for (int64_t column = as_constant(rows.shape()[1]); column-- > 0;) {
-    order = gather(order, ascending_order(compute(order.shape(), [&](const Index& i) { return rows(order(i), column); })));
+    order = gather(order, ascending_order(compute(order.shape(),
+                                                  [&](const Index& i) { return rows(order(i), column); })));
   }
   return order;
 }
@@ -68,7 +75,8 @@ Tensors unique(const Tensor& x, std::optional<int> axis, bool sorted) {
   const Dim count = starts.shape()[0];
   Tensor firsts = gather(order, starts);
   Tensor inverse = sent_to(order, cumsum(cast_to(is_new, i64), 0) - 1, total);
-  Tensor counts = compute({count}, [&](const Index& i) { return select(i + 1 < count, starts(i + 1), total) - starts(i); });
+  Tensor counts = compute(
+      {count}, [&](const Index& i) { return select(i + 1 < count, starts(i + 1), total) - starts(i); });
   if (!sorted) {
     const Tensor by_appearance = ascending_order(firsts);
     firsts = gather(firsts, by_appearance);
@@ -93,10 +101,12 @@ Tensors suppression_start(const Tensor& boxes, const Tensor& scores, const Optio
   });
   return {any_undecided(ranks), ranks};
 }
-const auto suppression_start_op = define_step("SuppressionStart", suppression_start, {"boxes", "scores", "score_threshold"},
-                                              "Whether any box of a NonMaxSuppression is a candidate, and their ranks");
+const auto suppression_start_op =
+    define_step("SuppressionStart", suppression_start, {"boxes", "scores", "score_threshold"},
+                "Whether any box of a NonMaxSuppression is a candidate, and their ranks");
 
-Expr intersection_over_union(const Tensor& boxes, const Index& batch, const Index& a, const Index& b, bool is_centred) {
+Expr intersection_over_union(const Tensor& boxes, const Index& batch, const Index& a, const Index& b,
+                             bool is_centred) {
   const auto edges = [&](const Index& box, int axis) -> std::pair<Expr, Expr> {
     const Expr first = boxes(batch, box, axis);
     const Expr second = boxes(batch, box, axis + 2);
@@ -122,28 +132,33 @@ Tensors suppression_turn(const Tensor& turn, const Tensor& ranks, const Tensor& 
   const Tensor top = reduce_max(vsel(is_open, scores, -INFINITY), 2);
   const Tensor best = compute(top.shape(), [&](const Index& batch, const Index& kind) {
     const Axis box = reduce_axis(scores.shape()[2]);
-    return minimum(select(is_open(batch, kind, box) && scores(batch, kind, box) == top(batch, kind), box, scores.shape()[2]), box);
+    return minimum(select(is_open(batch, kind, box) && scores(batch, kind, box) == top(batch, kind), box,
+                          scores.shape()[2]),
+                   box);
   });
   const Tensor next = compute(ranks.shape(), [&](const Index& batch, const Index& kind, const Index& box) {
-    const Expr overlaps = intersection_over_union(boxes, batch, box, best(batch, kind), is_centred) > (threshold ? scalar(*threshold) : 0);
-    const Expr verdict = select(box == best(batch, kind), turn(), cast(select(overlaps, suppressed, undecided), i64));
+    const Expr overlaps = intersection_over_union(boxes, batch, box, best(batch, kind), is_centred) >
+                          (threshold ? scalar(*threshold) : 0);
+    const Expr verdict =
+        select(box == best(batch, kind), turn(), cast(select(overlaps, suppressed, undecided), i64));
     return select(is_open(batch, kind, box), verdict, ranks(batch, kind, box));
   });
   return {any_undecided(next), next};
 }
 const auto suppression_turn_op =
-    define_step("SuppressionTurn", suppression_turn, {"turn", "ranks", "boxes", "scores", "iou_threshold", {"center_point_box", false}},
+    define_step("SuppressionTurn", suppression_turn,
+                {"turn", "ranks", "boxes", "scores", "iou_threshold", {"center_point_box", false}},
                 "Chooses each class's best box, and suppresses those that overlap it");
 
 Tensor suppression_result(const Tensor& ranks) {
   const Tensor counts = flat(reduce_sum(cast_to(ranks >= 0, i64), 2));
   const Tensor starts = reshape(cumsum(counts, 0, /*exclusive=*/true), replaced(ranks.shape(), 2, 1));
-  const Tensor chosen = sent_to(vsel(ranks >= 0, starts + ranks, -1), positions_up_to(count_of(ranks.shape())),
-                                size_from(reduce_sum(counts, 0)()));
+  const Tensor chosen = sent_to(vsel(ranks >= 0, starts + ranks, -1),
+                                positions_up_to(count_of(ranks.shape())), size_from(reduce_sum(counts, 0)()));
   return transpose(coordinates_of(chosen, ranks.shape()), {1, 0});
 }
-const auto suppression_result_op =
-    define_step("SuppressionResult", suppression_result, {"ranks"}, "The batch, class and box of each choice, in order");
+const auto suppression_result_op = define_step("SuppressionResult", suppression_result, {"ranks"},
+                                               "The batch, class and box of each choice, in order");
 
 }  // namespace
 }  // namespace opsmith::ops::onnx

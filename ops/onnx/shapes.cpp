@@ -9,7 +9,8 @@ Tensor shape_of(const Tensor& x, int64_t start, std::optional<int64_t> end) {
   const auto clamped = [&](int64_t axis) {
     return static_cast<int>(std::clamp<int64_t>(axis < 0 ? axis + x.rank() : axis, 0, x.rank()));
   };
-  const Shape sizes = part(x.shape(), clamped(start), std::max(clamped(start), clamped(end.value_or(x.rank()))));
+  const Shape sizes =
+      part(x.shape(), clamped(start), std::max(clamped(start), clamped(end.value_or(x.rank()))));
   return vector_of({sizes.begin(), sizes.end()});
 }
 const auto shape_op = define("Shape", shape_of, {"data", {"start", 0}, "end"});
@@ -49,10 +50,14 @@ Tensor squeeze(const Tensor& x, const Optional& axes) {
 }
 const auto squeeze_op = define("Squeeze", squeeze, {"data", "axes"});
 
-Tensor unsqueeze(const Tensor& x, const Tensor& axes) { return library("Unsqueeze", {x}, {{"axes", integers_of(axes)}}); }
+Tensor unsqueeze(const Tensor& x, const Tensor& axes) {
+  return library("Unsqueeze", {x}, {{"axes", integers_of(axes)}});
+}
 const auto unsqueeze_op = define("Unsqueeze", unsqueeze, {"data", "axes"});
 
-Tensor permute(const Tensor& x, const List& perm) { return perm ? transpose(x, *perm) : library("Transpose", {x}); }
+Tensor permute(const Tensor& x, const List& perm) {
+  return perm ? transpose(x, *perm) : library("Transpose", {x});
+}
 const auto transpose_op = define("Transpose", permute, {"data", "perm"});
 
 Tensor expand(const Tensor& x, const Tensor& shape) {
@@ -82,19 +87,22 @@ Tensor depth_to_space(const Tensor& x, int block, BlockOrder mode) {
   expect_positive(block, "blocksize");
   const Shape& s = x.shape();
   const Dim depth = s[1] / block / block;
-  const Tensor blocks = mode == BlockOrder::DCR
-                            ? transpose(reshape(x, {s[0], block, block, depth, s[2], s[3]}), {0, 3, 4, 1, 5, 2})
-                            : transpose(reshape(x, {s[0], depth, block, block, s[2], s[3]}), {0, 1, 4, 2, 5, 3});
+  const Tensor blocks =
+      mode == BlockOrder::DCR
+          ? transpose(reshape(x, {s[0], block, block, depth, s[2], s[3]}), {0, 3, 4, 1, 5, 2})
+          : transpose(reshape(x, {s[0], depth, block, block, s[2], s[3]}), {0, 1, 4, 2, 5, 3});
   return reshape(blocks, {s[0], depth, s[2] * block, s[3] * block});
 }
-const auto depth_to_space_op = define("DepthToSpace", depth_to_space, {"input", "blocksize", {"mode", "DCR"}});
+const auto depth_to_space_op =
+    define("DepthToSpace", depth_to_space, {"input", "blocksize", {"mode", "DCR"}});
 
 Tensor space_to_depth(const Tensor& x, int block) {
   expect_rank(x, "input", 4, 4);
   expect_positive(block, "blocksize");
   const Shape& s = x.shape();
   const Tensor blocks = reshape(x, {s[0], s[1], s[2] / block, block, s[3] / block, block});
-  return reshape(transpose(blocks, {0, 3, 5, 1, 2, 4}), {s[0], s[1] * block * block, s[2] / block, s[3] / block});
+  return reshape(transpose(blocks, {0, 3, 5, 1, 2, 4}),
+                 {s[0], s[1] * block * block, s[2] / block, s[3] / block});
 }
 const auto space_to_depth_op = define("SpaceToDepth", space_to_depth, {"input", "blocksize"});
 
@@ -104,13 +112,16 @@ Tensor filled(const Tensor& shape, const Optional& value) {
 const auto constant_of_shape_op = define("ConstantOfShape", filled, {"input", "value"});
 
 Tensor range(const Tensor& start, const Tensor& limit, const Tensor& delta) {
-  const auto value_of = [](const Tensor& x) { return is_float(x.dtype()) ? scalar(x) : elements_of(reshape(x, {}))[0]; };
+  const auto value_of = [](const Tensor& x) {
+    return is_float(x.dtype()) ? scalar(x) : elements_of(reshape(x, {}))[0];
+  };
   const Expr first = value_of(start);
   const Expr step = value_of(delta);
   const Expr count = is_float(start.dtype()) ? cast(ceil((value_of(limit) - first) / step), i64)
                                              : -((first - value_of(limit)) / step);
-  return compute({size_from(max(count, 0))},
-                 [&](const Index& i) { return cast(first + (cast(i, first.dtype()) * step), start.dtype()); });
+  return compute({size_from(max(count, 0))}, [&](const Index& i) {
+    return cast(first + (cast(i, first.dtype()) * step), start.dtype());
+  });
 }
 const auto range_op = define("Range", range, {"start", "limit", "delta"});
 

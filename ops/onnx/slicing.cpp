@@ -39,7 +39,8 @@ std::pair<Bound, Bound> span_of(const Bound& start, const Bound& end, const Dim&
   return {first, step > 0 ? max(last, first) : min(last, first)};
 }
 
-Tensor slice_at_data(const Tensor& x, const Exprs& starts, const Exprs& ends, const Integers& axes, const Integers& steps) {
+Tensor slice_at_data(const Tensor& x, const Exprs& starts, const Exprs& ends, const Integers& axes,
+                     const Integers& steps) {
   Exprs firsts(x.rank(), Dim(0));
   Exprs sizes(x.shape().begin(), x.shape().end());
   for (size_t i = 0; i < axes.size(); ++i) {
@@ -54,7 +55,8 @@ Tensor slice_at_data(const Tensor& x, const Exprs& starts, const Exprs& ends, co
   });
 }
 
-Tensor sliced(const Tensor& x, const Tensor& starts, const Tensor& ends, const Optional& given_axes, const Optional& given_steps) {
+Tensor sliced(const Tensor& x, const Tensor& starts, const Tensor& ends, const Optional& given_axes,
+              const Optional& given_steps) {
   const size_t count = as_constant(count_of(starts.shape()));
   Integers axes = axes_of(given_axes, x);
   if (!given_axes && count < axes.size()) axes.resize(count);
@@ -69,11 +71,13 @@ Tensor sliced(const Tensor& x, const Tensor& starts, const Tensor& ends, const O
   }
   const std::optional<Shape> known_starts = known_dims(starts);
   const std::optional<Shape> known_ends = known_dims(ends);
-  if (!known_starts || !known_ends) return slice_at_data(x, elements_of(starts), elements_of(ends), axes, steps);
+  if (!known_starts || !known_ends)
+    return slice_at_data(x, elements_of(starts), elements_of(ends), axes, steps);
   Shape first = std::vector<Dim>(x.rank());
   Shape last = x.shape();
   for (size_t i = 0; i < count; ++i) {
-    std::tie(first[axes[i]], last[axes[i]]) = span_of((*known_starts)[i], (*known_ends)[i], x.shape()[axes[i]], steps[axes[i]]);
+    std::tie(first[axes[i]], last[axes[i]]) =
+        span_of((*known_starts)[i], (*known_ends)[i], x.shape()[axes[i]], steps[axes[i]]);
   }
   return slice(x, first, last, steps);
 }
@@ -81,7 +85,8 @@ const auto slice_op = define("Slice", sliced, {"data", "starts", "ends", "axes",
 
 enum class PadMode : uint8_t { constant, reflect, edge, wrap };
 
-Tensor padded(const Tensor& x, const Tensor& pads, const Optional& value, const Optional& given_axes, PadMode mode) {
+Tensor padded(const Tensor& x, const Tensor& pads, const Optional& value, const Optional& given_axes,
+              PadMode mode) {
   const Integers axes = axes_of(given_axes, x);
   const Exprs amounts = elements_of(pads);
   expect_count(amounts.size(), "pads", 2 * axes.size());
@@ -127,10 +132,11 @@ Tensor reverse_sequence(const Tensor& x, const Tensor& lengths, int batch_axis, 
     const Expr length = cast(lengths(i[batch]), i64);
     return x(replaced(i, time, select(i[time] < length, length - 1 - i[time], i[time])));
   });
-  return require(result, vand(lengths >= 0, lengths <= x.shape()[time]), "got a length outside the time axis, expected 0 up to its size");
+  return require(result, vand(lengths >= 0, lengths <= x.shape()[time]),
+                 "got a length outside the time axis, expected 0 up to its size");
 }
-const auto reverse_sequence_op =
-    define("ReverseSequence", reverse_sequence, {"input", "sequence_lens", {"batch_axis", 1}, {"time_axis", 0}});
+const auto reverse_sequence_op = define("ReverseSequence", reverse_sequence,
+                                        {"input", "sequence_lens", {"batch_axis", 1}, {"time_axis", 0}});
 
 }  // namespace
 }  // namespace opsmith::ops::onnx

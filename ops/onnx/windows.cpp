@@ -7,14 +7,15 @@
 
 namespace opsmith::ops::onnx {
 
-Window window_of(const Tensor& x, const Shape& size, const List& strides, const List& dilations, const List& pads,
-                 AutoPad auto_pad, bool ceil_mode) {
+Window window_of(const Tensor& x, const Shape& size, const List& strides, const List& dilations,
+                 const List& pads, AutoPad auto_pad, bool ceil_mode) {
   const size_t count = size.size();
   expect_rank(x, "X", size.rank() + 2, size.rank() + 2);
   const auto filled = [](const List& list, const std::string& name, size_t length, int64_t least) {
     if (!list || list->empty()) return Integers(length, least);
     expect_count(list->size(), name, length);
-    if (std::ranges::min(*list) < least) refuse(name, to_string(Shape(*list)), "each at least " + std::to_string(least));
+    if (std::ranges::min(*list) < least)
+      refuse(name, to_string(Shape(*list)), "each at least " + std::to_string(least));
     return *list;
   };
   Window window{.strides = filled(strides, "strides", count, 1),
@@ -25,8 +26,9 @@ Window window_of(const Tensor& x, const Shape& size, const List& strides, const 
   for (size_t i = 0; i < count; ++i) {
     if (auto_pad == AutoPad::SAME_LOWER) {
       const Dim& length = x.shape()[i + 2];
-      const int64_t total =
-          as_constant(max(((ceil_div(length, window.strides[i]) - 1) * window.strides[i]) + span_of(window, size, i) - length, 0));
+      const int64_t total = as_constant(max(
+          ((ceil_div(length, window.strides[i]) - 1) * window.strides[i]) + span_of(window, size, i) - length,
+          0));
       given[count + i] = total / 2;
       given[i] = total - given[count + i];
     }
@@ -42,12 +44,15 @@ Shape filter_size(const Tensor& weights) {
   return part(weights.shape(), 2);
 }
 
-Tensor convolve(const Tensor& x, const Tensor& weights, const Optional& bias, AutoPad auto_pad, const List& dilations,
-                int64_t group, const List& /*kernel_shape*/, const List& pads, const List& strides) {
-  return conv(x, weights, {window_of(x, filter_size(weights), strides, dilations, pads, auto_pad), group, bias});
+Tensor convolve(const Tensor& x, const Tensor& weights, const Optional& bias, AutoPad auto_pad,
+                const List& dilations, int64_t group, const List& /*kernel_shape*/, const List& pads,
+                const List& strides) {
+  return conv(x, weights,
+              {window_of(x, filter_size(weights), strides, dilations, pads, auto_pad), group, bias});
 }
-const auto conv_op = define("Conv", convolve,
-                            {"X", "W", "B", {"auto_pad", "NOTSET"}, "dilations", {"group", 1}, "kernel_shape", "pads", "strides"});
+const auto conv_op = define(
+    "Conv", convolve,
+    {"X", "W", "B", {"auto_pad", "NOTSET"}, "dilations", {"group", 1}, "kernel_shape", "pads", "strides"});
 
 /// The weights of a transposed convolution, as those of the ordinary one that it equals.
 Tensor turned_round(const Tensor& weights, int64_t group) {
@@ -61,14 +66,17 @@ Tensor turned_round(const Tensor& weights, int64_t group) {
 }
 
 Tensor convolve_transposed(const Tensor& x, const Tensor& weights, const Optional& bias, AutoPad auto_pad,
-                           const List& dilations, int64_t group, const List& /*kernel_shape*/, const List& output_padding,
-                           const List& output_shape, const List& pads, const List& strides) {
+                           const List& dilations, int64_t group, const List& /*kernel_shape*/,
+                           const List& output_padding, const List& output_shape, const List& pads,
+                           const List& strides) {
   expect_positive(group, "group");
   const Shape size = filter_size(weights);
-  const Window window = window_of(x, size, strides, dilations, auto_pad == AutoPad::NOTSET ? pads : std::nullopt);
+  const Window window =
+      window_of(x, size, strides, dilations, auto_pad == AutoPad::NOTSET ? pads : std::nullopt);
   const Integers extra = output_padding.value_or(Integers(size.size()));
   expect_count(extra.size(), "output_padding", size.size());
-  if (output_shape && output_shape->size() != x.shape().size()) expect_count(output_shape->size(), "output_shape", size.size());
+  if (output_shape && output_shape->size() != x.shape().size())
+    expect_count(output_shape->size(), "output_shape", size.size());
   const Tensor spread = dilation(x, chain({1, 1}, window.strides));
   Shape shape = x.shape();
   Exprs offsets = {Dim(0), Dim(0)};
@@ -78,21 +86,32 @@ Tensor convolve_transposed(const Tensor& x, const Tensor& weights, const Optiona
     Dim before = window.pads[2 * i];
     Dim length = whole - before - window.pads[(2 * i) + 1];
     if (output_shape || auto_pad >= AutoPad::SAME_UPPER) {
-      length = output_shape ? (*output_shape)[output_shape->size() - size.size() + i] : x.shape()[i + 2] * window.strides[i];
+      length = output_shape ? (*output_shape)[output_shape->size() - size.size() + i]
+                            : x.shape()[i + 2] * window.strides[i];
       const Dim cropped = max(whole - length, 0);
       before = auto_pad == AutoPad::SAME_UPPER ? cropped / 2 : cropped - (cropped / 2);
     }
     offsets.emplace_back(span - 1 - before);
     shape[i + 2] = length + span - 1;
   }
-  return conv(placed(spread, offsets, shape, 0), turned_round(weights, group), {{.dilations = window.dilations}, group, bias});
+  return conv(placed(spread, offsets, shape, 0), turned_round(weights, group),
+              {{.dilations = window.dilations}, group, bias});
 }
 const auto conv_transpose_op = define("ConvTranspose", convolve_transposed,
-                                      {"X", "W", "B", {"auto_pad", "NOTSET"}, "dilations", {"group", 1}, "kernel_shape",
-                                       "output_padding", "output_shape", "pads", "strides"});
+                                      {"X",
+                                       "W",
+                                       "B",
+                                       {"auto_pad", "NOTSET"},
+                                       "dilations",
+                                       {"group", 1},
+                                       "kernel_shape",
+                                       "output_padding",
+                                       "output_shape",
+                                       "pads",
+                                       "strides"});
 
-Tensor columns_to_image(const Tensor& x, const Tensor& image_shape, const Tensor& block_shape, const List& dilations,
-                        const List& pads, const List& strides) {
+Tensor columns_to_image(const Tensor& x, const Tensor& image_shape, const Tensor& block_shape,
+                        const List& dilations, const List& pads, const List& strides) {
   expect_rank(x, "input", 3, 3);
   const Shape image = as_dims(image_shape);
   const Shape block = integers_of(block_shape);
@@ -114,48 +133,67 @@ Tensor columns_to_image(const Tensor& x, const Tensor& image_shape, const Tensor
     return sum(select(is_hit, blocks(chain(chain(part(i, 0, 2), taps), place)), 0), taps);
   });
 }
-const auto col2im_op = define("Col2Im", columns_to_image, {"input", "image_shape", "block_shape", "dilations", "pads", "strides"});
+const auto col2im_op = define("Col2Im", columns_to_image,
+                              {"input", "image_shape", "block_shape", "dilations", "pads", "strides"});
 
 /// Each maximum's place in all of `x`.
-Tensor places_of_maxima(const Tensor& x, const Shape& shape, const Shape& size, const Window& window, bool by_column) {
-  const Tensor within = reduce_window(x, PoolingMode::max, axes_from(2, x), size, window.strides, window.dilations,
-                                      window.padding_mode, window.pads,
-                                      window.ceil_mode ? RoundingMode::ceil : RoundingMode::floor, /*return_indices=*/true)[1];
+Tensor places_of_maxima(const Tensor& x, const Shape& shape, const Shape& size, const Window& window,
+                        bool by_column) {
+  const Tensor within = reduce_window(
+      x, PoolingMode::max, axes_from(2, x), size, window.strides, window.dilations, window.padding_mode,
+      window.pads, window.ceil_mode ? RoundingMode::ceil : RoundingMode::floor, /*return_indices=*/true)[1];
   const Shape image = part(x.shape(), 2);
   return compute(shape, [&](const Indices& i) {
     Expr turned = Dim(0);
     for (int axis = 0; axis < image.rank(); ++axis) {
-      turned = turned + (within(i) / count_of(part(image, axis + 1)) % image[axis] * count_of(part(image, 0, axis)));
+      turned = turned +
+               (within(i) / count_of(part(image, axis + 1)) % image[axis] * count_of(part(image, 0, axis)));
     }
     return (((i[0] * x.shape()[1]) + i[1]) * count_of(image)) + (by_column ? turned : within(i));
   });
 }
 
-Tensors largest(const Tensor& x, AutoPad auto_pad, bool ceil_mode, const List& dilations, const Integers& size,
-                const List& pads, bool by_column, const List& strides, int outputs) {
+Tensors largest(const Tensor& x, AutoPad auto_pad, bool ceil_mode, const List& dilations,
+                const Integers& size, const List& pads, bool by_column, const List& strides, int outputs) {
   const Window window = window_of(x, size, strides, dilations, pads, auto_pad, ceil_mode);
   const Tensor result = max_pool(x, size, window);
   if (outputs < 2) return {result};
   return {result, places_of_maxima(x, result.shape(), size, window, by_column)};
 }
 const auto max_pool_op = define("MaxPool", largest,
-                                {"X", {"auto_pad", "NOTSET"}, {"ceil_mode", false}, "dilations", "kernel_shape", "pads",
-                                 {"storage_order", false}, "strides", {"num_outputs", 1}});
+                                {"X",
+                                 {"auto_pad", "NOTSET"},
+                                 {"ceil_mode", false},
+                                 "dilations",
+                                 "kernel_shape",
+                                 "pads",
+                                 {"storage_order", false},
+                                 "strides",
+                                 {"num_outputs", 1}});
 
 Tensor average(const Tensor& x, AutoPad auto_pad, bool ceil_mode, bool counts_padding, const List& dilations,
                const Integers& size, const List& pads, const List& strides) {
-  return average_pool(x, size, window_of(x, size, strides, dilations, pads, auto_pad, ceil_mode), counts_padding);
+  return average_pool(x, size, window_of(x, size, strides, dilations, pads, auto_pad, ceil_mode),
+                      counts_padding);
 }
 const auto average_pool_op = define("AveragePool", average,
-                                    {"X", {"auto_pad", "NOTSET"}, {"ceil_mode", false}, {"count_include_pad", false},
-                                     "dilations", "kernel_shape", "pads", "strides"});
+                                    {"X",
+                                     {"auto_pad", "NOTSET"},
+                                     {"ceil_mode", false},
+                                     {"count_include_pad", false},
+                                     "dilations",
+                                     "kernel_shape",
+                                     "pads",
+                                     "strides"});
 
 Tensor to_the(const Tensor& x, double power) {
-  return each(x, [&](const Expr& v) { return power == 2 ? v * v : power == 0.5 ? sqrt(v) : pow(abs(v), power); });
+  return each(x, [&](const Expr& v) {
+    return power == 2 ? v * v : power == 0.5 ? sqrt(v) : pow(abs(v), power);
+  });
 }
 
-Tensor lp_pool(const Tensor& x, AutoPad auto_pad, bool ceil_mode, const List& dilations, const Integers& size, int p,
-               const List& pads, const List& strides) {
+Tensor lp_pool(const Tensor& x, AutoPad auto_pad, bool ceil_mode, const List& dilations, const Integers& size,
+               int p, const List& pads, const List& strides) {
   const Window window = window_of(x, size, strides, dilations, pads, auto_pad, ceil_mode);
   const Tensor powers = to_the(widened(x), p);
   // An average is a sum over the share of its window that it counts.
@@ -164,7 +202,8 @@ Tensor lp_pool(const Tensor& x, AutoPad auto_pad, bool ceil_mode, const List& di
     Expr value = mean(i);
     for (size_t axis = 0; axis < size.size(); ++axis) {
       const Dim& length = x.shape()[axis + 2];
-      const Dim missing = ((mean.shape()[axis + 2] - 1) * window.strides[axis]) + span_of(window, size, axis) - length;
+      const Dim missing =
+          ((mean.shape()[axis + 2] - 1) * window.strides[axis]) + span_of(window, size, axis) - length;
       const Dim before = auto_pad == AutoPad::SAME_UPPER ? max(missing, 0) / 2 : window.pads[2 * axis];
       const Axis tap = reduce_axis(size[axis]);
       const Expr position = (i[axis + 2] * window.strides[axis]) + (tap * window.dilations[axis]) - before;
@@ -175,10 +214,18 @@ Tensor lp_pool(const Tensor& x, AutoPad auto_pad, bool ceil_mode, const List& di
   return cast_to(to_the(total, 1.0 / p), x.dtype());
 }
 const auto lp_pool_op = define("LpPool", lp_pool,
-                               {"X", {"auto_pad", "NOTSET"}, {"ceil_mode", false}, "dilations", "kernel_shape", {"p", 2}, "pads", "strides"});
+                               {"X",
+                                {"auto_pad", "NOTSET"},
+                                {"ceil_mode", false},
+                                "dilations",
+                                "kernel_shape",
+                                {"p", 2},
+                                "pads",
+                                "strides"});
 
 Tensor global_lp_pool(const Tensor& x, int p) {
-  return cast_to(to_the(reduce_sum(to_the(widened(x), p), axes_from(2, x), /*keepdims=*/true), 1.0 / p), x.dtype());
+  return cast_to(to_the(reduce_sum(to_the(widened(x), p), axes_from(2, x), /*keepdims=*/true), 1.0 / p),
+                 x.dtype());
 }
 const auto global_lp_pool_op = define("GlobalLpPool", global_lp_pool, {"X", {"p", 2}});
 

@@ -9,8 +9,24 @@ from opsmith import _core
 from opsmith._arrays import OrtValue
 from opsmith._binding import IOBinding
 from opsmith._errors import Error
-from opsmith._options import ExecutionMode, ExecutionOrder, FilePath, GraphOptimizationLevel, RunOptions, SessionOptions
-from opsmith._session import CPU_PROVIDER, Explanation, Feeds, InferenceSession, ModelMetadata, NodeArg, Step, Verification
+from opsmith._options import (
+    ExecutionMode,
+    ExecutionOrder,
+    FilePath,
+    GraphOptimizationLevel,
+    RunOptions,
+    SessionOptions,
+)
+from opsmith._session import (
+    CPU_PROVIDER,
+    Explanation,
+    Feeds,
+    InferenceSession,
+    ModelMetadata,
+    NodeArg,
+    Step,
+    Verification,
+)
 
 __version__ = _core.version
 __all__ = [
@@ -52,7 +68,9 @@ def explain(model: FilePath | bytes, options: SessionOptions | None = None) -> E
     return InferenceSession(model, options).explain()
 
 
-def verify(model: FilePath | bytes, inputs: Feeds | None = None, options: SessionOptions | None = None) -> Verification:
+def verify(
+    model: FilePath | bytes, inputs: Feeds | None = None, options: SessionOptions | None = None
+) -> Verification:
     return InferenceSession(model, options).verify(inputs)
 
 

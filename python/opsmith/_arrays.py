@@ -30,7 +30,7 @@ _TYPES: list[tuple[str, Any, str, int]] = [
     ("u64", np.uint64, "uint64", 13),
     ("boolean", np.bool_, "bool", 9),
 ]
-_DTYPES = {name: np.dtype(kind) for name, kind, _, _ in _TYPES}
+_DTYPES: dict[str, np.dtype[Any]] = {name: np.dtype(kind) for name, kind, _, _ in _TYPES}
 _NAMES = {dtype: name for name, dtype in _DTYPES.items()}
 
 
@@ -38,9 +38,9 @@ def dtype_from(element_type: DTypeLike | int) -> np.dtype[Any]:
     """Takes a NumPy type, or the number of an ONNX one."""
     if not isinstance(element_type, int):
         return np.dtype(element_type)
-    for _, kind, _, number in _TYPES:
+    for name, _, _, number in _TYPES:
         if number == element_type:
-            return np.dtype(kind)
+            return _DTYPES[name]
     raise Error(f"got the unsupported element type {element_type}, expected a bool, an integer or a float")
 
 
@@ -106,7 +106,9 @@ def _as_array(name: str, value: object, declared: str | None) -> Array:
     try:
         return np.asarray(value, _DTYPES[declared])  # Lists and numbers have no dtype of their own.
     except (TypeError, ValueError, OverflowError) as error:
-        raise Error(f"input `{name}`: expected an array or nested lists of {declared}, but: {error}") from None
+        raise Error(
+            f"input `{name}`: expected an array or nested lists of {declared}, but: {error}"
+        ) from None
 
 
 def to_raw(values: Mapping[str, object], declared: Mapping[str, str]) -> RawArrays:
@@ -117,7 +119,9 @@ def to_raw(values: Mapping[str, object], declared: Mapping[str, str]) -> RawArra
         if not array.dtype.isnative:
             array = array.astype(array.dtype.newbyteorder())
         if array.dtype not in _NAMES:
-            raise Error(f"input `{name}`: got the dtype {array.dtype}, expected {declared.get(name, 'numbers')}")
+            raise Error(
+                f"input `{name}`: got the dtype {array.dtype}, expected {declared.get(name, 'numbers')}"
+            )
         raw[name] = _NAMES[array.dtype], list(array.shape), array.ravel().view(np.uint8)
     return raw
 

@@ -14,11 +14,11 @@ from opsmith._errors import Error
 def _at_address(address: int, element_type: DTypeLike | int, shape: Sequence[int]) -> OrtValue:
     dtype = dtype_from(element_type)
     memory = (ctypes.c_uint8 * (math.prod(shape) * dtype.itemsize)).from_address(address)
-    return OrtValue(np.frombuffer(memory, dtype).reshape(shape))
+    return OrtValue(np.frombuffer(memoryview(memory), dtype).reshape(shape))
 
 
 class IOBinding:
-    """Inputs and outputs for `run_with_iobinding`. Inputs are read in place; outputs are copied to their memory."""
+    """For `run_with_iobinding`. Inputs are read in place, and outputs are copied to their memory."""
 
     def __init__(self, session: object = None) -> None:
         self._inputs: dict[str, object] = {}
@@ -32,7 +32,13 @@ class IOBinding:
         self._inputs[name] = ortvalue
 
     def bind_input(
-        self, name: str, device_type: str, device_id: int, element_type: DTypeLike | int, shape: Sequence[int], buffer_ptr: int
+        self,
+        name: str,
+        device_type: str,
+        device_id: int,
+        element_type: DTypeLike | int,
+        shape: Sequence[int],
+        buffer_ptr: int,
     ) -> None:
         require_cpu(device_type)
         self._inputs[name] = _at_address(buffer_ptr, element_type, shape)
@@ -82,7 +88,8 @@ class IOBinding:
             memory = result if destination is None else destination.numpy()
             if (memory.dtype, memory.shape) != (result.dtype, result.shape):
                 raise Error(
-                    f"output `{name}`: got memory for {memory.dtype}{list(memory.shape)}, expected {result.dtype}{list(result.shape)}"
+                    f"output `{name}`: got memory for {memory.dtype}{list(memory.shape)}, "
+                    f"expected {result.dtype}{list(result.shape)}"
                 )
         for (_, destination), result in bound:
             if destination is not None:

@@ -1,4 +1,4 @@
-"""Session and run options. Those under "no effect" are there so that programs for onnxruntime run unchanged."""
+"""Session and run options. Those with no effect let programs for onnxruntime run unchanged."""
 
 from __future__ import annotations
 

@@ -40,7 +40,7 @@ class ModelMetadata:
 
 @dataclass(frozen=True)
 class Step:
-    """One kernel's launch, with copies of its arrays. Before it has run, the outputs' elements mean nothing."""
+    """One kernel's launch, with copies of its arrays. Before it has run, its outputs mean nothing."""
 
     name: str
     nodes: list[str]
@@ -76,7 +76,9 @@ class Verification:
         return self.report
 
 
-def _on_raw_arrays(callback: StepCallback | None) -> Callable[[str, list[str], RawArrays, RawArrays], bool] | None:
+def _on_raw_arrays(
+    callback: StepCallback | None,
+) -> Callable[[str, list[str], RawArrays, RawArrays], bool] | None:
     if callback is None:
         return None
 
@@ -102,12 +104,16 @@ class InferenceSession:
         self._options = sess_options or SessionOptions()
         settings, values = self._options._settings(), to_raw(self._options.values, {})
         if isinstance(path_or_bytes, bytes):
-            self._handle = _core.open_bytes(path_or_bytes, self._options._side_file_folder(), settings, values)
+            self._handle = _core.open_bytes(
+                path_or_bytes, self._options._side_file_folder(), settings, values
+            )
         elif isinstance(path_or_bytes, str | os.PathLike):
             self._handle = _core.open_file(path_or_bytes, settings, values)
         else:
             raise TypeError(f"got a {type(path_or_bytes).__name__}, expected a model's path or its bytes")
-        self._dtypes = {name: dtype for name, _, _, dtype in self._handle.inputs() + self._handle.initializers()}
+        self._dtypes = {
+            name: dtype for name, _, _, dtype in self._handle.inputs() + self._handle.initializers()
+        }
         self._output_names = [output.name for output in self.get_outputs()]
 
     def run(
@@ -119,17 +125,22 @@ class InferenceSession:
         before: StepCallback | None = None,
         after: StepCallback | None = None,
     ) -> list[Array]:
-        """Returns new arrays. A callback sees each kernel; if it returns False, the run stops and gives none."""
+        """Returns new arrays, or none if a callback, which sees each kernel, stops it by returning False."""
         for name in output_names or ():
             if name not in self._output_names:
                 raise Error(f"got the output `{name}`, expected one of [{', '.join(self._output_names)}]")
         if run_options is not None and run_options.terminate:
             raise Error("the run was stopped, since `terminate` is set in its options")
-        outputs = from_raw(self._handle.run(to_raw(input_feed, self._dtypes), _on_raw_arrays(before), _on_raw_arrays(after)))
+        outputs = from_raw(
+            self._handle.run(to_raw(input_feed, self._dtypes), _on_raw_arrays(before), _on_raw_arrays(after))
+        )
         return [outputs[name] for name in output_names or self._output_names] if outputs else []
 
     def run_with_ort_values(
-        self, output_names: Sequence[str] | None, input_dict_ort_values: Feeds, run_options: RunOptions | None = None
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Feeds,
+        run_options: RunOptions | None = None,
     ) -> list[OrtValue]:
         return [OrtValue(array) for array in self.run(output_names, input_dict_ort_values, run_options)]
 
@@ -193,11 +204,15 @@ class InferenceSession:
     def get_provider_options(self) -> dict[str, dict[str, str]]:
         return {CPU_PROVIDER: {}}
 
-    def set_providers(self, providers: Providers = None, provider_options: Sequence[Mapping[str, Any]] | None = None) -> None:
+    def set_providers(
+        self, providers: Providers = None, provider_options: Sequence[Mapping[str, Any]] | None = None
+    ) -> None:
         for provider in [providers] if isinstance(providers, str) else providers or ():
             name = provider if isinstance(provider, str) else provider[0]
             if name != CPU_PROVIDER:
-                warnings.warn(f"the provider {name} is not available, so the model runs on the CPU", stacklevel=3)
+                warnings.warn(
+                    f"the provider {name} is not available, so the model runs on the CPU", stacklevel=3
+                )
 
     def enable_fallback(self) -> None:
         """No effect."""

@@ -31,25 +31,45 @@ class OpsmithBackend(Backend):
         return device.split(":")[0] == "CPU"
 
     @classmethod
-    def prepare(cls, model: onnx.ModelProto | bytes | str, device: str = "CPU", **kwargs: Any) -> PreparedModel:
+    def prepare(
+        cls, model: onnx.ModelProto | bytes | str, device: str = "CPU", **kwargs: Any
+    ) -> PreparedModel:
         """Keywords that are fields of `SessionOptions` set those."""
         if not cls.supports_device(device):
             raise ValueError(f"got the device {device}, expected CPU")
-        options = SessionOptions(**{key: value for key, value in kwargs.items() if key in SessionOptions.__slots__})
-        return PreparedModel(InferenceSession(model.SerializeToString() if isinstance(model, onnx.ModelProto) else model, options))
+        options = SessionOptions(
+            **{key: value for key, value in kwargs.items() if key in SessionOptions.__slots__}
+        )
+        return PreparedModel(
+            InferenceSession(
+                model.SerializeToString() if isinstance(model, onnx.ModelProto) else model, options
+            )
+        )
 
     @classmethod
     def run_node(
-        cls, node: onnx.NodeProto, inputs: Any, device: str = "CPU", outputs_info: Sequence[Any] | None = None, **kwargs: Any
+        cls,
+        node: onnx.NodeProto,
+        inputs: Any,
+        device: str = "CPU",
+        outputs_info: Sequence[Any] | None = None,
+        **kwargs: Any,
     ) -> tuple[Any, ...]:
         feeds = dict(zip([name for name in node.input if name], inputs, strict=True))
         graph = onnx.helper.make_graph(
             [node],
             node.op_type,
-            [onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(x.dtype), x.shape) for name, x in feeds.items()],
+            [
+                onnx.helper.make_tensor_value_info(
+                    name, onnx.helper.np_dtype_to_tensor_dtype(x.dtype), x.shape
+                )
+                for name, x in feeds.items()
+            ],
             [onnx.ValueInfoProto(name=name) for name in node.output if name],
         )
-        opset = onnx.helper.make_opsetid(node.domain, kwargs.get("opset_version", min(onnx.defs.onnx_opset_version(), 25)))
+        opset = onnx.helper.make_opsetid(
+            node.domain, kwargs.get("opset_version", min(onnx.defs.onnx_opset_version(), 25))
+        )
         return cls.prepare(onnx.helper.make_model(graph, opset_imports=[opset]), device, **kwargs).run(feeds)
 
 

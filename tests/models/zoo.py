@@ -51,18 +51,25 @@ def exported(name, make, feeds, **options):
 
 
 def vision(name, pretrained=True, side=224, **options):
-    return exported(name, lambda: timm.create_model(name, pretrained), {"x": floats(1, 3, side, side)}, **options)
+    return exported(
+        name, lambda: timm.create_model(name, pretrained), {"x": floats(1, 3, side, side)}, **options
+    )
 
 
-def transformer(name, kind, feeds, outputs, part=lambda model: model, fixed=None, **options):
+def transformer(name, kind, feeds, outputs, part=lambda model: model, fixed=None, folder=None, **options):
     def make():
-        return Outputs(part(getattr(transformers, kind).from_pretrained(name, dtype=torch.float32)), list(feeds), outputs, **(fixed or {}))
+        return Outputs(
+            part(getattr(transformers, kind).from_pretrained(name, dtype=torch.float32)),
+            list(feeds),
+            outputs,
+            **(fixed or {}),
+        )
 
-    return exported(name.split("/")[1], make, feeds, **options)
+    return exported(folder or name.split("/")[1], make, feeds, **options)
 
 
-def minilm():
-    return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")), text(1, 128)
+def minilm(file="model"):
+    return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{file}.onnx")), text(1, 128)
 
 
 class Recurrent(torch.nn.Module):
@@ -75,14 +82,13 @@ class Recurrent(torch.nn.Module):
         return self.gru(self.lstm(x)[0])
 
 
-class Scripted(torch.nn.Module):
-    """A list that a loop fills, and a branch on data."""
+class Selective(torch.nn.Module):
+    """Pieces of a list, and sizes that depend on data."""
 
     def forward(self, x):
-        rows = []
-        for row in x.unbind(1):
-            rows.append(row.exp() if row.sum() > 0 else row * 2)
-        return torch.stack(rows).cumsum(0)[:, x[:, 0, 0] > 0]
+        rows = torch.stack([row.exp() for row in x.unbind(1)]).cumsum(0)
+        first, second = rows.chunk(2, dim=0)
+        return (first * second)[:, x[:, 0, 0] > 0], torch.where(x > 1)[2]
 
 
 def traced(**open_axes):
@@ -92,7 +98,15 @@ def traced(**open_axes):
 
 def detector(name):
     def make():
-        return torchvision.models.get_model(name, weights_backbone=None, num_classes=5, min_size=160, max_size=200, box_score_thresh=0.0, rpn_post_nms_top_n_test=20)
+        return torchvision.models.get_model(
+            name,
+            weights_backbone=None,
+            num_classes=5,
+            min_size=160,
+            max_size=200,
+            box_score_thresh=0.0,
+            rpn_post_nms_top_n_test=20,
+        )
 
     return exported(name, make, {"x": np.abs(floats(1, 3, 160, 192))}, **traced())
 
@@ -101,11 +115,6 @@ def piper():
     path = hf_hub_download("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
     no_noise = np.array([0, 1, 0], np.float32)
     return Path(path), {"input": tokens(1, 21) % 100, "input_lengths": np.array([21]), "scales": no_noise}
-
-
-def kokoro():
-    path = hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx")
-    return Path(path), {"input_ids": tokens(1, 12) % 100, "style": floats(1, 256) / 10, "speed": np.ones(1, np.float32)}
 
 
 HIDDEN = ["last_hidden_state"]
@@ -117,39 +126,84 @@ MODELS = {
     "minilm": minilm,
     "bert": lambda: transformer("google-bert/bert-base-uncased", "AutoModel", text(1, 128), HIDDEN),
     "vit": lambda: transformer(
-        "google/vit-base-patch16-224", "AutoModelForImageClassification", {"pixel_values": floats(1, 3, 224, 224)}, ["logits"]
+        "google/vit-base-patch16-224",
+        "AutoModelForImageClassification",
+        {"pixel_values": floats(1, 3, 224, 224)},
+        ["logits"],
     ),
     "distilgpt2": lambda: transformer(
-        "distilbert/distilgpt2", "AutoModelForCausalLM", {"input_ids": tokens(1, 128)}, ["logits"], fixed={"use_cache": False}
+        "distilbert/distilgpt2",
+        "AutoModelForCausalLM",
+        {"input_ids": tokens(1, 128)},
+        ["logits"],
+        fixed={"use_cache": False},
     ),
     "whisper": lambda: transformer(
-        "openai/whisper-tiny", "AutoModel", {"input_features": floats(1, 80, 3000)}, HIDDEN, lambda model: model.encoder
+        "openai/whisper-tiny",
+        "AutoModel",
+        {"input_features": floats(1, 80, 3000)},
+        HIDDEN,
+        lambda model: model.encoder,
     ),
     "detr": lambda: transformer(
-        "facebook/detr-resnet-50", "AutoModelForObjectDetection", {"pixel_values": floats(1, 3, 320, 416)}, ["logits", "pred_boxes"]
+        "facebook/detr-resnet-50",
+        "AutoModelForObjectDetection",
+        {"pixel_values": floats(1, 3, 320, 416)},
+        ["logits", "pred_boxes"],
     ),
 }
 
 # Other families, and PyTorch's other exporter.
 MODELS |= {
     "piper": piper,
-    "kokoro": kokoro,
+    "minilm_int8": lambda: minilm("model_quantized"),
     "recurrent": lambda: exported("recurrent", Recurrent, {"x": floats(2, 9, 16)}, **traced(x=[0, 1])),
-    "scripted": lambda: exported("scripted", lambda: torch.jit.script(Scripted()), {"x": floats(6, 4, 5)}, **traced(x=[0])),
+    "selective": lambda: exported(
+        "selective",
+        Selective,
+        {"x": floats(6, 4, 5)},
+        dynamic_shapes=[{0: torch.export.Dim.AUTO}],
+        optimize=False,
+    ),
     "swin": lambda: vision("swin_tiny_patch4_window7_224", pretrained=False, **traced(x=[0])),
     "efficientnet": lambda: vision("tf_efficientnet_b0", pretrained=False, **traced(x=[0, 2, 3])),
-    "convnext": lambda: vision("convnext_atto", pretrained=False, dynamic_shapes=[{2: torch.export.Dim.AUTO, 3: torch.export.Dim.AUTO}]),
+    "convnext": lambda: vision(
+        "convnext_atto",
+        pretrained=False,
+        dynamic_shapes=[{2: torch.export.Dim.AUTO, 3: torch.export.Dim.AUTO}],
+    ),
     "segmenter": lambda: exported(
-        "lraspp", lambda: torchvision.models.get_model("lraspp_mobilenet_v3_large", weights_backbone=None), {"x": floats(1, 3, 97, 130)}, **traced(x=[0, 2, 3])
+        "lraspp",
+        lambda: torchvision.models.get_model("lraspp_mobilenet_v3_large", weights_backbone=None),
+        {"x": floats(1, 3, 97, 130)},
+        **traced(x=[0, 2, 3]),
     ),
     "faster_rcnn": lambda: detector("fasterrcnn_mobilenet_v3_large_fpn"),
-    "wav2vec2": lambda: transformer("facebook/wav2vec2-base-960h", "AutoModelForCTC", {"input_values": floats(1, 8000)}, ["logits"]),
+    "wav2vec2": lambda: transformer(
+        "facebook/wav2vec2-base-960h", "AutoModelForCTC", {"input_values": floats(1, 8000)}, ["logits"]
+    ),
+    "bert_open": lambda: transformer(
+        "google-bert/bert-base-uncased",
+        "AutoModel",
+        text(2, 16),
+        HIDDEN,
+        folder="bert-open",
+        dynamic_shapes=[({0: torch.export.Dim.AUTO, 1: torch.export.Dim.AUTO},) * 3],
+    ),
     "t5": lambda: transformer(
-        "google-t5/t5-small", "AutoModelForSeq2SeqLM", {"input_ids": tokens(2, 11), "decoder_input_ids": tokens(2, 5)}, ["logits"], fixed={"use_cache": False},
-        dynamic_shapes=[({1: torch.export.Dim.AUTO}, {1: torch.export.Dim.AUTO})],
+        "google-t5/t5-small",
+        "AutoModelForSeq2SeqLM",
+        {"input_ids": tokens(2, 11), "decoder_input_ids": tokens(2, 5)},
+        ["logits"],
+        fixed={"use_cache": False},
+        **traced(input_ids=[0, 1], decoder_input_ids=[0, 1]),
     ),
     "smollm": lambda: transformer(
-        "HuggingFaceTB/SmolLM2-135M-Instruct", "AutoModelForCausalLM", {"input_ids": tokens(1, 17)}, ["logits"], fixed={"use_cache": False},
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+        "AutoModelForCausalLM",
+        {"input_ids": tokens(1, 17)},
+        ["logits"],
+        fixed={"use_cache": False},
         dynamic_shapes=[({1: torch.export.Dim.AUTO},)],
     ),
 }

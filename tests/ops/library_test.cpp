@@ -224,7 +224,7 @@ TEST(LibraryTable, HasEveryOperator) {
   std::set<std::string> listed;
   for (const Case& row : cases()) listed.insert(row.op);
   for (const detail::Operator& op : detail::registered_operators()) {
-    EXPECT_TRUE(!op.is_builtin() || listed.contains(op.name)) << op.name;
+    EXPECT_TRUE(op.options.domain != builtin_domain || listed.contains(op.name)) << op.name;
   }
 }
 

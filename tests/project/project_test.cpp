@@ -38,24 +38,28 @@ std::vector<Snippet> snippets_in(const fs::path& page) {
 
 /// Source whose first line is a comment that names a file is saved as that file. Shell is run, and a `text`
 /// block is what the shell before it prints. Of the `make` commands, which are running us, it checks the
-/// targets. Python is TBE's, and only there to compare.
+/// targets. Python that names no file is TBE's, and only there to compare.
 void follow_page(const fs::path& page) {
   const TemporaryFolder folder;
+  fs::create_directory_symlink(source_dir() / "examples", folder.path() / "examples");
   std::string printed;
   int commands = 0;
   for (const auto& [language, text] : snippets_in(page)) {
     SCOPED_TRACE(text);
     std::smatch name;
     if (language == "sh") {
-      const Outcome outcome =
-          run_shell(folder, "make() { command make -C '" SOURCE_DIR "' --dry-run \"$@\"; }\n" + text);
+      const Outcome outcome = run_shell(folder, "make() { command make -C '" SOURCE_DIR
+                                                "' --dry-run \"$@\"; }\n"
+                                                "python() { PYTHONPATH='" BUILD_DIR "/python' '" BUILD_DIR
+                                                "/venv/bin/python' -B \"$@\"; }\n" +
+                                                    text);
       ASSERT_EQ(outcome.status, 0) << outcome.err;
       printed = outcome.out;
       ++commands;
     } else if (language == "text") {
       EXPECT_THAT(printed, HasSubstr(text));
-    } else if (language != "python") {
-      ASSERT_TRUE(std::regex_search(text, name, std::regex(R"(^// (\w+\.\w+))")))
+    } else if (language != "python" || std::regex_search(text, std::regex(R"(^# \w+\.py\n)"))) {
+      ASSERT_TRUE(std::regex_search(text, name, std::regex(R"(^(?://|#) (\w+\.\w+))")))
           << "a snippet that no test would run";
       folder.write(name[1], text);
     }
@@ -71,6 +75,8 @@ TEST(Readme, ThePagesOnGraphsRun) {
     follow_page(source_dir() / page);
   }
 }
+
+TEST(Readme, ThePageOnOnnxRuns) { follow_page(source_dir() / "docs/onnx.md"); }
 
 TEST(Readme, TheReferenceNamesEveryCallAndOperator) {
   const std::string pages =
@@ -93,6 +99,7 @@ TEST(Readme, TheReferenceNamesEveryCallAndOperator) {
   const std::string library = detail::read_file(source_dir() / "docs/operators.md");
   std::istringstream listed(run_shell(TemporaryFolder(), "opsmith ops").out);
   for (std::string line; std::getline(listed, line);) {
+    if (line.starts_with("ai.onnx::")) continue;  // Their table is generated.
     EXPECT_TRUE(names(library, line.substr(0, line.find('(')))) << line;
   }
 }
@@ -158,13 +165,16 @@ TEST(Layers, DependOneWay) {
       {"schedules", {"base", "dsl"}},
       {"codegen", {"base", "dsl", "schedules", "runtime"}},
       {"graph", {"base", "dsl"}},
-      {"compiler", {"base", "dsl", "schedules", "runtime", "codegen", "graph"}},
-      {"cli", {"base", "dsl", "schedules", "runtime", "codegen", "compiler"}}};
+      {"importer", {"base", "dsl", "ops", "graph"}},
+      {"compiler", {"base", "dsl", "ops", "schedules", "runtime", "codegen", "graph", "importer"}},
+      {"cli", {"base", "dsl", "schedules", "runtime", "codegen", "importer", "compiler"}},
+      {"python", {"compiler"}}};
   const std::string public_headers = detail::read_file(source_dir() / "cmake/install.cmake");
-  const std::regex include(R"re(#include [<"](opsmith/((\w+)/[\w.]+)|Halide\.h|opsmith/opsmith\.h))re");
+  const std::regex include(R"re(#include [<"](opsmith/((\w+)/[\w./]+)|Halide\.h|opsmith/opsmith\.h))re");
   int includes = 0;
   for (const auto& [folder, allowed] : may_use) {
-    for (const fs::path& file : fs::directory_iterator(source_dir() / folder)) {
+    for (const fs::path& file : fs::recursive_directory_iterator(source_dir() / folder)) {
+      if (fs::is_directory(file)) continue;
       const std::string text = detail::read_file(file);
       for (auto match = std::sregex_iterator(text.begin(), text.end(), include);
            match != std::sregex_iterator(); ++match, ++includes) {

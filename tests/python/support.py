@@ -16,7 +16,9 @@ ROOT = Path(__file__).parents[2]
 def model_of(text, opset=18, **weights):
     """From ONNX's text syntax, with `weights` as initializers."""
     model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset}, "my" : 1]>\n{text}')
-    model.graph.initializer.extend(numpy_helper.from_array(np.asarray(x), name) for name, x in weights.items())
+    model.graph.initializer.extend(
+        numpy_helper.from_array(np.asarray(x), name) for name, x in weights.items()
+    )
     return model
 
 
@@ -55,6 +57,8 @@ def agrees(model, *all_feeds, compiles=1, tolerance=2e-5):
 
 def command(*words, status=0):
     """What `opsmith` prints: on stdout if it succeeds, and otherwise on stderr."""
-    done = subprocess.run([sys.executable, "-m", "opsmith", *map(str, words)], capture_output=True, text=True, errors="replace")
+    done = subprocess.run(
+        [sys.executable, "-m", "opsmith", *map(str, words)], capture_output=True, text=True, errors="replace"
+    )
     assert done.returncode == status, done.stderr
     return done.stdout if status == 0 else done.stderr

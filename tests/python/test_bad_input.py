@@ -14,7 +14,12 @@ DENSE = "g (float[n,40] x) => (float[n,40] y) { y = MatMul(x, w) }"
 
 def with_side_file(folder, location="weights.bin"):
     folder.mkdir(exist_ok=True)
-    onnx.save(model_of(DENSE, w=floats(40, 40)), folder / "m.onnx", save_as_external_data=True, location="weights.bin")
+    onnx.save(
+        model_of(DENSE, w=floats(40, 40)),
+        folder / "m.onnx",
+        save_as_external_data=True,
+        location="weights.bin",
+    )
     model = onnx.load(folder / "m.onnx", load_external_data=False)
     model.graph.initializer[0].external_data[0].value = location
     (folder / "m.onnx").write_bytes(model.SerializeToString())
@@ -51,7 +56,10 @@ def test_weights_may_lie_beyond_4_gb(tmp_path):
     with open(tmp_path / "w.bin", "wb") as sparse:
         sparse.seek((rows - 1) * 16)
         sparse.write(floats(4).tobytes())
-    assert_same(opsmith.InferenceSession(tmp_path / "m.onnx").run(None, {"i": [-1, 0]}), [np.stack([floats(4), 0 * floats(4)])])
+    assert_same(
+        opsmith.InferenceSession(tmp_path / "m.onnx").run(None, {"i": [-1, 0]}),
+        [np.stack([floats(4), 0 * floats(4)])],
+    )
 
 
 def test_a_missing_or_short_side_file_is_named(tmp_path):
@@ -102,8 +110,10 @@ def test_a_file_that_is_cut_short_anywhere_says_so():
 
 
 def test_unsupported_operators_are_listed_all_at_once():
-    text = """g (float[2] x, bool c) => (float[2] y) { [first] a = my.Snake(x) [second] b = my.Snake(a) [own] d = my.Relu(b)
-        y = If(c) <then_branch = t () => (float[2] p) { [inner] p = Wobble(d) }, else_branch = e () => (float[2] q) { q = Neg(d) }> }"""
+    text = """g (float[2] x, bool c) => (float[2] y) { [first] a = my.Snake(x) [second]
+        b = my.Snake(a) [own] d = my.Relu(b)
+        y = If(c) <then_branch = t () => (float[2] p) { [inner] p = Wobble(d) }, else_branch = e ()
+            => (float[2] q) { q = Neg(d) }> }"""
     with pytest.raises(opsmith.Error) as refusal:
         session_of(text)
     for part in ("my::Snake, in `first`, `second`", "my::Relu, in `own`", "Wobble, in `inner`", "--ops"):
@@ -120,7 +130,10 @@ def test_unsupported_operators_are_listed_all_at_once():
         ("{ y = Conv(x) }", "required input `W`"),
         ("{ y, z = Relu(x) }", "2 outputs, expected at most 1"),
         ("{ y = Cast<to=17>(x) }", "float8e4m3fn"),
-        ('{ y = my.F(x) } <domain: "my", opset_import: ["my" : 1]> F (a) => (b) { b = my.F(a) }', "nested more than"),
+        (
+            '{ y = my.F(x) } <domain: "my", opset_import: ["my" : 1]> F (a) => (b) { b = my.F(a) }',
+            "nested more than",
+        ),
     ],
 )
 def test_a_fault_in_the_graph_is_named(text, cause):
@@ -128,12 +141,19 @@ def test_a_fault_in_the_graph_is_named(text, cause):
         session_of("g (float[2,3] x) => (float[2,3] y) " + text, w=floats(4))
 
 
-def test_an_error_shows_the_python_line_that_pytorch_recorded():
-    model = model_of("g (float[2,3] x) => (float[2,3] y) { y = MatMul(x, x) }")
-    trace = 'File "outer.py", line 3, in forward\n  a()\nFile "net.py", line 12, in forward\n  x @ x'
-    model.graph.node[0].metadata_props.add(key="pkg.torch.onnx.stack_trace", value=trace)
-    with pytest.raises(opsmith.Error, match="from net.py:12"):
-        opsmith.InferenceSession(model.SerializeToString())
+def test_errors_and_explain_show_the_module_and_line_that_pytorch_recorded():
+    def traced(size):
+        model = model_of(f"g (float[2,{size}] x) => (float[2,2] y) {{ y = MatMul(x, x) }}")
+        frames = [("outer.py", 3), ("net.py", 12), ("lib/torch/nn/linear.py", 99)]
+        trace = "\n".join(f'File "{file}", line {line}, in forward\n  code' for file, line in frames)
+        metadata = model.graph.node[0].metadata_props
+        metadata.add(key="pkg.torch.onnx.stack_trace", value=trace)
+        metadata.add(key="namespace", value=": net.Net/head: net.Head/matmul: aten.matmul.default")
+        return model.SerializeToString()
+
+    assert "from head: net.Head (net.py:12)" in str(opsmith.explain(traced(2)))
+    with pytest.raises(opsmith.Error, match=r"from head: net.Head \(net.py:12\)"):
+        opsmith.InferenceSession(traced(3))
 
 
 @pytest.mark.parametrize("opset", [5, 26])

@@ -17,12 +17,15 @@ Tensor snake(const Tensor& x, const std::optional<Tensor>& shift, float alpha) {
   return shift ? x + wave * wave + *shift : x + wave * wave;
 }
 const auto snake_op = register_op_compute("Snake", snake, {"x", "shift", {"alpha", 1}});
-const auto relu_op = register_op_compute("Relu", [](const Tensor& x) { return x * 2; }, {"x"}, {.domain = "my"});
+const auto relu_op = register_op_compute(
+    "Relu", [](const Tensor& x) { return x * 2; }, {"x"}, {.domain = "my"});
 const auto count_op = register_op_compute(
-    "Count", [](const Tensor& x) { return x + x.shape()[0].evaluate(); }, {"x"}, {.op_mode = OpMode::static_shapes});
+    "Count", [](const Tensor& x) { return x + x.shape()[0].evaluate(); }, {"x"},
+    {.op_mode = OpMode::static_shapes});
 
 // It gives another formula each time that it is asked, which is the kind of fault that `verify` finds.
-const auto fickle_op = register_op_compute("Fickle", [](const Tensor& x) { static int calls = 0; return x + ++calls; }, {"x"});
+const auto fickle_op = register_op_compute(
+    "Fickle", [](const Tensor& x) { static int calls = 0; return x + ++calls; }, {"x"});
 """
 
 PAIR = "g (float[n,3] a, float[n,3] b) => (float[n,3] y) { y = Sub(a, b) }"
@@ -52,7 +55,9 @@ def test_run_takes_every_kind_of_array_file():
     np.savez("both.npz", b=b, a=a)
     np.savez_compressed("packed.npz", b=b, a=a)
     command("compile", "m.onnx", "-o", "m.osm", "--target", "x86-64-v2,aarch64,host")
-    for i, inputs in enumerate([["b=b.pb", "a=a.npy"], ["a.npy", "b.pb"], ["both.npz"], ["packed.npz"], ["b=both.npz", "a.npy"]]):
+    for i, inputs in enumerate(
+        [["b=b.pb", "a=a.npy"], ["a.npy", "b.pb"], ["both.npz"], ["packed.npz"], ["b=both.npz", "a.npy"]]
+    ):
         model = "m.osm" if i % 2 else "m.onnx"
         assert command("run", model, *[f"--input={x}" for x in inputs], "-o", i) == f"{i}/y.npy\n"
         assert_same([np.load(f"{i}/y.npy")], [a - b])
@@ -88,7 +93,9 @@ def test_names_from_a_model_stay_text(tmp_path):
         model.graph.output.add(name=name)
     onnx.save(model, "m.onnx")
     np.save("x.npy", np.array([-1, 1], np.float32))
-    files = command("run", "m.onnx", "-i", "x.npy", "-o", "out", "--save-graphs", 3, "--save-graphs-path", "ir").split()
+    files = command(
+        "run", "m.onnx", "-i", "x.npy", "-o", "out", "--save-graphs", 3, "--save-graphs-path", "ir"
+    ).split()
     assert files[:3] == ["out/_._up.npy", "out/a_b_2.npy", "out/a_b.npy"]
     assert [np.load(file)[0] for file in files] == [0, -1, -2, -3, -4]
     assert sorted(path.name for path in tmp_path.iterdir()) == ["ir", "m.onnx", "out", "x.npy"]
@@ -103,7 +110,9 @@ def test_compile_asks_for_the_value_that_decides_the_structure():
     message = command("compile", "m.onnx", "-o", "m.osm", status=1)
     assert "`total`" in message and "--value axes=" in message
     command("compile", "m.onnx", "-o", "m.osm", "--value", "axes=1")
-    assert_same(opsmith.InferenceSession("m.osm").run(None, {"x": floats(5, 3)}), [floats(5, 3).sum(1, keepdims=True)])
+    assert_same(
+        opsmith.InferenceSession("m.osm").run(None, {"x": floats(5, 3)}), [floats(5, 3).sum(1, keepdims=True)]
+    )
 
 
 def test_a_saved_model_binds_sizes_from_data():
@@ -114,7 +123,9 @@ def test_a_saved_model_binds_sizes_from_data():
 
 def test_bench_makes_up_inputs_and_profiles(tmp_path):
     save("g (float[n,k] x) => (float[n,32] y) { [product] y = MatMul(x, w) }", w=floats(48, 32))
-    report = json.loads(command("bench", "m.onnx", "--json", "--profile", "--trace", "t.json", "--seconds", 0, "--threads", 1))
+    report = json.loads(
+        command("bench", "m.onnx", "--json", "--profile", "--trace", "t.json", "--seconds", 0, "--threads", 1)
+    )
     assert (report["inputs"], report["threads"], report["runs"]) == ({"x": "f32[1, 48]"}, 1, 3)
     (kernel,) = report["kernels"]
     assert kernel["gflops"] * kernel["ms"] * 1e6 == pytest.approx(2 * 48 * 32)
@@ -124,14 +135,21 @@ def test_bench_makes_up_inputs_and_profiles(tmp_path):
 
 
 def test_a_custom_node_calls_the_users_operator_and_fuses(operators):
-    save("g (float[n,8] x) => (float[n,8] y) { p = MatMul(x, w) s = my.Snake<alpha=2.0>(p) r = my.Relu(s) y = Relu(r) }", w=floats(8, 8))
+    save(
+        "g (float[n,8] x) => (float[n,8] y) { p = MatMul(x, w) s = my.Snake<alpha=2.0>(p) r = "
+        "my.Relu(s) y = Relu(r) }",
+        w=floats(8, 8),
+    )
     np.save("x.npy", floats(3, 8))
     command("run", "m.onnx", "--ops", operators, "-i", "x.npy", "-o", ".")
     p = floats(3, 8) @ floats(8, 8)
     expected = [np.maximum(2 * (p + np.sin(2 * p) ** 2), 0)]
     assert_same([np.load("y.npy")], expected)
     for flags, count in [([], 1), (["--no-fusion"], 4)]:
-        assert len(json.loads(command("explain", "m.onnx", "--json", "--ops", operators, *flags))["kernels"]) == count
+        assert (
+            len(json.loads(command("explain", "m.onnx", "--json", "--ops", operators, *flags))["kernels"])
+            == count
+        )
     assert "No node differs" in command("verify", "m.onnx", "--ops", operators)
     command("compile", "m.onnx", "--ops", operators, "-o", "m.osm")
     assert_same(opsmith.InferenceSession("m.osm").run(None, {"x": floats(3, 8)}), expected)
@@ -148,6 +166,8 @@ def test_a_static_operator_needs_a_shape(operators):
 
 def test_verify_names_the_first_node_that_differs(operators):
     save("g (float[900] x) => (float[900] y) { e = Exp(x) [culprit] f = my.Fickle(e) y = Neg(f) }")
-    done = subprocess.run([ROOT / "build/bin/opsmith", "verify", "m.onnx", "--ops", operators], capture_output=True, text=True)
+    done = subprocess.run(
+        [ROOT / "build/bin/opsmith", "verify", "m.onnx", "--ops", operators], capture_output=True, text=True
+    )
     assert done.returncode == 70
     assert "The first difference is in output 0 of node `culprit`" in done.stdout

@@ -21,9 +21,13 @@ def inverse_transform(x):
 
 
 # The stored answers of these are mistaken, so they are held to the operator's definition instead.
-# The products wrap round where it says to saturate, and the transforms have 2e-7 of rounding where 0 is exact.
+# The products wrap where it says to saturate, and the transforms have 2e-7 of rounding where 0 is exact.
 MISTAKEN = {
-    **{f"test_qlinearmatmul_{rank}_int8_{kind}": saturated_product for rank in ("2D", "3D") for kind in ("float16", "float32")},
+    **{
+        f"test_qlinearmatmul_{rank}_int8_{kind}": saturated_product
+        for rank in ("2D", "3D")
+        for kind in ("float16", "float32")
+    },
     "test_dft_inverse": inverse_transform,
     "test_dft_inverse_opset19": inverse_transform,
 }

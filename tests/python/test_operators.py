@@ -23,7 +23,11 @@ def case(nodes, opset=18, shapes=IMAGES, **weights):
 
 
 def recurrent(nodes, gates, directions, **more):
-    weights = {"w": floats(directions, gates * 6, 4), "r": floats(directions, gates * 6, 6), "b": floats(directions, gates * 12)}
+    weights = {
+        "w": floats(directions, gates * 6, 4),
+        "r": floats(directions, gates * 6, 6),
+        "b": floats(directions, gates * 12),
+    }
     return case(nodes, 14, SEQUENCES, **weights, **more)
 
 
@@ -32,13 +36,24 @@ def resize(attributes, inputs=", , s", opset=19, **weights):
 
 
 CASES = [
-    case('y = Conv<auto_pad="SAME_UPPER", strides=[2,3], group=2>(x, w, b)', w=floats(6, 2, 3, 2), b=floats(6)),
+    case(
+        'y = Conv<auto_pad="SAME_UPPER", strides=[2,3], group=2>(x, w, b)', w=floats(6, 2, 3, 2), b=floats(6)
+    ),
     case('y = Conv<auto_pad="SAME_LOWER">(x, w)', w=floats(3, 4, 2, 4)),
-    case("y = ConvTranspose<strides=[2,3], pads=[1,0,2,1], output_padding=[1,2], dilations=[2,1], group=2>(x, w, b)", w=floats(4, 3, 3, 2), b=floats(6)),
+    case(
+        "y = ConvTranspose<strides=[2,3], pads=[1,0,2,1], output_padding=[1,2], dilations=[2,1], "
+        "group=2>(x, w, b)",
+        w=floats(4, 3, 3, 2),
+        b=floats(6),
+    ),
     case('y = ConvTranspose<strides=[2,2], auto_pad="SAME_LOWER">(x, w)', w=floats(4, 3, 3, 3)),
     case("y, z = MaxPool<kernel_shape=[3,2], strides=[2,2], pads=[1,0,1,1], ceil_mode=1>(x)"),
     case("y, z = MaxPool<kernel_shape=[2,2], storage_order=1>(x)"),
-    case("y = AveragePool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1], ceil_mode=1, count_include_pad=1>(x)", 19),
+    case(
+        "y = AveragePool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1], ceil_mode=1, "
+        "count_include_pad=1>(x)",
+        19,
+    ),
     case("y = LpPool<kernel_shape=[3,2], strides=[2,1], pads=[1,0,1,1], p=3>(x)"),
     case("y = GlobalLpPool<p=3>(x)"),
     case("y = LRN<size=3, alpha=0.5>(x)"),
@@ -72,10 +87,24 @@ CASES = [
     case("y = Det(x)", shapes=[(2, 5, 5), (7, 5, 5)]),
     case("y = DFT<onesided=1>(x, n)", 17, [(2, 9, 1), (3, 20, 1)], n=np.int64(12)),
     case("y = STFT(x, s, w)", 17, [(2, 30, 1), (1, 57, 1)], s=np.int64(4), w=floats(8)),
-    case("y = MaxRoiPool<pooled_shape=[2,3], spatial_scale=0.5>(x, r)", r=f32([0, 1, 2, 9, 11], [0, 3, 3, 4, 30])),
-    case("y = RoiAlign<output_height=2, output_width=3>(x, r, i)", r=f32([1, 2, 5.5, 4], [0, 0, 9, 9]), i=ints(0, 0)),
-    case("q, s, p = DynamicQuantizeLinear(x) y = ConvInteger<pads=[1,1,1,1]>(q, w, p)", w=np.arange(72, dtype=np.uint8).reshape(2, 4, 3, 3)),
-    case("q = QuantizeLinear(x, s, p) y = DequantizeLinear(q, s, p)", s=f32(0.01, 0.02, 0.1, 1), p=np.array([0, -5, 9, 100], np.int8)),
+    case(
+        "y = MaxRoiPool<pooled_shape=[2,3], spatial_scale=0.5>(x, r)",
+        r=f32([0, 1, 2, 9, 11], [0, 3, 3, 4, 30]),
+    ),
+    case(
+        "y = RoiAlign<output_height=2, output_width=3>(x, r, i)",
+        r=f32([1, 2, 5.5, 4], [0, 0, 9, 9]),
+        i=ints(0, 0),
+    ),
+    case(
+        "q, s, p = DynamicQuantizeLinear(x) y = ConvInteger<pads=[1,1,1,1]>(q, w, p)",
+        w=np.arange(72, dtype=np.uint8).reshape(2, 4, 3, 3),
+    ),
+    case(
+        "q = QuantizeLinear(x, s, p) y = DequantizeLinear(q, s, p)",
+        s=f32(0.01, 0.02, 0.1, 1),
+        p=np.array([0, -5, 9, 100], np.int8),
+    ),
     case('y = Upsample<mode="linear">(x, s)', 9, s=f32(1, 1, 2, 3)),
     case("y = Resize(x, s)", 10, s=f32(1, 1, 0.5, 2.5)),
     resize('mode="nearest", nearest_mode="floor", coordinate_transformation_mode="asymmetric"'),
@@ -83,22 +112,55 @@ CASES = [
     resize('mode="cubic", exclude_outside=1'),
     resize('mode="linear"', s=f32(1, 1, 0.7, 1.3)),
     resize('mode="linear", antialias=1, axes=[2,3]', ", , , n", n=ints(4, 20)),
-    resize('mode="linear", coordinate_transformation_mode="align_corners", axes=[3,2]', ", , , n", n=ints(5, 11)),
+    resize(
+        'mode="linear", coordinate_transformation_mode="align_corners", axes=[3,2]', ", , , n", n=ints(5, 11)
+    ),
     *[
-        case(f'y = GridSample<mode="{mode}", padding_mode="{outside}", align_corners={corners}>(x, g)', 20, [(1, 2, 5, 4), (1, 2, 3, 8)], g=floats(1, 3, 5, 2))
-        for mode, outside, corners in [("linear", "reflection", 0), ("nearest", "border", 1), ("cubic", "zeros", 0), ("cubic", "reflection", 1)]
+        case(
+            f'y = GridSample<mode="{mode}", padding_mode="{outside}", align_corners={corners}>(x, g)',
+            20,
+            [(1, 2, 5, 4), (1, 2, 3, 8)],
+            g=floats(1, 3, 5, 2),
+        )
+        for mode, outside, corners in [
+            ("linear", "reflection", 0),
+            ("nearest", "border", 1),
+            ("cubic", "zeros", 0),
+            ("cubic", "reflection", 1),
+        ]
     ],
-    recurrent('y, z, u = LSTM<hidden_size=6, direction="bidirectional">(x, w, r, b, , , , p)', 4, 2, p=floats(2, 18)),
+    recurrent(
+        'y, z, u = LSTM<hidden_size=6, direction="bidirectional">(x, w, r, b, , , , p)', 4, 2, p=floats(2, 18)
+    ),
     recurrent("y, z, u = LSTM<hidden_size=6, input_forget=1, clip=0.7>(x, w, r, b)", 4, 1),
-    recurrent('y, z = GRU<hidden_size=6, direction="reverse", linear_before_reset=1>(x, w, r, b, , h)', 3, 1, h=floats(1, 3, 6)),
-    recurrent('y, z = RNN<hidden_size=6, direction="bidirectional", activations=["LeakyRelu","Softsign"], activation_alpha=[0.3]>(x, w, r, b)', 1, 2),
-    case('y, z = GRU<hidden_size=6, direction="bidirectional">(x, w, r, , n)', 14, [(5, 3, 4), (7, 3, 4)], w=floats(2, 18, 4), r=floats(2, 18, 6), n=np.array([5, 1, 3], np.int32)),
-]  # fmt: skip
+    recurrent(
+        'y, z = GRU<hidden_size=6, direction="reverse", linear_before_reset=1>(x, w, r, b, , h)',
+        3,
+        1,
+        h=floats(1, 3, 6),
+    ),
+    recurrent(
+        'y, z = RNN<hidden_size=6, direction="bidirectional", activations=["LeakyRelu","Softsign"], '
+        "activation_alpha=[0.3]>(x, w, r, b)",
+        1,
+        2,
+    ),
+    case(
+        'y, z = GRU<hidden_size=6, direction="bidirectional">(x, w, r, , n)',
+        14,
+        [(5, 3, 4), (7, 3, 4)],
+        w=floats(2, 18, 4),
+        r=floats(2, 18, 6),
+        n=np.array([5, 1, 3], np.int32),
+    ),
+]
 
 
 @pytest.mark.parametrize(("nodes", "opset", "shapes", "weights"), CASES)
 def test_one_compile_agrees_with_onnxruntime_at_each_size(nodes, opset, shapes, weights):
-    sizes = [str(axis[0]) if len(set(axis)) == 1 else f"n{i}" for i, axis in enumerate(zip(*shapes, strict=True))]
+    sizes = [
+        str(axis[0]) if len(set(axis)) == 1 else f"n{i}" for i, axis in enumerate(zip(*shapes, strict=True))
+    ]
     model = model_of(f"g (float[{','.join(sizes)}] x) => () {{ {nodes} }}", opset, **weights)
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in model.graph.node[-1].output)
     agrees(model, *[{"x": floats(*shape)} for shape in shapes])
@@ -130,7 +192,12 @@ def test_an_index_out_of_range_names_the_node():
     ],
 )
 def test_random_operators_have_their_distribution_and_differ_by_node_and_by_run(node, mean, deviation):
-    model = model_of(f"g (float[n] x) => () {{ y = {node} z = {node} }}", half=np.float32(0.5), yes=True, logits=np.log(f32([1, 3])))
+    model = model_of(
+        f"g (float[n] x) => () {{ y = {node} z = {node} }}",
+        half=np.float32(0.5),
+        yes=True,
+        logits=np.log(f32([1, 3])),
+    )
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in "yz")
     session = opsmith.InferenceSession(model.SerializeToString())
     draws = [y.ravel() for _ in range(2) for y in session.run(None, {"x": np.full(100000, 0.25, np.float32)})]

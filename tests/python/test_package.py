@@ -13,7 +13,8 @@ from support import assert_same, floats, ints, model_of, session_of
 import opsmith
 import opsmith.backend
 
-DENSE = "g (float[n,8] x) => (float[n,8] y, int64[2] s) { [product] p = MatMul(x, w) [squash] y = Tanh(p) s = Shape(y) }"
+DENSE = """g (float[n,8] x) => (float[n,8] y, int64[2] s) { [product] p = MatMul(x, w) [squash]
+    y = Tanh(p) s = Shape(y) }"""
 
 
 def dense(x):
@@ -40,7 +41,14 @@ def ordinary_program(runtime, path):
     session = runtime.InferenceSession(path, sess_options=options, providers=[("CPUExecutionProvider", {})])
     meta = session.get_modelmeta()
     facts = [(x.name, x.type, x.shape) for x in session.get_inputs() + session.get_outputs()]
-    facts += [meta.producer_name, meta.graph_name, meta.version, meta.custom_metadata_map, session.get_providers(), runtime.get_device()]
+    facts += [
+        meta.producer_name,
+        meta.graph_name,
+        meta.version,
+        meta.custom_metadata_map,
+        session.get_providers(),
+        runtime.get_device(),
+    ]
 
     x, y = floats(3, 8), np.zeros((3, 8), np.float32)
     arrays = session.run(["s", "y"], {"x": x.tolist()}, runtime.RunOptions())
@@ -56,7 +64,9 @@ def ordinary_program(runtime, path):
 
 
 def test_a_program_for_onnxruntime_runs_unchanged(path):
-    (facts, arrays), (their_facts, their_arrays) = (ordinary_program(runtime, path) for runtime in (opsmith, onnxruntime))
+    (facts, arrays), (their_facts, their_arrays) = (
+        ordinary_program(runtime, path) for runtime in (opsmith, onnxruntime)
+    )
     assert facts == their_facts
     assert_same(arrays, their_arrays)
 
@@ -109,7 +119,8 @@ def test_threads_share_a_session_and_outputs_stay_valid(path):
 
 def test_a_run_releases_the_gil():
     """The loop ends only once another thread has changed its input."""
-    text = """g (int64[1] flag) => (int64 y) { y = Loop(most, yes, zero) <body = b (int64 i, bool c, int64 v) => (bool d, int64 w) {
+    text = """g (int64[1] flag) => (int64 y) { y = Loop(most, yes, zero)
+        <body = b (int64 i, bool c, int64 v) => (bool d, int64 w) {
         w = Identity(i) sum = Add(flag, i) d = Equal(sum, i) }> }"""
     most = 10**8
     session = session_of(text, most=np.int64(most), yes=True, zero=np.int64(0))
@@ -132,7 +143,9 @@ def test_callbacks_see_steps_and_can_stop_or_raise(path):
 def test_compile_explain_and_verify(path, tmp_path):
     assert ["product", "squash"] in [kernel["nodes"] for kernel in opsmith.explain(path)["kernels"]]
     assert "No node differs" in str(opsmith.verify(path))
-    opsmith.compile(path, tmp_path / "m.osm", opsmith.SessionOptions(shapes={"x": [2, 8]}, impl_mode="high_precision"))
+    opsmith.compile(
+        path, tmp_path / "m.osm", opsmith.SessionOptions(shapes={"x": [2, 8]}, impl_mode="high_precision")
+    )
     for source in (tmp_path / "m.osm", (tmp_path / "m.osm").read_bytes()):
         session = opsmith.InferenceSession(source)
         assert (session.get_inputs()[0].shape, session.compile_count) == ([2, 8], 0)
