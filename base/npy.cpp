@@ -43,16 +43,18 @@ std::vector<int64_t> parse_shape(std::string_view text) {
 /// Where the element at a row-major position lies when the first axis changes fastest.
 int64_t column_major(int64_t position, const std::vector<int64_t>& shape) {
   int64_t offset = 0;
-  for (size_t axis = shape.size(); axis-- > 0; position /= shape[axis])
+  for (size_t axis = shape.size(); axis-- > 0; position /= shape[axis]) {
     offset = (offset * shape[axis]) + (position % shape[axis]);
+  }
   return offset;
 }
 
 }  // namespace
 
 Array parse_npy(std::string_view file) {
-  if (!file.starts_with(magic) || file.size() < 12)
+  if (!file.starts_with(magic) || file.size() < 12) {
     fail("got some other kind of file, expected what numpy.save writes");
+  }
   const size_t length_bytes = file[magic.size()] == 1 ? 2 : 4;
   uint32_t length = 0;
   std::memcpy(&length, file.data() + 8, length_bytes);

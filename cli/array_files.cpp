@@ -32,8 +32,9 @@ Feeds read_npz(const fs::path& path) {
     std::string name = buffer.substr(0, buffer.find('\0'));
     std::string contents;
     int count = 0;
-    while ((count = unzReadCurrentFile(archive.get(), buffer.data(), buffer.size())) > 0)
+    while ((count = unzReadCurrentFile(archive.get(), buffer.data(), buffer.size())) > 0) {
       contents.append(buffer, 0, count);
+    }
     check(count == 0 && unzCloseCurrentFile(archive.get()) == UNZ_OK);
     if (name.ends_with(".npy")) name.resize(name.size() - 4);
     arrays.emplace(name, blaming(Location::unknown(), name, [&] { return parse_npy(contents); }));
@@ -80,8 +81,9 @@ Feeds read_inputs(const std::vector<std::string>& given, const std::vector<Value
     const auto [name, path] = name_and_file(text, inputs);
     const Feeds arrays = read_arrays(path);
     if (!name.empty()) {
-      if (arrays.size() != 1 && !arrays.contains(name))
+      if (arrays.size() != 1 && !arrays.contains(name)) {
         fail("-i {}: got {} arrays, expected one, or one of that name", text, arrays.size());
+      }
       add(name, arrays.size() == 1 ? arrays.begin()->second : arrays.at(name));
     } else if (arrays.contains("")) {
       unnamed.push_back(arrays.at(""));
@@ -92,8 +94,9 @@ Feeds read_inputs(const std::vector<std::string>& given, const std::vector<Value
   for (const Array& array : unnamed) {
     const auto next =
         std::ranges::find_if(inputs, [&](const ValueInfo& input) { return !feeds.contains(input.name); });
-    if (next == inputs.end())
+    if (next == inputs.end()) {
       fail("-i: got more arrays than the model's {} inputs, expected one for each", inputs.size());
+    }
     add(next->name, array);
   }
   return feeds;
@@ -106,8 +109,9 @@ std::vector<fs::path> write_outputs(const fs::path& folder, const std::vector<Na
   std::vector<fs::path> paths;
   for (const auto& [name, array] : outputs) {
     std::string stem = file_name_for(name);
-    for (int count = 2; stem != name && !taken.insert(stem).second; ++count)
+    for (int count = 2; stem != name && !taken.insert(stem).second; ++count) {
       stem = formatted("{}_{}", file_name_for(name), count);
+    }
     files.push_back({stem + ".npy", to_npy(array)});
     paths.push_back(folder / files.back().name);
   }

@@ -98,8 +98,9 @@ void write_trace(const std::filesystem::path& file, const std::vector<Event>& ev
 }
 
 void print_report(const Json& report) {
-  for (const auto& [name, type] : report["inputs"].items())
+  for (const auto& [name, type] : report["inputs"].items()) {
     std::cout << formatted("Input        {} = {}\n", name, type.get<std::string>());
+  }
   const auto number = [](const Json& json, const char* key) { return json[key].get<double>(); };
   const Json& latency = report["latency_ms"];
   std::cout << formatted("Compile      {:.0f} ms, for {} kernels\n", number(report, "compile_ms"),
@@ -115,8 +116,9 @@ void print_report(const Json& report) {
     std::cout << formatted("{:9.3f}{:9.1f}{:9.1f}  {}: {}\n", number(kernel, "ms"), number(kernel, "gflops"),
                            number(kernel, "gb_per_s"), kernel["name"].get<std::string>(),
                            joined(kernel["nodes"].get<std::vector<std::string>>()));
-    if (const std::string module = kernel["module"]; !module.empty())
+    if (const std::string module = kernel["module"]; !module.empty()) {
       std::cout << formatted("{:33}from {}\n", "", module);
+    }
   }
 }
 

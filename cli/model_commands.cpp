@@ -23,8 +23,9 @@ Array value_for(const ValueInfo& input, const std::string& text) {
   }
   const DType dtype = input.dtype.value_or(f32);
   for (const Number number : numbers) {
-    if (!is_float(dtype) && convert(number, dtype) != number)
+    if (!is_float(dtype) && convert(number, dtype) != number) {
       fail("got {}, expected values that {} holds", Attribute(number), dtype);
+    }
   }
   return Array::of(dtype, shape, numbers, Location::unknown());
 }
@@ -71,8 +72,9 @@ void run_command(const ModelFlags& flags) {
   for (const ValueInfo& output : open.session.outputs()) {
     if (const auto result = results.extract(output.name)) outputs.push_back({output.name, result.mapped()});
   }
-  for (const std::filesystem::path& path : write_outputs(flags.output, outputs))
+  for (const std::filesystem::path& path : write_outputs(flags.output, outputs)) {
     std::cout << path.string() << "\n";
+  }
 }
 
 void explain_command(const ModelFlags& flags) {

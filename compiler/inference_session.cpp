@@ -21,8 +21,9 @@ std::vector<ValueInfo> infos_of(const std::vector<Parameter>& parameters) {
   std::vector<ValueInfo> infos;
   for (const Parameter& parameter : parameters) {
     std::vector<DeclaredSize> shape;
-    for (const Dim& size : parameter.shape)
+    for (const Dim& size : parameter.shape) {
       shape.push_back({size.constant().value_or(-1), size.is_constant() ? "" : to_string(size)});
+    }
     const std::string type = ops::onnx::element_type_name(ops::onnx::element_type_of(parameter.dtype));
     infos.push_back({parameter.name, "tensor(" + type + ")", parameter.dtype, shape});
   }
@@ -32,8 +33,9 @@ std::vector<ValueInfo> infos_of(const std::vector<Parameter>& parameters) {
 std::string described(const ValueInfo& info) {
   if (!info.dtype || !info.shape) return info.dtype ? to_string(*info.dtype) : info.type;
   std::vector<std::string> sizes;
-  for (const auto& [value, name] : *info.shape)
+  for (const auto& [value, name] : *info.shape) {
     sizes.push_back(value >= 0 ? std::to_string(value) : name.empty() ? "?" : name);
+  }
   return formatted("{}[{}]", *info.dtype, joined(sizes));
 }
 
@@ -52,8 +54,10 @@ bool contradicts_names(const std::vector<ValueInfo>& inputs, const Feeds& feeds)
   std::map<std::string_view, int64_t> sizes;
   for (const ValueInfo& input : inputs) {
     const auto feed = feeds.find(input.name);
-    for (size_t axis = 0; input.shape && feed != feeds.end() && axis < input.shape->size(); ++axis) {
-      const std::string& name = (*input.shape)[axis].name;
+    const std::optional<std::vector<DeclaredSize>>& shape = input.shape;
+    if (!shape || feed == feeds.end()) continue;
+    for (size_t axis = 0; axis < shape->size(); ++axis) {
+      const std::string& name = (*shape)[axis].name;
       const int64_t size = feed->second.shape()[axis];
       if (!name.empty() && sizes.emplace(name, size).first->second != size) return true;
     }
@@ -161,15 +165,17 @@ class InferenceState {
   Feeds run(const Feeds& feeds, const StepCallback& before, const StepCallback& after) {
     check_feeds(feeds);
     for (const ValueInfo& input : inputs) {
-      if (!feeds.contains(input.name))
+      if (!feeds.contains(input.name)) {
         fail("input `{}` is missing, expected {}", input.name, described(input));
+      }
     }
     const std::shared_ptr<Specialisation> chosen = specialised(feeds);
     std::vector<Array> arrays;
     arrays.reserve(chosen->inputs.size());
     for (const Parameter& input : chosen->inputs) {
-      if (!feeds.contains(input.name))
+      if (!feeds.contains(input.name)) {
         fail("input `{}` is missing, expected {}", input.name, to_string(input.dtype, input.shape));
+      }
       arrays.push_back(feeds.at(input.name));
     }
     Session session = borrow(*chosen);
@@ -190,8 +196,9 @@ class InferenceState {
  private:
   const ValueInfo& info_for(const std::string& name) const {
     for (const std::vector<ValueInfo>* list : {&inputs, &initializers}) {
-      if (const auto found = std::ranges::find(*list, name, &ValueInfo::name); found != list->end())
+      if (const auto found = std::ranges::find(*list, name, &ValueInfo::name); found != list->end()) {
         return *found;
+      }
     }
     std::vector<std::string> names(inputs.size());
     std::ranges::transform(inputs, names.begin(), &ValueInfo::name);
@@ -274,8 +281,9 @@ auto called_from(Location caller, const Body& body) {
 InferenceSession::InferenceSession(const std::filesystem::path& path, const InferenceOptions& options,
                                    Location caller) {
   std::string start(compiled_magic.size(), 0);
-  if (std::error_code ignored; std::filesystem::is_regular_file(path, ignored))
+  if (std::error_code ignored; std::filesystem::is_regular_file(path, ignored)) {
     std::ifstream(path).read(start.data(), std::ssize(start));
+  }
   state_ = called_from(caller, [&] {
     return start == compiled_magic ? std::make_shared<InferenceState>(Model::load(path, caller), options)
                                    : std::make_shared<InferenceState>(OnnxModel::load(path, caller), options);

@@ -129,8 +129,9 @@ class Lowering {
     if (const auto known = tensors_.find(value); known != tensors_.end()) return known->second;
     const std::optional<Array>& elements = graph_.nodes[value.node].value;
     const TensorType& type = type_of(graph_, value);
-    if (is_arithmetic_on_sizes(graph_.nodes[value.node]))
+    if (is_arithmetic_on_sizes(graph_.nodes[value.node])) {
       return type.contents->as_tensor(type.dtype, type.shape);
+    }
     if (!elements || elements->size() != 1) return builder_.load(buffer_of(value), type);
     const Number literal = elements->get(0);
     return Call("constant", Location::unknown()).map(type.shape, [&](const auto&) {

@@ -26,8 +26,9 @@ Sizes pinned_sizes(const Model& model) {
 std::pair<std::string, std::string> name_and_value(std::string_view flag, const std::string& text,
                                                    std::string_view example) {
   const size_t equals = text.find('=');
-  if (equals == std::string::npos || equals == 0)
+  if (equals == std::string::npos || equals == 0) {
     fail("{}: got `{}`, expected something like {}", flag, text, example);
+  }
   return {text.substr(0, equals), text.substr(equals + 1)};
 }
 
@@ -53,8 +54,9 @@ InferenceOptions options_from(const Settings& settings) {
     Shape& shape = options.import.shapes[name] = {};
     for (const std::string& size : Attribute(sizes).as<std::vector<std::string>>()) {
       shape.push_back(blaming(Location::unknown(), "--shape " + text, [&] { return parse_dim(size); }));
-      if (shape.back().constant().value_or(0) < -1)
+      if (shape.back().constant().value_or(0) < -1) {
         fail("--shape: got `{}`, expected sizes from 0 up, names or -1", text);
+      }
     }
   }
   for (const std::string& file : settings.ops) load_operators(file);
@@ -69,20 +71,23 @@ Feeds completed(const InferenceSession& session, Feeds feeds) {
     if (!needed.values.empty() || !needed.ranks.empty()) throw;
   }
   for (const ValueInfo& input : session.inputs()) {
-    for (size_t axis = 0; input.shape && feeds.contains(input.name) && axis < input.shape->size(); ++axis) {
-      sizes[as_identifier((*input.shape)[axis].name)] = feeds.at(input.name).shape()[axis];
+    const std::optional<std::vector<DeclaredSize>>& shape = input.shape;
+    if (!shape || !feeds.contains(input.name)) continue;
+    for (size_t axis = 0; axis < shape->size(); ++axis) {
+      sizes[as_identifier((*shape)[axis].name)] = feeds.at(input.name).shape()[axis];
     }
   }
   std::mt19937_64 random(session.inputs().size());
   for (const ValueInfo& input : session.inputs()) {
-    if (feeds.contains(input.name) || !input.dtype || !input.shape) continue;
+    const std::optional<DType> dtype = input.dtype;
+    if (feeds.contains(input.name) || !dtype || !input.shape) continue;
     std::vector<int64_t> shape;
     for (const auto& [value, name] : *input.shape) {
       const std::string symbol =
           as_identifier(name.empty() ? formatted("{}_{}", input.name, shape.size()) : name);
       shape.push_back(value >= 0 ? value : sizes.emplace(symbol, shape.empty() ? 1 : 64).first->second);
     }
-    feeds.emplace(input.name, random_array(*input.dtype, shape, is_float(*input.dtype) ? -1 : 0, 1, random));
+    feeds.emplace(input.name, random_array(*dtype, shape, is_float(*dtype) ? -1 : 0, 1, random));
   }
   return feeds;
 }

@@ -68,8 +68,9 @@ std::optional<std::string> difference(const Array& unfused, const Array& other, 
 std::set<Value> values_in_use(const Graph& graph) {
   std::set<Value> used;
   for (const Node& node : graph.nodes) used.insert(node.parents.begin(), node.parents.end());
-  for (const Subgraph& subgraph : graph.subgraphs)
+  for (const Subgraph& subgraph : graph.subgraphs) {
     used.insert(subgraph.outputs.begin(), subgraph.outputs.end());
+  }
   std::erase_if(used, [&](Value value) {
     if (value.is_absent()) return true;
     const Node& node = graph.nodes[value.node];
@@ -163,8 +164,9 @@ Verification verify(const Graph& graph, const std::vector<Array>& inputs, const 
 }
 
 std::string to_string(const Verification& verification) {
-  if (const auto& found = verification.difference)
+  if (const auto& found = verification.difference) {
     return formatted("The first difference is in {}\n  in {}\n", found->detail, found->source);
+  }
   return formatted(
       "No node differs.\n  Unfused against the interpreter: {} values, {} of them at {} elements each\n"
       "  Fused against unfused: the {} values that it stores\n",

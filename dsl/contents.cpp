@@ -42,8 +42,9 @@ Shape as_dims(const Tensor& tensor, Location caller) {
   const Call call("as_dims", caller);
   call.check_dtype("tensor", tensor, integers);
   const int64_t count = as_constant(tensor.shape().element_count(), caller);
-  if (count > most_known_elements)
+  if (count > most_known_elements) {
     call.fail("got {}, expected at most {} sizes", tensor, most_known_elements);
+  }
   const SharedContents contents = contents_of(tensor);
   Shape dims;
   std::vector<std::string> symbols(count);

@@ -297,8 +297,9 @@ std::vector<Array> evaluate_stages(const std::vector<Tensor>& logical_results, c
   }
   std::vector<Array> values;
   values.reserve(results.size());
-  for (const Tensor& result : results)
+  for (const Tensor& result : results) {
     values.push_back(gathered(arrays.at(stage_of(result)), result.dtype(), sampling));
+  }
   return values;
 }
 

@@ -74,8 +74,9 @@ class SymbolicEvaluator {
     return each_element([&](Substitution point) {
       Dim along = point(stage_.indices[join.axis]);
       size_t piece = 0;
-      while (proves_at_most(extent_of(join.axes[piece]), along))
+      while (proves_at_most(extent_of(join.axes[piece]), along)) {
         along = along - extent_of(join.axes[piece++]);
+      }
       point.set(join.axes[piece], along);
       return evaluate(join.pieces[piece], point);
     });
@@ -210,8 +211,9 @@ bool is_small(DType dtype, const Shape& shape) {
 SharedContents contents_of(const Array& array) {
   if (!is_small(array.dtype(), array.shape())) return nullptr;
   Contents contents;
-  for (int64_t i = 0; i < array.size(); ++i)
+  for (int64_t i = 0; i < array.size(); ++i) {
     contents.elements.emplace_back(constant(array.get(i), array.dtype()));
+  }
   return std::make_shared<const Contents>(std::move(contents));
 }
 

@@ -44,16 +44,18 @@ Values branches_of_different_sizes(const NodeInHand& node, Value condition) {
       given.push_back(builder.type(builder.graph().nodes[shape.node].parents[0]).shape);
     }
     std::vector<int64_t> shared(given[0].size());
-    for (size_t axis = 0; axis < shared.size(); ++axis)
+    for (size_t axis = 0; axis < shared.size(); ++axis) {
       shared[axis] = given[0][axis] == given[1][axis] ? given[0][axis].constant().value_or(-1) : -1;
+    }
     const Value known = builder.integers(shared);
     shapes[i] = builder.step("AsSizes",
                              {builder.standard("Where", {builder.standard("Less", {known, builder.scalar(0)}),
                                                          shapes[i], known})})[0];
   }
   return branches(node, condition, [&](Values outputs) {
-    for (size_t i = 0; i < outputs.size(); ++i)
+    for (size_t i = 0; i < outputs.size(); ++i) {
       outputs[i] = builder.standard("Reshape", {outputs[i], shapes[i]}, {{"allowzero", true}});
+    }
     return outputs;
   });
 }
@@ -73,8 +75,9 @@ Items if_node(const NodeInHand& node) {
       });
     });
     if (error && are_both_sound &&
-        !builder.try_to([&] { outputs = branches_of_different_sizes(node, condition); }))
+        !builder.try_to([&] { outputs = branches_of_different_sizes(node, condition); })) {
       error.reset();
+    }
     if (!error) return items_of(outputs);
   }
   return node.run(
@@ -86,8 +89,9 @@ Items turn_of_loop(const NodeInHand& node, Value turn, Items carried) {
   const size_t count = carried.size();
   carried.insert(carried.begin(), {turn, node.builder.scalar(1, boolean)});
   Items outputs = node.run("body", carried);
-  if (outputs.size() <= count)
+  if (outputs.size() <= count) {
     fail("`body`: got {} outputs, expected the condition and {} more at least", outputs.size(), count);
+  }
   outputs[0] = one_element(node.builder, tensors_of({outputs.data(), 1})[0], boolean, "its body's condition");
   return outputs;
 }
@@ -101,8 +105,9 @@ Values real_loop(const NodeInHand& node, Value most_turns, Value condition, cons
   const int body = builder.loop_body(carried, turn);
   const Values outputs = builder.graph().subgraphs[body].outputs;
   const bool may_stop = !is_true(builder.known(outputs[0]));
-  if (most_turns.is_absent() && !may_stop)
+  if (most_turns.is_absent() && !may_stop) {
     fail("got no most turns and a condition that stays true, expected a loop that ends");
+  }
   if (outputs.size() == carried.size() + 1) return builder.loop(most_turns, condition, carried, body);
 
   // Rows need their room before the first turn, so a loop that may stop early first runs to count its turns.
@@ -135,14 +140,16 @@ Items unrolled_loop(const NodeInHand& node, Value most_turns, Value condition, I
   std::vector<Values> rows(std::max(node.output_count, count) - count);
   for (int64_t turn = 0;
        turn < turns && (condition.is_absent() || is_true(builder.decided(condition, reason))); ++turn) {
-    if (turn == most_unrolled_turns)
+    if (turn == most_unrolled_turns) {
       fail("{}\nSuch a loop is written out, for at most {} turns", reason, turn);
+    }
     const Items outputs = turn_of_loop(node, builder.scalar(turn), carried);
     condition = outputs[0].tensor();
     std::copy_n(outputs.begin() + 1, count, carried.begin());
     const Values own = tensors_of(std::span(outputs).subspan(count + 1));
-    for (size_t i = 0; i < std::min(rows.size(), own.size()); ++i)
+    for (size_t i = 0; i < std::min(rows.size(), own.size()); ++i) {
       rows[i].push_back(builder.standard("Unsqueeze", {own[i], builder.integers({0})}));
+    }
   }
   for (const Values& stack : rows) carried.emplace_back(builder.standard("Concat", stack, {{"axis", 0}}));
   return carried;
@@ -187,8 +194,9 @@ Values scan(const NodeInHand& node, const Values& inputs, size_t scanned) {
           arguments.emplace_back(builder.step("ScanRow", {inputs[count + i], state[0], turns}, along)[0]);
         }
         Values results = tensors_of(node.run("body", arguments));
-        if (results.size() < count)
+        if (results.size() < count) {
           fail("`body`: got {} outputs, expected {} at least", results.size(), count);
+        }
         return results;
       });
   for (size_t i = count; i < outputs.size(); ++i) {
@@ -201,18 +209,21 @@ Values scan(const NodeInHand& node, const Values& inputs, size_t scanned) {
 
 Items scan_node(const NodeInHand& node) {
   const bool has_batches = node.opset < 9;
-  if (has_batches && (node.inputs.empty() || !node.inputs[0].is_absent()))
+  if (has_batches && (node.inputs.empty() || !node.inputs[0].is_absent())) {
     fail("got the unsupported input `sequence_lens`, expected none");
+  }
   const Values inputs = tensors_of(std::span(node.inputs).subspan(has_batches ? 1 : 0));
   const size_t scanned = node.attribute<size_t>("num_scan_inputs").value_or(0);
-  if (scanned < 1 || scanned > inputs.size())
+  if (scanned < 1 || scanned > inputs.size()) {
     fail("num_scan_inputs: got {}, expected 1 to {}", scanned, inputs.size());
+  }
   if (!has_batches) return items_of(scan(node, inputs, scanned));
   const Value batches = length_of(node.builder, inputs[0], 0);
   return items_of(node.builder.repeat(batches, {}, [&](const Values& turn) {
     Values rows = inputs;
-    for (Value& row : rows)
+    for (Value& row : rows) {
       row = node.builder.step("ScanRow", {row, turn[0], batches}, {{"axis", 0}, {"reversed", false}})[0];
+    }
     return scan(node, rows, scanned);
   }));
 }

@@ -9,8 +9,9 @@ Attributes passed_on(const NodeInHand& node, std::initializer_list<const char*> 
   Attributes attributes;
   for (const char* name : names) {
     const auto found = node.attributes.find(name);
-    if (const auto plain = found != node.attributes.end() ? found->second.plain : std::nullopt)
+    if (const auto plain = found != node.attributes.end() ? found->second.plain : std::nullopt) {
       attributes.emplace(name, *plain);
+    }
   }
   return attributes;
 }
@@ -49,8 +50,9 @@ Items recurrent(const NodeInHand& node) {
   Attributes attributes = passed_on(node, {"layout"});
   attributes.emplace("reversed", kind != 0);
   Items outputs;
-  for (const Values& directions : results)
+  for (const Values& directions : results) {
     outputs.emplace_back(builder.step("RecurrentResult", directions, attributes)[0]);
+  }
   return outputs;
 }
 

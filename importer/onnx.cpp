@@ -54,8 +54,9 @@ Symbols symbols_fixed_by(const ImportOptions& options, const std::vector<ValueIn
   std::vector<std::string> names(inputs.size());
   std::ranges::transform(inputs, names.begin(), &ValueInfo::name);
   const auto check_name = [&](const auto& entry) {
-    if (std::ranges::count(names, entry.first) == 0)
+    if (std::ranges::count(names, entry.first) == 0) {
       fail("got the input `{}`, expected one of [{}]", entry.first, joined(names));
+    }
   };
   std::ranges::for_each(options.shapes, check_name);
   std::ranges::for_each(options.values, check_name);
@@ -64,11 +65,13 @@ Symbols symbols_fixed_by(const ImportOptions& options, const std::vector<ValueIn
     const std::optional<Shape> shape = given_shape(options, input.name);
     if (!shape) continue;
     for (const Dim& size : *shape) symbols.reserve(size);
-    if (!input.shape) continue;
-    if (shape->size() != input.shape->size())
-      fail("input `{}`: got the shape {}, expected {} sizes", input.name, *shape, input.shape->size());
+    const std::optional<std::vector<DeclaredSize>>& declared = input.shape;
+    if (!declared) continue;
+    if (shape->size() != declared->size()) {
+      fail("input `{}`: got the shape {}, expected {} sizes", input.name, *shape, declared->size());
+    }
     for (size_t axis = 0; axis < shape->size(); ++axis) {
-      if ((*shape)[axis] != -1) symbols.fix((*input.shape)[axis].name, (*shape)[axis]);
+      if ((*shape)[axis] != -1) symbols.fix((*declared)[axis].name, (*shape)[axis]);
     }
   }
   return symbols;
@@ -85,8 +88,9 @@ Shape shape_of(const ValueInfo& input, const ImportOptions& options, Symbols& sy
           {}, {}, {input.name});
     }
     shape.emplace();
-    for (const auto& [value, name] : *input.shape)
+    for (const auto& [value, name] : *input.shape) {
       shape->push_back(value >= 0 || name.empty() ? Dim(value) : symbols.named(name));
+    }
   }
   for (int axis = 0; axis < shape->rank(); ++axis) {
     if ((*shape)[axis] == -1) (*shape)[axis] = symbols.fresh(formatted("{}_{}", input.name, axis));
@@ -100,14 +104,18 @@ Frame entry_frame(const OnnxModel& model, const ImportOptions& options, TypedBui
   Symbols symbols = symbols_fixed_by(options, file.graph.inputs);
   Frame frame{.opsets = &file.model.opsets};
   for (const ValueInfo& input : file.graph.inputs) {
-    if (std::ranges::count(required, input.name, &ValueInfo::name) == 0 && !given_shape(options, input.name))
+    if (std::ranges::count(required, input.name, &ValueInfo::name) == 0 &&
+        !given_shape(options, input.name)) {
       continue;
-    if (input.name.empty() || frame.items.contains(input.name))
+    }
+    if (input.name.empty() || frame.items.contains(input.name)) {
       fail("got the input name `{}`, expected a different one for each", input.name);
+    }
     const DType dtype = dtype_of(input, "input");
     if (const auto value = options.values.find(input.name); value != options.values.end()) {
-      if (value->second.dtype() != dtype)
+      if (value->second.dtype() != dtype) {
         fail("input `{}`: got {}, expected {}", input.name, value->second, dtype);
+      }
       frame.items[input.name] = builder.weight(input.name, value->second);
     } else {
       frame.items[input.name] = builder.input(input.name, {dtype, shape_of(input, options, symbols)});
@@ -131,8 +139,9 @@ Graph translated(const OnnxModel& model, const ImportOptions& options) {
   for (size_t i = 0; i < outputs.size(); ++i) {
     const std::string& name = file.graph.outputs[i].name;
     if (std::ranges::count(graph.output_names, name) > 0) continue;
-    if (outputs[i].value.is_absent())
+    if (outputs[i].value.is_absent()) {
       fail("output `{}`: got the unsupported type sequence or optional, expected a tensor", name);
+    }
     graph.output_names.push_back(name);
     graph.subgraphs[0].outputs.push_back(outputs[i].value);
   }
@@ -150,6 +159,7 @@ Graph import_onnx(const OnnxModel& model, const ImportOptions& options, Location
     fail_at(caller, "{}: {}", (*model).name, error.what());
   } catch (const Undecided& undecided) {
     std::vector<std::string> flags;
+    flags.reserve(undecided.values.size() + undecided.shapes.size());
     for (const std::string& name : undecided.values) flags.push_back(formatted("--value {}=…", name));
     for (const std::string& name : undecided.shapes) flags.push_back(formatted("--shape {}=…", name));
     throw InputsNeeded(

@@ -78,9 +78,10 @@ fs::path side_file_path(const OnnxFile& file, const fs::path& location) {
   if (!is_inside(location.lexically_normal(), "")) refuse();
   std::error_code error;
   fs::path path = fs::canonical(file.folder / location, error);
-  if (error)
+  if (error) {
     fail("cannot find the side file {}: {}; expected it beside the model", (file.folder / location).string(),
          error.message());
+  }
   const bool is_beside_the_model =
       !file.path.empty() && is_inside(path, fs::canonical(file.path, error).parent_path());
   if (!is_beside_the_model && !is_inside(path, fs::canonical(file.folder, error))) refuse();
@@ -133,13 +134,15 @@ Array elements_of(const OnnxFile& file, const proto::Tensor& tensor) {
   if (tensor.external || tensor.raw) {
     const SharedBytes stored = tensor.external ? external_bytes(file, *tensor.external, model.byte_size())
                                                : SharedBytes{tensor.raw.value_or(""), file.contents.owner};
-    if (stored.bytes.size() != model.byte_size())
+    if (stored.bytes.size() != model.byte_size()) {
       fail("got {} bytes, expected {} for {}", stored.bytes.size(), model.byte_size(), model);
+    }
     if (model.size() > 0) return Array::shared(dtype, tensor.shape, {stored.owner, stored.bytes.data()});
   }
   const std::vector<uint64_t> bits = proto::listed_elements(tensor);
-  if (std::ssize(bits) != model.size())
+  if (std::ssize(bits) != model.size()) {
     fail("got {} elements, expected {} for {}", bits.size(), model.size(), model);
+  }
   Array array(dtype, tensor.shape);
   for (size_t i = 0; i < bits.size(); ++i) {
     std::memcpy(static_cast<std::byte*>(array.bytes()) + (i * size_of(dtype)), &bits[i], size_of(dtype));

@@ -149,7 +149,7 @@ Tensor parse_sparse_tensor(Text message) {
 Graph parse_graph(Text message, int depth);
 
 void add_attribute(Text message, Attributes& attributes, int depth) {
-  enum Type : uint8_t { unknown, one_float, one_int, one_string, floats = 6, ints, strings };
+  enum Type : uint8_t { unknown, one_float, one_int, one_string, tensor, graph, floats, ints, strings };
   Text name;
   Attribute attribute;
   int64_t type = unknown;
@@ -211,8 +211,9 @@ Node parse_node(Text message, int depth) {
 }
 
 Graph parse_graph(Text message, int depth) {
-  if (depth > deepest_nesting)
+  if (depth > deepest_nesting) {
     fail("got graphs nested more than {0} deep, expected at most {0}", deepest_nesting);
+  }
   Graph graph;
   for_each_field(message, [&](const Field& field) {
     switch (field.number) {

@@ -2,6 +2,7 @@
 // own.
 
 #include <algorithm>
+#include <cmath>
 
 #include "opsmith/importer/translator.h"
 
@@ -21,7 +22,7 @@ ptrdiff_t position_in(const NodeInHand& node, size_t input, const Values& sequen
                 .decided(given,
                          "got a position in a sequence that is known only at run time, expected a constant")
                 .get(0, Location::unknown());
-  if (!(position >= -length && position < length + slack) || length + slack == 0) {
+  if (std::isnan(position) || position < -length || position >= length + slack || length + slack == 0) {
     fail("got the position {:.0f}, expected one in a sequence of {}", position, length);
   }
   return static_cast<ptrdiff_t>(position < 0 ? position + length : position);
@@ -74,8 +75,9 @@ Items concat(const NodeInHand& node) {
   const int64_t axis = node.attribute<int64_t>("axis").value_or(0);
   Values pieces = node.sequence_input(0);
   if (node.attribute<bool>("new_axis").value_or(false)) {
-    for (Value& piece : pieces)
+    for (Value& piece : pieces) {
       piece = node.builder.standard("Unsqueeze", {piece, node.builder.integers({axis})});
+    }
   }
   return {node.builder.standard("Concat", pieces, {{"axis", axis}})};
 }
@@ -87,13 +89,15 @@ Items map(const NodeInHand& node) {
     Items arguments = node.inputs;
     for (Item& argument : arguments) {
       const std::optional<Values> sequence = argument.sequence;
-      if (sequence && sequence->size() != length)
+      if (sequence && sequence->size() != length) {
         fail("got sequences of {} and {}, expected one length", length, sequence->size());
+      }
       if (sequence) argument = (*sequence)[i];
     }
     const Values outputs = tensors_of(node.run("body", arguments));
-    if (outputs.size() < results.size())
+    if (outputs.size() < results.size()) {
       fail("`body`: got {} outputs, expected {}", outputs.size(), results.size());
+    }
     for (size_t output = 0; output < results.size(); ++output) results[output].push_back(outputs[output]);
   }
   Items items;

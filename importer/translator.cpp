@@ -26,8 +26,9 @@ Array as_array(const NodeInHand& node, Text name, const proto::Attribute& attrib
 }
 
 Items constant_node(const NodeInHand& node) {
-  if (node.attributes.size() != 1)
+  if (node.attributes.size() != 1) {
     fail("got {} attributes, expected one with the value", node.attributes.size());
+  }
   const auto& [name, attribute] = *node.attributes.begin();
   if (name.starts_with("value_string")) fail("got the unsupported element type string, expected numbers");
   return {node.builder.weight("", as_array(node, name, attribute))};
@@ -36,8 +37,9 @@ Items constant_node(const NodeInHand& node) {
 Expansion expansion_for(const proto::Node& node) {
   static const Expansions all = [] {
     Expansions merged = {{"Constant", constant_node}};
-    for (Expansions some : {control_flow_expansions(), sequence_expansions(), iterative_expansions()})
+    for (Expansions some : {control_flow_expansions(), sequence_expansions(), iterative_expansions()}) {
       merged.merge(some);
+    }
     return merged;
   }();
   return node.domain.empty() && all.contains(node.op) ? all.at(node.op) : nullptr;
@@ -56,8 +58,9 @@ int opset_of(const proto::Node& node, const proto::Opsets& opsets) {
 /// The operator that is registered in the node's own domain, or else the user's that names none.
 std::optional<std::string> operator_for(const proto::Node& node, int opset) {
   for (const Text domain : {node.domain.empty() ? Text(onnx_domain) : node.domain, Text()}) {
-    if (const std::string name = formatted("{}::{}", domain, node.op); is_registered(name, opset))
+    if (std::string name = formatted("{}::{}", domain, node.op); is_registered(name, opset)) {
       return name;
+    }
   }
   return std::nullopt;
 }
@@ -97,8 +100,9 @@ Item look_up(const Frame& frame, Text name) {
   for (const Frame* at = &frame; at != nullptr && !name.empty(); at = at->outer) {
     if (const auto found = at->items.find(name); found != at->items.end()) return found->second;
   }
-  if (!name.empty())
+  if (!name.empty()) {
     fail("got the name `{}`, expected an input, an initializer or an earlier node's output", name);
+  }
   return {};
 }
 
@@ -157,11 +161,13 @@ Values NodeInHand::sequence_input(size_t position) const {
 
 Items NodeInHand::run(const char* graph, const Items& arguments) const {
   const auto found = attributes.find(graph);
-  if (found == attributes.end() || !found->second.graph)
+  if (found == attributes.end() || !found->second.graph) {
     fail("the attribute `{}` is missing, expected a graph", graph);
+  }
   const proto::Graph& body = *found->second.graph;
-  if (body.inputs.size() != arguments.size())
+  if (body.inputs.size() != arguments.size()) {
     fail("`{}`: got {} inputs, expected {}", graph, body.inputs.size(), arguments.size());
+  }
   Frame inner{&frame, frame.opsets, frame.arguments, frame.prefix};
   for (size_t i = 0; i < arguments.size(); ++i) inner.items[body.inputs[i].name] = arguments[i];
   return translator.translate(body, std::move(inner));
@@ -212,20 +218,23 @@ void Translator::refuse_unsupported_operators() const {
 }
 
 Items Translator::translate(const proto::Graph& graph, Frame frame) {
-  if (depth_ >= deepest_nesting)
+  if (depth_ >= deepest_nesting) {
     fail("got functions and graphs nested more than {0} deep, expected at most {0}", deepest_nesting);
+  }
   const std::unique_ptr<int, void (*)(int*)> nested(&++depth_, [](int* depth) { --*depth; });
   const TypedBuilder::Site outer = builder_.site;
   const std::string place = formatted("{}, graph `{}`", file_.name, graph.name);
   builder_.site.origin = place;
   for (const proto::Tensor& tensor : graph.initializers) {
-    if (!frame.items.contains(tensor.name))
+    if (!frame.items.contains(tensor.name)) {
       frame.items[tensor.name] =
           builder_.weight(frame.prefix + std::string(tensor.name), file_.array_of(tensor));
+    }
   }
   for (const proto::Node* node : sorted_nodes(graph)) {
-    if (builder_.graph().nodes.size() > most_nodes)
+    if (builder_.graph().nodes.size() > most_nodes) {
       fail("got more than {0} nodes, expected at most {0}", most_nodes);
+    }
     const std::string scope = python_scope(*node);
     const std::string origin =
         formatted("{}, node `{}` = {}({})", place, name_for(*node), node->op, joined(node->inputs));
@@ -235,8 +244,9 @@ Items Translator::translate(const proto::Graph& graph, Frame frame) {
       const Items outputs = translate_node(*node, frame);
       for (size_t i = 0; i < node->outputs.size(); ++i) {
         if (node->outputs[i].empty()) continue;
-        if (i >= outputs.size())
+        if (i >= outputs.size()) {
           fail("got {} outputs, expected at most {}", node->outputs.size(), outputs.size());
+        }
         frame.items[node->outputs[i]] = outputs[i];
       }
     } catch (const Error& error) {
@@ -257,8 +267,9 @@ Items Translator::translate_node(const proto::Node& node, const Frame& frame) {
                   {}};
   for (const Text name : node.inputs) hand.inputs.push_back(look_up(frame, name));
   while (!hand.inputs.empty() && hand.inputs.back().is_absent()) hand.inputs.pop_back();
-  while (hand.output_count > 1 && node.outputs[hand.output_count - 1].empty() && node.op != "Split")
+  while (hand.output_count > 1 && node.outputs[hand.output_count - 1].empty() && node.op != "Split") {
     --hand.output_count;
+  }
   for (const auto& [name, attribute] : node.attributes) {
     if (attribute.reference.empty()) {
       hand.attributes[name] = attribute;
@@ -267,21 +278,24 @@ Items Translator::translate_node(const proto::Node& node, const Frame& frame) {
     }
   }
   if (const Expansion expand = expansion_for(node)) return expand(hand);
-  if (const std::optional<std::string> name = operator_for(node, hand.opset))
+  if (const std::optional<std::string> name = operator_for(node, hand.opset)) {
     return call_operator(*name, hand);
+  }
   if (const proto::Function* function = function_for(node)) return call_function(*function, hand);
   fail("got the unsupported operator {}, expected a registered one", node.op);
 }
 
 Items Translator::call_function(const proto::Function& function, const NodeInHand& call) {
   const std::vector<ValueInfo>& parameters = function.body.inputs;
-  if (call.inputs.size() > parameters.size())
+  if (call.inputs.size() > parameters.size()) {
     fail("got {} inputs, expected at most {}", call.inputs.size(), parameters.size());
+  }
   proto::Attributes arguments = call.attributes;
   arguments.insert(function.defaults.begin(), function.defaults.end());
   Frame frame{nullptr, &function.opsets, &arguments, builder_.site.name + "/"};
-  for (size_t i = 0; i < parameters.size(); ++i)
+  for (size_t i = 0; i < parameters.size(); ++i) {
     frame.items[parameters[i].name] = i < call.inputs.size() ? call.inputs[i] : Item();
+  }
   return translate(function.body, std::move(frame));
 }
 
@@ -311,8 +325,9 @@ Items Translator::call_operator(const std::string& name, const NodeInHand& node)
     inputs[position] = value;
   };
   for (const OpParameter& parameter : op.parameters) {
-    if (op.is_builtin() && parameter.name == "num_outputs" && !left.contains(parameter.name))
+    if (op.is_builtin() && parameter.name == "num_outputs" && !left.contains(parameter.name)) {
       attributes.emplace(parameter.name, node.output_count);
+    }
     if (!parameter.is_input()) continue;
     if (op.is_builtin() && parameter.name == "stream") set_input(stream_for(node));
     if (const auto given = left.extract(parameter.name)) {
@@ -322,9 +337,10 @@ Items Translator::call_operator(const std::string& name, const NodeInHand& node)
     ++position;
   }
   for (const auto& [key, attribute] : left) {
-    if (!attribute.plain)
+    if (!attribute.plain) {
       fail("attribute `{}`: got a tensor, a graph or a type, expected numbers or text for {}", key,
            op.signature());
+    }
     attributes.emplace(key, *attribute.plain);
   }
   return items_of(builder_.call(name, inputs, attributes, node.opset));

@@ -70,8 +70,9 @@ Values TypedBuilder::call(const std::string& op, const Values& inputs, const Att
             .opset = opset,
             .size_prefix = size_prefix_for(graph_.nodes.size())};
   std::vector<std::optional<TensorType>> parents;
-  for (const Value& input : inputs)
+  for (const Value& input : inputs) {
     parents.push_back(input.is_absent() ? std::nullopt : std::optional(type(input)));
+  }
   Inquiry inquiry;
   try {
     const NodeFormula formula = formula_of(node, parents, inquiry);
@@ -84,14 +85,16 @@ Values TypedBuilder::call(const std::string& op, const Values& inputs, const Att
       const auto is_bound_here = [&](const std::string& symbol) {
         return std::ranges::count(source.symbols, symbol) > 0;
       };
-      if (std::erase_if(symbols, is_bound_here) > 0)
+      if (std::erase_if(symbols, is_bound_here) > 0) {
         std::ranges::copy(parents_read_by(source.tensor, node), std::back_inserter(wanted));
+      }
     }
     ask_for(wanted, symbols, error.what());
   }
   for (const SizeSource& source : inquiry.sources) {
-    for (const std::string& symbol : source.symbols)
+    for (const std::string& symbol : source.symbols) {
       binders_[symbol] = {graph_.nodes.size(), parents_read_by(source.tensor, node)};
+    }
   }
   return add(std::move(node));
 }
@@ -110,8 +113,9 @@ int TypedBuilder::subgraph(const std::string& name, const std::vector<TensorType
   graph_.subgraphs.push_back({.name = name, .parent = std::exchange(owner_, id)});
   const Site outer = site;
   Values arguments;
-  for (const TensorType& type : parameters)
+  for (const TensorType& type : parameters) {
     arguments.push_back(input(formatted("{}/{}{}", site.name, name, arguments.size()), type));
+  }
   const Values outputs = body(arguments);
   graph_.subgraphs[id].outputs = outputs;
   owner_ = graph_.subgraphs[id].parent;
@@ -121,8 +125,9 @@ int TypedBuilder::subgraph(const std::string& name, const std::vector<TensorType
 
 std::vector<TensorType> TypedBuilder::output_types(int subgraph) const {
   std::vector<TensorType> types;
-  for (const Value& output : graph_.subgraphs[subgraph].outputs)
+  for (const Value& output : graph_.subgraphs[subgraph].outputs) {
     types.push_back(without_contents(type(output)));
+  }
   return types;
 }
 
@@ -169,8 +174,9 @@ Values TypedBuilder::loop(Value most_turns, Value condition, const Values& carri
   node.types.erase(node.types.begin());
   node.stacked = static_cast<int>(node.types.size() - carried.size());
   for (TensorType& stack : std::span(node.types).last(node.stacked)) {
-    if (is_sized_within(stack, body))
+    if (is_sized_within(stack, body)) {
       fail("got the rows {}, whose size may differ from turn to turn, expected one shape", stack);
+    }
     stack.shape.insert(stack.shape.begin(), max(type(most_turns).contents->dim_at(0).value_or(0), 0));
   }
   return add(std::move(node));
@@ -181,8 +187,9 @@ Values TypedBuilder::repeat(Value turns, const Values& carried, const Body& body
     Values arguments = carried;
     arguments.insert(arguments.begin(), scalar(0));
     Values outputs = body(arguments);
-    for (Value& row : std::span(outputs).subspan(carried.size()))
+    for (Value& row : std::span(outputs).subspan(carried.size())) {
       row = standard("Unsqueeze", {row, integers({0})});
+    }
     return outputs;
   }
   return loop(turns, {}, carried, loop_body(carried, [&](const Values& arguments) {
@@ -231,11 +238,13 @@ void TypedBuilder::ask_for(Values values, std::vector<std::string> symbols, cons
   std::set<Value> seen;
   while (!values.empty() || !symbols.empty()) {
     for (const std::string& symbol : std::exchange(symbols, {})) {
-      if (binders_.contains(symbol))
+      if (binders_.contains(symbol)) {
         std::ranges::copy(binders_.at(symbol).second, std::back_inserter(values));
+      }
       for (const int id : graph_.subgraphs[0].parameters) {
-        if (std::ranges::count(symbols_of(type({id}).shape), symbol) > 0)
+        if (std::ranges::count(symbols_of(type({id}).shape), symbol) > 0) {
           undecided.shapes.insert(graph_.nodes[id].name);
+        }
       }
     }
     for (const Value& value : std::exchange(values, {})) {
@@ -259,7 +268,7 @@ void TypedBuilder::ask_for(Values values, std::vector<std::string> symbols, cons
   }
   for (const std::string& name : undecided.values) undecided.shapes.erase(name);
   if (undecided.values.empty() && undecided.shapes.empty()) throw Error(reason);
-  throw undecided;  // NOLINT(bugprone-std-exception-baseclass): see its comment.
+  throw Undecided(std::move(undecided));  // NOLINT(bugprone-std-exception-baseclass): see its comment.
 }
 
 }  // namespace opsmith::detail

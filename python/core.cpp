@@ -32,8 +32,9 @@ Feeds views_of(const RawFeeds& raw) {
     const auto& [dtype, shape, bytes] = parts;
     const Array view =
         Array::view(parse_dtype(dtype), shape, static_cast<const void*>(bytes.data()), Location::unknown());
-    if (view.byte_size() != bytes.size())
+    if (view.byte_size() != bytes.size()) {
       throw Error("input `" + name + "`: its bytes do not match its shape");
+    }
     feeds.emplace(name, view);
   }
   return feeds;
@@ -80,11 +81,12 @@ StepCallback callback_for(nb::handle function, std::exception_ptr& raised) {
 nb::list described(const std::vector<ValueInfo>& infos) {
   nb::list all;
   for (const ValueInfo& info : infos) {
+    const std::optional<DType> dtype = info.dtype;
     nb::list shape;
     for (const auto& [value, name] : info.shape.value_or(std::vector<DeclaredSize>())) {
       shape.append(value >= 0 ? nb::cast(value) : name.empty() ? nb::none() : nb::cast(name));
     }
-    all.append(nb::make_tuple(info.name, info.type, shape, info.dtype ? to_string(*info.dtype) : ""));
+    all.append(nb::make_tuple(info.name, info.type, shape, dtype ? to_string(*dtype) : ""));
   }
   return all;
 }
@@ -135,7 +137,7 @@ void raise_in_python(const std::exception_ptr& thrown, void* type) {
   try {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
-    const std::string_view text = error.what();
+    const std::string text = error.what();
     PyErr_SetObject(static_cast<PyObject*>(type),
                     nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace")).ptr());
   }

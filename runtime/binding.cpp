@@ -99,8 +99,9 @@ void Binding::take_over(const Binding& earlier, size_t step, const std::vector<v
   for (size_t i = plan_.parameters.size(); i < bytes_.size(); ++i) {
     const Lifetime& block = earlier.lifetimes_[i];
     if (std::cmp_greater(block.first_step, step) || std::cmp_less(block.last_step, step)) continue;
-    if (arena_.offsets[i] && earlier.arena_.offsets[i])
+    if (arena_.offsets[i] && earlier.arena_.offsets[i]) {
       std::memcpy(to[i], from[i], std::min(bytes_[i], block.bytes));
+    }
   }
 }
 

@@ -92,7 +92,7 @@ Tensor rotary_embedding(const Tensor& x, const Tensor& cosines, const Tensor& si
   const Tensor wide = widened(by_head(x, "X", heads));
   const Dim half = (rotated > 0 ? rotated : wide.shape()[3]) / 2;
   const auto for_each_position = [&](const Tensor& cache) {
-    const Tensor rows = positions ? standard("Gather", {cache, *positions}) : cache;
+    const Tensor rows = positions ? standard("Gather", {cache, positions}) : cache;
     expect_rank(rows, "the cache at each position", 3, 3);
     return broadcast(cast_to(slice_along(rows, 2, 0, half), wide.dtype()),
                      {wide.shape()[0], wide.shape()[2], half});

@@ -26,8 +26,9 @@ bool is_listed(int64_t element_type) { return element_type >= 0 && element_type 
 }  // namespace
 
 DType dtype_from(int64_t element_type) {
-  if (const auto dtype = is_listed(element_type) ? element_types[element_type].dtype : std::nullopt)
+  if (const auto dtype = is_listed(element_type) ? element_types[element_type].dtype : std::nullopt) {
     return *dtype;
+  }
   throw Error("got the unsupported element type " + element_type_name(element_type) +
               ", expected a bool, an integer of 8 to 64 bits or a float of 16 to 64");
 }

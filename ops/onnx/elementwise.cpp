@@ -79,8 +79,9 @@ const auto same_as_the_library = [] {
   for (const auto& names : {std::pair("Not", "LogicalNot"), {"BitwiseNot", "Invert"}, {"IsNaN", "IsNan"}}) {
     define(names.first, [names](const Tensor& x) { return library(names.second, {x}); }, {"X"});
   }
-  for (const char* name : {"Add", "Sub", "Mul", "Div", "Equal", "Less", "Greater"})
+  for (const char* name : {"Add", "Sub", "Mul", "Div", "Equal", "Less", "Greater"}) {
     define_binary(name, from_library(name));
+  }
   for (const std::string name : {"And", "Or", "Xor"}) {
     define_binary(name, from_library("Logical" + name));
     define("Bitwise" + name, from_library("Bitwise" + name), {"A", "B"});

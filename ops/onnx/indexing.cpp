@@ -13,7 +13,7 @@ Tensor checked(const Tensor& indices, const Shape& sizes) {
     return pick({sizes.begin(), sizes.end()}, i.empty() ? 0 : i.back());
   };
   const Tensor wide = cast_to(indices, i64);
-  const Tensor wrapped = compute(
+  Tensor wrapped = compute(
       wide.shape(), [&](const Indices& i) { return select(wide(i) < 0, wide(i) + size_at(i), wide(i)); });
   const Tensor is_inside =
       compute(wide.shape(), [&](const Indices& i) { return wide(i) >= -size_at(i) && wide(i) < size_at(i); });
@@ -51,8 +51,9 @@ const auto gather_elements_op = define("GatherElements", take_elements, {"data",
 
 Tensor checked_coordinates(const Tensor& indices, const Tensor& x, int first) {
   const int64_t depth = as_constant(indices.shape()[-1]);
-  if (first < 0 || first + depth > x.rank())
+  if (first < 0 || first + depth > x.rank()) {
     refuse("indices", to_string(indices), "coordinates in " + to_string(x));
+  }
   return checked(indices, part(x.shape(), first, first + static_cast<int>(depth)));
 }
 
@@ -138,7 +139,7 @@ Tensor max_unpool(const Tensor& x, const Tensor& indices, const Optional& output
     shape[i + 2] = ((shape[i + 2] - 1) * steps[i]) + kernel[i] - padding[i] - padding[count + i];
   }
   const Tensor places = checked(reshape(indices, {count_of(x.shape()), 1}), {count_of(shape)});
-  const Tensor spread =
+  Tensor spread =
       reshape(put(broadcast(0, {count_of(shape)}, x.dtype()), places, flat(x), Reduction::none), shape);
   if (!output_shape) return spread;
   const Shape wanted = as_dims(*output_shape);

@@ -41,8 +41,9 @@ Tensors early_batch_norm(const Tensor& x, const Tensor& scale, const Tensor& bia
   const Tensor data = spatial ? x : reshape(x, {x.shape()[0], count_of(part(x.shape(), 1))});
   Tensors results =
       batch_norm(data, flat(scale), flat(bias), flat(mean), flat(variance), epsilon, momentum, outputs > 1);
-  for (size_t i = 0; i < results.size(); ++i)
+  for (size_t i = 0; i < results.size(); ++i) {
     results[i] = reshape(results[i], i == 0 ? x.shape() : mean.shape());
+  }
   return results;
 }
 const auto early_batch_norm_op = define("BatchNormalization", early_batch_norm,

@@ -33,7 +33,7 @@ Tensors start(const Tensor& input, const Tensor& w, const Tensor& r, const Optio
     return broadcast(entry(is_batch_first ? transpose(*given, {1, 0, 2}) : *given, direction), state);
   };
   const Optional own_bias = bias ? Optional(piece(entry(*bias, direction), 0, 2)) : std::nullopt;
-  Tensor steps = vector_of({x.shape()[0]});
+  const Tensor steps = vector_of({x.shape()[0]});
   Tensor gates = matmul(x, entry(w, direction), {.trans_b = true, .tensor_bias = own_bias});
   if (lengths) {
     expect_shape(*lengths, "sequence_lens", {x.shape()[1]});
@@ -123,7 +123,7 @@ Tensors turn_of(const Tensor& turn, const Tensor& gates, const Tensor& r, const 
                 const std::optional<std::vector<std::string>>& names, const Numbers& alphas,
                 const Numbers& betas, std::optional<float> limit, bool is_coupled, bool resets_after) {
   const int count = static_cast<int>(kind) + 1;
-  std::vector<Activation> activations = activations_of(
+  const std::vector<Activation> activations = activations_of(
       names.value_or(part<std::string>({"Sigmoid", "Tanh", "Tanh"}, kind == Cell::RNN ? 1 : 0)), alphas,
       betas);
   const int first = names ? direction * count : 0;
@@ -143,8 +143,9 @@ Tensors turn_of(const Tensor& turn, const Tensor& gates, const Tensor& r, const 
   if (!lengths) return next;
   const Tensor is_within =
       compute(hidden.shape(), [&](const Index& b, const Index&) { return time < cast((*lengths)(b), i64); });
-  for (size_t i = 0; i < next.size(); ++i)
+  for (size_t i = 0; i < next.size(); ++i) {
     next[i] = vsel(is_within, next[i], i < states.size() ? Operand(states[i]) : Operand(0));
+  }
   return next;
 }
 const auto turn_op = define_step("RecurrentTurn", turn_of,

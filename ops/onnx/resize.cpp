@@ -1,5 +1,7 @@
 // Resizing goes an axis at a time. Coordinates are f32, as onnxruntime's are, so that ties fall the same way.
 
+#include <ranges>
+
 #include "opsmith/ops/onnx/common.h"
 #include "opsmith/ops/onnx/interpolation.h"
 
@@ -41,7 +43,7 @@ struct Stretch {
 Expr source_of(const Index& position, const Stretch& s, Coordinates coordinates) {
   const Expr x = cast(position, f32);
   const Expr last = cast(s.from - 1, f32);
-  const Expr centre = ((x + 0.5) / s.scale) - 0.5;
+  Expr centre = ((x + 0.5) / s.scale) - 0.5;
   const Expr has_several = Expr(s.to) > 1;
   switch (coordinates) {
     case Coordinates::half_pixel: return centre;
@@ -78,8 +80,9 @@ Tensor interpolated(const Tensor& x, const Tensor& sources, const Stretch& s, co
         weight_at(cast((cast(position, f32) - sources(i)) * squeeze, x.dtype()), method.mode, method.cubic_a);
     return select(method.excludes_outside && (position < 0 || position >= s.from), 0, weight);
   });
-  if (method.antialias || method.excludes_outside)
+  if (method.antialias || method.excludes_outside) {
     weights = weights / reduce_sum(weights, 1, /*keepdims=*/true);
+  }
   return compute(replaced(x.shape(), s.axis, s.to), [&](const Indices& i) {
     const auto term = [&](const Expr& tap) {
       return weights(i[s.axis], tap) * x(replaced(i, s.axis, firsts(i[s.axis]) + tap));
@@ -99,17 +102,17 @@ Tensor resized(const Tensor& x, const std::vector<Stretch>& stretches, const Met
   Tensor result = is_nearest ? x : cast_to(x, x.dtype() == f64 ? f64 : f32);
   Tensors all_sources;
   // The last axis first, which leaves the larger steps to read whole rows.
-  for (auto s = stretches.rbegin(); s != stretches.rend(); ++s) {
+  for (const Stretch& s : stretches | std::views::reverse) {
     const Tensor sources =
-        compute({s->to}, [&](const Index& i) { return source_of(i, *s, method.coordinates); });
+        compute({s.to}, [&](const Index& i) { return source_of(i, s, method.coordinates); });
     all_sources.insert(all_sources.begin(), sources);
     if (is_nearest) {
       const Tensor picks =
-          each(sources, [&](const Expr& at) { return cast(nearest_to(at, s->scale, method.rounding), i64); });
-      result = compute(replaced(result.shape(), s->axis, s->to),
-                       [&](const Indices& i) { return result(replaced(i, s->axis, picks(i[s->axis]))); });
+          each(sources, [&](const Expr& at) { return cast(nearest_to(at, s.scale, method.rounding), i64); });
+      result = compute(replaced(result.shape(), s.axis, s.to),
+                       [&](const Indices& i) { return result(replaced(i, s.axis, picks(i[s.axis]))); });
     } else {
-      result = interpolated(result, sources, *s, method);
+      result = interpolated(result, sources, s, method);
     }
   }
   result = is_nearest || is_float(x.dtype()) ? cast_to(result, x.dtype()) : round(result, x.dtype());
@@ -156,8 +159,9 @@ std::vector<Stretch> by_sizes(const Tensor& x, const Integers& axes, const Tenso
   }
   if (policy == AspectRatio::stretch || stretches.empty()) return stretches;
   Expr scale = stretches[0].scale;
-  for (const Stretch& s : stretches)
+  for (const Stretch& s : stretches) {
     scale = policy == AspectRatio::not_larger ? min(scale, s.scale) : max(scale, s.scale);
+  }
   for (Stretch& s : stretches) {
     s.scale = scale;
     s.unrounded = cast(s.from, f32) * scale;

@@ -102,8 +102,9 @@ Tensor deformable_convolution(const Tensor& x, const Tensor& w, const Tensor& of
   const Window window = window_of(x, size, strides, dilations, pads);
   const Dim taps = count_of(size);
   Shape places;
-  for (size_t i = 0; i < size.size(); ++i)
+  for (size_t i = 0; i < size.size(); ++i) {
     places.push_back(positions_of(window, size, part(x.shape(), 2), i));
+  }
   const Dim& batch = x.shape()[0];
   const Tensor shifts = reshape(widened(offsets), chain({batch, offset_groups, taps, size.rank()}, places));
   const Tensor image = widened(x);

@@ -30,8 +30,9 @@ Tensor true_positions(const Tensor& mask) {
 Tensor coordinates_of(const Tensor& positions, const Shape& shape) {
   return compute({shape.rank(), positions.shape()[0]}, [&](const Index& axis, const Index& i) {
     Exprs each;
-    for (int a = 0; a < shape.rank(); ++a)
+    for (int a = 0; a < shape.rank(); ++a) {
       each.push_back(positions(i) / count_of(part(shape, a + 1)) % shape[a]);
+    }
     return pick(each, axis);
   });
 }

@@ -13,8 +13,9 @@ constexpr double full_turn = 2 * std::numbers::pi;
 /// Along the last axis but one, which counts as cut or filled to `length`. The last holds one part or both.
 Tensor transformed(const Tensor& x, const Dim& length, bool is_inverse, bool is_one_sided) {
   const int64_t parts = as_constant(x.shape()[-1]);
-  if (parts != 1 && parts != 2)
+  if (parts != 1 && parts != 2) {
     refuse("input", to_string(x), "a last axis of 1 for real values or 2 for complex ones");
+  }
   if (is_inverse && is_one_sided) refuse("onesided", "it with `inverse`", "one or the other");
   const Dim used = min(x.shape()[-2], length);
   const Dim bins = is_one_sided ? (length / 2) + 1 : length;
@@ -40,8 +41,9 @@ Registration define_dft(int default_axis, int first_opset) {
   const auto dft = [default_axis](const Tensor& x, const Optional& length, const Optional& given_axis,
                                   bool is_inverse, bool is_one_sided) {
     const Integers axes = given_axis ? axes_of(given_axis, x) : Integers{axis_in(x, default_axis)};
-    if (axes.size() != 1 || axes[0] == x.rank() - 1)
+    if (axes.size() != 1 || axes[0] == x.rank() - 1) {
       refuse("axis", to_string(Shape(axes)), "one axis before the last");
+    }
     const auto axis = static_cast<int>(axes[0]);
     const Dim size = length ? size_from(scalar(*length)) : x.shape()[axis];
     return move_axis(transformed(move_axis(x, axis, -2), size, is_inverse, is_one_sided), -2, axis);

@@ -71,8 +71,9 @@ Tensor sliced(const Tensor& x, const Tensor& starts, const Tensor& ends, const O
   }
   const std::optional<Shape> known_starts = known_dims(starts);
   const std::optional<Shape> known_ends = known_dims(ends);
-  if (!known_starts || !known_ends)
+  if (!known_starts || !known_ends) {
     return slice_at_data(x, elements_of(starts), elements_of(ends), axes, steps);
+  }
   Shape first = std::vector<Dim>(x.rank());
   Shape last = x.shape();
   for (size_t i = 0; i < count; ++i) {

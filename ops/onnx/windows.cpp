@@ -14,8 +14,9 @@ Window window_of(const Tensor& x, const Shape& size, const List& strides, const 
   const auto filled = [](const List& list, const std::string& name, size_t length, int64_t least) {
     if (!list || list->empty()) return Integers(length, least);
     expect_count(list->size(), name, length);
-    if (std::ranges::min(*list) < least)
+    if (std::ranges::min(*list) < least) {
       refuse(name, to_string(Shape(*list)), "each at least " + std::to_string(least));
+    }
     return *list;
   };
   Window window{.strides = filled(strides, "strides", count, 1),
@@ -75,8 +76,9 @@ Tensor convolve_transposed(const Tensor& x, const Tensor& weights, const Optiona
       window_of(x, size, strides, dilations, auto_pad == AutoPad::NOTSET ? pads : std::nullopt);
   const Integers extra = output_padding.value_or(Integers(size.size()));
   expect_count(extra.size(), "output_padding", size.size());
-  if (output_shape && output_shape->size() != x.shape().size())
+  if (output_shape && output_shape->size() != x.shape().size()) {
     expect_count(output_shape->size(), "output_shape", size.size());
+  }
   const Tensor spread = dilation(x, chain({1, 1}, window.strides));
   Shape shape = x.shape();
   Exprs offsets = {Dim(0), Dim(0)};

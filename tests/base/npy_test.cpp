@@ -19,8 +19,9 @@ TEST(Npy, KeepsEveryDtypeAndShape) {
 
 TEST(Npy, RefusesAFileThatIsCutShortAnywhere) {
   const std::string file = to_npy(Array(f32, {2, 3}));
-  for (size_t length = 0; length < file.size(); ++length)
+  for (size_t length = 0; length < file.size(); ++length) {
     EXPECT_THROW(parse_npy(file.substr(0, length)), Error) << length;
+  }
 }
 
 }  // namespace
