@@ -96,13 +96,14 @@ Items turn_of_loop(const NodeInHand& node, Value turn, Items carried) {
   return outputs;
 }
 
-Values real_loop(const NodeInHand& node, Value most_turns, Value condition, const Values& carried) {
+Values real_loop(const NodeInHand& node, Value most_turns, Value condition, const Values& carried,
+                 bool checks_sizes) {
   TypedBuilder& builder = node.builder;
   const auto turn = [&](const Values& arguments) {
     return tensors_of(turn_of_loop(
         node, arguments[0], items_of({arguments.begin() + 1, arguments.begin() + 1 + std::ssize(carried)})));
   };
-  const int body = builder.loop_body(carried, turn);
+  const int body = builder.loop_body(carried, turn, checks_sizes);
   const Values outputs = builder.graph().subgraphs[body].outputs;
   const bool may_stop = !is_true(builder.known(outputs[0]));
   if (most_turns.is_absent() && !may_stop) {
@@ -166,9 +167,19 @@ Items loop_node(const NodeInHand& node) {
     if (std::ranges::any_of(carried, [](const Item& item) { return item.sequence.has_value(); })) {
       fail("got a loop that carries a sequence, expected its number of turns to be a constant");
     }
-    outputs = real_loop(node, most_turns, condition, tensors_of(carried));
+    outputs = real_loop(node, most_turns, condition, tensors_of(carried), /*checks_sizes=*/false);
   });
-  return error ? unrolled_loop(node, most_turns, condition, carried, error->what()) : items_of(outputs);
+  if (!error) return items_of(outputs);
+  Items unrolled;
+  const std::optional<Error> second =
+      builder.try_to([&] { unrolled = unrolled_loop(node, most_turns, condition, carried, error->what()); });
+  if (!second) return unrolled;
+  // Data decides its turns. It is still sound if the sizes that it carries only look as if they change.
+  if (builder.try_to([&] {
+        outputs = real_loop(node, most_turns, condition, tensors_of(carried), /*checks_sizes=*/true);
+      }))
+    throw Error(*second);
+  return items_of(outputs);
 }
 
 Value length_of(TypedBuilder& builder, Value x, int64_t axis) {

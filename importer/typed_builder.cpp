@@ -148,7 +148,7 @@ Values TypedBuilder::if_else(Value condition, int if_true, int if_false) {
               .subgraphs = {if_true, if_false}});
 }
 
-int TypedBuilder::loop_body(const Values& carried, const Body& body) {
+int TypedBuilder::loop_body(const Values& carried, const Body& body, bool checks_sizes) {
   std::vector<TensorType> parameters = {{i64}};
   for (const Value& value : carried) parameters.push_back(type(value));
   return subgraph("body", parameters, [&](const Values& arguments) {
@@ -156,6 +156,8 @@ int TypedBuilder::loop_body(const Values& carried, const Body& body) {
     Values outputs = body(arguments);
     turns_.pop_back();
     for (size_t i = 1; i < parameters.size(); ++i) {
+      if (checks_sizes && type(outputs[i]).shape != parameters[i].shape)
+        outputs[i] = step("ShapedLike", {outputs[i], arguments[i]})[0];
       if (type(outputs[i]) != parameters[i]) {
         fail("got {} from its body for a value that starts as {}, expected it to keep its type",
              type(outputs[i]), parameters[i]);

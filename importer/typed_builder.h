@@ -44,8 +44,9 @@ class TypedBuilder {
   /// Whether a type has a size that only exists inside the subgraph.
   bool is_sized_within(const TensorType& type, int subgraph) const;
   Values if_else(Value condition, int if_true, int if_false);
-  /// `body` takes the turn and the carried values, as `Node::Kind::loop` says.
-  int loop_body(const Values& carried, const Body& body);
+  /// `body` takes the turn and the carried values, as `Node::Kind::loop` says. With `checks_sizes`, their
+  /// next sizes may be written differently, and a run fails if they are not the same.
+  int loop_body(const Values& carried, const Body& body, bool checks_sizes = true);
   Values loop(Value most_turns, Value condition, const Values& carried, int body);
   /// A loop that takes all its turns, so `body` returns no condition. `turns` is a constant or a size.
   Values repeat(Value turns, const Values& carried, const Body& body);

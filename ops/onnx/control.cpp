@@ -12,6 +12,13 @@ Tensor as_sizes(const Tensor& x) {
 const auto as_sizes_op =
     define_step("AsSizes", as_sizes, {"x"}, "max(x, 0), as sizes that later shapes can be written in");
 
+Tensor shaped_like(const Tensor& x, const Tensor& model) {
+  const Tensor same = reshape(x, model.shape());
+  return vsel(broadcast(true, model.shape()), same, x);  // The selection checks each axis.
+}
+const auto shaped_like_op =
+    define_step("ShapedLike", shaped_like, {"x", "model"}, "x, whose sizes a run checks to be the model's");
+
 Tensor row(const Tensor& x, const Tensor& turn, const Tensor& turns, int axis, bool is_reversed) {
   const int along = axis_in(x, axis);
   const Dim count = size_from(scalar(turns));

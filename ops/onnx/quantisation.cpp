@@ -8,8 +8,9 @@ namespace {
 /// each block along it.
 Tensor spread_over(const Tensor& parameter, const Tensor& x, int axis, int64_t block = 0) {
   if (count_of(parameter.shape()) == 1) return broadcast(reshape(parameter, {}), x.shape());
-  if (block <= 0) return along_axis(parameter, "a scale or zero point", x, axis);
   const int along = axis_in(x, axis);
+  if (block <= 0)
+    return broadcast(reshape(parameter, replaced(std::vector<Dim>(x.rank(), 1), along, -1)), x.shape());
   expect_shape(parameter, "a scale or zero point",
                replaced(x.shape(), along, ceil_div(x.shape()[along], block)));
   return compute(x.shape(),

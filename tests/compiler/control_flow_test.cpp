@@ -131,8 +131,9 @@ TEST(ControlFlow, IsNamedAsAReasonNotToFuse) {
         g.input("c", {1}, boolean), [&]() -> Values { return {g.call("Neg", {x}, {}, {"inside"})}; },
         [&]() -> Values { return {x}; })};
   });
-  EXPECT_THAT(to_string(explain(compile(graph, checked()))),
-              HasSubstr("before -> inside (multi_output): control flow lies between them"));
+  EXPECT_THAT(
+      to_string(explain(compile(graph, checked()))),
+      HasSubstr("before -> inside (multi_output): control flow, or a size that depends on data, lies"));
 }
 
 }  // namespace

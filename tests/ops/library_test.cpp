@@ -99,7 +99,7 @@ std::vector<Case> cases() {
       {"DepthwiseConv2D", numbers, {{"x", {1, 2, m, n}}, {"filter", {2, 1, 2, 2}}}},
       {"ConvBackpropInput",
        numbers,
-       {{"filter", {4, 3, 3}}, {"out_backprop", {b, 4, 4}}},
+       {{"filter", {n, 3, 3}}, {"out_backprop", {b, n, 4}}},
        {{"input_size", {-1, 3, 9}}, {"strides", 2}}},
       {"ConvBackpropFilter",
        numbers,

@@ -15,8 +15,8 @@ def saturated_product(a, a_scale, a_zero, b, b_scale, b_zero, scale, zero):
     return np.clip(np.rint(product * factor) + zero, -128, 127).astype(np.int8)
 
 
-def inverse_transform(x):
-    result = np.fft.ifft(x[..., 0].astype(np.float64) + 1j * x[..., 1].astype(np.float64), axis=1)
+def inverse_transform(x, axis=1):
+    result = np.fft.ifft(x[..., 0].astype(np.float64) + 1j * x[..., 1].astype(np.float64), axis=axis)
     return np.stack([result.real, result.imag], -1).astype(np.float32)
 
 

@@ -168,6 +168,20 @@ def test_scan_takes_any_axis_and_direction():
     agrees(model_of(text), *[{"start": floats(3), "x": floats(3, n)} for n in (1, 4, 50)])
 
 
+def test_carried_sizes_may_have_other_names_than_they_start_with():
+    scan = """g (float[a] start, float[n,b] x) => (float[?] y) {
+        y = Scan(start, x) <num_scan_inputs=1,
+            body = b (float[?] s, float[?] v) => (float[?] t) { t = Add(s, v) }> }"""
+    agrees(model_of(scan), {"start": floats(3), "x": floats(5, 3)}, {"start": floats(8), "x": floats(2, 8)})
+    loop = """g (float[a,1] start, float[b,1] x) => (float[?,1] y) {
+        y = Loop(most, yes, start) <body = b (int64 i, bool c, float[?,1] s) => (bool d, float[?,1] t) {
+            t = Add(s, x) top = ReduceMax<keepdims=0>(t) d = Less(top, limit) }> }"""
+    model = model_of(loop, most=np.int64(99), yes=True, limit=np.float32(9))
+    session = agrees(model, {"start": floats(3, 1), "x": np.abs(floats(3, 1))})
+    with pytest.raises(opsmith.Error, match="ShapedLike"):
+        session.run(None, {"start": floats(1, 1), "x": floats(3, 1)})
+
+
 def test_functions_take_attributes_and_defaults():
     text = """g (float[n] x) => (float[n] y) { t = my.Twice<slope=0.5>(x) y = my.Twice(t) }
         <domain: "my", opset_import: ["my" : 1]> Twice <slope: float = 0.25> (a) => (c) {

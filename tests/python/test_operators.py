@@ -173,6 +173,11 @@ def test_non_max_suppression_of_many_boxes():
     agrees(model, *[{"boxes": floats(2, n, 4), "scores": floats(2, 3, n)} for n in (200, 1, 33)])
 
 
+def test_a_scale_of_open_length_may_be_one_for_all_or_one_for_each():
+    model = model_of("g (float[2,4] x, float[n] s) => (uint8[2,4] y) { y = QuantizeLinear(x, s) }")
+    agrees(model, {"x": floats(2, 4), "s": f32(0.01)}, {"x": floats(2, 4), "s": f32(0.01, 0.1, 0.02, 0.5)})
+
+
 def test_an_index_out_of_range_names_the_node():
     session = session_of("g (float[5] x, int64[n] i) => (float[n] y) { [lookup] y = Gather(x, i) }")
     for index in (5, -6):
