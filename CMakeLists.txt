@@ -3,7 +3,7 @@ project(opsmith VERSION 0.1.0 DESCRIPTION "An operator DSL and kernel compiler" 
 
 option(OPSMITH_RUNTIME_ONLY "Build only the runtime library, which needs no Halide" OFF)
 option(OPSMITH_DEVELOP "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
-option(OPSMITH_PYTHON "Build the Python package, for an interpreter that has nanobind" ${SKBUILD})
+option(OPSMITH_PYTHON "Build the Python package, for an interpreter that has nanobind" OFF)
 
 if(SKBUILD)
   execute_process(COMMAND ${PROJECT_SOURCE_DIR}/scripts/install-packages libraries python COMMAND_ERROR_IS_FATAL ANY)
@@ -70,7 +70,7 @@ endif()
 
 include(cmake/install.cmake)
 
-if(OPSMITH_PYTHON)
+if(OPSMITH_PYTHON OR SKBUILD)
   add_subdirectory(python)
 endif()
 

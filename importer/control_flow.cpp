@@ -116,17 +116,13 @@ Values real_loop(const NodeInHand& node, Value most_turns, Value condition, cons
   if (may_stop) {
     Values counted = carried;
     counted.push_back(builder.scalar(0));
-    turns = builder
-                .loop(most_turns, condition, counted,
-                      builder.loop_body(counted,
-                                        [&](const Values& arguments) {
-                                          Values next = turn(arguments);
-                                          next.resize(carried.size() + 1);
-                                          next.push_back(
-                                              builder.standard("Add", {arguments[0], builder.scalar(1)}));
-                                          return next;
-                                        }))
-                .back();
+    const int counting_body = builder.loop_body(counted, [&](const Values& arguments) {
+      Values next = turn(arguments);
+      next.resize(carried.size() + 1);
+      next.push_back(builder.standard("Add", {arguments[0], builder.scalar(1)}));
+      return next;
+    });
+    turns = builder.loop(most_turns, condition, counted, counting_body).back();
   } else if (!condition.is_absent()) {
     turns = builder.standard("Where", {condition, most_turns, builder.scalar(0)});
   }
@@ -144,7 +140,9 @@ Items unrolled_loop(const NodeInHand& node, Value most_turns, Value condition, I
     if (turn == most_unrolled_turns) {
       fail("{}\nSuch a loop is written out, for at most {} turns", reason, turn);
     }
-    const Items outputs = turn_of_loop(node, builder.scalar(turn), carried);
+    Items outputs;
+    builder.in_turn(builder.scalar(turn),
+                    [&] { outputs = turn_of_loop(node, builder.turns().back(), carried); });
     condition = outputs[0].tensor();
     std::copy_n(outputs.begin() + 1, count, carried.begin());
     const Values own = tensors_of(std::span(outputs).subspan(count + 1));

@@ -94,7 +94,8 @@ Items map(const NodeInHand& node) {
       }
       if (sequence) argument = (*sequence)[i];
     }
-    const Values outputs = tensors_of(node.run("body", arguments));
+    Values outputs;
+    node.builder.in_turn(node.builder.scalar(i), [&] { outputs = tensors_of(node.run("body", arguments)); });
     if (outputs.size() < results.size()) {
       fail("`body`: got {} outputs, expected {}", outputs.size(), results.size());
     }

@@ -299,13 +299,12 @@ Items Translator::call_function(const proto::Function& function, const NodeInHan
   return translate(function.body, std::move(frame));
 }
 
-/// Differs for each node that has no seed, and for each turn of a loop.
+/// Differs for each node that has no seed, and for each turn of a loop. A node that is translated twice, to
+/// learn a size first, gets the same both times.
 Value Translator::stream_for(const NodeInHand& node) {
   const std::optional<double> seed = node.attribute<double>("seed");
-  Value stream =
-      builder_.scalar(seed ? std::bit_cast<int64_t>(*seed)
-                           : std::stoll(content_hash(builder_.site.name).substr(0, 14), nullptr, 16) +
-                                 std::ssize(builder_.graph().nodes));
+  const std::string place = content_hash(builder_.site.name + builder_.site.origin).substr(0, 15);
+  Value stream = builder_.scalar(seed ? std::bit_cast<int64_t>(*seed) : std::stoll(place, nullptr, 16));
   for (const Value& turn : Values(builder_.turns())) {
     stream = builder_.standard(
         "Add", {builder_.standard("Mul", {stream, builder_.scalar(0x5851f42d4c957f2d)}), turn});

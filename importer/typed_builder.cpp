@@ -148,13 +148,18 @@ Values TypedBuilder::if_else(Value condition, int if_true, int if_false) {
               .subgraphs = {if_true, if_false}});
 }
 
+void TypedBuilder::in_turn(Value turn, const std::function<void()>& build) {
+  turns_.push_back(turn);
+  build();
+  turns_.pop_back();
+}
+
 int TypedBuilder::loop_body(const Values& carried, const Body& body, bool checks_sizes) {
   std::vector<TensorType> parameters = {{i64}};
   for (const Value& value : carried) parameters.push_back(type(value));
   return subgraph("body", parameters, [&](const Values& arguments) {
-    turns_.push_back(arguments[0]);
-    Values outputs = body(arguments);
-    turns_.pop_back();
+    Values outputs;
+    in_turn(arguments[0], [&] { outputs = body(arguments); });
     for (size_t i = 1; i < parameters.size(); ++i) {
       if (checks_sizes && type(outputs[i]).shape != parameters[i].shape)
         outputs[i] = step("ShapedLike", {outputs[i], arguments[i]})[0];

@@ -52,6 +52,7 @@ class TypedBuilder {
   Values repeat(Value turns, const Values& carried, const Body& body);
   /// Those of the loops around the next node.
   const Values& turns() const { return turns_; }
+  void in_turn(Value turn, const std::function<void()>& build);
 
   /// Runs `attempt`, and takes back what it added if it returns an error or throws one.
   std::optional<Error> try_to(const std::function<void()>& attempt);

@@ -217,6 +217,15 @@ def test_each_turn_of_a_loop_draws_anew():
     assert len(np.unique(session_of(text, n=np.int64(3)).run(None, {})[0])) == 24
 
 
+def test_a_loop_that_chance_stops_keeps_the_draws_that_stopped_it():
+    text = """g () => (float[?,1] y) { y = Loop(n, yes) <body = b (int64 i, bool c) => (bool d, float[1] r) {
+        r = RandomUniform<shape=[1]>() d = Less(r, limit) }> }"""
+    session = session_of(text, n=np.int64(1000), yes=True, limit=f32(0.8))
+    for _ in range(20):
+        (draws,) = session.run(None, {})
+        assert (draws[:-1] < 0.8).all() and draws[-1] >= 0.8
+
+
 def supported_operators():
     """Asks the importer about each operator of the standard."""
     names = sorted({schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain})
