@@ -54,10 +54,10 @@ bool contradicts_names(const std::vector<ValueInfo>& inputs, const Feeds& feeds)
   std::map<std::string_view, int64_t> sizes;
   for (const ValueInfo& input : inputs) {
     const auto feed = feeds.find(input.name);
-    const std::optional<std::vector<DeclaredSize>>& shape = input.shape;
-    if (!shape || feed == feeds.end()) continue;
-    for (size_t axis = 0; axis < shape->size(); ++axis) {
-      const std::string& name = (*shape)[axis].name;
+    if (feed == feeds.end()) continue;
+    const std::vector<DeclaredSize> shape = input.shape.value_or(std::vector<DeclaredSize>());
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      const std::string& name = shape[axis].name;
       const int64_t size = feed->second.shape()[axis];
       if (!name.empty() && sizes.emplace(name, size).first->second != size) return true;
     }

@@ -71,10 +71,10 @@ Feeds completed(const InferenceSession& session, Feeds feeds) {
     if (!needed.values.empty() || !needed.ranks.empty()) throw;
   }
   for (const ValueInfo& input : session.inputs()) {
-    const std::optional<std::vector<DeclaredSize>>& shape = input.shape;
-    if (!shape || !feeds.contains(input.name)) continue;
-    for (size_t axis = 0; axis < shape->size(); ++axis) {
-      sizes[as_identifier((*shape)[axis].name)] = feeds.at(input.name).shape()[axis];
+    if (!feeds.contains(input.name)) continue;
+    const std::vector<DeclaredSize> shape = input.shape.value_or(std::vector<DeclaredSize>());
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      sizes[as_identifier(shape[axis].name)] = feeds.at(input.name).shape()[axis];
     }
   }
   std::mt19937_64 random(session.inputs().size());

@@ -175,8 +175,9 @@ Items loop_node(const NodeInHand& node) {
   // Data decides its turns. It is still sound if the sizes that it carries only look as if they change.
   if (builder.try_to([&] {
         outputs = real_loop(node, most_turns, condition, tensors_of(carried), /*checks_sizes=*/true);
-      }))
+      })) {
     throw Error(*second);
+  }
   return items_of(outputs);
 }
 

@@ -65,7 +65,7 @@ Symbols symbols_fixed_by(const ImportOptions& options, const std::vector<ValueIn
     const std::optional<Shape> shape = given_shape(options, input.name);
     if (!shape) continue;
     for (const Dim& size : *shape) symbols.reserve(size);
-    const std::optional<std::vector<DeclaredSize>>& declared = input.shape;
+    const std::optional<std::vector<DeclaredSize>> declared = input.shape;
     if (!declared) continue;
     if (shape->size() != declared->size()) {
       fail("input `{}`: got the shape {}, expected {} sizes", input.name, *shape, declared->size());

@@ -161,8 +161,9 @@ int TypedBuilder::loop_body(const Values& carried, const Body& body, bool checks
     Values outputs;
     in_turn(arguments[0], [&] { outputs = body(arguments); });
     for (size_t i = 1; i < parameters.size(); ++i) {
-      if (checks_sizes && type(outputs[i]).shape != parameters[i].shape)
+      if (checks_sizes && type(outputs[i]).shape != parameters[i].shape) {
         outputs[i] = step("ShapedLike", {outputs[i], arguments[i]})[0];
+      }
       if (type(outputs[i]) != parameters[i]) {
         fail("got {} from its body for a value that starts as {}, expected it to keep its type",
              type(outputs[i]), parameters[i]);

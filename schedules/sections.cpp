@@ -39,14 +39,14 @@ std::vector<Dim> borders_along(const Dim& axis, const std::vector<Expr>& values)
   return borders;
 }
 
-std::vector<Section> sections_along(const Dim& axis, const std::vector<Write>& writes) {
+std::vector<LoopSection> sections_along(const Dim& axis, const std::vector<Write>& writes) {
   const auto writes_from = [&](const Dim& position) {
     Rewriter shift({{axis}, {position}});
     return rewritten(writes, shift);
   };
   std::vector<Dim> ends = borders_along(axis, values_of(writes));
   ends.push_back(extent_of(axis));
-  std::vector<Section> sections;
+  std::vector<LoopSection> sections;
   Dim start = 0;
   for (const Dim& end : ends) {
     // Sections of one length, give or take an odd element, share a loop, and often their loads too.

@@ -10,12 +10,12 @@ namespace opsmith::detail {
 /// The borders along `axis`, in order.
 std::vector<Dim> borders_along(const Dim& axis, const std::vector<Expr>& values);
 
-struct Section {
+struct LoopSection {
   Dim axis;
   std::vector<Write> writes;
 };
 
 /// The same writes, cut at the borders along `axis`. Each section has an axis of its own instead.
-std::vector<Section> sections_along(const Dim& axis, const std::vector<Write>& writes);
+std::vector<LoopSection> sections_along(const Dim& axis, const std::vector<Write>& writes);
 
 }  // namespace opsmith::detail

@@ -99,7 +99,7 @@ Body row_loops(std::vector<Dim> axes, const std::vector<Write>& writes, Widths w
 
   Body mains;
   Body rest;
-  for (const Section& section : sections_along(inner, writes)) {
+  for (const LoopSection& section : sections_along(inner, writes)) {
     const auto write_lanes = [&](const Lanes& lanes) {
       Rewriter rewrite({{section.axis}, {lanes.position}});
       return lanes.step(rewritten(section.writes, rewrite));

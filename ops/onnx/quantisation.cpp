@@ -9,8 +9,9 @@ namespace {
 Tensor spread_over(const Tensor& parameter, const Tensor& x, int axis, int64_t block = 0) {
   if (count_of(parameter.shape()) == 1) return broadcast(reshape(parameter, {}), x.shape());
   const int along = axis_in(x, axis);
-  if (block <= 0)
+  if (block <= 0) {
     return broadcast(reshape(parameter, replaced(std::vector<Dim>(x.rank(), 1), along, -1)), x.shape());
+  }
   expect_shape(parameter, "a scale or zero point",
                replaced(x.shape(), along, ceil_div(x.shape()[along], block)));
   return compute(x.shape(),

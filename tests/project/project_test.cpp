@@ -156,6 +156,27 @@ TEST(Installation, WorksWhereverItIsMoved) {
   EXPECT_EQ(folder.read("foreign_includes"), "");
 }
 
+// The linker would merge the two, and only an unoptimised build might show it.
+TEST(Layers, GiveNoTwoTypesOneName) {
+  const std::regex line(R"(\n(?:namespace ([\w:]+) \{|(?:struct|class) (\w+) [:{]))");
+  std::map<std::string, fs::path> homes;
+  for (const char* folder :
+       {"base", "runtime", "dsl", "ops", "schedules", "codegen", "graph", "importer", "compiler"}) {
+    for (const fs::path& file : fs::recursive_directory_iterator(source_dir() / folder)) {
+      const std::string text = file.extension() == ".h" ? detail::read_file(file) : "";
+      std::string scope;
+      for (auto match = std::sregex_iterator(text.begin(), text.end(), line); match != std::sregex_iterator();
+           ++match) {
+        if ((*match)[1].matched && scope.empty()) scope = (*match)[1];
+        if (!(*match)[2].matched) continue;
+        const auto [home, is_new] = homes.emplace(scope + "::" + (*match)[2].str(), file);
+        EXPECT_TRUE(is_new) << home->first << " is in " << home->second << " and " << file;
+      }
+    }
+  }
+  EXPECT_GT(homes.size(), 100);
+}
+
 TEST(Layers, DependOneWay) {
   const std::map<std::string, std::set<std::string>> may_use = {
       {"base", {}},
