@@ -92,10 +92,11 @@ def run(batch, length):
     ids = ones * numpy.arange(length) * 200
     session.run(None, {"input_ids": ids, "attention_mask": ones, "token_type_ids": 0 * ones})
 session = runtime.InferenceSession(path)
-run(8 if count else 1, 128)
+shapes = sorted(((b, n) for b in range(1, 200) for n in range(1, 200)), key=numpy.prod)[:count]
+run(*(shapes[-1] if count else (1, 128)))
 before = megabytes("VmRSS")
 for i in numpy.random.default_rng(0).permutation(count):
-    run(i % 8 + 1, i // 8 + 1)
+    run(*shapes[i])
 print(megabytes("VmHWM"), before, megabytes("VmRSS"))"""
 
 
