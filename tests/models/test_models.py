@@ -89,7 +89,7 @@ def megabytes(field):
     return int(re.search(field + r":\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1024
 def run(batch, length):
     ones = numpy.ones((batch, length), numpy.int64)
-    ids = ones * numpy.arange(length) * 200
+    ids = ones * (numpy.arange(length) % 128) * 200  # Inside the vocabulary.
     session.run(None, {"input_ids": ids, "attention_mask": ones, "token_type_ids": 0 * ones})
 session = runtime.InferenceSession(path)
 shapes = sorted(((b, n) for b in range(1, 200) for n in range(1, 200)), key=numpy.prod)[:count]
