@@ -93,7 +93,8 @@ def run(batch, length):
     session.run(None, {"input_ids": ids, "attention_mask": ones, "token_type_ids": 0 * ones})
 session = runtime.InferenceSession(path)
 shapes = sorted(((b, n) for b in range(1, 200) for n in range(1, 200)), key=numpy.prod)[:count]
-run(*(shapes[-1] if count else (1, 128)))
+for shape in [shapes[-1], max(shapes, key=lambda shape: shape[1])] if count else [(1, 128)]:
+    run(*shape)  # The largest and the longest need the most memory.
 before = megabytes("VmRSS")
 for i in numpy.random.default_rng(0).permutation(count):
     run(*shapes[i])
