@@ -2,7 +2,7 @@ PREFIX ?= /usr/local
 
 PYTHON = PYTHONPATH=$(CURDIR)/build/python PYTHONDONTWRITEBYTECODE=1 $(CURDIR)/build/venv/bin/python
 
-.PHONY: build python demo test test-models test-wheel onnx-table test-targets test-sanitize test-math lint format bench install clean
+.PHONY: build python demo test test-models test-wheel onnx-table test-targets test-sanitize test-math lint format bench bench-kernels install clean
 
 build:
 	@scripts/install-packages build
@@ -64,7 +64,16 @@ format:
 	@scripts/install-python-packages dev
 	scripts/lint --fix
 
+# The race against other runtimes. It installs them, and downloads and exports a few gigabytes of models.
 bench:
+	@$(MAKE) --no-print-directory python TARGETS="_core bench_limits"
+	@scripts/install-python-packages models
+	@scripts/install-python-packages peers
+	PYTHONPATH=build/python:bench:tests/models PYTHONDONTWRITEBYTECODE=1 \
+	  build/venv/bin/python -m race $(WORKLOADS) $(if $(THREADS),--threads $(THREADS))
+
+# Kernels against plain loops, Halide's autoscheduler and the machine's limits.
+bench-kernels:
 	@$(MAKE) --no-print-directory build TARGETS=bench
 	build/bin/bench $(WORKLOADS)
 

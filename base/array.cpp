@@ -26,9 +26,20 @@ Array::Array(DType dtype, std::vector<int64_t> shape, std::shared_ptr<void> data
 }
 
 Array::Array(DType dtype, std::vector<int64_t> shape, Location caller)
-    : Array(dtype, std::move(shape), nullptr, caller) {
-  data_ = detail::allocate(byte_size());
+    : Array(uninitialised(dtype, std::move(shape), caller)) {
   std::memset(bytes(), 0, byte_size());
+}
+
+Array Array::uninitialised(DType dtype, std::vector<int64_t> shape, Location caller) {
+  Array array(dtype, std::move(shape), nullptr, caller);
+  array.data_ = detail::allocate(array.byte_size());
+  return array;
+}
+
+Array Array::clone() const {
+  Array copy = uninitialised(dtype_, shape_, Location::unknown());
+  if (size_ > 0) std::memcpy(copy.bytes(), bytes(), byte_size());
+  return copy;
 }
 
 Array Array::of(DType dtype, std::vector<int64_t> shape, const std::vector<Number>& values, Location caller) {

@@ -15,6 +15,8 @@ class Array {
   /// Allocates zeroed elements.
   Array(DType dtype, std::vector<int64_t> shape, Location caller = {});
 
+  /// Allocates elements that hold anything, for a caller that will write them all.
+  static Array uninitialised(DType dtype, std::vector<int64_t> shape, Location caller = {});
   /// Allocates, and converts one value per element.
   static Array of(DType dtype, std::vector<int64_t> shape, const std::vector<Number>& values,
                   Location caller = {});
@@ -30,6 +32,9 @@ class Array {
   static Array view(T* data, std::vector<int64_t> shape, Location caller = {}) {
     return view(dtype_of<std::remove_const_t<T>>(), std::move(shape), data, caller);
   }
+
+  /// A writable array with elements of its own.
+  Array clone() const;
 
   DType dtype() const { return dtype_; }
   const std::vector<int64_t>& shape() const { return shape_; }

@@ -1,6 +1,7 @@
 // The text form of `Dim`, which kernel descriptions store and the command line takes.
 
 #include <charconv>
+#include <unordered_map>
 
 #include "opsmith/base/algebra.h"
 #include "opsmith/base/text.h"
@@ -60,7 +61,24 @@ class Parser {
     if (!is_number && !detail::is_identifier(word)) expected("a number or a name");
     rest_.remove_prefix(length);
     if (is_number) return sign * value;
-    return sign * (take('(') ? call(word) : Dim(word));
+    return sign * (take('(') ? remembered_call(word) : Dim(word));
+  }
+
+  /// A plan repeats the same few calls thousands of times, and simplifying one takes proofs.
+  Dim remembered_call(std::string_view function) {
+    thread_local std::unordered_map<std::string, Dim> known;
+    size_t length = 0;
+    for (int open = 1; open > 0 && length < rest_.size(); ++length) {
+      open += static_cast<int>(rest_[length] == '(') - static_cast<int>(rest_[length] == ')');
+    }
+    const std::string text = std::string(function).append("(").append(rest_.substr(0, length));
+    if (const auto found = known.find(text); found != known.end()) {
+      rest_.remove_prefix(length);
+      return found->second;
+    }
+    const Dim result = call(function);
+    if (known.size() == 1024) known.clear();
+    return known[text] = result;
   }
 
   Dim call(std::string_view function) {

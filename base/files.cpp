@@ -1,13 +1,14 @@
 #include "opsmith/base/files.h"
 
-#include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdio>
 #include <memory>
 #include <random>
 
+#include "opsmith/base/pages.h"
 #include "opsmith/base/text.h"
 
 namespace opsmith::detail {
@@ -22,10 +23,33 @@ using OpenFile = std::unique_ptr<std::FILE, CloseFile>;
 
 std::error_code last_error() { return {errno, std::generic_category()}; }
 
-std::error_code write_new_file(const fs::path& path, const std::string& contents) {
+size_t size_of_file(const fs::path& path) {
+  std::error_code error;
+  const size_t size = fs::file_size(path, error);
+  if (error) fail("cannot read {}: {}", path.string(), error.message());
+  return size;
+}
+
+void read_into(void* memory, size_t size, const fs::path& path) {
+  const OpenFile file(std::fopen(path.c_str(), "rb"));
+  if (!file || std::fread(memory, 1, size, file.get()) != size) {
+    fail("cannot read {}: {}", path.string(), last_error().message());
+  }
+}
+
+std::error_code write_new_file(const fs::path& path, const File& source) {
+  static constexpr size_t chunk_bytes = size_t{2}
+                                        << 20;  // So that a mapped piece is never resident all at once.
   const OpenFile file(std::fopen(path.c_str(), "wb"));
-  const bool written = file &&
-                       std::fwrite(contents.data(), 1, contents.size(), file.get()) == contents.size() &&
+  const auto write = [&](std::string_view bytes) {
+    for (; !bytes.empty(); bytes.remove_prefix(std::min(chunk_bytes, bytes.size()))) {
+      const std::string_view chunk = bytes.substr(0, chunk_bytes);
+      if (std::fwrite(chunk.data(), 1, chunk.size(), file.get()) != chunk.size()) return false;
+      release_if_mapped(chunk);
+    }
+    return true;
+  };
+  const bool written = file && write(source.contents) && std::ranges::all_of(source.pieces, write) &&
                        std::fflush(file.get()) == 0;
   return written ? std::error_code() : last_error();
 }
@@ -33,26 +57,25 @@ std::error_code write_new_file(const fs::path& path, const std::string& contents
 }  // namespace
 
 std::string read_file(const fs::path& path) {
-  std::error_code error;
-  const size_t size = fs::file_size(path, error);
-  if (error) fail("cannot read {}: {}", path.string(), error.message());
-  std::string contents(size, '\0');
-  const OpenFile file(std::fopen(path.c_str(), "rb"));
-  if (!file || std::fread(contents.data(), 1, size, file.get()) != size) {
-    fail("cannot read {}: {}", path.string(), last_error().message());
-  }
+  std::string contents(size_of_file(path), '\0');
+  read_into(contents.data(), contents.size(), path);
   return contents;
 }
 
+SharedBytes read_shared(const fs::path& path) {
+  const size_t size = size_of_file(path);
+  const std::shared_ptr<void> memory = allocate_lasting(size);
+  read_into(memory.get(), size, path);
+  return {{static_cast<const char*>(memory.get()), size}, memory};
+}
+
 SharedBytes map_file(const fs::path& path) {
-  std::error_code error;
-  const size_t size = fs::file_size(path, error);
-  if (error) fail("cannot read {}: {}", path.string(), error.message());
+  const size_t size = size_of_file(path);
   if (size == 0) return {};
   const OpenFile file(std::fopen(path.c_str(), "rb"));
-  void* const memory = file ? mmap(nullptr, size, PROT_READ, MAP_PRIVATE, fileno(file.get()), 0) : MAP_FAILED;
-  if (memory == MAP_FAILED) fail("cannot read {}: {}", path.string(), last_error().message());
-  return {{static_cast<const char*>(memory), size}, {memory, [size](void* block) { munmap(block, size); }}};
+  const std::shared_ptr<void> memory = file ? map_pages(fileno(file.get()), size) : nullptr;
+  if (!memory) fail("cannot read {}: {}", path.string(), last_error().message());
+  return {{static_cast<const char*>(memory.get()), size}, memory};
 }
 
 fs::path temporary_name(const fs::path& directory) {
@@ -78,7 +101,7 @@ void write_files(const fs::path& directory, const std::vector<File>& files) {
     // The one ordinary way for a rename to fail, after others had already replaced their files.
     if (fs::is_directory(path, error)) check(std::make_error_code(std::errc::is_a_directory), path);
     temporaries.push_back(temporary_name(directory));
-    check(write_new_file(temporaries.back(), file.contents), path);
+    check(write_new_file(temporaries.back(), file), path);
   }
   for (size_t i = 0; i < files.size(); ++i) {
     fs::rename(temporaries[i], directory / files[i].name, error);

@@ -10,9 +10,13 @@ namespace opsmith::detail {
 struct File {
   std::string name;
   std::string contents;
+  std::vector<std::string_view> pieces = {};  // These follow, and are not copied first.
 };
 
 std::string read_file(const std::filesystem::path& path);
+
+/// What an `.osm` file starts with.
+inline constexpr std::string_view model_magic = "opsmith\n";
 
 /// Read-only bytes, and what keeps them in memory.
 struct SharedBytes {
@@ -20,6 +24,8 @@ struct SharedBytes {
   std::shared_ptr<void> owner;
 };
 
+/// A copy, which stays as it is whatever becomes of the file.
+SharedBytes read_shared(const std::filesystem::path& path);
 /// Its pages are read when they are first touched, and shared with other processes.
 SharedBytes map_file(const std::filesystem::path& path);
 

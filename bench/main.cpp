@@ -1,4 +1,4 @@
-// bench [WORKLOAD]...: times opsmith against its peers, by the method in docs/performance.md.
+// bench [WORKLOAD]...: times opsmith against its peers, by the method in docs/kernel-benchmarks.md.
 
 #include <algorithm>
 #include <cstdio>

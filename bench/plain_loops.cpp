@@ -7,6 +7,7 @@
 #include <map>
 #include <numbers>
 
+#include "limits.h"
 #include "workloads.h"
 
 namespace opsmith::bench {
@@ -209,30 +210,7 @@ Run plain_loop(const std::string& workload, const Arrays& inputs, const Arrays& 
 }
 
 Run fma_loop(int64_t count) {
-#ifdef __AVX512F__
-  constexpr int lanes = 16;
-#elif defined(__AVX__)
-  constexpr int lanes = 8;
-#else
-  constexpr int lanes = 4;
-#endif
-  using Vector [[gnu::vector_size(lanes * sizeof(float))]] = float;
-  constexpr int chains = 12;
-  return [turns = count / (int64_t{lanes} * chains * thread_count())] {
-    in_parallel(thread_count(), [=](int64_t) {
-      const volatile float unknown = 0.5f;  // So that the compiler cannot work the chains out, or merge them.
-      const Vector half = Vector{} + unknown;
-      Vector sums[chains];
-      for (Vector& sum : sums) sum = Vector{} + unknown;
-      for (int64_t turn = 0; turn < turns; ++turn) {
-#pragma GCC unroll 12
-        for (Vector& sum : sums) sum = (sum * half) + half;
-      }
-      Vector total = {};
-      for (const Vector& sum : sums) total += sum;
-      [[maybe_unused]] const volatile Vector kept = total;
-    });
-  };
+  return [count] { multiply_and_add(count, thread_count()); };
 }
 
 Run stable_sort_rows(const Array& source, const Array& destination) {
@@ -247,8 +225,7 @@ Run stable_sort_rows(const Array& source, const Array& destination) {
 
 Run copy_loop(const Array& source, const Array& destination) {
   return [from = source.data<float>(), to = destination.data<float>(), count = source.size()] {
-#pragma omp parallel for simd num_threads(thread_count())
-    for (int64_t i = 0; i < count; ++i) to[i] = from[i];
+    copy_floats(from, to, count, thread_count());
   };
 }
 

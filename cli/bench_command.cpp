@@ -1,7 +1,6 @@
-#include <sys/resource.h>
-
 #include <algorithm>
 #include <chrono>
+#include <fstream>
 #include <iostream>
 
 #include "opsmith/base/files.h"
@@ -20,6 +19,17 @@ using Clock = std::chrono::steady_clock;
 
 double milliseconds_since(Clock::time_point start) {
   return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
+}
+
+/// `getrusage` would count what the parent held when it started this process.
+double peak_megabytes() {
+  std::ifstream status("/proc/self/status");
+  std::string word;
+  while (status >> word && word != "VmHWM:") {
+  }
+  double kilobytes = 0;
+  status >> kilobytes;
+  return kilobytes / 1024;
 }
 
 /// One launch of one run.
@@ -144,13 +154,11 @@ void bench_command(const ModelFlags& flags) {
     if (times.size() == 100000) break;
   }
   std::ranges::sort(times);
-  rusage usage = {};
-  getrusage(RUSAGE_SELF, &usage);
   report["latency_ms"] = {
       {"median", times[times.size() / 2]}, {"min", times[0]}, {"p90", times[times.size() * 9 / 10]}};
   report["runs"] = times.size();
   report["threads"] = thread_count();
-  report["peak_memory_mb"] = static_cast<double>(usage.ru_maxrss) / 1024;
+  report["peak_memory_mb"] = peak_megabytes();
   if (flags.profiles) report["kernels"] = profile_of(open.session, feeds, std::min<size_t>(times.size(), 20));
   if (!flags.trace_file.empty()) write_trace(flags.trace_file, observed_run(open.session, feeds));
   if (flags.as_json) {

@@ -184,8 +184,8 @@ void cache_command(bool clear) {
   }
   int64_t bytes = 0;
   for (const KernelCache::Entry& entry : entries) bytes += entry.bytes;
-  std::cout << formatted("{}\n{} kernels, {:.1f} of at most {} MB\n", directory.string(), entries.size(),
-                         static_cast<double>(bytes) / (1 << 20), cache_limit_bytes() >> 20);
+  std::cout << formatted("{}\n{} kernels and models, {:.1f} of at most {} MB\n", directory.string(),
+                         entries.size(), static_cast<double>(bytes) / (1 << 20), cache_limit_bytes() >> 20);
 }
 
 }  // namespace opsmith::cli

@@ -30,7 +30,7 @@ CLI::App* add_model_command(CLI::App& app, const std::string& name, const char* 
                             cli::ModelFlags& flags) {
   detail::Settings& settings = flags.settings;
   CLI::App* command = app.add_subcommand(name, help);
-  const bool needs_source = name == "compile" || name == "verify";
+  const bool needs_source = name == "compile" || name == "verify" || name == "tune";
   command->add_option("MODEL", flags.model, needs_source ? "An .onnx file" : "An .onnx or .osm file")
       ->required();
   if (name != "compile") {
@@ -123,6 +123,9 @@ int run(int argc, char** argv) {
   bench->add_option("--trace", model.trace_file, "Write a Chrome trace of one run")->type_name("FILE");
   bench->add_option("--seconds", model.seconds, "How long to keep running it (2)")->type_name("S");
   bench->add_flag("--json", model.as_json, "Print JSON");
+  CLI::App* tune = add_model_command(
+      app, "tune", "Search for faster schedules, which later compiles here will use", model);
+  tune->add_option("--seconds", model.tuning_seconds, "How long to search (60)")->type_name("S");
   CLI::App* explain =
       add_model_command(app, "explain", "Say what fused in a model, what did not, and why", model);
   explain->add_flag("--json", model.as_json, "Print JSON");
@@ -130,7 +133,8 @@ int run(int argc, char** argv) {
       add_model_command(app, "verify", "Compare fused against unfused against the interpreter", model);
 
   bool clear = false;
-  CLI::App* cache = app.add_subcommand("cache", "Show the place and size of the cache of compiled kernels");
+  CLI::App* cache =
+      app.add_subcommand("cache", "Show the place and size of the cache of compiled kernels and models");
   cache->add_flag("--clear", clear, "Delete them");
 
   try {
@@ -149,6 +153,7 @@ int run(int argc, char** argv) {
   if (compile->parsed()) cli::compile_command(model);
   if (run->parsed()) cli::run_command(model);
   if (bench->parsed()) cli::bench_command(model);
+  if (tune->parsed()) cli::tune_command(model);
   if (explain->parsed()) cli::explain_command(model);
   if (verify->parsed() && !cli::verify_command(model)) return our_bug;
   if (cache->parsed()) cli::cache_command(clear);

@@ -6,6 +6,7 @@
 #include "opsmith/base/text.h"
 #include "opsmith/cli/array_files.h"
 #include "opsmith/compiler/explain.h"
+#include "opsmith/compiler/tuner.h"
 
 namespace opsmith::cli {
 
@@ -75,6 +76,27 @@ void run_command(const ModelFlags& flags) {
   for (const std::filesystem::path& path : write_outputs(flags.output, outputs)) {
     std::cout << path.string() << "\n";
   }
+}
+
+void tune_command(const ModelFlags& flags) {
+  if (!(flags.tuning_seconds > 0)) fail("--seconds: got {}, expected more than 0", flags.tuning_seconds);
+  const OpenModel open(flags);
+  const Feeds feeds = completed(open.session, open.feeds);
+  const TuningReport report =
+      tune(open.session.graph(feeds, Location::unknown()), open.options.compile, feeds, flags.tuning_seconds);
+  double before = 0;
+  double after = 0;
+  for (const TunedKernel& kernel : report.kernels) {
+    before += kernel.milliseconds;
+    after += kernel.milliseconds * kernel.ratio;
+    if (kernel.knobs.empty()) continue;
+    std::cout << formatted("{:9.3f} ms to {:.3f}  {}, {} launches:", kernel.milliseconds,
+                           kernel.milliseconds * kernel.ratio, kernel.name, kernel.launches);
+    for (const auto& [name, value] : kernel.knobs) std::cout << formatted(" {}={}", name, value);
+    std::cout << "\n";
+  }
+  std::cout << formatted("{:9.3f} ms to {:.3f}  in all, after {} rounds\n{}\n", before, after, report.rounds,
+                         tuning_file(cache_folder(open.options.compile)).string());
 }
 
 void explain_command(const ModelFlags& flags) {

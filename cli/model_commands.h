@@ -15,6 +15,7 @@ struct ModelFlags {
   bool profiles = false;
   std::string trace_file;
   double seconds = 2;
+  double tuning_seconds = 60;
 };
 
 /// A model, and the inputs that were given for it.
@@ -29,6 +30,7 @@ struct OpenModel {
 void compile_command(const ModelFlags& flags);
 void run_command(const ModelFlags& flags);
 void bench_command(const ModelFlags& flags);
+void tune_command(const ModelFlags& flags);
 void explain_command(const ModelFlags& flags);
 /// Returns whether no node differs.
 bool verify_command(const ModelFlags& flags);

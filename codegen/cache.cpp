@@ -13,6 +13,15 @@ namespace opsmith::detail {
 
 namespace fs = std::filesystem;
 
+namespace {
+
+void note_use(const fs::path& entry) {
+  std::error_code ignored;
+  fs::last_write_time(entry, fs::file_time_type::clock::now(), ignored);
+}
+
+}  // namespace
+
 std::string environment(const char* name) {
   const char* value = std::getenv(name);
   return value != nullptr ? value : "";
@@ -45,8 +54,7 @@ std::optional<LaunchCode> KernelCache::find(const std::string& key) const {
   }
   const std::string rest = contents.substr(std::min(key.size(), contents.size()));
   if (!contents.starts_with(content_hash(key + rest))) return std::nullopt;
-  std::error_code ignored;
-  fs::last_write_time(folder_ / key, fs::file_time_type::clock::now(), ignored);
+  note_use(folder_ / key);
   const size_t line_end = rest.find('\n');
   const Json json = Json::parse(rest.substr(0, line_end));
   return LaunchCode{launch_from_json(json).variants, json.at("rule"), rest.substr(line_end + 1)};
@@ -57,8 +65,17 @@ void KernelCache::store(const std::string& key, const LaunchCode& code) const {
   Json json = launch_to_json({code.variants});
   json["rule"] = code.rule;
   const std::string rest = dump(json) + "\n" + code.object;
+  store({key, content_hash(key + rest) + rest});
+}
+
+SharedBytes KernelCache::map(const std::string& key) const {
+  note_use(folder_ / key);
+  return map_file(folder_ / key);
+}
+
+void KernelCache::store(File entry) const {
   try {
-    write_files(folder_, {{key, content_hash(key + rest) + rest}});
+    write_files(folder_, {std::move(entry)});
   } catch (const Error&) {
     warn_once(
         formatted("cannot write to the cache in {}, so kernels will be compiled again next time; "

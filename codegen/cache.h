@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "opsmith/base/files.h"
 #include "opsmith/codegen/object.h"
 
 namespace opsmith::detail {
@@ -23,6 +24,9 @@ class KernelCache {
   std::optional<LaunchCode> find(const std::string& key) const;
   void store(const std::string& key, const LaunchCode& code) const;
 
+  /// Any other kind of entry, whose owner checks it. `map` throws if there is none.
+  SharedBytes map(const std::string& key) const;
+  void store(File entry) const;
   /// Deletes the entries that have gone unused for longest, until the rest fit.
   void trim(int64_t limit_bytes) const;
 

@@ -5,12 +5,13 @@
 #include <cstring>
 
 #include "opsmith/base/text.h"
+#include "opsmith/schedules/panels.h"
 
 namespace opsmith::detail {
 namespace {
 
 /// The notes of our own two libraries, which hold the linker's hash of each.
-std::string compiler_identity() {
+std::string hash_of_build_ids() {
   std::string notes;
   const auto visit = [](dl_phdr_info* library, size_t, void* found) {
     if (std::strstr(library->dlpi_name, "libopsmith") == nullptr) return 0;
@@ -54,8 +55,9 @@ class KeyWriter {
 
   void write(const Sequence& sequence) {
     write_axes("grid", sequence.grid);
-    line("when {}", sequence.when);
-    for (const Group& part : sequence.parts) write(part);
+    write_axes("turns", sequence.turns);
+    line("when {}, after {}", sequence.when, sequence.setup.size());
+    for (const Group& part : sequence.all_parts()) write(part);
     for (const Tensor& buffer : sequence.scratch) line("scratch {}", number_of(buffer));
   }
 
@@ -78,7 +80,7 @@ class KeyWriter {
     const auto [found, is_new] = numbers_.try_emplace(stage_of(buffer), buffers_.size());
     if (is_new) {
       buffers_.push_back(buffer);
-      line("buffer {} {}", buffer.dtype(), buffer.shape().element_count());
+      line("buffer {} {} {}", buffer.dtype(), buffer.shape().element_count(), holds_packed_weights(buffer));
     }
     return found->second;
   }
@@ -110,10 +112,14 @@ class KeyWriter {
 
 }  // namespace
 
+const std::string& compiler_identity() {
+  static const std::string identity = hash_of_build_ids();
+  return identity;
+}
+
 KernelKey key_of(const std::vector<Group>& groups, const std::vector<SizeCheck>& ranges, Target target) {
-  static const std::string compiler = compiler_identity();
   KeyWriter writer;
-  writer.line("{} {}", compiler, target);
+  writer.line("{}", target);
   for (const SizeCheck& range : ranges) writer.line("{}", describe_failure(range));
   for (const Group& group : groups) writer.write(group);
   if (groups[0].sequence) writer.write(*groups[0].sequence);

@@ -29,6 +29,19 @@ ir::Stmt Scope::with(const Dim& variable, const hl::Expr& value, const std::func
   return body;
 }
 
+std::vector<Dim> Scope::variables() const {
+  std::vector<Dim> all(frames_.size());
+  std::ranges::transform(frames_, all.begin(), &Frame::variable);
+  return all;
+}
+
+ir::Stmt Scope::afresh(const std::function<ir::Stmt()>& write) {
+  std::vector<Frame> outer = std::exchange(frames_, {});
+  ir::Stmt body = write();
+  frames_ = std::move(outer);
+  return body;
+}
+
 void Scope::set_lane(const Dim& lane, const hl::Expr& value) {
   lane_ = lane;
   lane_value_ = value;

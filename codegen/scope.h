@@ -32,6 +32,10 @@ class Scope {
   /// What `write` makes while an index variable has this value.
   ir::Stmt with(const Dim& variable, const hl::Expr& value, const std::function<ir::Stmt()>& write);
 
+  /// The index variables in scope, outermost first.
+  std::vector<Dim> variables() const;
+  /// What `write` makes for another function, where none of them is.
+  ir::Stmt afresh(const std::function<ir::Stmt()>& write);
   /// A step asks for its offsets in various lanes, so nothing that uses one is kept.
   void set_lane(const Dim& lane, const hl::Expr& value);
 

@@ -7,46 +7,141 @@
 namespace opsmith::detail {
 namespace {
 
-void write_with(const Dim& variable, const hl::Expr& value, Scope& scope, Block& block,
-                const std::function<void()>& write) {
-  block.run(scope.with(variable, value, [&] { return block.nested_statement(write); }));
-}
+class NestWriter {
+ public:
+  NestWriter(const LoopNest& nest, const std::vector<Tensor>& buffers, Target target, Variant& variant)
+      : nest_(nest), buffers_(buffers), variant_(variant), block_(target, names_) {}
 
-void write_loop(const Dim& index, Scope& scope, Block& block, const std::function<void()>& write_turn) {
-  const std::string counter = block.new_name();
-  const hl::Expr count = scope.index(extent_of(index));
-  const hl::Expr value = hl::cast<int64_t>(ir::Variable::make(hl::Int(32), counter));
-  block.run(counted_loop(counter, count,
-                         scope.with(index, value, [&] { return block.nested_statement(write_turn); })));
-}
+  std::vector<ir::LoweredFunc> write() {
+    const Dim tiles = product_of(extents_of(nest_.grid));
+    const Dim task = new_index("task", ceil_div(tiles, nest_.tiles_per_task));
+    const Dim first = task * nest_.tiles_per_task;
+    const Dim turn =
+        new_index("tile", nest_.tiles_per_task == 1 ? 1 : min(nest_.tiles_per_task, tiles - first));
+    add_function(variant_.function, {task}, [&] {
+      write_loop(turn, [&] {
+        std::vector<std::function<hl::Expr()>> point;
+        for (const Dim& position : unflatten(first + turn, extents_of(nest_.grid))) {
+          point.emplace_back([this, position] { return scope_.index(position); });
+        }
+        write_with(nest_.grid, point, [&] { write_body(nest_.body); });
+      });
+    });
 
-void write_body(const Body& body, Scope& scope, Block& block) {
-  for (const Statement& statement : body) {
-    if (const auto* loop = std::get_if<Loop>(&statement)) {
-      write_loop(loop->index, scope, block, [&] { write_body(loop->body, scope, block); });
-    } else if (const auto* branch = std::get_if<Branch>(&statement)) {
-      const hl::Expr chosen = write_scalar(branch->choice.value, scope, block);
-      const hl::Expr is_in_range = chosen >= 0 && chosen < scope.index(extent_of(branch->choice.index));
-      const auto write_branch = [&] {
-        return block.nested_statement([&] { write_body(branch->body, scope, block); });
-      };
-      block.run(ir::IfThenElse::make(is_in_range, scope.with(branch->choice.index, chosen, write_branch)));
-    } else {
-      block.run(block.nested_statement([&] { write_step(std::get<Step>(statement), scope, block); }));
+    Substitution spell_out;
+    for (const auto& [symbol, value] : nest_.named_sizes) spell_out.set(symbol, spell_out(value));
+    variant_.sizes = spell_out(scope_.sizes());
+    variant_.tasks = spell_out(extent_of(task));
+    variant_.scratch_bytes = spell_out(variant_.scratch_bytes);
+    return functions_;
+  }
+
+ private:
+  /// It takes the nest's buffers, sizes and scratch memory, and then a value for each of `variables`.
+  void add_function(const std::string& name, const std::vector<Dim>& variables,
+                    const std::function<void()>& write) {
+    std::vector<hl::Argument> arguments;
+    for (const char* pointer : pointer_names) arguments.push_back(scalar_argument(pointer, hl::Handle()));
+    std::vector<std::function<hl::Expr()>> values;
+    while (values.size() < variables.size()) {
+      arguments.push_back(scalar_argument(block_.new_name(), hl::Int(64)));
+      values.emplace_back([own = arguments.back().name] { return ir::Variable::make(hl::Int(64), own); });
+    }
+    ir::Stmt body = scope_.afresh([&] {
+      return block_.nested_statement([&] {
+        declare_buffers();
+        write_with(variables, values, write);
+      });
+    });
+    for (int slot = 0; slot < std::ssize(scope_.sizes()); ++slot) {
+      body = ir::LetStmt::make(Scope::size_name(slot), load_from("sizes", hl::Int(64), slot), body);
+    }
+    functions_.emplace_back(name, arguments, body, hl::LinkageType::External);
+  }
+
+  void declare_buffers() {
+    for (int i = 0; i < std::ssize(buffers_); ++i) {
+      block_.let(scope_.add_buffer(buffers_[i], Scope::Storage::shared),
+                 load_from("buffers", hl::Handle(), i));
+    }
+    const hl::Expr scratch = hl::reinterpret<int64_t>(ir::Variable::make(hl::Handle(), "scratch"));
+    Dim offset;
+    for (const Tensor& buffer : nest_.scratch) {
+      block_.let(scope_.add_buffer(buffer, Scope::Storage::scratch),
+                 hl::reinterpret(hl::Handle(), scratch + scope_.index(offset)));
+      const Dim bytes = buffer.shape().element_count() * size_of(buffer.dtype());
+      offset = offset + (ceil_div(bytes, cache_line_bytes) * cache_line_bytes);
+    }
+    variant_.scratch_bytes = offset;
+    for (const Tensor& buffer : nest_.registers) {
+      block_.enclose_rest(
+          [name = scope_.add_buffer(buffer, Scope::Storage::registers), buffer](const ir::Stmt& rest) {
+            return with_registers(name, halide_type(memory_dtype(buffer.dtype())),
+                                  static_cast<int>(buffer.shape()[0].evaluate()), rest);
+          });
     }
   }
-}
 
-/// The body for one tile, whose place in the grid is `point`.
-void write_tile(const LoopNest& nest, const std::vector<Dim>& point, size_t axis, Scope& scope,
-                Block& block) {
-  if (axis == point.size()) {
-    write_body(nest.body, scope, block);
-  } else {
-    write_with(nest.grid[axis], scope.index(point[axis]), scope, block,
-               [&] { write_tile(nest, point, axis + 1, scope, block); });
+  /// Each value is worked out when the variables before it have theirs.
+  void write_with(std::span<const Dim> variables, std::span<const std::function<hl::Expr()>> values,
+                  const std::function<void()>& write) {
+    if (variables.empty()) {
+      write();
+      return;
+    }
+    block_.run(scope_.with(variables[0], values[0](), [&] {
+      return block_.nested_statement([&] { write_with(variables.subspan(1), values.subspan(1), write); });
+    }));
   }
-}
+
+  void write_loop(const Dim& index, const std::function<void()>& write_turn) {
+    const std::string counter = block_.new_name();
+    const hl::Expr count = scope_.index(extent_of(index));
+    const hl::Expr value = hl::cast<int64_t>(ir::Variable::make(hl::Int(32), counter));
+    block_.run(counted_loop(counter, count,
+                            scope_.with(index, value, [&] { return block_.nested_statement(write_turn); })));
+  }
+
+  void write_branch(const Branch& branch) {
+    const hl::Expr chosen = write_scalar(branch.choice.value, scope_, block_);
+    const hl::Expr is_in_range = chosen >= 0 && chosen < scope_.index(extent_of(branch.choice.index));
+    const auto write = [&] { return block_.nested_statement([&] { write_body(branch.body); }); };
+    block_.run(ir::IfThenElse::make(is_in_range, scope_.with(branch.choice.index, chosen, write)));
+  }
+
+  void write_call(const Apart& apart) {
+    const std::string name = variant_.function + block_.new_name();
+    std::vector<hl::Expr> arguments;
+    for (const char* pointer : pointer_names) arguments.push_back(ir::Variable::make(hl::Handle(), pointer));
+    for (const Dim& variable : scope_.variables()) arguments.push_back(scope_.index(variable));
+    add_function(name, scope_.variables(), [&] { write_body(apart.body); });
+    block_.run(ir::Evaluate::make(ir::Call::make(hl::Int(32), name, arguments, ir::Call::Extern)));
+  }
+
+  void write_body(const Body& body) {
+    for (const Statement& statement : body) {
+      if (const auto* loop = std::get_if<Loop>(&statement)) {
+        write_loop(loop->index, [&] { write_body(loop->body); });
+      } else if (const auto* branch = std::get_if<Branch>(&statement)) {
+        write_branch(*branch);
+      } else if (const auto* apart = std::get_if<Apart>(&statement)) {
+        write_call(*apart);
+      } else {
+        block_.run(block_.nested_statement([&] { write_step(std::get<Step>(statement), scope_, block_); }));
+      }
+    }
+  }
+
+  static constexpr const char* pointer_names[] = {"buffers", "sizes", "scratch"};
+
+  const LoopNest& nest_;
+  const std::vector<Tensor>& buffers_;
+  Variant& variant_;
+  int names_ = 0;
+  Block block_;
+  Scope scope_;
+  std::vector<ir::LoweredFunc> functions_;
+};
 
 }  // namespace
 
@@ -54,53 +149,9 @@ hl::Argument scalar_argument(const std::string& name, hl::Type type) {
   return {name, hl::Argument::InputScalar, type, 0, {}};
 }
 
-ir::LoweredFunc lower_nest(const LoopNest& nest, const std::vector<Tensor>& buffers, Target target,
-                           Variant& variant) {
-  int names = 0;
-  Block block(target, names);
-  Scope scope;
-  ir::Stmt body = block.nested_statement([&] {
-    for (int i = 0; i < std::ssize(buffers); ++i) {
-      block.let(scope.add_buffer(buffers[i], Scope::Storage::shared), load_from("buffers", hl::Handle(), i));
-    }
-    const hl::Expr scratch = hl::reinterpret<int64_t>(ir::Variable::make(hl::Handle(), "scratch"));
-    for (const Tensor& buffer : nest.scratch) {
-      block.let(scope.add_buffer(buffer, Scope::Storage::scratch),
-                hl::reinterpret(hl::Handle(), scratch + scope.index(variant.scratch_bytes)));
-      const Dim bytes = buffer.shape().element_count() * size_of(buffer.dtype());
-      variant.scratch_bytes = variant.scratch_bytes + (ceil_div(bytes, cache_line_bytes) * cache_line_bytes);
-    }
-    for (const Tensor& buffer : nest.registers) {
-      block.enclose_rest(
-          [name = scope.add_buffer(buffer, Scope::Storage::registers), buffer](const ir::Stmt& rest) {
-            return with_registers(name, halide_type(memory_dtype(buffer.dtype())),
-                                  static_cast<int>(buffer.shape()[0].evaluate()), rest);
-          });
-    }
-    const Dim tiles = product_of(extents_of(nest.grid));
-    variant.tasks = ceil_div(tiles, nest.tiles_per_task);
-    const Dim task = new_index("task", variant.tasks);
-    const Dim first = task * nest.tiles_per_task;
-    const Dim turn =
-        new_index("tile", nest.tiles_per_task == 1 ? 1 : min(nest.tiles_per_task, tiles - first));
-    write_with(task, ir::Variable::make(hl::Int(64), "task"), scope, block, [&] {
-      write_loop(turn, scope, block,
-                 [&] { write_tile(nest, unflatten(first + turn, extents_of(nest.grid)), 0, scope, block); });
-    });
-  });
-
-  Substitution spell_out;
-  for (const auto& [symbol, value] : nest.named_sizes) spell_out.set(symbol, spell_out(value));
-  variant.sizes = spell_out(scope.sizes());
-  variant.tasks = spell_out(variant.tasks);
-  variant.scratch_bytes = spell_out(variant.scratch_bytes);
-  for (int slot = 0; slot < std::ssize(variant.sizes); ++slot) {
-    body = ir::LetStmt::make(Scope::size_name(slot), load_from("sizes", hl::Int(64), slot), body);
-  }
-  const std::vector<hl::Argument> arguments = {
-      scalar_argument("buffers", hl::Handle()), scalar_argument("sizes", hl::Handle()),
-      scalar_argument("scratch", hl::Handle()), scalar_argument("task", hl::Int(64))};
-  return {variant.function, arguments, body, hl::LinkageType::External};
+std::vector<ir::LoweredFunc> lower_nest(const LoopNest& nest, const std::vector<Tensor>& buffers,
+                                        Target target, Variant& variant) {
+  return NestWriter(nest, buffers, target, variant).write();
 }
 
 }  // namespace opsmith::detail

@@ -7,9 +7,10 @@
 namespace opsmith::detail {
 
 /// Lowers a loop nest to a `TaskFunction` named `variant.function` that takes `buffers`, and fills in what
-/// else the executor has to know: its sizes, its number of tasks and its scratch memory.
-ir::LoweredFunc lower_nest(const LoopNest& nest, const std::vector<Tensor>& buffers, Target target,
-                           Variant& variant);
+/// else the executor has to know: its sizes, its number of tasks and its scratch memory. It comes after
+/// any functions that it calls.
+std::vector<ir::LoweredFunc> lower_nest(const LoopNest& nest, const std::vector<Tensor>& buffers,
+                                        Target target, Variant& variant);
 
 hl::Argument scalar_argument(const std::string& name, hl::Type type);
 

@@ -3,8 +3,10 @@
 #include <algorithm>
 
 #include "opsmith/codegen/footprint.h"
+#include "opsmith/compiler/compilation.h"
 #include "opsmith/compiler/ir_files.h"
 #include "opsmith/compiler/overrides.h"
+#include "opsmith/compiler/precompute.h"
 #include "opsmith/compiler/reports.h"
 #include "opsmith/graph/checker.h"
 #include "opsmith/graph/passes.h"
@@ -44,15 +46,6 @@ std::vector<Target> targets_of(const CompileOptions& options) {
   return targets;
 }
 
-std::filesystem::path cache_folder(const CompileOptions& options) {
-  try {
-    return options.cache_dir ? *options.cache_dir : cache_directory();
-  } catch (const Error& error) {
-    warn_once(error.what());
-    return {};
-  }
-}
-
 /// What the passes leave has to be sound, and has to need no more of them.
 void validate(const Graph& graph) {
   if (const ShapeVerdict verdict = check_shapes(graph); verdict.error) {
@@ -86,15 +79,17 @@ int operator_count(const Graph& graph) {
 
 class Compilation {
  public:
-  explicit Compilation(const CompileOptions& options)
+  Compilation(const CompileOptions& options, const Tuning& tuning, Precomputer& precomputer)
       : options_(options),
+        tuning_(tuning),
+        precomputer_(precomputer),
         targets_(targets_of(options)),
         off_(switched_off(options.fusion_switch_file)),
         cache_(cache_folder(options)),
-        cache_limit_(options.cache_limit_bytes ? *options.cache_limit_bytes : cache_limit_bytes()),
+        cache_limit_(cache_limit(options)),
         ir_(options) {}
 
-  Model run(const Graph& source) {
+  Model run(const Graph& source, std::vector<Tunable>* tunables) {
     check_ids(source);
     graph_ = with_input_shapes(source, options_.shapes);
     ir_.save("bootstrap", graph_);
@@ -119,6 +114,7 @@ class Compilation {
     ir_.save("hwopt_fusion", [&] { return list_plan(graph_, lowered, nullptr); });
 
     const std::vector<BuiltKernels> built = build_for_each_target(lowered);
+    if (tunables != nullptr) *tunables = tunables_of(lowered, targets_[0]);
     const auto kernels = [&] { return list_plan(graph_, lowered, built.data()); };
     ir_.save("kernel_select", kernels);
     ir_.save("graph_build", kernels, [&] { return describe_memory_and_code(built[0].compiled.plan); });
@@ -143,14 +139,15 @@ class Compilation {
   Precompute on_the_host() const {
     if (off_.contains("fold_constants")) return {};
     return [this](const Group& group, const std::vector<Array>& inputs) {
-      return run_on_host(group, inputs, cache_);
+      return precomputer_.promise(group, inputs);
     };
   }
 
   std::vector<BuiltKernels> build_for_each_target(const LoweredGraph& lowered) const {
     std::vector<BuiltKernels> built;
     built.reserve(targets_.size());
-    for (const Target target : targets_) built.push_back(build_kernels(lowered, target, cache_));
+    for (const Target target : targets_) built.push_back(build_kernels(lowered, target, cache_, tuning_));
+    precomputer_.compile(cache_);
     if (std::ranges::any_of(built, &BuiltKernels::compiled_count)) cache_.trim(cache_limit_);
     return built;
   }
@@ -170,6 +167,8 @@ class Compilation {
   }
 
   const CompileOptions& options_;
+  const Tuning& tuning_;
+  Precomputer& precomputer_;
   std::vector<Target> targets_;
   std::set<std::string> off_;
   KernelCache cache_;
@@ -181,14 +180,34 @@ class Compilation {
 
 }  // namespace
 
+std::filesystem::path detail::cache_folder(const CompileOptions& options) {
+  try {
+    return options.cache_dir ? *options.cache_dir : cache_directory();
+  } catch (const Error& error) {
+    warn_once(error.what());
+    return {};
+  }
+}
+
+int64_t detail::cache_limit(const CompileOptions& options) {
+  return options.cache_limit_bytes ? *options.cache_limit_bytes : cache_limit_bytes();
+}
+
+Model detail::compile_tuned(const Graph& graph, const CompileOptions& options, const Tuning& tuning,
+                            std::vector<Tunable>* tunables) {
+  Precomputer precomputer;
+  Model model = Compilation(options, tuning, precomputer).run(graph, tunables);
+  // Large weights are about to be paged in. For a small model this would only slow the next compile.
+  size_t weight_bytes = 0;
+  for (const Array& constant : model->constants) weight_bytes += constant.byte_size();
+  if (weight_bytes > size_t{16} << 20) release_compiler_memory();
+  precomputer.run();
+  return model;
+}
+
 Model compile(const Graph& graph, const CompileOptions& options, Location caller) {
   try {
-    Model model = Compilation(options).run(graph);
-    // Its first run will page large weights in. For a small model this would only slow the next compile.
-    size_t weight_bytes = 0;
-    for (const Array& constant : model->constants) weight_bytes += constant.byte_size();
-    if (weight_bytes > size_t{16} << 20) release_compiler_memory();
-    return model;
+    return compile_tuned(graph, options, load_tuning(cache_folder(options)));
   } catch (const Error& error) {
     if (error.location().known()) throw;
     fail_at(caller, "compile: {}", error.what());

@@ -16,6 +16,7 @@ struct Explanation {
     std::string source;
     std::string code;         // Launches that share their machine code have the same.
     std::string module = {};  // Where PyTorch recorded one for its first node: that, and the line of Python.
+    std::string structure = {};  // Its name in tuning records.
   };
 
   /// A value that goes through memory from one node to another.

@@ -2,12 +2,13 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cstring>
 #include <fstream>
 #include <list>
 #include <mutex>
 
+#include "opsmith/base/files.h"
 #include "opsmith/base/text.h"
+#include "opsmith/compiler/model_cache.h"
 #include "opsmith/ops/onnx/element_types.h"
 
 namespace opsmith {
@@ -15,7 +16,6 @@ namespace detail {
 namespace {
 
 constexpr size_t most_specialisations = 64;
-constexpr std::string_view compiled_magic = "opsmith\n";
 
 std::vector<ValueInfo> infos_of(const std::vector<Parameter>& parameters) {
   std::vector<ValueInfo> infos;
@@ -65,27 +65,31 @@ bool contradicts_names(const std::vector<ValueInfo>& inputs, const Feeds& feeds)
   return false;
 }
 
+/// The other inputs follow the named sizes that this fixes.
+void replace_shapes(std::vector<ValueInfo>& inputs, const std::map<std::string, Shape>& shapes) {
+  std::map<std::string, int64_t> fixed;
+  for (ValueInfo& input : inputs) {
+    const auto given = shapes.find(input.name);
+    if (given == shapes.end()) continue;
+    const std::vector<DeclaredSize> declared = input.shape.value_or(std::vector<DeclaredSize>());
+    for (size_t axis = 0; axis < std::min(declared.size(), given->second.size()); ++axis) {
+      const int64_t size = given->second[axis].constant().value_or(-1);
+      if (size >= 0 && !declared[axis].name.empty()) fixed.emplace(declared[axis].name, size);
+    }
+    input.shape = infos_of({{.shape = given->second}})[0].shape;
+  }
+  for (ValueInfo& input : inputs) {
+    if (!input.shape || shapes.contains(input.name)) continue;
+    for (DeclaredSize& size : *input.shape)
+      size = fixed.contains(size.name) ? DeclaredSize{fixed[size.name], ""} : size;
+  }
+}
+
 /// With a new symbol for each size that is not fixed.
 Shape open_shape(const ValueInfo& input, const Array& array) {
   Shape shape = std::vector<Dim>(array.shape().size(), -1);
   for (size_t axis = 0; input.shape && axis < shape.size(); ++axis) shape[axis] = (*input.shape)[axis].value;
   return shape;
-}
-
-std::string key_of(const ImportOptions& options) {
-  std::string key;
-  for (const auto& [name, shape] : options.shapes) key += formatted("{}:{}{}", name.size(), name, shape);
-  for (const auto& [name, value] : options.values) {
-    key += formatted("{}:{}={}", name.size(), name, value)
-               .append(static_cast<const char*>(value.bytes()), value.byte_size());
-  }
-  return key;
-}
-
-Array copy_of(const Array& array) {
-  Array copy(array.dtype(), array.shape());
-  if (copy.size() > 0) std::memcpy(copy.bytes(), array.bytes(), copy.byte_size());
-  return copy;
 }
 
 /// One compiled model, and the sessions of it that no run is using.
@@ -126,10 +130,7 @@ class InferenceState {
         options_(std::move(options)) {
     std::erase_if(inputs,
                   [&](const ValueInfo& input) { return options_.import.values.contains(input.name); });
-    for (ValueInfo& input : inputs) {
-      const auto shape = options_.import.shapes.find(input.name);
-      if (shape != options_.import.shapes.end()) input.shape = infos_of({{.shape = shape->second}})[0].shape;
-    }
+    replace_shapes(inputs, options_.import.shapes);
     try {
       specialised({});
     } catch (const InputsNeeded&) {  // NOLINT(bugprone-empty-catch): the first run will give them.
@@ -138,6 +139,10 @@ class InferenceState {
 
   std::shared_ptr<Specialisation> specialised(const Feeds& feeds) {
     check_feeds(feeds);
+    return found_or_compiled(feeds);
+  }
+
+  std::shared_ptr<Specialisation> found_or_compiled(const Feeds& feeds) {
     if (const auto known = find(feeds)) return known;
     const std::scoped_lock compiling(compile_mutex_);
     while (true) {
@@ -145,7 +150,7 @@ class InferenceState {
       const ImportOptions options = options_for(feeds);
       try {
         const auto made = std::make_shared<Specialisation>(
-            key_of(options), options, compile(imported(options), options_.compile, Location::unknown()));
+            key_of(options), options, compile_or_recall(source(), options, options_.compile));
         ++compile_count;
         const std::scoped_lock lock(mutex_);
         if (recent_.size() == most_specialisations) recent_.pop_back();
@@ -157,9 +162,9 @@ class InferenceState {
     }
   }
 
-  Graph imported(const ImportOptions& options) const {
+  const OnnxModel& source() const {
     if (!source_) fail("got a model that is compiled already and has no graph, expected its ONNX file");
-    return import_onnx(*source_, options, Location::unknown());
+    return *source_;
   }
 
   Feeds run(const Feeds& feeds, const StepCallback& before, const StepCallback& after) {
@@ -169,7 +174,7 @@ class InferenceState {
         fail("input `{}` is missing, expected {}", input.name, described(input));
       }
     }
-    const std::shared_ptr<Specialisation> chosen = specialised(feeds);
+    const std::shared_ptr<Specialisation> chosen = found_or_compiled(feeds);
     std::vector<Array> arrays;
     arrays.reserve(chosen->inputs.size());
     for (const Parameter& input : chosen->inputs) {
@@ -223,7 +228,7 @@ class InferenceState {
     for (const auto& [name, array] : feeds) {
       const ValueInfo& input = info_for(name);
       if (needed_values_.contains(name)) {
-        options.values.emplace(name, copy_of(array));
+        options.values.emplace(name, array.clone());
       } else if (needed_shapes_.contains(name)) {
         options.shapes[name] = array.shape();
       } else if (opens_all || !input.shape || std::ranges::count(initializers, name, &ValueInfo::name) > 0) {
@@ -280,20 +285,20 @@ auto called_from(Location caller, const Body& body) {
 
 InferenceSession::InferenceSession(const std::filesystem::path& path, const InferenceOptions& options,
                                    Location caller) {
-  std::string start(compiled_magic.size(), 0);
+  std::string start(model_magic.size(), 0);
   if (std::error_code ignored; std::filesystem::is_regular_file(path, ignored)) {
     std::ifstream(path).read(start.data(), std::ssize(start));
   }
   state_ = called_from(caller, [&] {
-    return start == compiled_magic ? std::make_shared<InferenceState>(Model::load(path, caller), options)
-                                   : std::make_shared<InferenceState>(OnnxModel::load(path, caller), options);
+    return start == model_magic ? std::make_shared<InferenceState>(Model::load(path, caller), options)
+                                : std::make_shared<InferenceState>(OnnxModel::load(path, caller), options);
   });
 }
 
 InferenceSession::InferenceSession(std::span<const std::byte> contents, const InferenceOptions& options,
                                    const std::filesystem::path& folder, Location caller) {
   const bool is_compiled = std::string_view(reinterpret_cast<const char*>(contents.data()), contents.size())
-                               .starts_with(compiled_magic);
+                               .starts_with(model_magic);
   state_ = called_from(caller, [&] {
     return is_compiled
                ? std::make_shared<InferenceState>(Model::import(contents, caller), options)
@@ -319,7 +324,9 @@ Model InferenceSession::model(const Feeds& feeds, Location caller) const {
 }
 
 Graph InferenceSession::graph(const Feeds& feeds, Location caller) const {
-  return called_from(caller, [&] { return state_->imported(state_->specialised(feeds)->options); });
+  return called_from(caller, [&] {
+    return import_onnx(state_->source(), state_->specialised(feeds)->options, Location::unknown());
+  });
 }
 
 }  // namespace opsmith

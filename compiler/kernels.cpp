@@ -8,9 +8,11 @@
 #include <iostream>
 
 #include "opsmith/codegen/kernel_key.h"
-#include "opsmith/runtime/kernel_state.h"
+#include "opsmith/runtime/kernel.h"
 #include "opsmith/schedules/program.h"
+#include "opsmith/schedules/rules.h"
 #include "opsmith/schedules/sequences.h"
+#include "opsmith/schedules/variants.h"
 
 namespace opsmith::detail {
 namespace {
@@ -75,10 +77,26 @@ std::vector<SizeCheck> ranges_in(const Plan& plan) {
 }
 
 std::vector<LoopNest> nests_of(const std::vector<Group>& groups, const std::vector<SizeCheck>& ranges,
-                               Target target) {
-  if (groups[0].sequence) return schedule_sequence(*groups[0].sequence, groups, machine_for(target));
-  Knobs defaults;
-  return variants_of(groups[0], ranges, target, defaults);
+                               Target target, Knobs& knobs) {
+  const Machine machine = machine_for(target);
+  if (groups[0].sequence) return schedule_sequence(*groups[0].sequence, groups, machine, knobs);
+  std::vector<LoopNest> nests = special_cases(groups[0], ranges, machine);
+  nests.push_back(schedule_group(groups[0], machine, knobs));
+  return nests;
+}
+
+/// A record may come from another release, whose knobs took other values.
+std::vector<LoopNest> tuned_nests_of(const std::vector<Group>& groups, const std::vector<SizeCheck>& ranges,
+                                     Target target, const KnobValues& values) {
+  std::vector<Knob> chosen;
+  for (const auto& [name, value] : values) chosen.push_back({name, value});
+  try {
+    Knobs knobs(chosen, 0);
+    return nests_of(groups, ranges, target, knobs);
+  } catch (const Error&) {
+    if (values.empty()) throw;
+    return tuned_nests_of(groups, ranges, target, {});
+  }
 }
 
 /// In order of first use, the inputs' first.
@@ -111,24 +129,34 @@ std::vector<std::string> symbols_in(const Plan& plan) {
 
 }  // namespace
 
-BuiltKernels build_kernels(const LoweredGraph& lowered, Target target, const KernelCache& cache) {
+BuiltKernels build_kernels(const LoweredGraph& lowered, Target target, const KernelCache& cache,
+                           const Tuning& tuning) {
   const std::vector<SizeCheck> ranges = ranges_in(lowered.plan);
+  const auto knobs_for = [&](const KernelKey& key) {
+    const auto record = tuning.find(key.structure);
+    return record != tuning.end() ? record->second : KnobValues();
+  };
   std::vector<KernelKey> keys;
+  std::vector<std::string> hashes;
   std::map<std::string, LaunchCode> codes;
   std::vector<size_t> missing;
   for (const PendingLaunch& launch : lowered.launches) {
-    keys.push_back(key_of(launch.groups, ranges, target));
-    if (codes.contains(keys.back().hash)) continue;
-    const std::optional<LaunchCode> cached = cache.find(keys.back().hash);
-    codes[keys.back().hash] = cached.value_or(LaunchCode());
+    const KernelKey& key = keys.emplace_back(key_of(launch.groups, ranges, target));
+    const std::string& hash = hashes.emplace_back(
+        content_hash(compiler_identity() + to_string(Tuning{{key.structure, knobs_for(key)}})));
+    if (codes.contains(hash)) continue;
+    const std::optional<LaunchCode> cached = cache.find(hash);
+    codes[hash] = cached.value_or(LaunchCode());
     if (!cached) missing.push_back(keys.size() - 1);
   }
 
   Progress progress(missing.size());
   for_each_in_parallel(missing.size(), [&](size_t i) {
-    const auto& [hash, buffers] = keys[missing[i]];
-    codes.at(hash) = compile_launch(nests_of(lowered.launches[missing[i]].groups, ranges, target), buffers,
-                                    "k" + hash, target);
+    const KernelKey& key = keys[missing[i]];
+    const std::string& hash = hashes[missing[i]];
+    const std::vector<LoopNest> nests =
+        tuned_nests_of(lowered.launches[missing[i]].groups, ranges, target, knobs_for(key));
+    codes.at(hash) = compile_launch(nests, key.buffers, "k" + hash, target);
     cache.store(hash, codes.at(hash));
     progress.count_one();
   });
@@ -138,7 +166,7 @@ BuiltKernels build_kernels(const LoweredGraph& lowered, Target target, const Ker
                      .cached_count = static_cast<int>(codes.size() - missing.size())};
   Plan& plan = built.compiled.plan;
   for (size_t i = 0; i < keys.size(); ++i) {
-    const LaunchCode& code = codes.at(keys[i].hash);
+    const LaunchCode& code = codes.at(hashes[i]);
     std::vector<Variant>& variants = std::get<Launch>(plan.steps[lowered.launches[i].step]).variants;
     variants = code.variants;
     for (Variant& variant : variants) {
@@ -146,7 +174,8 @@ BuiltKernels build_kernels(const LoweredGraph& lowered, Target target, const Ker
         buffer = lowered.launches[i].positions.at(stage_of(keys[i].buffers[buffer]));
       }
     }
-    built.keys.push_back(keys[i].hash);
+    built.keys.push_back(hashes[i]);
+    built.structures.push_back(keys[i].structure);
     built.schedules.push_back(code.rule);
   }
   for (auto& [hash, code] : codes) {
@@ -158,19 +187,18 @@ BuiltKernels build_kernels(const LoweredGraph& lowered, Target target, const Ker
   return built;
 }
 
-std::vector<Array> run_on_host(const Group& group, const std::vector<Array>& inputs,
-                               const KernelCache& cache) {
-  LoweredGraph alone{.plan = {.steps = {Launch()}}, .launches = {{0, {group}}}};
-  const auto add_parameter = [&](const Tensor& buffer, const Shape& shape, bool is_output) {
-    alone.launches[0].positions[stage_of(buffer)] = static_cast<int>(alone.plan.parameters.size());
-    alone.plan.parameters.push_back({buffer.name(), is_output, buffer.dtype(), shape});
-  };
-  for (const Tensor& input : group.inputs()) {
-    add_parameter(input, inputs[alone.plan.parameters.size()].shape(), /*is_output=*/false);
+std::vector<Tunable> tunables_of(const LoweredGraph& lowered, Target target) {
+  const std::vector<SizeCheck> ranges = ranges_in(lowered.plan);
+  std::map<std::string, Knobs> asked;
+  std::vector<Tunable> tunables;
+  for (const PendingLaunch& launch : lowered.launches) {
+    const std::string structure = key_of(launch.groups, ranges, target).structure;
+    const auto [knobs, is_new] = asked.try_emplace(structure);
+    if (is_new) nests_of(launch.groups, ranges, target, knobs->second);
+    tunables.push_back(
+        {std::get<Launch>(lowered.plan.steps[launch.step]).name, structure, knobs->second.offers()});
   }
-  for (const Tensor& output : group.outputs()) add_parameter(output, output.shape(), /*is_output=*/true);
-  const CompiledPlan compiled = build_kernels(alone, host_target(), cache).compiled;
-  return KernelState::make(compiled.plan, compiled.objects.at(0)).run(inputs);
+  return tunables;
 }
 
 }  // namespace opsmith::detail

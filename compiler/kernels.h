@@ -2,24 +2,33 @@
 
 #include "opsmith/codegen/cache.h"
 #include "opsmith/compiler/lowering.h"
+#include "opsmith/compiler/tuning.h"
 #include "opsmith/runtime/model_state.h"
+#include "opsmith/schedules/knobs.h"
 
 namespace opsmith::detail {
 
 struct BuiltKernels {
   CompiledPlan compiled;
-  std::vector<std::string> keys;       // For each launch.
-  std::vector<std::string> schedules;  // Likewise.
+  std::vector<std::string> keys;        // For each launch.
+  std::vector<std::string> structures;  // Likewise.
+  std::vector<std::string> schedules;   // Likewise.
   int compiled_count = 0;
   int cached_count = 0;
 };
 
 /// Gives every launch its code for one target. Equal kernels are compiled once, several at a time, unless the
 /// cache has them.
-BuiltKernels build_kernels(const LoweredGraph& lowered, Target target, const KernelCache& cache);
+BuiltKernels build_kernels(const LoweredGraph& lowered, Target target, const KernelCache& cache,
+                           const Tuning& tuning = {});
 
-/// Compiles a group with constant sizes for this CPU, and runs it once.
-std::vector<Array> run_on_host(const Group& group, const std::vector<Array>& inputs,
-                               const KernelCache& cache);
+/// The choices that a launch leaves open.
+struct Tunable {
+  std::string launch;
+  std::string structure;
+  std::vector<Offer> offers;
+};
+
+std::vector<Tunable> tunables_of(const LoweredGraph& lowered, Target target);
 
 }  // namespace opsmith::detail

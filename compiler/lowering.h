@@ -20,7 +20,7 @@ struct LoweredGraph {
   std::vector<Array> constants;
 };
 
-/// Gives the outputs of a group whose inputs are all constants.
+/// Gives the arrays that will hold the outputs of a group whose inputs are all constants.
 using Precompute = std::function<std::vector<Array>(const Group& group, const std::vector<Array>& inputs)>;
 
 /// Takes a graph with inferred types and no calls. The nodes between two pieces of control flow become one

@@ -10,8 +10,6 @@
 namespace opsmith::detail {
 namespace {
 
-constexpr int64_t small_constant_bytes = 1 << 16;
-
 /// The float operations of the formulas as they are written. A math function counts as one.
 Dim operations_of(const Group& group) {
   const auto count = [](const std::vector<Expr>& values) {
@@ -131,8 +129,11 @@ void PlanBuilder::end_segment() {
     results.push_back(tensor);
     positions_.push_back(buffer);
   }
-  FusedProgram program =
-      fuse_program(inputs_, results, {.fusion = {policy_.separation(), /*finds_sequences=*/true}});
+  ProgramOptions options{.fusion = {policy_.separation(), /*finds_sequences=*/true}};
+  for (size_t i = 0; precompute_ && i < inputs_.size(); ++i) {
+    options.constant_inputs.push_back(plan().array_at(positions_[i]).constant.has_value());
+  }
+  FusedProgram program = fuse_program(inputs_, results, options);
   Positions positions;
   for (size_t i = 0; i < positions_.size(); ++i) positions[stage_of(program.arguments[i])] = positions_[i];
   for (Group& group : program.groups) {
@@ -141,7 +142,7 @@ void PlanBuilder::end_segment() {
   }
   add_checks(program.checks);
   for (std::vector<Group>& groups : gather_sequences(std::move(program.groups))) {
-    if (groups.size() > 1 || !try_to_precompute(groups[0], positions)) {
+    if (groups[0].sequence || !try_to_precompute(groups[0], positions)) {
       add_launch(std::move(groups), positions);
     }
   }
@@ -167,7 +168,7 @@ bool PlanBuilder::try_to_precompute(const Group& group, Positions& positions) {
     if (positions.contains(stage_of(output))) return false;
     bytes_gained = bytes_gained + (output.shape().element_count() * size_of(output.dtype()));
   }
-  if (!proves_at_most(bytes_gained, small_constant_bytes)) return false;
+  if (!group.lays_out_weights && !proves_at_most(bytes_gained, small_constant_bytes)) return false;
   const std::vector<Array> arrays = precompute_(group, inputs);
   for (size_t i = 0; i < outputs.size(); ++i) {
     positions[stage_of(outputs[i])] =
@@ -186,21 +187,25 @@ void PlanBuilder::add_launch(std::vector<Group> groups, Positions& positions) {
   };
   Launch launch{.name = formatted("k{}", lowered_.launches.size())};
   std::set<int> nodes;
+  // What a sequence keeps to itself is no argument, though its groups may need it when they run one by one.
+  const Sequence* sequence = groups[0].sequence.get();
+  const auto add_argument = [&](std::vector<int>& arguments, const Tensor& buffer) {
+    const bool is_own =
+        sequence != nullptr && std::ranges::count(sequence->scratch, stage_of(buffer), stage_of) > 0;
+    if (!is_own && std::ranges::count(arguments, position_of(buffer)) == 0)
+      arguments.push_back(position_of(buffer));
+  };
+  for (const Group& part : sequence != nullptr ? sequence->all_parts() : groups) {
+    for (const Tensor& buffer : part.inputs()) {
+      if (!pending.positions.contains(stage_of(buffer))) add_argument(launch.inputs, buffer);
+    }
+    for (const Tensor& buffer : part.outputs()) add_argument(launch.outputs, buffer);
+  }
   for (const Group& group : groups) {
-    for (const Tensor& buffer : group.inputs()) {
-      if (!pending.positions.contains(stage_of(buffer))) launch.inputs.push_back(position_of(buffer));
-    }
-    for (const Tensor& buffer : group.outputs()) {
-      if (std::ranges::count(launch.outputs, position_of(buffer)) == 0) {
-        launch.outputs.push_back(position_of(buffer));
-      }
-    }
+    std::ranges::for_each(group.inputs(), position_of);
+    std::ranges::for_each(group.outputs(), position_of);
     nodes.insert(group.nodes.begin(), group.nodes.end());
     launch.operations = launch.operations + operations_of(group);
-  }
-  // What a sequence keeps to itself is the first thing that it writes.
-  if (groups[0].sequence && !groups[0].sequence->scratch.empty()) {
-    launch.outputs.erase(launch.outputs.begin());
   }
   if (const std::optional<Tensor> verdict = verdict_of(groups[0])) {
     launch.verdict = {position_of(*verdict), (*verdict)->failure.value_or("")};

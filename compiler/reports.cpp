@@ -70,6 +70,7 @@ Explanation explanation_of(const Graph& graph, const FusionPolicy& policy, const
     const size_t i = explanation.kernels.size();
     explanation.kernels.push_back(
         {launch->name, launch->nodes, "cpu", built.schedules[i], launch->source, built.keys[i]});
+    explanation.kernels.back().structure = built.structures[i];
     for (const int id : lowered.launches[i].nodes) {
       std::string& module = explanation.kernels.back().module;
       if (module.empty() && !graph.nodes[id].origin.empty()) module = graph.nodes[id].scope;

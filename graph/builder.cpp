@@ -1,7 +1,6 @@
 #include "opsmith/graph/builder.h"
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
 #include "opsmith/graph/nodes.h"
@@ -57,8 +56,7 @@ Value GraphBuilder::described_input(const std::string& name, const TensorDesc& d
 }
 
 Value GraphBuilder::weight(const std::string& name, const Array& elements, Location caller) {
-  const Array copy(elements.dtype(), elements.shape());
-  if (copy.size() > 0) std::memcpy(copy.bytes(), elements.bytes(), copy.byte_size());
+  const Array copy = elements.clone();
   return add({.kind = Node::Kind::weight, .value = copy}, {name, {{copy.dtype(), copy.shape()}}}, caller);
 }
 

@@ -40,15 +40,15 @@ void refuse_other_formats(std::string_view bytes) {
         "got a safetensors checkpoint, which has no graph, expected an ONNX model; export one with "
         "torch.onnx.export");
   }
-  if (bytes.starts_with("opsmith\n")) fail("got a model that is compiled already, expected the ONNX file");
+  if (bytes.starts_with(model_magic)) fail("got a model that is compiled already, expected the ONNX file");
 }
 
-OnnxModel opened(std::string name, const fs::path& path, fs::path folder, std::string contents) {
+OnnxModel opened(std::string name, const fs::path& path, fs::path folder, SharedBytes contents) {
   const auto file = std::make_shared<OnnxFile>();
   file->name = std::move(name);
   file->path = path;
   file->folder = std::move(folder);
-  file->contents = owned(std::move(contents));
+  file->contents = std::move(contents);
   refuse_other_formats(file->contents.bytes);
   file->model = proto::parse_model(file->contents.bytes);
   std::optional<proto::Graph>& graph = file->model.graph;
@@ -88,6 +88,32 @@ fs::path side_file_path(const OnnxFile& file, const fs::path& location) {
   return path;
 }
 
+SharedBytes side_file(const OnnxFile& file, const fs::path& path) {
+  const std::scoped_lock lock(file.mutex);
+  if (!file.side_files.contains(path)) file.side_files.emplace(path, map_file(path));
+  return file.side_files.at(path);
+}
+
+void add_side_files(const proto::Graph& graph, std::set<proto::Text>& locations);
+
+void add_side_files(const proto::Tensor& tensor, std::set<proto::Text>& locations) {
+  if (const auto& place = tensor.external; place && place->contains("location"))
+    locations.insert(place->at("location"));
+  for (const proto::Tensor& part : tensor.sparse_parts) add_side_files(part, locations);
+}
+
+void add_side_files(const proto::Attributes& attributes, std::set<proto::Text>& locations) {
+  for (const auto& [name, attribute] : attributes) {
+    if (const auto& tensor = attribute.tensor) add_side_files(*tensor, locations);
+    if (attribute.graph) add_side_files(*attribute.graph, locations);
+  }
+}
+
+void add_side_files(const proto::Graph& graph, std::set<proto::Text>& locations) {
+  for (const proto::Tensor& tensor : graph.initializers) add_side_files(tensor, locations);
+  for (const proto::Node& node : graph.nodes) add_side_files(node.attributes, locations);
+}
+
 SharedBytes external_bytes(const OnnxFile& file, const proto::Properties& place, size_t needed) {
   const auto number = [&](const char* key, uint64_t value) {
     if (!place.contains(key)) return value;
@@ -98,9 +124,7 @@ SharedBytes external_bytes(const OnnxFile& file, const proto::Properties& place,
     return value;
   };
   const fs::path path = side_file_path(file, place.contains("location") ? place.at("location") : "");
-  const std::scoped_lock lock(file.mutex);
-  if (!file.side_files.contains(path)) file.side_files.emplace(path, map_file(path));
-  const SharedBytes& side = file.side_files.at(path);
+  const SharedBytes side = side_file(file, path);
   blaming(Location::unknown(), "the side file " + path.string(), [&] { refuse_lfs_pointer(side.bytes); });
   const uint64_t offset = number("offset", 0);
   const uint64_t length = number("length", needed);
@@ -161,6 +185,19 @@ std::vector<ValueInfo> inputs_of(const proto::Graph& graph, bool with_defaults) 
 
 }  // namespace
 
+std::vector<std::string_view> OnnxFile::all_bytes() const {
+  std::set<proto::Text> locations;
+  add_side_files(graph, locations);
+  for (const proto::Function& function : model.functions) {
+    add_side_files(function.body, locations);
+    add_side_files(function.defaults, locations);
+  }
+  std::vector<std::string_view> all = {contents.bytes};
+  for (const proto::Text location : locations)
+    all.push_back(side_file(*this, side_file_path(*this, location)).bytes);
+  return all;
+}
+
 Array OnnxFile::array_of(const proto::Tensor& tensor) const {
   return blaming(Location::unknown(), formatted("tensor `{}`", tensor.name),
                  [&] { return elements_of(*this, tensor); });
@@ -168,21 +205,22 @@ Array OnnxFile::array_of(const proto::Tensor& tensor) const {
 
 Array detail::read_onnx_tensor(const fs::path& path) {
   OnnxFile file;
-  file.contents = owned(read_file(path));
+  file.contents = read_shared(path);
   return elements_of(file, proto::parse_tensor(file.contents.bytes));
 }
 
 // The file itself is read and not mapped, since programs often write their next model over it.
 OnnxModel OnnxModel::load(const fs::path& path, Location caller) {
   return blaming(caller, formatted("model {}", path.string()), [&] {
-    std::string contents = read_file(path);
+    SharedBytes contents = read_shared(path);
     return opened(path.filename(), fs::absolute(path), fs::absolute(path).parent_path(), std::move(contents));
   });
 }
 
 OnnxModel OnnxModel::parse(std::span<const std::byte> contents, const fs::path& folder, Location caller) {
   return blaming(caller, "model", [&] {
-    return opened("the model", {}, folder, {reinterpret_cast<const char*>(contents.data()), contents.size()});
+    return opened("the model", {}, folder,
+                  owned({reinterpret_cast<const char*>(contents.data()), contents.size()}));
   });
 }
 

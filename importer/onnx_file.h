@@ -12,6 +12,8 @@ namespace opsmith::detail {
 struct OnnxFile {
   /// The elements of a tensor, with no copy unless it lists them one by one.
   Array array_of(const proto::Tensor& tensor) const;
+  /// The file's own, and those of each side file. Throws if one cannot be read.
+  std::vector<std::string_view> all_bytes() const;
 
   std::string name;            // For errors.
   std::filesystem::path path;  // Empty for bytes.

@@ -1,5 +1,5 @@
 // The thin half of the Python package. Arrays cross as (dtype, shape, bytes), and `opsmith/_arrays.py` does
-// the rest.
+// the rest. Only a run on plain NumPy arrays takes a shorter way.
 
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
@@ -11,6 +11,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <cstring>
 
 #include "opsmith/compiler/explain.h"
@@ -40,17 +41,14 @@ Feeds views_of(const RawFeeds& raw) {
   return feeds;
 }
 
-Array copy_of(const Array& array) {
-  Array copy(array.dtype(), array.shape());
-  if (copy.size() > 0) std::memcpy(copy.bytes(), array.bytes(), copy.byte_size());
-  return copy;
+/// With this, a NumPy array keeps the elements alive.
+nb::capsule owner_of(const Array& array) {
+  return {new Array(array), [](void* held) noexcept { delete static_cast<Array*>(held); }};
 }
 
-/// The NumPy array keeps the elements alive.
 nb::tuple shared_with_python(const Array& array) {
-  const nb::capsule owner(new Array(array), [](void* held) noexcept { delete static_cast<Array*>(held); });
   return nb::make_tuple(to_string(array.dtype()), array.shape(),
-                        nb::ndarray<nb::numpy, uint8_t>(array.bytes(), {array.byte_size()}, owner));
+                        nb::ndarray<nb::numpy, uint8_t>(array.bytes(), {array.byte_size()}, owner_of(array)));
 }
 
 template <class Body>
@@ -67,7 +65,7 @@ StepCallback callback_for(nb::handle function, std::exception_ptr& raised) {
     try {
       const auto copies = [](const std::vector<NamedArray>& arrays) {
         nb::dict named;
-        for (const auto& [name, array] : arrays) named[name.c_str()] = shared_with_python(copy_of(array));
+        for (const auto& [name, array] : arrays) named[name.c_str()] = shared_with_python(array.clone());
         return named;
       };
       return nb::cast<bool>(function(step.name, step.nodes, copies(step.inputs), copies(step.outputs)));
@@ -93,8 +91,47 @@ nb::list described(const std::vector<ValueInfo>& infos) {
 
 InferenceOptions options_with(const Settings& settings, const RawFeeds& values) {
   InferenceOptions options = without_the_gil([&] { return detail::options_from(settings); });
-  for (const auto& [name, view] : views_of(values)) options.import.values.emplace(name, copy_of(view));
+  for (const auto& [name, view] : views_of(values)) options.import.values.emplace(name, view.clone());
   return options;
+}
+
+/// The dtype of a buffer's elements, if NumPy and opsmith both know it by that letter.
+std::optional<DType> dtype_of_buffer(const Py_buffer& buffer) {
+  constexpr std::string_view letters = "efdbhilBHIL?";
+  constexpr DType dtypes[] = {f16, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64, boolean};
+  const size_t place =
+      std::strlen(buffer.format) == 1 ? letters.find(buffer.format[0]) : std::string_view::npos;
+  return place != std::string_view::npos && size_of(dtypes[place]) == buffer.itemsize
+             ? std::optional(dtypes[place])
+             : std::nullopt;
+}
+
+/// A view of a contiguous NumPy array.
+std::optional<Array> plain_view(nb::handle object, nb::handle array_type) {
+  if (!object.type().is(array_type)) return std::nullopt;
+  Py_buffer taken;
+  if (PyObject_GetBuffer(object.ptr(), &taken, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT) != 0) {
+    PyErr_Clear();
+    return std::nullopt;
+  }
+  const std::unique_ptr<Py_buffer, decltype(&PyBuffer_Release)> release(&taken, PyBuffer_Release);
+  const std::optional<DType> dtype = dtype_of_buffer(taken);
+  if (!dtype) return std::nullopt;
+  return Array::view(*dtype, {taken.shape, taken.shape + taken.ndim}, static_cast<const void*>(taken.buf),
+                     Location::unknown());
+}
+
+nb::object as_numpy(const Array& array) {
+  using Code = nb::dlpack::dtype_code;
+  const DType dtype = array.dtype();
+  const Code code = dtype == boolean           ? Code::Bool
+                    : is_float(dtype)          ? Code::Float
+                    : is_signed_integer(dtype) ? Code::Int
+                                               : Code::UInt;
+  const std::vector<size_t> shape(array.shape().begin(), array.shape().end());
+  return nb::ndarray<nb::numpy>(array.bytes(), shape.size(), shape.data(), owner_of(array), nullptr,
+                                {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * size_of(dtype)), 1})
+      .cast();
 }
 
 struct Handle {
@@ -112,6 +149,27 @@ struct Handle {
     nb::dict named;
     for (const auto& [name, array] : outputs) named[nb::cast(name)] = shared_with_python(array);
     return named;
+  }
+
+  /// Every output, a few microseconds sooner. None, with nothing done, if an array needs converting.
+  nb::object run_plain(const nb::dict& arrays, nb::handle array_type) const {
+    const auto is_known_to_numpy = [](const ValueInfo& output) {
+      return output.dtype && output.dtype != bf16;
+    };
+    if (!std::ranges::all_of(session.outputs(), is_known_to_numpy)) return nb::none();
+    Feeds feeds;
+    std::vector<nb::object> held;  // Another thread may change the dict meanwhile.
+    for (const auto& [name, object] : arrays) {
+      const std::optional<Array> view =
+          nb::isinstance<nb::str>(name) ? plain_view(object, array_type) : std::nullopt;
+      if (!view) return nb::none();
+      feeds.emplace(nb::cast<std::string>(name), *view);
+      held.push_back(nb::borrow(object));
+    }
+    const Feeds outputs = without_the_gil([&] { return session.run(feeds, {}, {}, Location::unknown()); });
+    nb::list results;
+    for (const ValueInfo& output : session.outputs()) results.append(as_numpy(outputs.at(output.name)));
+    return results;
   }
 
   Model model(const RawFeeds& raw) const {
@@ -182,6 +240,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the 
            })
       .def("compile_count", [](const Handle& self) { return self.session.compile_count(); })
       .def("run", &Handle::run, nb::arg("feeds"), nb::arg("before").none(), nb::arg("after").none())
+      .def("run_plain", &Handle::run_plain)
       .def("save", [](const Handle& self,
                       const std::filesystem::path& path) { self.model({}).save(path, Location::unknown()); })
       .def("explain",

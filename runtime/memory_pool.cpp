@@ -1,6 +1,6 @@
 #include "opsmith/runtime/memory_pool.h"
 
-#include "opsmith/base/memory.h"
+#include "opsmith/base/pages.h"
 #include "opsmith/runtime/context.h"
 
 namespace opsmith {
@@ -18,7 +18,7 @@ MemoryPool::Loan::Loan(MemoryPool& pool, int64_t bytes) : pool_(pool) {
   if (best == nullptr) {
     // The free ones are all smaller, and the new one will serve their borrowers too.
     std::erase_if(pool.chunks_, [](const Chunk& chunk) { return !chunk.is_lent; });
-    best = &pool.chunks_.emplace_back(Chunk{allocate(bytes), bytes, false});
+    best = &pool.chunks_.emplace_back(Chunk{allocate_lasting(bytes), bytes, false});
   }
   best->is_lent = true;
   memory_ = static_cast<std::byte*>(best->memory.get());

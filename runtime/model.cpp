@@ -62,7 +62,7 @@ Model Model::import(std::span<const std::byte> contents, Location caller) {
 void Model::save(const std::filesystem::path& path, Location caller) const {
   blaming(caller, "Model::save", [&] {
     std::vector<File> files;
-    files.push_back({path.filename(), serialize(*state_)});
+    files.push_back(model_file(path.filename(), *state_));
     write_files(path.has_parent_path() ? path.parent_path() : ".", files);
   });
 }

@@ -10,7 +10,6 @@
 namespace opsmith::detail {
 namespace {
 
-constexpr std::string_view magic = "opsmith\n";
 constexpr uint64_t model_format_version = 1;
 
 struct Header {
@@ -33,7 +32,8 @@ std::string_view part_of(std::string_view file, uint64_t offset, uint64_t size) 
 }
 
 Header checked_header(std::string_view file) {
-  if (!file.starts_with(magic)) fail("got some other kind of file, expected a model that Model::save wrote");
+  if (!file.starts_with(model_magic))
+    fail("got some other kind of file, expected a model that Model::save wrote");
   Header header = {};
   std::memcpy(&header, part_of(file, 0, sizeof(header)).data(), sizeof(header));
   if (header.version != model_format_version) {
@@ -51,7 +51,7 @@ Header checked_header(std::string_view file) {
 
 }  // namespace
 
-std::string serialize(const ModelState& model) {
+File model_file(const std::string& name, const ModelState& model) {
   Json index = {{"ports", Json::array()},
                 {"plans", Json::array()},
                 {"constants", Json::array()},
@@ -74,12 +74,15 @@ std::string serialize(const ModelState& model) {
 
   const std::string hashed = dump(index) + code;
   Header header = {{}, model_format_version, hashed.size() - code.size(), code.size(), {}};
-  magic.copy(header.magic, sizeof(header.magic));
+  model_magic.copy(header.magic, sizeof(header.magic));
   content_hash(hashed).copy(header.hash, sizeof(header.hash));
-  std::string file = std::string(reinterpret_cast<const char*>(&header), sizeof(header)) + hashed;
+  File file{name, std::string(reinterpret_cast<const char*>(&header), sizeof(header)) + hashed};
+  static constexpr char zeros[cache_line_bytes] = {};
+  size_t size = file.contents.size();
   for (const Array& constant : model.constants) {
-    file.resize(on_a_cache_line(file.size()));
-    file.append(static_cast<const char*>(constant.bytes()), constant.byte_size());
+    file.pieces.emplace_back(zeros, on_a_cache_line(size) - size);
+    file.pieces.emplace_back(static_cast<const char*>(constant.bytes()), constant.byte_size());
+    size = on_a_cache_line(size) + constant.byte_size();
   }
   return file;
 }

@@ -47,7 +47,7 @@ struct ModelState {
 };
 
 /// The contents of an `.osm` file, and back. See docs/sessions.md.
-std::string serialize(const ModelState& model);
+File model_file(const std::string& name, const ModelState& model);
 Model parse_model(const SharedBytes& file);
 
 }  // namespace opsmith::detail

@@ -168,21 +168,31 @@ std::vector<Array> Session::predict(const std::vector<Array>& inputs, const Step
                                     const StepCallback& after, Location caller) {
   return blaming(caller, "predict", [&] {
     const Turn turn(*state_);
-    const std::vector<SessionTensor> expected = this->inputs();
-    if (inputs.size() != expected.size()) fail("got {} arrays, expected {}", inputs.size(), expected.size());
-    std::map<std::string, std::vector<int64_t>> shapes;
-    for (size_t i = 0; i < inputs.size(); ++i) shapes[expected[i].name()] = inputs[i].shape();
-    state_->resize(shapes, {});
+    const std::vector<Parameter>& parameters = state_->plan.parameters;
+    const auto expected = std::ranges::count(parameters, false, &Parameter::is_output);
+    if (std::ssize(inputs) != expected) fail("got {} arrays, expected {}", inputs.size(), expected);
+    const auto is_unchanged = [](const Array& input, const Slot& slot) {
+      return input.shape() == slot.shape;
+    };
+    if (!state_->binding || !std::equal(inputs.begin(), inputs.end(), state_->slots.begin(), is_unchanged)) {
+      std::map<std::string, std::vector<int64_t>> shapes;
+      for (size_t i = 0; i < inputs.size(); ++i) shapes[parameters[i].name] = inputs[i].shape();
+      state_->resize(shapes, {});
+    }
     for (size_t i = 0; i < inputs.size(); ++i) check_type(*state_, i, inputs[i]);
 
     // The session must not keep the caller's memory, even if the run fails.
     const auto empty_slots = [](SessionState* state) {
-      for (Slot& slot : state->slots) slot = {slot.shape};
+      for (Slot& slot : state->slots) slot = {std::move(slot.shape)};
       state->is_located = false;
     };
     const std::unique_ptr<SessionState, decltype(empty_slots)> at_the_end(state_.get());
     empty_slots(state_.get());
     for (size_t i = 0; i < inputs.size(); ++i) state_->slots[i].array = inputs[i];
+    for (size_t i = inputs.size(); i < state_->slots.size(); ++i) {
+      Slot& slot = state_->slots[i];
+      slot.array = Array::uninitialised(parameters[i].dtype, slot.shape, Location::unknown());
+    }
     std::vector<Array> results;
     if (!state_->run(before, after)) return results;
     for (size_t i = inputs.size(); i < state_->slots.size(); ++i) results.push_back(state_->array_at(i));

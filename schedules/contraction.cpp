@@ -1,13 +1,17 @@
-// One factor supplies vectors. A task packs it into *panels*, each a few vectors wide, a block of the sweep
-// at a time. The other factor supplies scalars, straight from memory, for a few *lines* at a time. Each step
-// multiplies every vector by every scalar, so a handful of loads feeds a register file of multiply-adds.
+// One factor supplies vectors, from *panels* of a few columns. Weights lie in those already; anything else a
+// task packs itself, a block of the sweep at a time. The other factor supplies scalars, straight from memory,
+// for a few *lines* at a time. Each step multiplies every vector by every scalar, so a handful of loads feeds
+// a register file of multiply-adds.
 
 #include "opsmith/schedules/contraction.h"
 
 #include <algorithm>
 
 #include "opsmith/base/memory.h"
-#include "opsmith/schedules/factors.h"
+#include "opsmith/schedules/contraction_tasks.h"
+#include "opsmith/schedules/panels.h"
+#include "opsmith/schedules/register_tile.h"
+#include "opsmith/schedules/tiling.h"
 #include "opsmith/schedules/vectorise.h"
 
 namespace opsmith::detail {
@@ -20,33 +24,16 @@ bool is_contiguous(const Expr& value, const Dim& axis) {
   });
 }
 
-struct RegisterTile {
-  int64_t lines;
-  int64_t vectors;
-};
+int64_t rounded_up(int64_t count, int64_t unit) { return (count + unit - 1) / unit * unit; }
+int64_t points_of(const std::vector<Dim>& axes) { return product_of(extents_of(axes)).evaluate(); }
 
-/// The quickest tile for these sizes. A step takes the longest of its multiply-adds, its loads and the
-/// latency of a sum, and a tile at an edge costs as much as a whole one. Beside the sums, the registers hold
-/// the vectors and two scalars.
-RegisterTile best_tile(const Dim& line_count, const Dim& vector_count, const Machine& machine) {
-  static constexpr int64_t many = 720;
-  constexpr int64_t most_lines = 6;       // As many addresses as x86 has registers for.
-  constexpr int64_t sums_in_flight = 10;  // Two units with a latency of four, and a little slack.
-  const auto turns = [](const Dim& count, int64_t size) {
-    return (std::min(count.constant().value_or(many), many * many) + size - 1) / size;
-  };
-  RegisterTile best{1, 1};
-  int64_t least = INT64_MAX;
-  for (int64_t lines = most_lines; lines > 0; --lines) {
-    for (int64_t vectors = 1; vectors <= 4 && ((lines + 1) * vectors) + 2 <= machine.vector_registers;
-         ++vectors) {
-      const int64_t step = std::max({lines * vectors, lines + (2 * vectors), sums_in_flight});
-      const int64_t time =
-          turns(line_count, lines) * turns(vector_count, vectors) * ((16 * step) + lines + vectors);
-      if (time < least) std::tie(least, best) = std::pair(time, RegisterTile{lines, vectors});
-    }
+/// Moves the last of `from` to the front of `to`, while those stay within `limit` points.
+void take_last_axes(std::vector<Dim>& from, std::vector<Dim>& to, int64_t limit) {
+  while (from.size() > 1 && extent_of(from.back()).is_constant() &&
+         proves_at_most(points_of(to) * extent_of(from.back()), limit)) {
+    to.insert(to.begin(), from.back());
+    from.pop_back();
   }
-  return best;
 }
 
 class ContractionWriter {
@@ -56,137 +43,121 @@ class ContractionWriter {
         roles_(std::move(roles)),
         machine_(machine),
         dtype_(roles_.packed.dtype()),
-        sweep_(group.sweep) {
-    const int64_t lanes = machine.vector_bytes / size_of(dtype_);
-    const RegisterTile tile = best_tile(line_count(), ceil_div(extent_of(roles_.column), lanes), machine);
+        lanes_(machine.vector_bytes / size_of(dtype_)) {
+    const std::optional<int64_t> columns = constant_bound(extent_of(roles_.column));
+    const RegisterTile tile = best_tile(
+        roles_.line_count(), ceil_div(columns ? *columns : extent_of(roles_.column), lanes_), machine);
     height_ = knobs.choose({"tile_lines", 1, 16, "the rows of the register tile"}, tile.lines).evaluate();
-    width_ = lanes * knobs.choose({"tile_vectors", 1, 8, "its width in vectors"}, tile.vectors).evaluate();
+    width_ = lanes_ * knobs.choose({"tile_vectors", 1, 8, "its width in vectors"}, tile.vectors).evaluate();
+    cut_sweep(knobs);
 
-    // A window's few taps are written out, since a loop of three turns is mostly overhead.
-    while (sweep_.size() > 1 && extent_of(sweep_.back()).is_constant() &&
-           proves_at_most(tap_count() * extent_of(sweep_.back()), 9)) {
-      taps_.insert(taps_.begin(), sweep_.back());
-      sweep_.pop_back();
-    }
-    // Rows of a matrix are packed a few cache lines wide. Filters lie along the sweep, so their blocks are
-    // deep.
-    const bool is_window = tap_count() > 1;
-    const int64_t terms =
-        knobs
-            .choose({"tile_depth", 1, 4096, "the terms of each sum that are packed at a time"},
-                    is_window ? 512 : 128)
-            .evaluate();
-    block_size_ = (terms + tap_count() - 1) / tap_count();
-    if (is_window) block_size_ = (block_size_ + 15) / 16 * 16;  // Whole cache lines of a filter.
-    const int64_t columns = knobs
-                                .choose({"tile", 1, 4096, "the most columns in a task"},
-                                        is_window ? width_ : 256 / size_of(dtype_))
-                                .evaluate();
-    span_ =
-        width_ * std::min(std::max<int64_t>(columns / width_, 1),
-                          std::max<int64_t>(
-                              ceil_div(extent_of(roles_.column), width_).constant().value_or(columns), 1));
-
-    share_out();
-    nest_.scratch = {new_buffer("panels", dtype_, span_ * block_size_ * tap_count()),
-                     new_buffer("total", dtype_, most_lines_ * span_)};
-    nest_.registers = {new_buffer("sum", dtype_, height_ * width_)};
+    // Rows of a matrix are taken a few cache lines wide. Filters lie along the sweep, and are packed deep.
+    const int64_t usual = !roles_.is_in_panels && tap_count() > 1 ? width_ : 256 / size_of(dtype_);
+    const int64_t most = std::max<int64_t>(
+        knobs.choose({"tile", 1, 4096, "the most columns in a task"}, usual).evaluate() / width_, 1);
+    const Dim panels = columns ? ceil_div(*columns, width_) : most;
+    span_ = width_ * max(ceil_div(panels, ceil_div(panels, most)), 1).evaluate();
+    patch_ = share_out(group, roles_, height_, span_, machine, nest_);
   }
 
   /// Registers add up one block, and the totals add up the blocks, so that a long sum keeps growing.
   LoopNest write() {
-    const Dim slot = new_index("i", ceil_div(lines_, height_) * height_ * span_);
-    const Body blocks = loop("block", ceil_div(depth(), block_size_), [&](const Dim& index) {
-      const Block block{index, index * block_size_, min(block_size_, depth() - (index * block_size_))};
-      return pack(block) + loop("tile", ceil_div(lines_, height_), [&](const Dim& tile) {
-               return loop("panel", ceil_div(columns_, width_),
-                           [&](const Dim& panel) { return multiply(block, tile, panel); });
+    const Dim blocks = ceil_div(depth(), block_size_);
+    const Dim all_blocks = blocks * product_of(extents_of(outer_));
+    const bool lines_are_inner = stride_of(at_line(probe_)(group_.row_writes[0].offset), probe_) == Dim(1);
+    // Stores that take turns with the multiplies have time to reach memory.
+    const bool finishes_each_tile = proves_at_most(1, all_blocks) && !lines_are_inner;
+    has_one_block_ = all_blocks == 1;
+    keeps_one_tile_ = has_one_block_ && finishes_each_tile;
+    nest_.scratch = {new_buffer("total", dtype_, (keeps_one_tile_ ? height_ : patch_.most_lines) * span_)};
+    if (!roles_.is_in_panels) nest_.scratch.push_back(new_buffer("panels", dtype_, span_ * block_terms()));
+    nest_.registers = {new_buffer("sum", dtype_, height_ * width_)};
+    hidden_zero_ = hidden_zero(nest_);
+
+    const Body sweep = loop("block", blocks, [&](const Dim& index) {
+      const Dim number = (flatten(outer_, extents_of(outer_)) * blocks) + index;
+      const Block block{index * block_size_, min(block_size_, depth() - (index * block_size_)), number + 1};
+      return pack(block) + loop("tile", ceil_div(patch_.lines, height_), [&](const Dim& tile) {
+               const Dim first = tile * height_;
+               return loop("panel", ceil_div(patch_.columns, width_),
+                           [&](const Dim& panel) { return Body{Apart{multiply(block, tile, panel)}}; }) +
+                      loop("last", finishes_each_tile ? block.next / all_blocks : 0, [&](const Dim&) {
+                        return finish(first, min(height_, patch_.lines - first), /*lines_are_inner=*/false);
+                      });
              });
     });
-    nest_.body = map_loops({slot}, {{totals(), slot, constant(0, dtype_)}}, machine_) +
-                 nest({sweep_.data(), sweep_.size() - 1}, blocks) + finish();
+    const Dim slot = new_index("i", ceil_div(patch_.lines, height_) * height_ * span_);
+    if (!has_one_block_) nest_.body = map_loops({slot}, {{totals(), slot, constant(0, dtype_)}}, machine_);
+    nest_.body = nest_.body + nest(outer_, sweep);
+    if (!finishes_each_tile) nest_.body = nest_.body + finish(0, patch_.lines, lines_are_inner);
     return nest_;
   }
 
  private:
-  /// A run along the last axis of the sweep.
+  /// A run along the axis that is cut.
   struct Block {
-    Dim index;
     Dim first;
     Dim count;
+    Dim next;  // The number of the one after it, among all of the sweep's.
   };
 
-  /// The columns are cut into equal spans, as many for each thread if there are enough. Each share of the
-  /// lines packs the panels again, so there are only enough to occupy the threads, and to keep the totals in
-  /// cache.
-  void share_out() {
-    const Dim& threads = machine_.threads;
-    const Dim& column_count = extent_of(roles_.column);
-    const Dim batches = max(product_of(extents_of(roles_.batch)), 1);
-    const Dim tiles = ceil_div(line_count(), height_);
-    const Dim panels = ceil_div(column_count, width_);
-    const Dim least_shares = max(
-        ceil_div(tiles, std::max<int64_t>(machine_.l2_bytes / 3 / (height_ * span_ * size_of(dtype_)), 1)),
-        1);
-    const bool shares_lines = group_.parallel && std::ranges::count(roles_.lines, *group_.parallel) > 0;
-    const Dim takers = group_.parallel == roles_.column ? threads
-                       : shares_lines                   ? 1
-                                                        : max(ceil_div(threads, batches * least_shares), 1);
-    const Dim spans = max(takers * ceil_div(ceil_div(panels, span_ / width_), takers), 1);
-    span_columns_ =
-        width_ * named_size(nest_, "more_panels", min(max(ceil_div(panels, spans), 1), span_ / width_));
-    const Dim span = new_index("span", ceil_div(column_count, span_columns_));
+  void cut_sweep(Knobs& knobs) {
+    outer_ = group_.sweep;
+    take_last_axes(outer_, written_taps_, 9);  // A loop of three turns is mostly overhead.
+    const int64_t usual = roles_.is_in_panels ? 256 : written_taps_.empty() ? 128 : 512;
+    const int64_t terms =
+        knobs.choose({"tile_depth", 1, 4096, "the terms of each sum that are taken at a time"}, usual)
+            .evaluate();
+    taps_ = written_taps_;
+    if (roles_.is_in_panels) take_last_axes(outer_, taps_, terms + (terms / 2));
+    cut_ = outer_.back();
+    outer_.pop_back();
 
-    const Dim rounds = shares_lines ? threads : max(ceil_div(threads, max(extent_of(span) * batches, 1)), 1);
-    most_lines_ =
-        height_ * named_size(nest_, "more_tiles",
-                             max(ceil_div(tiles, max(rounds * ceil_div(least_shares, rounds), 1)), 1));
-    const Dim share = new_index("share", ceil_div(line_count(), most_lines_));
-
-    first_column_ = span * span_columns_;
-    columns_ = min(span_columns_, column_count - first_column_);
-    first_line_ = share * most_lines_;
-    lines_ = min(most_lines_, line_count() - first_line_);
-    nest_.grid = roles_.batch;
-    nest_.grid.insert(nest_.grid.end(), {share, span});
-    if (group_.parallel) {
-      nest_.parallel = shares_lines ? share : group_.parallel == roles_.column ? span : *group_.parallel;
+    block_size_ = (terms + tap_count() - 1) / tap_count();
+    if (const std::optional<int64_t> length = depth().constant(); length && roles_.is_in_panels) {
+      const int64_t blocks = std::max<int64_t>((*length + (block_size_ / 2)) / block_size_, 1);
+      block_size_ = std::min(rounded_up((*length + blocks - 1) / blocks, taps_.empty() ? 4 : 1), *length);
     }
+    if (!roles_.is_in_panels && !taps_.empty()) block_size_ = rounded_up(block_size_, 16);  // Cache lines.
   }
 
-  const Tensor& panels() const { return nest_.scratch[0]; }
-  const Tensor& totals() const { return nest_.scratch[1]; }
+  const Tensor& totals() const { return nest_.scratch[0]; }
+  const Tensor& own_panels() const { return nest_.scratch[1]; }
   const Tensor& sums() const { return nest_.registers[0]; }
-  const Dim& depth() const { return extent_of(sweep_.back()); }
-  Dim line_count() const { return product_of(extents_of(roles_.lines)); }
-  int64_t tap_count() const { return product_of(extents_of(taps_)).evaluate(); }
+  const Dim& depth() const { return extent_of(cut_); }
+  int64_t tap_count() const { return points_of(taps_); }
+  int64_t block_terms() const { return block_size_ * tap_count(); }
+  int64_t unrolling() const { return std::max<int64_t>(4 / points_of(written_taps_), 1); }
+
   Substitution at_line(const Dim& line) const {
     return {roles_.lines, unflatten(line, extents_of(roles_.lines))};
   }
 
-  /// A *term* counts through the last axis of the sweep and the taps together, from `first`.
+  /// A *term* counts through the cut axis and the taps together, from `first`.
   Substitution at_term(const Dim& first, const Dim& term) const {
     Substitution point(taps_, unflatten(term % tap_count(), extents_of(taps_)));
-    point.set(sweep_.back(), first + (term / tap_count()));
+    point.set(cut_, first + (term / tap_count()));
     return point;
   }
 
-  Dim panel_offset(const Dim& panel, const Dim& term, const Dim& lane) const {
-    return flatten({panel, term, lane}, {span_ / width_, block_size_ * tap_count(), width_});
+  Dim own_offset(const Dim& panel, const Dim& term, const Dim& lane) const {
+    return flatten({panel, term, lane}, {span_ / width_, block_terms(), width_});
   }
 
   /// Lanes past the last column repeat it, and what they add up to is never read.
   Body pack(const Block& block) const {
-    const Dim panel = new_index("panel", ceil_div(columns_, width_));
+    if (roles_.is_in_panels) return {};
+    const Dim panel = new_index("panel", ceil_div(patch_.columns, width_));
     const auto pack_terms = [&](const Dim& first, int64_t count) {
       return step(width_, [&](const Dim& lane) {
-        const Dim column = first_column_ + (panel * width_) + lane;
+        const Dim column = patch_.first_column + (panel * width_) + lane;
         const bool is_whole = proves_multiple(extent_of(roles_.column), width_);
         std::vector<Write> writes;
         for (int64_t i = 0; i < count; ++i) {
           Substitution point = at_term(block.first, first + i);
           point.set(roles_.column, is_whole ? column : min(column, extent_of(roles_.column) - 1));
-          writes.push_back({panels(), panel_offset(panel, first + i, lane), Rewriter(point)(roles_.packed)});
+          writes.push_back(
+              {own_panels(), own_offset(panel, first + i, lane), Rewriter(point)(roles_.packed)});
         }
         return writes;
       });
@@ -203,120 +174,196 @@ class ContractionWriter {
                     loop("k", rest, [&](const Dim& i) { return pack_terms(terms - rest + i, 1); }));
   }
 
-  /// The cache lines that packing one panel of a block reads.
-  int64_t lines_per_panel() const {
-    const int64_t terms = block_size_ * tap_count();
-    return is_contiguous(roles_.packed, roles_.column)
-               ? terms
-               : width_ * ceil_div(terms * size_of(dtype_), cache_line_bytes).evaluate();
+  /// Asks for the packed factor at a term of the next block, and then `further` elements on. After the last
+  /// block, the next is the first of the next task.
+  Write prefetch(const Block& block, const Dim& term, const Dim& column, const Dim& further = 0) const {
+    std::vector<Dim> counts = extents_of(outer_);
+    counts.push_back(ceil_div(depth(), block_size_));
+    const Dim all = max(product_of(counts), 1);
+    const std::vector<Dim> next = unflatten(block.next % all, counts);
+    Substitution point = at_term(next.back() * block_size_, term);
+    for (size_t i = 0; i < outer_.size(); ++i) point.set(outer_[i], next[i]);
+    point.set(roles_.column, patch_.first_column + column);
+    Dim offset = point(roles_.packed->operands[0]->size);
+    if (!nest_.grid.empty()) {
+      offset = Substitution({nest_.grid.back()}, {nest_.grid.back() + (block.next / all)})(offset);
+    }
+    return {tensor_of(roles_.packed), offset + further, Dim(0), /*is_prefetch=*/true};
   }
 
-  /// Packing would wait for memory, which is idle during the multiplies. So those ask for the next block, a
-  /// line at a time. After the last block, that is the first of the next span.
-  Body prefetch(const Block& block, const Dim& panel, const Dim& line) const {
-    if (roles_.packed->op != Op::read || roles_.packed->operands.size() != 1) return {};
-    const Dim blocks = max(ceil_div(depth(), block_size_), 1);
-    const bool along_columns = is_contiguous(roles_.packed, roles_.column);
-    return step(along_columns ? width_ : 1, [&](const Dim& lane) -> std::vector<Write> {
-      const Dim term = along_columns ? line : line / width_ * (cache_line_bytes / size_of(dtype_));
-      Substitution point = at_term((block.index + 1) % blocks * block_size_, term);
-      point.set(roles_.column, first_column_ + ((block.index + 1) / blocks * span_columns_) +
-                                   (panel * width_) + (along_columns ? lane : line % width_));
-      return {
-          {tensor_of(roles_.packed), point(roles_.packed->operands[0]->size), Dim(0), /*is_prefetch=*/true}};
-    });
-  }
-
-  /// A step over the register tile. `write` gets a line, a lane, and their place in the tile.
-  Body for_each_line(
-      const std::function<Write(int64_t line, const Dim& lane, const Dim& slot)>& write) const {
-    return step(width_, [&](const Dim& lane) {
+  /// Memory is idle during the multiplies, so each tile asks for its part of the next block of weights: a
+  /// cache line or two in each turn of its loop, since a burst would stall.
+  Body prefetch_panels(const Block& block, const Dim& tile, const Dim& panel, const Dim& turn) const {
+    const Dim bytes = tensor_of(roles_.packed).shape().element_count() * size_of(dtype_);
+    if (!proves_at_most(machine_.l2_bytes / 4, bytes) || machine_.has_panels_in_cache) return {};
+    const int64_t terms_per_turn = unrolling() * points_of(written_taps_);
+    const int64_t parts = rounded_up(width_, panel_columns) / panel_columns * terms_per_turn;
+    const int64_t tiles = ceil_div(constant_bound(roles_.line_count()).value_or(48), height_).evaluate();
+    return step(1, [&](const Dim&) {
       std::vector<Write> writes;
-      writes.reserve(height_);
-      for (int64_t line = 0; line < height_; ++line) {
-        writes.push_back(write(line, lane, (line * width_) + lane));
+      const int64_t each = std::min((parts + tiles - 1) / tiles, terms_per_turn);
+      for (int64_t i = 0; i < each; ++i) {
+        const Dim part = min((tile * each) + i, parts - 1);
+        const Dim term = ((part % terms_per_turn) * (block_terms() / terms_per_turn)) + turn;
+        writes.push_back(prefetch(block, 0, (panel * width_) + (part / terms_per_turn * panel_columns),
+                                  term * panel_columns));
       }
       return writes;
     });
   }
 
-  /// One register tile, over one block. Lines past the last repeat it too.
+  /// The cache lines that packing one panel of a block reads.
+  int64_t lines_to_pack() const {
+    if (roles_.is_in_panels || roles_.packed->op != Op::read || roles_.packed->operands.size() != 1) return 0;
+    return is_contiguous(roles_.packed, roles_.column)
+               ? block_terms()
+               : width_ * ceil_div(block_terms() * size_of(dtype_), cache_line_bytes).evaluate();
+  }
+
+  /// One of those, for the next block.
+  Body prefetch_unpacked(const Block& block, const Dim& panel, const Dim& line) const {
+    const bool along_columns = is_contiguous(roles_.packed, roles_.column);
+    return step(along_columns ? width_ : 1, [&](const Dim& lane) -> std::vector<Write> {
+      const Dim term = along_columns ? line : line / width_ * (cache_line_bytes / size_of(dtype_));
+      return {prefetch(block, term, (panel * width_) + (along_columns ? lane : line % width_))};
+    });
+  }
+
+  /// A step over the register tile. `write` gets a line, a column, and their place in the tile.
+  Body for_each_sum(
+      const std::function<Write(int64_t line, const Dim& column, const Dim& slot)>& write) const {
+    return step(lanes_, [&](const Dim& lane) {
+      std::vector<Write> writes;
+      for (int64_t first = 0; first < height_ * width_; first += lanes_) {
+        writes.push_back(write(first / width_, (first % width_) + lane, first + lane));
+      }
+      return writes;
+    });
+  }
+
+  /// Adds one term to each sum. Lines and vectors past the last repeat it.
+  Body add_products(const Substitution& point, const Dim& term, const Dim& tile, const Dim& panel) const {
+    const auto clamped = [](const Dim& position, const Dim& count, int64_t unit) {
+      return proves_multiple(count, unit) ? position : min(position, count - 1);
+    };
+    return step(lanes_, [&](const Dim& lane) {
+      std::vector<Expr> vectors;
+      const Expr packed = Rewriter(point)(roles_.packed);
+      for (int64_t v = 0; v < width_ / lanes_; ++v) {
+        const Dim number = clamped(((patch_.first_column + (panel * width_)) / lanes_) + v,
+                                   ceil_div(extent_of(roles_.column), lanes_), width_ / lanes_);
+        vectors.push_back(roles_.is_in_panels
+                              ? Rewriter({{roles_.column}, {(number * lanes_) + lane}})(packed)
+                              : load(own_panels(), own_offset(panel, term, (v * lanes_) + lane)));
+      }
+      std::vector<Write> writes;
+      const Expr direct = Rewriter(point)(roles_.direct);
+      for (int64_t line = 0; line < height_; ++line) {
+        const Dim position = patch_.first_line + (tile * height_) + line;
+        const Expr scalar = Rewriter(at_line(clamped(position, roles_.line_count(), height_)))(direct);
+        for (const Expr& vector : vectors) {
+          const Dim slot = (std::ssize(writes) * lanes_) + lane;
+          writes.push_back({sums(), slot, product_added(vector, scalar, load(sums(), slot))});
+        }
+      }
+      return writes;
+    });
+  }
+
+  /// One register tile, over one block.
   Body multiply(const Block& block, const Dim& tile, const Dim& panel) const {
-    const Dim first = tile * height_;
-    // A burst of prefetches stalls, so where the loop's turns are long enough to hide one, each has one.
-    const bool prefetches_as_it_goes = tap_count() >= 4;
-    const Dim burst = prefetches_as_it_goes ? 0 : ceil_div(lines_per_panel(), most_lines_ / height_);
-    const auto add_products = [&](const Dim& k) {
-      Body steps =
-          prefetches_as_it_goes
-              ? prefetch(block, panel, (min(tile, (lines_per_panel() - 1) / block_size_) * block_size_) + k)
-              : Body();
-      for (int64_t tap = 0; tap < tap_count(); ++tap) {
-        const Expr direct = Rewriter(at_term(block.first + k, tap))(roles_.direct);
-        steps = steps + for_each_line([&](int64_t line, const Dim& lane, const Dim& slot) -> Write {
-                  const Dim position = first_line_ + first + line;
-                  const Expr scalar = Rewriter(at_line(proves_multiple(line_count(), height_)
-                                                           ? position
-                                                           : min(position, line_count() - 1)))(direct);
-                  const Expr vector = load(panels(), panel_offset(panel, (k * tap_count()) + tap, lane));
-                  const Expr sum = load(sums(), slot);
-                  return {sums(), slot,
-                          is_float(dtype_) ? make(Op::multiply_add, {vector, scalar, sum})
-                                           : (vector * scalar) + sum};
-                });
+    // Where the turns of the loop are long enough to hide a prefetch, each has one.
+    const bool prefetches_as_it_goes = lines_to_pack() > 0 && tap_count() >= 4;
+    const Dim burst = prefetches_as_it_goes ? 0 : ceil_div(lines_to_pack(), patch_.most_lines / height_);
+
+    std::vector<Dim> looped(taps_.begin(), taps_.end() - std::ssize(written_taps_));
+    looped.insert(looped.begin(), new_index("k", block.count));
+    const Dim length = extent_of(looped.back());
+    looped.pop_back();
+    const Dim earlier = flatten(looped, extents_of(looped));
+    const auto one_turn = [&](const Dim& k) {
+      Body steps;
+      for (int64_t tap = 0; tap < points_of(written_taps_); ++tap) {
+        std::vector<Dim> values = looped;
+        values.push_back(k);
+        std::ranges::copy(unflatten(tap, extents_of(written_taps_)), std::back_inserter(values));
+        Substitution point(taps_, {values.begin() + 1, values.end()});
+        point.set(cut_, block.first + values[0]);
+        steps = steps + add_products(point, (k * tap_count()) + tap, tile, panel);
       }
       return steps;
     };
-    return loop("p", burst, [&](const Dim& i) { return prefetch(block, panel, (tile * burst) + i); }) +
-           for_each_line([&](int64_t, const Dim&, const Dim& slot) -> Write {
+    const auto prefetches = [&](const Dim& turn) -> Body {
+      if (roles_.is_in_panels)
+        return prefetch_panels(block, tile, panel, (earlier * (length / unrolling())) + turn);
+      if (!prefetches_as_it_goes) return {};
+      return prefetch_unpacked(block, panel,
+                               (min(tile, (lines_to_pack() - 1) / block_size_) * block_size_) + turn);
+    };
+    return loop("p", burst,
+                [&](const Dim& i) { return prefetch_unpacked(block, panel, (tile * burst) + i); }) +
+           for_each_sum([&](int64_t, const Dim&, const Dim& slot) -> Write {
              return {sums(), slot, constant(0, dtype_)};
            }) +
-           unrolled_loop("k", block.count, std::max<int64_t>(4 / tap_count(), 1), add_products) +
-           for_each_line([&](int64_t line, const Dim& lane, const Dim& slot) -> Write {
-             const Dim place = ((first + line) * span_) + (panel * width_) + lane;
-             return {totals(), place, load(totals(), place) + load(sums(), slot)};
+           nest(looped, unrolled_loop("k", length, unrolling(), prefetches, one_turn)) +
+           for_each_sum([&](int64_t line, const Dim& column, const Dim& slot) -> Write {
+             const Dim place =
+                 (((keeps_one_tile_ ? 0 : tile * height_) + line) * span_) + (panel * width_) + column;
+             const Expr sum = load(sums(), slot);
+             return {totals(), place, has_one_block_ ? sum : load(totals(), place) + sum};
            });
   }
 
-  /// The maps after the contraction, and the stores, with lanes along whichever way the output is contiguous.
-  Body finish() const {
-    const Dim line = new_index("i", lines_);
-    const Dim column = new_index("j", columns_);
-    Substitution in_task = at_line(first_line_ + line);
-    in_task.set(roles_.column, first_column_ + column);
+  /// The maps after the contraction, and the stores, for some of the task's lines.
+  Body finish(const Dim& first, const Dim& count, bool lines_are_inner) const {
+    const Dim line = new_index("i", count);
+    // Columns that were joined from several axes are contiguous in the output only a piece at a time.
+    const bool is_in_pieces = !stride_of(group_.row_writes[0].offset, roles_.column) &&
+                              proves_multiple(extent_of(roles_.column), lanes_);
+    std::vector<Dim> axes = new_indices(
+        is_in_pieces ? std::vector<Dim>{patch_.columns / lanes_, lanes_} : std::vector{patch_.columns}, "j");
+    const Dim column = flatten(axes, extents_of(axes));
+    axes.insert(lines_are_inner ? axes.end() : axes.begin(), line);
+
+    Substitution in_task = at_line(patch_.first_line + first + line);
+    in_task.set(roles_.column, patch_.first_column + column);
     Rewriter rewrite(in_task);
-    rewrite.replace(group_.folds[0].total, load(totals(), (line * span_) + column));
-    const std::vector<Write> writes = rewritten(group_.row_writes, rewrite);
-    const bool lines_are_inner = stride_of(writes[0].offset, line) == Dim(1);
-    return map_loops(lines_are_inner ? std::vector{column, line} : std::vector{line, column}, writes,
-                     machine_);
+    rewrite.replace(group_.folds[0].total,
+                    load(totals(), (((keeps_one_tile_ ? 0 : first) + line) * span_) + column + hidden_zero_));
+    return map_loops(axes, rewritten(group_.row_writes, rewrite), machine_);
   }
 
   const Group& group_;
   Roles roles_;
   Machine machine_;
   DType dtype_;
-  std::vector<Dim> sweep_;  // Without the taps.
+  int64_t lanes_;
+  Dim probe_ = new_index("i", roles_.line_count());
+
+  // The sweep's axes, outermost first. A block is a run along `cut_`, with all of the taps.
+  std::vector<Dim> outer_;
+  Dim cut_;
   std::vector<Dim> taps_;
+  std::vector<Dim> written_taps_;  // The last of the taps, which get no loop.
   int64_t block_size_ = 0;
-  int64_t width_ = 0;   // Of a panel, and of the register tile.
+
   int64_t height_ = 0;  // The lines in the register tile.
+  int64_t width_ = 0;   // Its columns.
   int64_t span_ = 0;    // The columns that a task has room for.
-  Dim span_columns_;    // Those that it is given.
-  Dim most_lines_;
-  Dim first_column_;
-  Dim columns_;
-  Dim first_line_;
-  Dim lines_;
+  Patch patch_;
+  bool has_one_block_ = false;
+  bool keeps_one_tile_ = false;
+  Dim hidden_zero_;
   LoopNest nest_ = {.rule = "contraction"};
 };
 
 }  // namespace
 
 std::optional<LoopNest> contraction_rule(const Group& group, const Machine& machine, Knobs& knobs) {
-  const std::optional<Roles> roles = contraction_roles(group);
+  const Group joined = with_columns_joined(group);
+  const std::optional<Roles> roles = contraction_roles(joined);
   if (!roles) return std::nullopt;
-  return ContractionWriter(group, *roles, machine, knobs).write();
+  return ContractionWriter(joined, *roles, machine, knobs).write();
 }
 
 }  // namespace opsmith::detail

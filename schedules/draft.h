@@ -24,7 +24,8 @@ struct Draft {
   std::vector<Dim> sweep;
   std::vector<Member> members;   // Consumers first.
   bool has_contraction = false;  // Then the sweep is that one's alone.
-  bool is_sealed = false;        // It takes no more folds or stores, only maps that feed it.
+  bool copies_its_image = false;
+  bool is_sealed = false;  // It takes no more folds or stores, only maps that feed it.
   std::set<int> nodes;
 
   std::vector<Dim> axes() const;

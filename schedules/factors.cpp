@@ -2,23 +2,22 @@
 
 #include <algorithm>
 
+#include "opsmith/schedules/draft.h"
+#include "opsmith/schedules/panels.h"
+#include "opsmith/schedules/sliding.h"
+
 namespace opsmith::detail {
 namespace {
 
-bool uses(const Expr& value, const Dim& axis) { return std::ranges::count(indices_in(value), axis) > 0; }
-
-/// The rows that `own` uses and `other` does not.
-std::vector<Dim> own_rows(const Expr& own, const Expr& other, std::vector<Dim> rows) {
-  std::erase_if(rows, [&](const Dim& row) { return !uses(own, row) || uses(other, row); });
-  return rows;
-}
-
 /// Packing costs a pass over the factor for each of its other axes, and a window repeats its elements too.
-/// So the factor with fewer rows of its own is packed; or else the one that has the output's last axis.
-Roles assign_roles(Expr first, Expr second, const std::vector<Dim>& rows) {
+/// So unless one is packed already, that with fewer rows of its own is; or else the one that has the output's
+/// last axis.
+Roles assign_roles(Expr first, Expr second, const std::vector<Dim>& rows, const std::vector<Dim>& sweep) {
   const auto burden = [&](const Expr& own, const Expr& other) {
     const std::vector<Dim> axes = own_rows(own, other, rows);
-    return std::tuple(proves_at_most(extent_of(axes.back()), 3), axes.size(), axes.back() != rows.back());
+    if (axes.empty()) return std::tuple(true, true, SIZE_MAX, true);
+    return std::tuple(proves_at_most(extent_of(axes.back()), 3), !lies_in_panels(own, axes.back(), sweep),
+                      axes.size(), axes.back() != rows.back());
   };
   if (burden(first, second) < burden(second, first)) std::swap(first, second);
   Roles roles{.packed = second,
@@ -26,6 +25,7 @@ Roles assign_roles(Expr first, Expr second, const std::vector<Dim>& rows) {
               .column = own_rows(second, first, rows).back(),
               .lines = own_rows(first, second, rows),
               .batch = rows};
+  roles.is_in_panels = lies_in_panels(second, roles.column, sweep);
   // Two axes are lines enough to repay the packing, unless they are as short as a window.
   auto first_line = roles.lines.end() - std::min<ptrdiff_t>(std::ssize(roles.lines), 2);
   while (first_line != roles.lines.begin() &&
@@ -39,24 +39,14 @@ Roles assign_roles(Expr first, Expr second, const std::vector<Dim>& rows) {
   return roles;
 }
 
-/// `stride * row + dilation * tap`, if one of `sizes` uses the two like that.
-std::optional<Dim> window_position(const std::vector<Dim>& sizes, const Dim& row, const Dim& tap) {
-  std::optional<Dim> position;
-  const auto look_at = [&](const Dim& size) {
-    const int64_t stride = stride_of(size, row).value_or(0).constant().value_or(0);
-    const int64_t dilation = stride_of(size, tap).value_or(0).constant().value_or(0);
-    if (stride > 0 && dilation > 0 && std::min(stride, dilation) == 1) {
-      position = (stride * row) + (dilation * tap);
-    }
-  };
-  for (const Dim& size : sizes) {
-    look_at(size);
-    for_each_atom(size, [&](const AtomPtr& atom) {
-      look_at(atom->a);
-      look_at(atom->b);
-    });
-  }
-  return position;
+/// Whether the stage is a weighted sum over windows.
+bool is_filter(const Stage& stage) {
+  const Reduce* reduce = stage.reduction();
+  return reduce != nullptr && is_sum_of_products(reduce->combine, reduce->value) &&
+         std::ranges::any_of(reduce->value->operands, [&](const Expr& factor) {
+           return !find_slides(factor, without_units(stage.indices), without_units(reduce->axes))
+                       .slides.empty();
+         });
 }
 
 /// The factor as a read of a stage of its own. A window's row and tap become one axis there, so that a padded
@@ -66,26 +56,13 @@ Expr stored(const Stage& owner, Expr factor) {
   std::ranges::copy(owner.inner_axes(), std::back_inserter(axes));
   std::erase_if(axes, [&](const Dim& axis) { return !uses(factor, axis); });
   std::vector<Dim> positions = axes;
-  for (const Dim& tap : owner.inner_axes()) {
-    for (const Dim& row : owner.indices) {
-      std::vector<Dim> sizes;
-      for (const Expr& node : post_order({factor})) sizes.push_back(node->size);
-      const std::optional<Dim> position = window_position(sizes, row, tap);
-      if (!position || !proves_at_most(1, extent_of(tap)) || std::ranges::count(positions, row) == 0 ||
-          std::ranges::count(positions, tap) == 0) {
-        continue;
-      }
-      const Dim last = Substitution({row, tap}, {extent_of(row) - 1, extent_of(tap) - 1})(*position);
-      const Dim merged = new_index("i", max(last + 1, 0));
-      const Substitution merge({row, tap}, stride_of(*position, row) == Dim(1) ? std::vector<Dim>{merged, 0}
-                                                                               : std::vector<Dim>{0, merged});
-      if (Substitution({merged}, {*position})(merge(sizes)) != sizes) continue;
-      factor = Rewriter(merge)(factor);
-      std::ranges::replace(axes, row, merged);
-      std::ranges::replace(positions, row, *position);
-      std::erase(axes, tap);
-      std::erase(positions, tap);
-    }
+  const Sliding sliding = find_slides(factor, owner.indices, owner.inner_axes());
+  factor = sliding.value;
+  for (const Slide& slide : sliding.slides) {
+    std::ranges::replace(axes, slide.row, slide.place);
+    std::ranges::replace(positions, slide.row, slide.position());
+    std::erase(axes, slide.tap);
+    std::erase(positions, slide.tap);
   }
   // In the order of what it reads, so that storing it is no transpose.
   std::vector<Dim> order;
@@ -110,15 +87,31 @@ Expr stored(const Stage& owner, Expr factor) {
 
 }  // namespace
 
+bool uses(const Expr& value, const Dim& axis) { return std::ranges::count(indices_in(value), axis) > 0; }
+
+std::vector<Dim> own_rows(const Expr& own, const Expr& other, std::vector<Dim> rows) {
+  std::erase_if(rows, [&](const Dim& row) { return !uses(own, row) || uses(other, row); });
+  return rows;
+}
+
+bool is_sum_of_products(Op combine, const Expr& value) {
+  return combine == Op::add && value->op == Op::multiply && size_of(value.dtype()) >= 4;
+}
+
 std::optional<std::pair<Expr, Expr>> contraction_factors(Op combine, const Expr& value,
                                                          const std::vector<Dim>& rows) {
-  if (combine != Op::add || value->op != Op::multiply || size_of(value.dtype()) < 4) {
-    return std::nullopt;
-  }
+  if (!is_sum_of_products(combine, value)) return std::nullopt;
   const Expr& a = value->operands[0];
   const Expr& b = value->operands[1];
-  if (own_rows(a, b, rows).empty() || own_rows(b, a, rows).empty()) return std::nullopt;
+  const bool is_packed = b->op == Op::read && holds_packed_weights(tensor_of(b));
+  if ((own_rows(a, b, rows).empty() && !is_packed) || own_rows(b, a, rows).empty()) return std::nullopt;
   return std::pair(a, b);
+}
+
+bool is_contraction(const Stage& stage) {
+  const Reduce* reduce = stage.reduction();
+  return reduce != nullptr &&
+         contraction_factors(reduce->combine, reduce->value, without_units(stage.indices));
 }
 
 std::optional<Roles> contraction_roles(const Group& group) {
@@ -126,7 +119,58 @@ std::optional<Roles> contraction_roles(const Group& group) {
   const Dim points = product_of(extents_of(group.sweep));
   const auto factors = contraction_factors(group.folds[0].combine, group.folds[0].value, group.rows);
   if (!factors || points == 0 || has_index(points)) return std::nullopt;
-  return assign_roles(factors->first, factors->second, group.rows);
+  return assign_roles(factors->first, factors->second, group.rows, group.sweep);
+}
+
+Group with_columns_joined(const Group& group) {
+  if (!contraction_roles(group) || group.parallel) return group;
+  const std::vector<Expr>& factors = group.folds[0].value->operands;
+  for (const int side : {1, 0}) {
+    for (std::vector<Dim> own = own_rows(factors[side], factors[1 - side], group.rows); own.size() > 1;
+         own.erase(own.begin())) {
+      const Dim column = new_index("i", product_of(extents_of(own)));
+      const Substitution join(own, unflatten(column, extents_of(own)));
+      if (!lies_in_panels(Rewriter(join)(factors[side]), column, group.sweep)) continue;
+      Group joined = substituted(group, join);
+      for (const Dim& row : own) std::erase(joined.rows, row);
+      joined.rows.push_back(column);
+      return joined;
+    }
+  }
+  return group;
+}
+
+std::vector<Tensor> split_grouped_contractions(const std::vector<Tensor>& tensors) {
+  return rewrite_stages(tensors, [](Stage stage) {
+    const Reduce* reduce = stage.reduction();
+    if (reduce == nullptr || !is_sum_of_products(reduce->combine, reduce->value) || is_contraction(stage)) {
+      return make_tensor(std::move(stage));
+    }
+    std::vector<Dim> sizes;
+    for (const Expr& node : post_order({reduce->value})) sizes.push_back(node->size);
+    for (int axis = 0; axis < stage.shape.rank(); ++axis) {
+      const Dim row = stage.indices[axis];
+      const int64_t size = divisor_of(row, sizes).value_or(0).constant().value_or(0);
+      if (size < 4) continue;
+      const std::vector<Dim> halves = new_indices({extent_of(row) / size, size});
+      const auto with_halves = [&](const Dim& group, const Dim& within) {
+        std::vector<Dim> indices = stage.indices;
+        indices[axis] = within;
+        indices.insert(indices.begin() + axis, group);
+        return indices;
+      };
+      Stage split = stage;
+      split.indices = with_halves(halves[0], halves[1]);
+      split.shape = extents_of(split.indices);
+      split.body = Reduce{reduce->combine, reduce->axes,
+                          Rewriter({{row}, {(halves[0] * size) + halves[1]}})(reduce->value)};
+      if (!is_contraction(split)) continue;
+      split.is_fence = false;
+      stage.body = Map{element(make_tensor(std::move(split)), with_halves(row / size, row % size))};
+      break;
+    }
+    return make_tensor(std::move(stage));
+  });
 }
 
 std::vector<Tensor> store_direct_factors(const std::vector<Tensor>& tensors) {
@@ -136,7 +180,7 @@ std::vector<Tensor> store_direct_factors(const std::vector<Tensor>& tensors) {
     std::erase_if(rows, [](const Dim& row) { return extent_of(row) == 1; });
     if (const auto factors =
             reduce != nullptr ? contraction_factors(reduce->combine, reduce->value, rows) : std::nullopt) {
-      const Roles roles = assign_roles(factors->first, factors->second, rows);
+      const Roles roles = assign_roles(factors->first, factors->second, rows, /*sweep=*/{});
       if (cost_of({roles.direct}) > 0) {
         const Expr direct = stored(stage, roles.direct);
         const bool is_first = node_of(roles.direct) == node_of(factors->first);
@@ -168,10 +212,8 @@ std::vector<Tensor> ends_of_contractions(const std::vector<Tensor>& stages,
   std::vector<Tensor> ends;
   for (const Tensor& stage : stages) {
     std::optional<size_t> region;
-    std::vector<Dim> rows = stage->indices;
-    std::erase_if(rows, [](const Dim& row) { return extent_of(row) == 1; });
-    if (const Reduce* reduce = stage->reduction();
-        reduce != nullptr && contraction_factors(reduce->combine, reduce->value, rows)) {
+    const bool is_depthwise = is_filter(*stage_of(stage)) && !is_contraction(*stage_of(stage));
+    if (is_depthwise || is_contraction(*stage_of(stage))) {
       region = open_uses.size();
       open_uses.push_back(0);
     }
@@ -184,7 +226,7 @@ std::vector<Tensor> ends_of_contractions(const std::vector<Tensor>& stages,
       region = std::max(region.value_or(0), regions[producer]);
     }
     if (!region) continue;
-    if (open_uses[*region] == 0) ends.push_back(stage);
+    if (open_uses[*region] == 0 && !is_depthwise) ends.push_back(stage);
     if (!stage->is_fence) regions[stage_of(stage)] = *region;
     open_uses[*region] += readers[stage_of(stage)];
   }

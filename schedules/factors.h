@@ -6,28 +6,47 @@
 
 namespace opsmith::detail {
 
+bool is_sum_of_products(Op combine, const Expr& value);
+
 /// The two factors of a sum of products, if each has one of `rows` to itself, so that every element of either
-/// is used many times. Matrix products and convolutions look like this, whoever wrote them.
+/// is used many times. Matrix products and convolutions look like this, whoever wrote them. Weights that have
+/// been put in panels count even if the other factor is a single line.
 std::optional<std::pair<Expr, Expr>> contraction_factors(Op combine, const Expr& value,
                                                          const std::vector<Dim>& rows);
+bool is_contraction(const Stage& stage);
+
+/// The rows that `own` uses and `other` does not.
+std::vector<Dim> own_rows(const Expr& own, const Expr& other, std::vector<Dim> rows);
+bool uses(const Expr& value, const Dim& axis);
 
 struct Roles {
   Expr packed;
   Expr direct;
-  Dim column;              // The packed factor's own row.
-  std::vector<Dim> lines;  // The direct factor's, taken together as one axis.
-  std::vector<Dim> batch;  // The other rows.
+  Dim column;                 // The packed factor's own row.
+  std::vector<Dim> lines;     // The direct factor's, taken together as one axis.
+  std::vector<Dim> batch;     // The other rows.
+  bool is_in_panels = false;  // The packed factor lies in them already.
+
+  Dim line_count() const { return product_of(extents_of(lines)); }
 };
 
 /// Nothing unless the group's one fold is a contraction.
 std::optional<Roles> contraction_roles(const Group& group);
+
+/// Where a factor's panels run across several of the rows, this makes those one.
+Group with_columns_joined(const Group& group);
+
+/// Cuts a row in two where one factor uses only its quotient, as a grouped convolution's image does its
+/// filter. Within a group, that leaves a plain contraction.
+std::vector<Tensor> split_grouped_contractions(const std::vector<Tensor>& tensors);
 
 /// The direct factor is used in the innermost loop, which has no instruction to spare. So where a formula
 /// works it out in place, such as with a select for padding, this gives it a stage of its own.
 std::vector<Tensor> store_direct_factors(const std::vector<Tensor>& tensors);
 
 /// Each contraction among `stages`, which are in order, and each map of one through which all of its uses
-/// pass. Storing such a map instead of the contraction costs nothing more.
+/// pass. Storing such a map instead of the contraction costs nothing more. The maps after a depthwise
+/// convolution count too.
 std::vector<Tensor> ends_of_contractions(const std::vector<Tensor>& stages,
                                          const std::vector<Tensor>& results);
 

@@ -12,6 +12,7 @@
 #include "opsmith/schedules/draft.h"
 #include "opsmith/schedules/factors.h"
 #include "opsmith/schedules/sequences.h"
+#include "opsmith/schedules/sliding.h"
 
 namespace opsmith::detail {
 namespace {
@@ -43,7 +44,7 @@ const Scan* scan_of(const Tensor& stage) {
 
 class Fuser {
  public:
-  Fuser(const std::vector<Tensor>& results, const Separation& separation) : separation_(separation) {
+  Fuser(const std::vector<Tensor>& results, const FusionOptions& options) : options_(options) {
     std::vector<Tensor> stages = stages_of(results);
     std::unordered_set<const Stage*> is_read;
     for (const Tensor& stage : stages) {
@@ -172,6 +173,10 @@ class Fuser {
     if (!std::ranges::all_of(facts.sites, [&](const Site& site) { return may_enter(stage, site); })) {
       return false;
     }
+    if (facts.sites.size() == 1 && is_padding(stage) && can_pad(drafts_[facts.sites[0].group])) {
+      add_member(stage, facts.sites[0], Member::Role::inlined);
+      return true;
+    }
     // A contraction reads each element many times, and has no instruction to spare.
     const auto feeds_contraction = [&](const Site& site) {
       const Draft& draft = drafts_[site.group];
@@ -199,6 +204,11 @@ class Fuser {
     }
     for (const Site& site : facts.sites) add_member(stage, site, Member::Role::inlined);
     return true;
+  }
+
+  /// The rules for windows and for Winograd's method read each element of the image about once.
+  static bool can_pad(const Draft& draft) {
+    return draft.has_contraction ? draft.copies_its_image : !draft.sweep.empty() && !draft.is_sealed;
   }
 
   bool could_take_contraction(const Tensor& stage, const Site& site) {
@@ -263,9 +273,10 @@ class Fuser {
 
   bool may_enter(const Tensor& stage, const Site& site) {
     const Draft& draft = drafts_[site.group];
-    if (separation_ && stage->node >= 0 && !draft.nodes.contains(stage->node)) {
+    if (options_.separation && stage->node >= 0 && !draft.nodes.contains(stage->node)) {
       for (const int other : draft.nodes) {
-        if (const std::optional<std::string> reason = separation_(stage->node, other)) return refuse(*reason);
+        if (const std::optional<std::string> reason = options_.separation(stage->node, other))
+          return refuse(*reason);
       }
     }
     if (draft.members.size() >= max_group_stages) {
@@ -322,6 +333,9 @@ class Fuser {
       return refuse("it reduces over other axes than its reader's kernel does");
     }
     draft.has_contraction = is_contraction;
+    draft.copies_its_image = std::ranges::any_of(reads_of(stage), [&](const Expr& read) {
+      return options_.padding_filters.contains(stage_of(tensor_of(read)));
+    });
     return true;
   }
 
@@ -356,7 +370,7 @@ class Fuser {
     drafts_[group].members.push_back(std::move(member));
   }
 
-  const Separation& separation_;
+  const FusionOptions& options_;
   std::unordered_map<const Stage*, Facts> facts_;
   std::vector<Draft> drafts_;
   std::unordered_map<size_t, std::unordered_set<Facts*>> needed_by_;  // Those with a site in each draft.
@@ -383,7 +397,7 @@ void drop_passing_nodes(const std::vector<Draft>& drafts, std::vector<Group>& gr
 }  // namespace
 
 std::vector<Group> fuse_stages(const std::vector<Tensor>& results, const FusionOptions& options) {
-  const std::vector<Draft> drafts = Fuser(results, options.separation).drafts_in_running_order();
+  const std::vector<Draft> drafts = Fuser(results, options).drafts_in_running_order();
   std::vector<Group> groups(drafts.size());
   std::ranges::transform(drafts, groups.begin(), finish);
   drop_passing_nodes(drafts, groups);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unordered_set>
+
 #include "opsmith/schedules/group.h"
 
 namespace opsmith::detail {
@@ -10,6 +12,8 @@ using Separation = std::function<std::optional<std::string>(int node, int other)
 struct FusionOptions {
   Separation separation = {};
   bool finds_sequences = false;
+  /// Filters whose convolution works on a copy of its image, and so can pad that as it goes.
+  std::unordered_set<const Stage*> padding_filters = {};
 };
 
 /// Fuses the stages behind `results` into groups, producers first.

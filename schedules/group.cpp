@@ -148,6 +148,16 @@ Group simplify_axes(Group group) {
   return group;
 }
 
+std::vector<Group> Sequence::all_parts() const {
+  std::vector<Group> all = setup;
+  all.insert(all.end(), parts.begin(), parts.end());
+  return all;
+}
+
+Expr product_added(const Expr& a, const Expr& b, const Expr& sum) {
+  return is_float(a.dtype()) ? make(Op::multiply_add, {a, b, sum}) : (a * b) + sum;
+}
+
 std::vector<Expr> loads_in(const std::vector<Expr>& values) {
   std::vector<Expr> nodes = post_order(values);
   std::erase_if(nodes, [](const Expr& node) { return node->op != Op::read || node->operands.empty(); });

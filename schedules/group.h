@@ -46,6 +46,9 @@ struct RoutineCall {
 
 struct Sequence;
 
+/// Constants that grow by no more than this are worked out beforehand.
+inline constexpr int64_t small_constant_bytes = 1 << 16;
+
 /// Stages that share one parallel loop, with all that passes between them kept in registers and cache.
 ///
 /// Rows are independent of each other. Within a row, every fold runs over the same sweep, and may use the
@@ -65,7 +68,8 @@ struct Group {
 
   std::shared_ptr<const Sequence> sequence;  // Shared with the groups that it can run together with.
 
-  std::vector<int> nodes;  // Those of a graph whose stages it computes, in order.
+  std::vector<int> nodes;         // Those of a graph whose stages it computes, in order.
+  bool lays_out_weights = false;  // Then it should run beforehand, even if its outputs are the larger.
   /// Why each stage that it writes is not computed where it is read.
   std::vector<std::pair<Tensor, std::string>> reasons;
 
@@ -79,11 +83,17 @@ struct Group {
 /// Groups that cannot share a loop, such as a convolution and a pooling, but can take turns on one block of
 /// their data at a time. What passes between them then stays in the task's own memory.
 struct Sequence {
-  std::vector<Dim> grid;     // It picks a block.
-  std::vector<Group> parts;  // Each group's work on that block.
+  std::string rule;          // By default, it is named for those of its parts.
+  std::vector<Dim> grid;     // It picks a task.
+  std::vector<Group> setup;  // What a task does once.
+  std::vector<Dim> turns;    // These pick a block within the task.
+  std::vector<Group> parts;  // The work on that block.
   std::vector<Tensor> scratch;
-  Dim when;  // It suits the sizes and threads for which this is not negative. Otherwise the groups run one by
-             // one.
+  /// It suits the sizes and threads for which this is not negative. Otherwise the groups run one by one.
+  Dim when;
+  size_t group_count = 0;  // Of those that it stands for.
+
+  std::vector<Group> all_parts() const;
 };
 
 /// Rewrites every formula and offset.
@@ -98,6 +108,10 @@ Group simplify_axes(Group group);
 
 /// A size that divides the axis's extent, and that one of `dims` divides the axis by.
 std::optional<Dim> divisor_of(const Dim& axis, const std::vector<Dim>& dims);
+
+/// `a * b + sum`, in one rounding or two. LLVM takes a float result of this to be finite, so it has to pass
+/// through memory that LLVM cannot see into before anything else uses it. See `hidden_zero`.
+Expr product_added(const Expr& a, const Expr& b, const Expr& sum);
 
 /// The loads from memory among `values`.
 std::vector<Expr> loads_in(const std::vector<Expr>& values);

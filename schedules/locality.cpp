@@ -7,6 +7,19 @@
 
 namespace opsmith::detail {
 
+namespace {
+
+/// Whether `offset` jumps as `axis` moves, except where a clamp holds it.
+bool takes_long_strides(const Dim& offset, const Dim& axis) {
+  if (const std::optional<Dim> stride = stride_of(offset, axis)) return !proves_at_most(*stride, 4);
+  const Dim moving = part_with(offset, axis);
+  return terms(moving).size() == 1 && terms(moving)[0].coefficient > 4 &&
+         std::ranges::any_of(terms(moving)[0].factors,
+                             [](const AtomPtr& atom) { return atom->kind == Atom::Kind::min; });
+}
+
+}  // namespace
+
 int64_t points_in_cache(const Group& group, const Machine& machine) {
   int64_t bytes = 0;
   for (const Expr& node : loads_in(group.values())) bytes += size_of(node.dtype());
@@ -75,8 +88,7 @@ std::optional<Crossing> crossing_of(const std::vector<Dim>& axes, const std::vec
   if (axes.size() < 2) return std::nullopt;
   for (const Expr& node : loads_in(values)) {
     const Dim& offset = node->operands[0]->size;
-    const std::optional<Dim> stride = stride_of(offset, axes.back());
-    if (node->operands.size() > 1 || !stride || proves_at_most(*stride, 4)) continue;
+    if (node->operands.size() > 1 || !takes_long_strides(offset, axes.back())) continue;
     const int64_t run = transposed_run(node.dtype());
     for (size_t axis = 0; axis + 1 < axes.size(); ++axis) {
       if (stride_of(offset, axes[axis]) == Dim(1) && !proves_at_most(extent_of(axes[axis]), run - 1)) {

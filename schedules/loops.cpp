@@ -1,6 +1,7 @@
 #include "opsmith/schedules/loops.h"
 
 #include <algorithm>
+#include <atomic>
 #include <ranges>
 #include <unordered_set>
 
@@ -19,6 +20,10 @@ std::string describe_body(const Body& body, const std::string& indent, const Nam
     if (const auto* loop = std::get_if<Loop>(&statement)) {
       text += formatted("{}for {}:\n{}", indent, range_text(loop->index),
                         describe_body(loop->body, indent + "  ", name_of));
+      continue;
+    }
+    if (const auto* apart = std::get_if<Apart>(&statement)) {
+      text += formatted("{}apart:\n{}", indent, describe_body(apart->body, indent + "  ", name_of));
       continue;
     }
     if (const auto* branch = std::get_if<Branch>(&statement)) {
@@ -48,6 +53,8 @@ void for_each_buffer(const Body& body, const std::function<void(const Tensor&)>&
   for (const Statement& statement : body) {
     if (const auto* loop = std::get_if<Loop>(&statement)) {
       for_each_buffer(loop->body, visit);
+    } else if (const auto* apart = std::get_if<Apart>(&statement)) {
+      for_each_buffer(apart->body, visit);
     } else if (const auto* branch = std::get_if<Branch>(&statement)) {
       for (const Expr& node : loads_in({branch->choice.value})) visit(tensor_of(node));
       for_each_buffer(branch->body, visit);
@@ -74,9 +81,10 @@ Body loop(std::string_view name, const Dim& count, const std::function<Body(cons
 }
 
 Body unrolled_loop(std::string_view name, const Dim& count, int64_t factor,
+                   const std::function<Body(const Dim&)>& first,
                    const std::function<Body(const Dim&)>& body) {
   const auto several_turns = [&](const Dim& group) {
-    Body turns;
+    Body turns = first(group);
     for (int64_t i = 0; i < factor; ++i) turns = turns + body((group * factor) + i);
     return turns;
   };
@@ -97,10 +105,12 @@ Body step(int64_t width, const std::function<std::vector<Write>(const Dim&)>& wr
 }
 
 Dim named_size(LoopNest& nest, std::string_view name, const Dim& size) {
-  if (size.is_constant()) return size;
-  nest.named_sizes.emplace_back(Dim(formatted("__{}", name)), size - 1);
-  return nest.named_sizes.back().first + 1;
+  if (size.is_constant() || has_index(size)) return size;
+  static std::atomic<int64_t> count;  // The nests of a sequence pool their names.
+  return nest.named_sizes.emplace_back(Dim(formatted("__{}{}", name, ++count)), size - 1).first + 1;
 }
+
+Dim hidden_zero(LoopNest& nest) { return nest.named_sizes.emplace_back(Dim("__zero"), 0).first; }
 
 void share_only(LoopNest& nest, const Dim& position) {
   const auto serial =

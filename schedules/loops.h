@@ -29,7 +29,13 @@ struct Branch {
   Body body;
 };
 
-struct Statement : std::variant<Step, Loop, Branch> {
+/// Runs `body` as a function of its own, with no values left in the nest's registers before or after. LLVM
+/// would otherwise keep the constants of the code round a hot loop in the registers that the loop needs.
+struct Apart {
+  Body body;
+};
+
+struct Statement : std::variant<Step, Loop, Branch, Apart> {
   using variant::variant;
 };
 
@@ -56,8 +62,10 @@ Body operator+(Body first, const Body& second);
 
 /// A loop of `count` turns, unless that is known to be 0 or 1.
 Body loop(std::string_view name, const Dim& count, const std::function<Body(const Dim& index)>& body);
-/// The same with `factor` turns written out at a time, and a second loop for any that are left.
+/// The same with `factor` turns written out at a time, and a second loop for any that are left. Each turn of
+/// the first loop starts with `first`.
 Body unrolled_loop(std::string_view name, const Dim& count, int64_t factor,
+                   const std::function<Body(const Dim& turn)>& first,
                    const std::function<Body(const Dim& index)>& body);
 
 /// A loop per axis, outermost first.
@@ -67,6 +75,9 @@ Body step(int64_t width, const std::function<std::vector<Write>(const Dim& lane)
 
 /// A short stand-in for a size that is at least 1, so that a long formula does not spread into every index.
 Dim named_size(LoopNest& nest, std::string_view name, const Dim& size);
+
+/// A 0 that arrives at run time. Added to a load's offset, it keeps LLVM from knowing what was stored there.
+Dim hidden_zero(LoopNest& nest);
 
 /// Leaves in the grid only what `position` depends on. The rest of it becomes loops inside each task.
 void share_only(LoopNest& nest, const Dim& position);

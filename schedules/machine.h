@@ -13,6 +13,7 @@ struct Machine {
   int64_t l1_bytes = int64_t{32} << 10;
   int64_t l2_bytes = int64_t{512} << 10;
   Dim threads = max(Dim(thread_count_symbol), 1);  // Those that will share a nest.
+  bool has_panels_in_cache = false;                // The task has just packed them itself.
 };
 
 inline Machine machine_for(Target target) {

@@ -5,10 +5,12 @@
 
 #include "opsmith/dsl/packing.h"
 #include "opsmith/schedules/factors.h"
+#include "opsmith/schedules/layouts.h"
 #include "opsmith/schedules/ordering.h"
 #include "opsmith/schedules/rewrites.h"
 #include "opsmith/schedules/rules.h"
 #include "opsmith/schedules/variants.h"
+#include "opsmith/schedules/winograd.h"
 
 namespace opsmith::detail {
 namespace {
@@ -34,6 +36,24 @@ void copy_shared_results(std::vector<Tensor>& tensors, size_t input_count) {
       return element(result, i);
     });
   }
+}
+
+std::vector<Group> with_weights_prepared(std::vector<Group> groups, const Arrangement& arrangement) {
+  if (arrangement.weights.empty()) return groups;
+  std::vector<Group> prepared;
+  for (Group& group : groups) {
+    group.lays_out_weights = std::ranges::any_of(group.outputs(), [&](const Tensor& output) {
+      return arrangement.weights.contains(stage_of(output));
+    });
+    for (const Tensor& input : group.inputs()) {
+      const auto side = arrangement.winograd.find(stage_of(input));
+      if (side == arrangement.winograd.end()) continue;
+      if (const std::optional<Group> filters = use_winograd(group, input, side->second))
+        prepared.push_back(*filters);
+    }
+    prepared.push_back(std::move(group));
+  }
+  return prepared;
 }
 
 ProgramStep schedule_step(Group group, int launch, const ProgramOptions& options,
@@ -97,16 +117,22 @@ FusedProgram fuse_program(const std::vector<Tensor>& inputs, const std::vector<T
   copy_shared_results(tensors, inputs.size());
   if (options.packs_bools) tensors = pack_bools(tensors, inputs.size());
   tensors = unify_sizes(tensors, checks);
+  tensors = split_grouped_contractions(tensors);
   tensors = apply_impl_modes(tensors, options.impl_mode);
   tensors = store_direct_factors(tensors);
   tensors = split_long_reductions(tensors);
+  const Arrangement arrangement = choose_layouts(tensors, options.constant_inputs);
+  tensors = arrangement.tensors;
 
   std::vector<Tensor> stored(tensors.begin() + std::ssize(inputs), tensors.end());
   for (const Tensor& stage : stages_of(tensors)) {
     if (stage->failure) stored.push_back(stage);
   }
-  std::vector<Group> groups = fuse_stages(stored, options.fusion);
+  FusionOptions fusion = options.fusion;
+  for (const auto& [filters, side] : arrangement.winograd) fusion.padding_filters.insert(filters);
+  std::vector<Group> groups = fuse_stages(stored, fusion);
   put_verdicts_first(groups);
+  groups = with_weights_prepared(std::move(groups), arrangement);
   const std::vector<std::optional<int>> updates = updated_inputs(inputs, results);
   for (size_t i = 0; i < results.size(); ++i) {
     if (const std::optional<int>& input = updates[i]) update_in_place(groups, tensors[*input], stored[i]);

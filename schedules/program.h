@@ -26,6 +26,7 @@ struct ProgramOptions {
   bool packs_bools = false;
   std::vector<Knob> knobs = {};
   FusionOptions fusion = {};
+  std::vector<bool> constant_inputs = {};  // Those whose elements the caller can work on beforehand.
 };
 
 /// A formula, rewritten and fused. Nothing in it depends on the target yet.

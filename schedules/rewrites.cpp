@@ -148,29 +148,30 @@ std::vector<Tensor> apply_impl_modes(const std::vector<Tensor>& tensors, ImplMod
   });
 }
 
-std::vector<Tensor> split_long_reductions(const std::vector<Tensor>& tensors) {
+Tensor split_if_long(Stage stage) {
   constexpr int64_t points_per_piece = 32768;
-  return rewrite_stages(tensors, [&](Stage stage) {
-    const Reduce* reduce = stage.reduction();
-    const int64_t results = stage.shape.element_count().constant().value_or(0);
-    if (reduce == nullptr || results == 0) return make_tensor(std::move(stage));
-    // A thread can take one row, but columns come at least a few cache lines at a time.
-    const bool of_rows = runs_along_memory(*reduce);
-    const bool is_short =
-        proves_at_most(product_of(extents_of(reduce->axes)) * results, 4 * points_per_piece);
-    if (is_short || results > (of_rows ? 4 : 256)) return make_tensor(std::move(stage));
+  const Reduce* reduce = stage.reduction();
+  const int64_t results = stage.shape.element_count().constant().value_or(0);
+  if (reduce == nullptr || results == 0) return make_tensor(std::move(stage));
+  // A thread can take one row, but columns come at least a few cache lines at a time.
+  const bool of_rows = runs_along_memory(*reduce);
+  const bool is_short = proves_at_most(product_of(extents_of(reduce->axes)) * results, 4 * points_per_piece);
+  if (is_short || results > (of_rows ? 4 : 256)) return make_tensor(std::move(stage));
 
-    if (reduce->axes.size() > 1 && sweeps_one_run(stage)) stage.body = with_one_axis(*reduce);
-    reduce = stage.reduction();
-    const Tiling tiling = tile(reduce->axes, of_rows ? points_per_piece : points_per_piece / results);
-    if (tiling.tiles.empty()) return make_tensor(std::move(stage));
-    Stage partial = stage;
-    partial.indices.insert(partial.indices.begin(), tiling.tiles.begin(), tiling.tiles.end());
-    partial.shape = extents_of(partial.indices);
-    partial.body = Reduce{reduce->combine, tiling.within, Rewriter(tiling.substitution)(reduce->value)};
-    stage.body = Reduce{reduce->combine, tiling.tiles, element(make_tensor(partial), partial.indices)};
-    return make_tensor(std::move(stage));
-  });
+  if (reduce->axes.size() > 1 && sweeps_one_run(stage)) stage.body = with_one_axis(*reduce);
+  reduce = stage.reduction();
+  const Tiling tiling = tile(reduce->axes, of_rows ? points_per_piece : points_per_piece / results);
+  if (tiling.tiles.empty()) return make_tensor(std::move(stage));
+  Stage partial = stage;
+  partial.indices.insert(partial.indices.begin(), tiling.tiles.begin(), tiling.tiles.end());
+  partial.shape = extents_of(partial.indices);
+  partial.body = Reduce{reduce->combine, tiling.within, Rewriter(tiling.substitution)(reduce->value)};
+  stage.body = Reduce{reduce->combine, tiling.tiles, element(make_tensor(partial), partial.indices)};
+  return make_tensor(std::move(stage));
+}
+
+std::vector<Tensor> split_long_reductions(const std::vector<Tensor>& tensors) {
+  return rewrite_stages(tensors, split_if_long);
 }
 
 }  // namespace opsmith::detail

@@ -25,5 +25,6 @@ std::vector<Tensor> apply_impl_modes(const std::vector<Tensor>& tensors, ImplMod
 /// Splits a long reduction with too few results to share among threads into partial results and their total.
 /// The pieces do not depend on the number of threads, and so neither does the answer.
 std::vector<Tensor> split_long_reductions(const std::vector<Tensor>& tensors);
+Tensor split_if_long(Stage stage);
 
 }  // namespace opsmith::detail

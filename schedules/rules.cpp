@@ -9,6 +9,7 @@
 #include "opsmith/schedules/sections.h"
 #include "opsmith/schedules/tiling.h"
 #include "opsmith/schedules/vectorise.h"
+#include "opsmith/schedules/window.h"
 
 namespace opsmith::detail {
 namespace {
@@ -178,8 +179,8 @@ LoopNest schedule_by_rows(const Group& original, const std::vector<Dim>& tasks, 
     move_best_last(group.rows, score);
     move_best_last(group.sweep, score);
   }
-  for (const auto rule :
-       {scatter_rule, scan_rule, transpose_rule, map_rule, short_reduction_rule, column_rule, row_rule}) {
+  for (const auto rule : {scatter_rule, scan_rule, transpose_rule, map_rule, window_rule,
+                          short_reduction_rule, column_rule, row_rule}) {
     if (std::optional<LoopNest> nest = rule(group, machine, knobs)) {
       nest->grid.insert(nest->grid.begin(), tasks.begin(), tasks.end());
       return *nest;
@@ -190,9 +191,10 @@ LoopNest schedule_by_rows(const Group& original, const std::vector<Dim>& tasks, 
 
 LoopNest schedule_group(const Group& group, const Machine& machine, Knobs& knobs) {
   if (group.routine) return {.rule = "routine", .routine = group.routine};
-  // A row that decides the sweep's extent, as a piece of a long reduction does, is a task of its own.
+  // A row that decides another axis's extent, as a piece of a long reduction does, is a task of its own.
+  const Dim points = product_of(extents_of(group.rows)) * sweep_points(group);
   std::vector<Dim> tasks = group.rows;
-  std::erase_if(tasks, [&](const Dim& row) { return !depends_on(sweep_points(group), row); });
+  std::erase_if(tasks, [&](const Dim& row) { return !depends_on(points, row); });
   const std::optional<LoopNest> contraction = contraction_rule(group, machine, knobs);
   LoopNest nest = contraction ? *contraction : schedule_by_rows(group, tasks, machine, knobs);
   if (nest.parallel) share_only(nest, *nest.parallel);

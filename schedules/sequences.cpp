@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "opsmith/base/text.h"
+#include "opsmith/schedules/attention.h"
 #include "opsmith/schedules/factors.h"
 #include "opsmith/schedules/rules.h"
 
@@ -142,9 +143,12 @@ class SequenceFinder {
     std::iota(places.begin(), places.end(), 0);
     for (size_t i = 0; i + 1 < groups_.size(); ++i) {
       std::vector<size_t> members = {i};
-      const std::optional<Sequence> found =
-          drafts_[i].has_contraction ? after_contraction(members) : round_scatter(members);
+      if (groups_[i].sequence || drafts_[i].copies_its_image) continue;
+      std::optional<Sequence> found =
+          drafts_[i].has_contraction ? between_contractions(members) : round_scatter(members);
+      if (!found && drafts_[i].has_contraction) found = after_contraction(members = {i});
       if (!found) continue;
+      found->group_count = members.size();
       const auto sequence = std::make_shared<const Sequence>(*found);
       for (const size_t member : members) {
         groups_[member].sequence = sequence;
@@ -189,6 +193,19 @@ class SequenceFinder {
     return readers_.at(stage_of(passed)).size() == 1 ? std::optional(block_of(passed, cuts)) : std::nullopt;
   }
 
+  std::optional<Sequence> between_contractions(std::vector<size_t>& members) const {
+    while (members.size() < 3) {
+      const std::vector<Tensor> outputs = groups_[members.back()].outputs();
+      const auto readers = outputs.size() == 1 ? readers_.find(stage_of(outputs[0])) : readers_.end();
+      if (readers == readers_.end() || readers->second.size() != 1) return std::nullopt;
+      const size_t reader = members.emplace_back(readers->second[0]);
+      if (reader == groups_.size() || groups_[reader].sequence || drafts_[reader].is_sealed)
+        return std::nullopt;
+    }
+    if (drafts_[members[1]].has_contraction || !may_join(members)) return std::nullopt;
+    return attention_sequence(groups_[members[0]], groups_[members[1]], groups_[members[2]]);
+  }
+
   /// Cuts the batch axes and the columns, since each block of lines would pack the same panels again.
   std::optional<Sequence> after_contraction(std::vector<size_t>& members) const {
     const size_t i = members[0];
@@ -225,6 +242,9 @@ class SequenceFinder {
     if (proves_at_most(blocks, 1)) return std::nullopt;
 
     const std::optional<Tensor> local = local_block(passed, cuts);
+    // A block that overflows the cache would gain nothing.
+    const Dim block_bytes = block_of(passed, cuts).shape().element_count() * size_of(passed.dtype());
+    if (proves_at_most(machine_for(Target::x86_64_v3).l2_bytes, block_bytes)) return std::nullopt;
     if (local) sequence.scratch = {*local};
     sequence.parts = {on_one_block(drafts_[i], passed, cuts, local),
                       on_one_block(reader, passed, cuts, local)};
@@ -296,7 +316,8 @@ std::vector<std::vector<Group>> gather_sequences(std::vector<Group> groups) {
     const auto end = std::find_if(group, groups.end(), [&](const Group& next) {
       return !next.sequence || next.sequence != group->sequence;
     });
-    const bool is_whole = group->sequence && end - group == std::ssize(group->sequence->parts);
+    const bool is_whole =
+        group->sequence && end - group == static_cast<ptrdiff_t>(group->sequence->group_count);
     if (!is_whole) group->sequence = nullptr;
     launches.emplace_back(group, is_whole ? end : group + 1);
   }
@@ -304,25 +325,37 @@ std::vector<std::vector<Group>> gather_sequences(std::vector<Group> groups) {
 }
 
 std::vector<LoopNest> schedule_sequence(const Sequence& sequence, const std::vector<Group>& groups,
-                                        const Machine& machine) {
-  Machine one_thread = machine;
-  one_thread.threads = 1;
+                                        const Machine& machine, Knobs& knobs) {
   LoopNest together{.grid = sequence.grid, .scratch = sequence.scratch, .when = sequence.when};
   std::vector<std::string> rules;
-  Knobs defaults;
-  for (const Group& part : sequence.parts) {
-    const LoopNest own = schedule_group(part, one_thread, defaults);
-    rules.push_back(own.rule);
-    together.body = together.body + nest(own.grid, own.body);
-    std::ranges::copy(own.scratch, std::back_inserter(together.scratch));
-    std::ranges::copy(own.registers, std::back_inserter(together.registers));
-    std::ranges::copy(own.named_sizes, std::back_inserter(together.named_sizes));
-  }
-  together.rule = formatted("{}, block by block", joined(rules, " then "));
+  const auto body_of = [&](const std::vector<Group>& parts) {
+    Body body;
+    for (const Group& part : parts) {
+      const std::optional<Roles> roles = contraction_roles(part);
+      Machine one_thread = machine;
+      one_thread.threads = 1;
+      one_thread.has_panels_in_cache =
+          roles && roles->is_in_panels &&
+          std::ranges::count(sequence.scratch, stage_of(tensor_of(roles->packed)), stage_of) > 0;
+      Knobs defaults;
+      const LoopNest own = schedule_group(part, one_thread, roles ? knobs : defaults);
+      rules.push_back(own.rule);
+      body = body + nest(own.grid, own.body);
+      std::ranges::copy(own.scratch, std::back_inserter(together.scratch));
+      std::ranges::copy(own.registers, std::back_inserter(together.registers));
+      std::ranges::copy(own.named_sizes, std::back_inserter(together.named_sizes));
+    }
+    return body;
+  };
+  together.body = body_of(sequence.setup);
+  together.body = together.body + nest(sequence.turns, body_of(sequence.parts));
+  together.rule =
+      !sequence.rule.empty() ? sequence.rule : formatted("{}, block by block", joined(rules, " then "));
   std::vector<LoopNest> variants = {together};
   if (proves_nonnegative(sequence.when)) return variants;
   for (const Group& group : groups) {
-    variants.push_back(schedule_group(group, machine, defaults));
+    Knobs defaults;
+    variants.push_back(schedule_group(group, machine, contraction_roles(group) ? knobs : defaults));
     variants.back().continues = &group != &groups.back();
   }
   return variants;

@@ -2,6 +2,7 @@
 
 #include "opsmith/schedules/draft.h"
 #include "opsmith/schedules/fusion.h"
+#include "opsmith/schedules/knobs.h"
 #include "opsmith/schedules/loops.h"
 #include "opsmith/schedules/machine.h"
 
@@ -16,8 +17,8 @@ void find_sequences(const std::vector<Draft>& drafts, std::vector<Group>& groups
 /// The groups of each launch: a whole sequence, or else one.
 std::vector<std::vector<Group>> gather_sequences(std::vector<Group> groups);
 
-/// A variant for the sequence, and then one for each of its groups in turn.
+/// A variant for the sequence, and then one for each of its groups in turn. The knobs steer its contractions.
 std::vector<LoopNest> schedule_sequence(const Sequence& sequence, const std::vector<Group>& groups,
-                                        const Machine& machine);
+                                        const Machine& machine, Knobs& knobs);
 
 }  // namespace opsmith::detail

@@ -12,6 +12,9 @@ struct Tiling {
   Substitution substitution;
 };
 
+/// The size itself if it is constant, or else the constant that it is the lesser of, as a block's is.
+std::optional<int64_t> constant_bound(const Dim& size);
+
 /// Cuts `axes` into tiles of at most `points` points, keeping the inner axes whole as far as they fit.
 /// With symbolic extents, the tiles' sizes are symbolic too, so one kernel suits tall and wide inputs alike.
 /// The axis `shared`, if there is one, is cut into at least a piece for each thread.

@@ -21,7 +21,7 @@ std::pair<int64_t, int64_t> bounds_of(const Dim& size, const std::vector<SizeChe
 /// With one line, a contraction uses each packed element once, so it does better to read them where they are.
 std::vector<LoopNest> for_one_line(const Group& group, const Roles& roles,
                                    const std::vector<SizeCheck>& checks, const Machine& machine) {
-  const Dim& count = extent_of(roles.lines[0]);
+  const Dim count = roles.line_count();
   if (roles.lines.size() != 1 || count.is_constant() || bounds_of(count, checks).first > 1) return {};
   Knobs defaults;
   LoopNest nest = schedule_by_rows(group, roles.lines, machine, defaults);
@@ -54,7 +54,9 @@ std::vector<LoopNest> for_each_short_length(const Group& group, const std::vecto
 std::vector<LoopNest> special_cases(const Group& group, const std::vector<SizeCheck>& checks,
                                     const Machine& machine) {
   if (group.choices) return {};
-  const std::optional<Roles> roles = contraction_roles(group);
+  const std::optional<Roles> roles = contraction_roles(with_columns_joined(group));
+  if (roles && roles->is_in_panels)
+    return {};  // Even one line then waits for memory, and not for the multiplies.
   return roles ? for_one_line(group, *roles, checks, machine) : for_each_short_length(group, checks, machine);
 }
 

@@ -8,6 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from opsmith import _core
 from opsmith._arrays import Array, OrtValue, RawArrays, from_raw, to_raw
 from opsmith._binding import IOBinding
@@ -131,6 +133,12 @@ class InferenceSession:
                 raise Error(f"got the output `{name}`, expected one of [{', '.join(self._output_names)}]")
         if run_options is not None and run_options.terminate:
             raise Error("the run was stopped, since `terminate` is set in its options")
+        if before is None and after is None and type(input_feed) is dict:
+            results = self._handle.run_plain(input_feed, np.ndarray)
+            if results is not None and output_names:
+                return [results[self._output_names.index(name)] for name in output_names]
+            if results is not None:
+                return results
         outputs = from_raw(
             self._handle.run(to_raw(input_feed, self._dtypes), _on_raw_arrays(before), _on_raw_arrays(after))
         )

@@ -1,0 +1,61 @@
+#include "opsmith/base/pages.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <map>
+#include <mutex>
+
+#include "opsmith/base/memory.h"
+
+namespace opsmith::detail {
+namespace {
+
+struct MappedFiles {
+  std::mutex mutex;
+  std::map<const char*, const char*> starts_by_end;
+};
+
+/// Never destroyed, since a static object of the user's may hold a model.
+MappedFiles& mapped_files() {
+  static auto* files = new MappedFiles;
+  return *files;
+}
+
+}  // namespace
+
+std::shared_ptr<void> allocate_lasting(size_t bytes) {
+  constexpr size_t huge_page = size_t{2} << 20;
+  if (bytes < huge_page) return allocate(bytes);
+  const size_t reserved = bytes + huge_page;  // What alignment skips is never touched.
+  void* const block = mmap(nullptr, reserved, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (block == MAP_FAILED) fail("cannot allocate {} bytes", bytes);
+  void* start = block;
+  size_t room = reserved;
+  std::align(huge_page, bytes, start, room);
+  madvise(start, bytes / huge_page * huge_page, MADV_HUGEPAGE);
+  return {start, [=](void*) { munmap(block, reserved); }};
+}
+
+std::shared_ptr<void> map_pages(int descriptor, size_t bytes) {
+  void* const block = mmap(nullptr, bytes, PROT_READ, MAP_PRIVATE, descriptor, 0);
+  if (block == MAP_FAILED) return nullptr;
+  const char* const start = static_cast<const char*>(block);
+  const std::scoped_lock lock(mapped_files().mutex);
+  mapped_files().starts_by_end[start + bytes] = start;
+  return {block, [=](void*) {
+            const std::scoped_lock unmapping(mapped_files().mutex);
+            mapped_files().starts_by_end.erase(start + bytes);
+            munmap(block, bytes);
+          }};
+}
+
+void release_if_mapped(std::string_view bytes) {
+  const std::scoped_lock lock(mapped_files().mutex);
+  const auto file = mapped_files().starts_by_end.lower_bound(bytes.end());
+  if (file == mapped_files().starts_by_end.end() || std::less()(bytes.begin(), file->second)) return;
+  const size_t into_page = (bytes.begin() - file->second) % getpagesize();
+  madvise(const_cast<char*>(bytes.begin() - into_page), into_page + bytes.size(), MADV_DONTNEED);
+}
+
+}  // namespace opsmith::detail

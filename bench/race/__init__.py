@@ -1,0 +1,1 @@
+"""Times opsmith against other runtimes and compilers, by the method in docs/performance.md."""

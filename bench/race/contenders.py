@@ -1,0 +1,60 @@
+"""Each runtime on its best defaults, as a function that returns a workload's outputs."""
+
+import importlib
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from race.timing import Array, Run
+
+Feeds = Mapping[str, Array]
+
+
+def session(package: str, model: Path, feeds: Feeds, threads: int, **settings: object) -> Run:
+    """opsmith or onnxruntime, which have one interface."""
+    runtime = importlib.import_module(package)
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 3
+    for name, value in settings.items():
+        setattr(options, name, value)
+    opened = runtime.InferenceSession(str(model), options)
+    return lambda: opened.run(None, feeds)
+
+
+def openvino(model: Path, feeds: Feeds, threads: int) -> Run:
+    settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
+    core = importlib.import_module("openvino").Core()
+    request = core.compile_model(model, "CPU", settings).create_infer_request()
+    return lambda: request.infer(feeds, share_inputs=True, share_outputs=True).to_tuple()
+
+
+def torch_compile(formula: Callable[..., Any], inputs: Sequence[Array], threads: int) -> Run:
+    torch = importlib.import_module("torch")
+    torch.set_num_threads(threads)
+    torch.set_grad_enabled(False)
+    compiled = torch.compile(formula, dynamic=False)
+    tensors = [torch.from_numpy(array) for array in inputs]
+    return lambda: compiled(*tensors)
+
+
+def xla(formula: Callable[..., Any], inputs: Sequence[Array]) -> Run:
+    """It takes its thread count from the CPUs that the process may use."""
+    jax = importlib.import_module("jax")
+    compiled = jax.jit(formula)
+    arrays = [jax.device_put(array) for array in inputs]
+    if isinstance(compiled(*arrays), tuple):
+        return lambda: [output.block_until_ready() for output in compiled(*arrays)]
+    return lambda: compiled(*arrays).block_until_ready()
+
+
+def agrees(got: Any, expected: Sequence[Array]) -> bool:
+    """Within 1e-4 of each output's largest element."""
+    outputs = got if isinstance(got, list | tuple) else [got]
+    return all(
+        np.shape(own) == wanted.shape
+        and np.abs(np.asarray(own) - wanted).max() <= 1e-4 * np.abs(wanted).max()
+        for own, wanted in zip(outputs, expected, strict=True)
+    )

@@ -1,0 +1,167 @@
+"""The races themselves. Each gives rows of a table."""
+
+import importlib
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from race import contenders
+from race.contenders import Feeds, session
+from race.operators import ODD, STANDARD, Operator
+from race.report import Row
+from race.timing import ROOT, Run, limit, race
+
+# With the GFLOP of their products and convolutions, counted in the plain way.
+MODELS = {
+    "resnet18": 3.6,
+    "resnet50": 8.2,
+    "mobilenetv3": 0.43,
+    "minilm": 2.9,
+    "bert": 22.4,
+    "vit": 35.1,
+    "distilgpt2": 21.1,
+    "whisper": 36.9,
+}
+OTHER_MODELS = ["efficientnet", "convnext", "wav2vec2", "swin", "smollm"]
+SIZES = [(1, 8), (1, 33), (1, 128), (1, 512), (8, 8), (4, 77), (32, 8), (32, 64)]
+
+
+def checked_race(
+    makers: Mapping[str, Callable[[], Run]], others: Mapping[str, Run]
+) -> tuple[dict[str, float], dict[str, float]]:
+    """The times of those that agree with onnxruntime, and their seconds to a first result."""
+    runs, outputs, firsts = {}, {}, {}
+    for name, make in makers.items():
+        start = time.perf_counter()
+        try:
+            runs[name] = make()
+            outputs[name] = runs[name]()
+        except Exception as error:
+            if name in ("opsmith", "onnxruntime"):
+                raise
+            print(f"{name} is left out, since it failed: {str(error)[:200]}", file=sys.stderr)
+        firsts[name] = time.perf_counter() - start
+    for name in makers:
+        if name not in outputs or not contenders.agrees(outputs[name], outputs["onnxruntime"]):
+            if name == "opsmith":
+                raise SystemExit("opsmith's answer differs from onnxruntime's")
+            print(f"{name} has no time, since it did not give onnxruntime's answer", file=sys.stderr)
+            runs.pop(name, None)
+    return race({**runs, **others}), firsts
+
+
+def onnx_makers(model: Path, feeds: Feeds, threads: int) -> dict[str, Callable[[], Run]]:
+    return {
+        "opsmith": partial(session, "opsmith", model, feeds, threads),
+        "onnxruntime": partial(session, "onnxruntime", model, feeds, threads),
+        "OpenVINO": partial(contenders.openvino, model, feeds, threads),
+    }
+
+
+def operator_heat(table: str, name: str, operator: Operator, threads: int, folder: Path) -> Iterator[Row]:
+    feeds = operator.feeds()
+    makers = onnx_makers(operator.save(folder / f"{name}.onnx"), feeds, threads)
+    makers["torch.compile"] = partial(contenders.torch_compile, operator.torch, list(feeds.values()), threads)
+    makers["XLA"] = partial(contenders.xla, operator.jax, list(feeds.values()))
+    moved = sum(array.nbytes for array in [*feeds.values(), *makers["onnxruntime"]()()])
+    times, firsts = checked_race(makers, {"limit": limit(operator.operations, moved, threads)})
+    yield Row(table, name, threads, times, {"First, s": firsts["opsmith"]})
+
+
+def zoo() -> Any:
+    return importlib.import_module("zoo")
+
+
+def model_heat(table: str, name: str, threads: int, folder: Path) -> Iterator[Row]:
+    model, feeds = zoo().MODELS[name]()
+    others = {"limit": limit(int(MODELS[name] * 1e9), 0, threads)} if name in MODELS else {}
+    yield Row(table, name, threads, checked_race(onnx_makers(model, feeds, threads), others)[0])
+
+
+def startup_heat(name: str, threads: int, folder: Path) -> Iterator[Row]:
+    """Each start is a new process. The model's file is in the system's cache already."""
+    model, feeds = zoo().MODELS[name]()
+    np.savez(folder / "feeds.npz", **feeds)
+    environment = {**os.environ, "OPSMITH_CACHE_DIR": tempfile.mkdtemp(dir=folder)}
+
+    def start(package: str) -> list[float]:
+        command = [sys.executable, "-m", "race.startup", package, model, folder / "feeds.npz", str(threads)]
+        return [float(word) for word in subprocess.check_output(command, env=environment).split()]
+
+    start("onnxruntime")
+    cold = start("opsmith")
+    ours, theirs = np.median([[start("opsmith"), start("onnxruntime")] for _ in range(3)], axis=0)
+    notes = {"Cold, s": cold[0], "Warm, s": ours[0], "onnxruntime, s": theirs[0]}
+    yield Row(
+        "Starting",
+        name,
+        threads,
+        {},
+        notes | {"Cold, MB": cold[1], "Warm, MB": ours[1], "onnxruntime, MB": theirs[1]},
+    )
+
+
+def sizes_heat(threads: int, folder: Path) -> Iterator[Row]:
+    """One session of each runtime serves every size."""
+    model, feeds = zoo().minilm()
+    runs = {name: make() for name, make in onnx_makers(model, feeds, threads).items()}
+    for batch, length in SIZES:
+        feeds.update(zoo().text(batch, length))
+        makers: dict[str, Callable[[], Run]] = {name: partial(runs.__getitem__, name) for name in runs}
+        shapes = dict.fromkeys(feeds, (batch, length))
+        makers["fixed"] = partial(session, "opsmith", model, feeds, threads, shapes=shapes)
+        times = checked_race(makers, {})[0]
+        notes = {"Over a fixed build": times["opsmith"] / times.pop("fixed")}
+        yield Row("MiniLM at every size", f"{batch} x {length}", threads, times, notes)
+
+
+def perceptron(activation: str, path: Path) -> Path:
+    layers = " ".join(f"p{i} = MatMul (x{i}, w{i}) x{i + 1} = {activation} (p{i})" for i in range(4))
+    model = onnx.parser.parse_model(
+        '<ir_version: 10, opset_import: ["" : 20, "custom" : 1]> '
+        f"g (float[128, 1024] x0) => (float[128, 1024] x4) {{ {layers} }}"
+    )
+    random = np.random.default_rng(0)
+    for i in range(4):
+        weights = random.standard_normal((1024, 1024), np.float32) / 24
+        model.graph.initializer.append(onnx.numpy_helper.from_array(weights, f"w{i}"))
+    onnx.save(model, path)
+    return path
+
+
+def activation_heat(threads: int, folder: Path) -> Iterator[Row]:
+    feeds = {"x0": np.random.default_rng(0).standard_normal((128, 1024), np.float32)}
+    built_in = perceptron("Gelu", folder / "built_in.onnx")
+    makers = onnx_makers(built_in, feeds, threads)
+    makers["built in"] = makers["opsmith"]
+    own = perceptron("custom.MyGelu", folder / "own.onnx")
+    makers["opsmith"] = partial(session, "opsmith", own, feeds, threads, ops=[ROOT / "examples/my_gelu.cpp"])
+    times = checked_race(makers, {})[0]
+    notes = {"Over a built-in one": times["opsmith"] / times.pop("built in")}
+    yield Row("A user's activation", "mlp", threads, times, notes)
+
+
+Heat = Callable[[int, Path], Iterator[Row]]
+
+# Each is run if its own name or its group's is asked for.
+HEATS: list[tuple[str, str, Heat]] = [
+    *(
+        (name, "operators", partial(operator_heat, "Operators", name, each))
+        for name, each in STANDARD.items()
+    ),
+    *((name, "odd", partial(operator_heat, "Odd sizes", name, each)) for name, each in ODD.items()),
+    *((name, "models", partial(model_heat, "Models", name)) for name in MODELS),
+    *((name, "families", partial(model_heat, "Other families", name)) for name in OTHER_MODELS),
+    ("sizes", "sizes", sizes_heat),
+    ("activation", "activation", activation_heat),
+    *((f"start_{name}", "starts", partial(startup_heat, name)) for name in MODELS),
+]

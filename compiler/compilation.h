@@ -1,0 +1,19 @@
+#pragma once
+
+// The inside of `compile`, for the tuner and the cache of models.
+
+#include "opsmith/compiler/compile.h"
+#include "opsmith/compiler/kernels.h"
+
+namespace opsmith::detail {
+
+/// Empty if nothing is to be cached.
+std::filesystem::path cache_folder(const CompileOptions& options);
+int64_t cache_limit(const CompileOptions& options);
+
+/// With this tuning instead of the stored one. If there are `tunables`, it gives them an entry for each
+/// launch.
+Model compile_tuned(const Graph& graph, const CompileOptions& options, const Tuning& tuning,
+                    std::vector<Tunable>* tunables = nullptr);
+
+}  // namespace opsmith::detail

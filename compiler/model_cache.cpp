@@ -1,0 +1,137 @@
+// An entry is an `.osm` file, followed by a hash of its key and its contents.
+
+#include "opsmith/compiler/model_cache.h"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+
+#include "opsmith/base/pages.h"
+#include "opsmith/base/text.h"
+#include "opsmith/codegen/kernel_key.h"
+#include "opsmith/compiler/compilation.h"
+#include "opsmith/compiler/explain.h"
+#include "opsmith/dsl/operator.h"
+#include "opsmith/importer/onnx_file.h"
+#include "opsmith/runtime/model_state.h"
+#include "opsmith/runtime/thread_pool.h"
+
+namespace opsmith::detail {
+namespace {
+
+constexpr size_t fewest_nodes = 32;  // A smaller model is put together from its kernels about as quickly.
+
+std::string_view bytes_of(const Array& array) {
+  return {static_cast<const char*>(array.bytes()), array.byte_size()};
+}
+
+/// On all threads, and without leaving a mapped file resident.
+std::string hash_of(const std::vector<std::string_view>& contents) {
+  constexpr size_t chunk_bytes = size_t{2} << 20;
+  std::vector<std::string_view> chunks;
+  for (const std::string_view bytes : contents) {
+    for (size_t start = 0; start <= bytes.size(); start += chunk_bytes)
+      chunks.push_back(bytes.substr(start, chunk_bytes));
+  }
+  std::vector<std::string> hashes(chunks.size());
+  parallel_for(std::ssize(chunks), thread_count(), [&](int64_t i, int) {
+    hashes[i] = content_hash(chunks[i]);
+    if (chunks[i].size() == chunk_bytes) release_if_mapped(chunks[i]);
+  });
+  return content_hash(joined(hashes));
+}
+
+/// A user's compute function is code that no key can cover.
+bool has_only_our_operators() {
+  const auto library_of = [](const void* address) {
+    Dl_info info = {};
+    return dladdr(address, &info) != 0 ? info.dli_fbase : nullptr;
+  };
+  const void* const ours = library_of(&fewest_nodes);
+  std::set<const char*> files;
+  for (const Operator& op : registered_operators()) files.insert(op.location.file);
+  return std::ranges::all_of(files, [&](const char* file) { return library_of(file) == ours; });
+}
+
+std::string key_of(const CompileOptions& options) {
+  std::string key = formatted("{} {} {} {} [{}]", host_target(), options.impl_mode, options.fusion,
+                              options.check_every_pass, joined(options.targets));
+  for (const auto& [name, shape] : options.shapes) key += formatted(" {}:{}{}", name.size(), name, shape);
+  for (const auto* modes : {&options.op_precision, &options.node_precision}) {
+    for (const auto& [name, mode] : *modes) key += formatted(" {}:{}{}", name.size(), name, mode);
+    key += ";";
+  }
+  for (const std::string& name : options.no_fusion_for) key += formatted(" {}:{}", name.size(), name);
+  return key;
+}
+
+/// Nothing, if the model has to be compiled anyway.
+std::optional<std::string> key_of(const OnnxFile& file, const ImportOptions& import,
+                                  const CompileOptions& options, const Tuning& tuning) {
+  if (file.graph.nodes.size() < fewest_nodes || options.save_graphs != 0 ||
+      !options.fusion_switch_file.empty() || !has_only_our_operators()) {
+    return std::nullopt;
+  }
+  try {
+    return content_hash(formatted("{} {} {} {} {} {}", compiler_identity(), hash_of(file.all_bytes()),
+                                  file.name, key_of(options), to_string(tuning), detail::key_of(import)));
+  } catch (const Error&) {
+    return std::nullopt;  // Importing will say what is wrong with the side file, if it is needed at all.
+  }
+}
+
+std::string seal_of(const std::string& key, const ModelState& model) {
+  std::vector<std::string_view> contents = {key};
+  std::ranges::transform(model.constants, std::back_inserter(contents), bytes_of);
+  return hash_of(contents);
+}
+
+std::optional<Model> recalled(const KernelCache& cache, const std::string& key) {
+  try {
+    const SharedBytes entry = cache.map(key);
+    Model model = parse_model(entry);
+    if (entry.bytes.ends_with(seal_of(key, *model.operator->()))) return model;
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a damaged entry is a miss.
+  }
+  return std::nullopt;
+}
+
+void remember(const KernelCache& cache, int64_t limit_bytes, const std::string& key, const Model& model) {
+  ModelState stored{.ports = model->ports, .plans = model->plans, .constants = model->constants};
+  int64_t bytes = 0;
+  for (const Array& constant : stored.constants) bytes += static_cast<int64_t>(constant.byte_size());
+  if (bytes > limit_bytes / 2) return;  // It would push everything else out.
+
+  Explanation explanation = explain(model);
+  explanation.cached += std::exchange(explanation.compiled, 0);
+  stored.explanation = to_json(explanation);
+  File file = model_file(key, stored);
+  const std::string seal = seal_of(key, stored);
+  file.pieces.emplace_back(seal);
+  cache.store(std::move(file));
+  cache.trim(limit_bytes);
+}
+
+}  // namespace
+
+std::string key_of(const ImportOptions& options) {
+  std::string key;
+  for (const auto& [name, shape] : options.shapes) key += formatted("{}:{}{}", name.size(), name, shape);
+  for (const auto& [name, value] : options.values) {
+    key += formatted("{}:{}={}", name.size(), name, value).append(bytes_of(value));
+  }
+  return key;
+}
+
+Model compile_or_recall(const OnnxModel& source, const ImportOptions& import, const CompileOptions& options) {
+  const std::filesystem::path folder = cache_folder(options);
+  const KernelCache cache(folder);
+  const std::optional<std::string> key =
+      folder.empty() ? std::nullopt : key_of(*source, import, options, load_tuning(folder));
+  if (const std::optional<Model> model = key ? recalled(cache, *key) : std::nullopt) return *model;
+  Model model = compile(import_onnx(source, import, Location::unknown()), options, Location::unknown());
+  if (key) remember(cache, cache_limit(options), *key, model);
+  return model;
+}
+
+}  // namespace opsmith::detail

@@ -1,0 +1,16 @@
+#pragma once
+
+// Whole compiled models in the cache, so that opening a file again imports, fuses and packs nothing.
+
+#include "opsmith/compiler/compile.h"
+#include "opsmith/importer/onnx.h"
+
+namespace opsmith::detail {
+
+/// Equal for equal options.
+std::string key_of(const ImportOptions& options);
+
+/// `compile(import_onnx(…))`, or what that gave before.
+Model compile_or_recall(const OnnxModel& source, const ImportOptions& import, const CompileOptions& options);
+
+}  // namespace opsmith::detail

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "opsmith/schedules/machine.h"
+
+namespace opsmith::detail {
+
+/// The sums that a contraction keeps in registers.
+struct RegisterTile {
+  int64_t lines;
+  int64_t vectors;
+};
+
+/// The quickest tile for these sizes.
+RegisterTile best_tile(const Dim& line_count, const Dim& vector_count, const Machine& machine);
+
+}  // namespace opsmith::detail

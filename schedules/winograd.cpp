@@ -1,0 +1,333 @@
+// The image is cut into tiles, and both it and the filters are evaluated at a few points. At each point the
+// convolution is then a plain matrix product of tiles by channels by filters, and the results are
+// interpolated from those products. A task does all of that for a block of tiles, in its own memory.
+
+#include "opsmith/schedules/winograd.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "opsmith/base/text.h"
+#include "opsmith/schedules/draft.h"
+#include "opsmith/schedules/panels.h"
+#include "opsmith/schedules/sliding.h"
+
+namespace opsmith::detail {
+namespace {
+
+using Exprs = std::vector<Expr>;
+
+// For m = 4 the points are 0, ±p, ±q and infinity. These lose a third of the bits that ±1 and ±2 do.
+constexpr double q = std::numbers::sqrt2;
+constexpr double p = 1 / q;
+
+Exprs transform_image(const Exprs& d) {
+  if (d.size() == 4) return {d[0] - d[2], d[1] + d[2], d[2] - d[1], d[3] - d[1]};
+  const Expr even_p = d[4] - (d[2] + d[2]);
+  const Expr odd_p = (d[3] - (d[1] + d[1])) * p;
+  const Expr even_q = d[4] - (d[2] * 0.5);
+  const Expr odd_q = (d[3] - (d[1] * 0.5)) * q;
+  return {(d[0] + d[4]) - (d[2] * 2.5), even_p + odd_p, even_p - odd_p, even_q + odd_q, even_q - odd_q,
+          (d[1] + d[5]) - (d[3] * 2.5)};
+}
+
+Exprs transform_filter(const Exprs& g, int side) {
+  const auto at = [&](double x, double divisor) {
+    return (g[0] + (g[1] * x) + (g[2] * (x * x))) * (1 / divisor);
+  };
+  if (side == 2) return {g[0], at(1, 2), at(-1, 2), g[2]};
+  return {g[0], at(p, -1.5), at(-p, -1.5), at(q, 6), at(-q, 6), g[2]};
+}
+
+Exprs transform_products(const Exprs& m) {
+  const Expr sum_p = m[1] + m[2];
+  const Expr gap_p = m[1] - m[2];
+  if (m.size() == 4) return {m[0] + sum_p, gap_p + m[3]};
+  const Expr sum_q = m[3] + m[4];
+  const Expr gap_q = m[3] - m[4];
+  return {m[0] + sum_p + sum_q, (gap_p * p) + (gap_q * q), (sum_p * 0.5) + (sum_q + sum_q),
+          (gap_p * (p / 2)) + (gap_q * (2 * q)) + m[5]};
+}
+
+/// Applies `transform` along each axis of a row-major line or square.
+Exprs along_each_axis(Exprs values, size_t rank, int length,
+                      const std::function<Exprs(const Exprs&)>& transform) {
+  for (size_t axis = 0; axis < rank; ++axis) {
+    // The last axis is transformed, and becomes the first.
+    std::vector<Exprs> lines;
+    for (auto first = values.begin(); first != values.end(); first += length) {
+      lines.push_back(transform({first, first + length}));
+    }
+    values.clear();
+    for (size_t i = 0; i < lines[0].size(); ++i) {
+      for (const Exprs& line : lines) values.push_back(line[i]);
+    }
+  }
+  return values;
+}
+
+/// `value(point)` for each point of a line or a square.
+Exprs at_each_point(size_t rank, int length, const std::function<Expr(const std::vector<Dim>&)>& value) {
+  const std::vector<Dim> extents(rank, length);
+  Exprs values;
+  for (int64_t i = 0; i < product_of(extents).evaluate(); ++i) values.push_back(value(unflatten(i, extents)));
+  return values;
+}
+
+/// The image, if the sweep is one or two windows of three neighbouring taps and then the channels.
+std::optional<Sliding> windows_of(const Expr& image, const std::vector<Dim>& rows,
+                                  const std::vector<Dim>& sweep) {
+  if (image.dtype() != f32 || sweep.size() < 2 || sweep.size() > 3) return std::nullopt;
+  const Sliding sliding = find_slides(image, rows, {sweep.begin(), sweep.end() - 1});
+  const auto is_dense = [](const Slide& slide) {
+    return slide.stride == 1 && slide.dilation == 1 && extent_of(slide.tap) == 3;
+  };
+  const bool fits =
+      sliding.slides.size() + 1 == sweep.size() && std::ranges::all_of(sliding.slides, is_dense);
+  return fits ? std::optional(sliding) : std::nullopt;
+}
+
+class Winograd {
+ public:
+  Winograd(const Group& group, Sliding image, Expr filter, const Dim& column, int side)
+      : group_(group),
+        image_(std::move(image)),
+        filter_(std::move(filter)),
+        column_(column),
+        channel_(group.sweep.back()),
+        side_(side),
+        points_(product_of(std::vector<Dim>(rank(), side + 2))),
+        batch_(group.rows) {
+    std::erase(batch_, column);
+    for (const Slide& slide : image_.slides) std::erase(batch_, slide.row);
+    tile_counts_ = extents_of(batch_);
+    for (const Slide& slide : image_.slides) tile_counts_.push_back(ceil_div(extent_of(slide.row), side));
+
+    // Whole register tiles on every target, with few columns to spare.
+    const int64_t columns = extent_of(column).evaluate();
+    for (const int64_t width : {32, 48}) {
+      if ((columns + width - 1) / width * width < (columns + width_ - 1) / width_ * width_) width_ = width;
+    }
+    width_ = std::min(width_, (ceil_div(columns, panel_columns) * panel_columns).evaluate());
+    filters_ = new_buffer(tensor_of(filter_).name(), f32, product_of(filter_extents()));
+  }
+
+  /// In panels, with all that a block of columns needs in one run.
+  Group filter_group() const {
+    const std::vector<Dim> extents = filter_extents();
+    const std::vector<Dim> at = new_indices(extents);
+    const Dim panel = min((at[0] * extents[2]) + at[2], (extent_of(column_) - 1) / panel_columns);
+    const Exprs taps = at_each_point(rank(), 3, [&](const std::vector<Dim>& tap) {
+      Substitution point({column_, channel_}, {(panel * panel_columns) + at[4], at[3]});
+      for (size_t i = 0; i < rank(); ++i) point.set(image_.slides[i].tap, tap[i]);
+      return Rewriter(point)(filter_);
+    });
+    Group group{.rows = {at[0], at[2], at[3], at[4]}, .nodes = group_.nodes, .lays_out_weights = true};
+    group.row_writes = writes_of(
+        along_each_axis(taps, rank(), 3, [&](const Exprs& line) { return transform_filter(line, side_); }),
+        *filters_, [&](int64_t point) { return flatten({at[0], point, at[2], at[3], at[4]}, extents); });
+    return group;
+  }
+
+  Sequence sequence() const {
+    // An even number of blocks, each with enough tiles to repay a pass over the filters.
+    const Dim tiles = product_of(tile_counts_);
+    const int64_t most = rank() == 1 ? 48 : 28;
+    const int64_t known = tiles.constant().value_or(48 * 24);
+    const Dim wanted = known <= most ? 1 : 2 * ceil_div(known, 2 * most);
+    const Dim size = tiles.is_constant() ? max(ceil_div(known, wanted), 1) : 24;
+    const Dim block = new_index("block", ceil_div(tiles, size));
+    const Dim first = block * size;
+    const Dim count = proves_multiple(tiles, size.evaluate()) ? size : min(size, tiles - first);
+
+    // Threads that would be left idle share the columns, and each transform the block's tiles again.
+    const Dim spans = filter_extents()[0];
+    const Dim threads = max(Dim(thread_count_symbol), 1);
+    const Dim each = max(ceil_div(spans, ceil_div(threads, max(extent_of(block), 1))), 1);
+    const Dim share = new_index("share", ceil_div(spans, each));
+    const Dim turn = new_index("span", min(each, spans - (share * each)));
+    const Dim span = (share * each) + turn;
+
+    const Planes image(points_, size, extent_of(channel_));
+    const Planes products(points_, size, width_);
+    const Planes results(product_of(std::vector<Dim>(rank(), side_)), size, width_);
+    return {
+        .rule = formatted("Winograd F({}, 3)", side_),
+        .grid = {block, share},
+        .setup = {image_group(first, count, image)},
+        .turns = {turn},
+        .parts = {product_group(count, span, image, products), interpolation_group(count, products, results),
+                  store_group(first, count, span, results)},
+        .scratch = {image.buffer, products.buffer, results.buffer},
+        .group_count = 1};
+  }
+
+ private:
+  /// For each point, a matrix of tiles by channels.
+  struct Planes {
+    // The extra cache line keeps the planes out of each other's sets.
+    Planes(const Dim& points, const Dim& tiles, const Dim& channels)
+        : row(channels),
+          plane(((ceil_div(tiles * channels, 32) * 2) + 1) * 16),
+          buffer(new_buffer("planes", f32, points * plane)) {}
+    Dim offset(const Dim& point, const Dim& tile, const Dim& channel) const {
+      return (point * plane) + (tile * row) + channel;
+    }
+
+    Dim row;
+    Dim plane;
+    Tensor buffer;
+  };
+
+  size_t rank() const { return image_.slides.size(); }
+
+  std::vector<Dim> filter_extents() const {
+    return {ceil_div(extent_of(column_), width_), points_, width_ / panel_columns, extent_of(channel_),
+            panel_columns};
+  }
+
+  static std::vector<Write> writes_of(const Exprs& values, const Tensor& buffer,
+                                      const std::function<Dim(int64_t point)>& offset) {
+    std::vector<Write> writes;
+    for (const Expr& value : values) writes.push_back({buffer, offset(std::ssize(writes)), value});
+    return writes;
+  }
+
+  /// Sets the batch axes for a tile, and returns its first position along each window's axis.
+  std::vector<Dim> locate(const Dim& tile, Substitution& point) const {
+    std::vector<Dim> place = unflatten(tile, tile_counts_);
+    for (size_t i = 0; i < batch_.size(); ++i) point.set(batch_[i], place[i]);
+    place.erase(place.begin(), place.begin() + std::ssize(batch_));
+    for (Dim& position : place) position = position * side_;
+    return place;
+  }
+
+  /// A tile that hangs over the edge repeats the last element, which only results past the edge depend on.
+  Group image_group(const Dim& first, const Dim& count, const Planes& image) const {
+    const Dim tile = new_index("i", count);
+    Substitution in_tile;
+    const std::vector<Dim> corner = locate(first + tile, in_tile);
+    const Exprs elements = at_each_point(rank(), side_ + 2, [&](const std::vector<Dim>& within) {
+      Substitution point = in_tile;
+      for (size_t i = 0; i < rank(); ++i) {
+        const Slide& slide = image_.slides[i];
+        const Dim position = corner[i] + within[i];
+        point.set(slide.place, proves_multiple(extent_of(slide.row), side_)
+                                   ? position
+                                   : min(position, extent_of(slide.place) - 1));
+      }
+      return Rewriter(point)(image_.value);
+    });
+    return {
+        .rows = {tile, channel_},
+        .row_writes = writes_of(along_each_axis(elements, rank(), side_ + 2, transform_image), image.buffer,
+                                [&](int64_t point) { return image.offset(point, tile, channel_); })};
+  }
+
+  Group product_group(const Dim& count, const Dim& span, const Planes& image, const Planes& products) const {
+    const std::vector<Dim> rows = new_indices({points_, count, width_});
+    const Dim& column = rows[2];
+    const Expr filter = load(
+        *filters_,
+        flatten({span, rows[0], column / panel_columns, channel_, column % panel_columns}, filter_extents()));
+    const Expr total = read(new_buffer("total", f32, 1), {});
+    return {
+        .rows = rows,
+        .sweep = {channel_},
+        .folds = {{Op::add, load(image.buffer, image.offset(rows[0], rows[1], channel_)) * filter, total}},
+        .row_writes = {{products.buffer, products.offset(rows[0], rows[1], column), total}}};
+  }
+
+  Group interpolation_group(const Dim& count, const Planes& products, const Planes& results) const {
+    const Dim place = new_index("i", count * width_);
+    Exprs values;
+    for (int64_t point = 0; point < points_.evaluate(); ++point) {
+      values.push_back(load(products.buffer, products.offset(point, 0, place)));
+    }
+    return {.rows = {place},
+            .row_writes =
+                writes_of(along_each_axis(values, rank(), side_ + 2, transform_products), results.buffer,
+                          [&](int64_t point) { return results.offset(point, 0, place); })};
+  }
+
+  /// The maps after the convolution.
+  Group store_group(const Dim& first, const Dim& count, const Dim& span, const Planes& results) const {
+    const Dim tile = new_index("i", count);
+    Substitution point;
+    const std::vector<Dim> corner = locate(first + tile, point);
+    const auto part_of = [](const Dim& extent, const Dim& start, int64_t size) {
+      return new_index("i", proves_multiple(extent, size) ? size : min(size, extent - start));
+    };
+    std::vector<Dim> rows;
+    for (size_t i = 0; i < rank(); ++i) {
+      const Dim& row = image_.slides[i].row;
+      point.set(row, corner[i] + rows.emplace_back(part_of(extent_of(row), corner[i], side_)));
+    }
+    const Dim within = flatten(rows, std::vector<Dim>(rank(), side_));
+    const Dim column = rows.emplace_back(part_of(extent_of(column_), span * width_, width_));
+    point.set(column_, (span * width_) + column);
+    rows.insert(rows.begin(), tile);
+
+    Rewriter rewrite(point);
+    rewrite.replace(group_.folds[0].total, load(results.buffer, results.offset(within, tile, column)));
+    return {.rows = rows, .row_writes = rewritten(group_.row_writes, rewrite)};
+  }
+
+  const Group& group_;
+  Sliding image_;
+  Expr filter_;
+  Dim column_;
+  Dim channel_;
+  int side_;
+  Dim points_;
+  std::vector<Dim> batch_;        // The rows that are neither a window's nor the column.
+  std::vector<Dim> tile_counts_;  // Along those, and then along each window's row.
+  int64_t width_ = 64;            // The columns that are finished at a time.
+  std::optional<Tensor> filters_;
+};
+
+}  // namespace
+
+int winograd_side(const Expr& image, const std::vector<Dim>& rows, const std::vector<Dim>& sweep,
+                  const Dim& column) {
+  const std::optional<Sliding> sliding = windows_of(image, without_units(rows), sweep);
+  if (!sliding) return 0;
+  const auto channels = static_cast<double>(extent_of(sweep.back()).evaluate());
+  const auto filters = static_cast<double>(extent_of(column).evaluate());
+  const auto length_of = [](const Dim& row) { return extent_of(row).constant().value_or(32); };
+
+  // In multiply-adds. Fetching a weight costs about twelve, and transforming an element about ten.
+  const auto cost = [&](int side) {
+    double tiles = 1;
+    double points = 1;
+    for (const Slide& slide : sliding->slides) {
+      tiles *= static_cast<double>(ceil_div(length_of(slide.row), side).evaluate());
+      points *= side + 2;
+    }
+    constexpr double most_weights = 5 << 20;  // They have grown, and have to be kept in memory.
+    if (side > 1 && (tiles < 4 || points * channels * filters > most_weights)) return HUGE_VAL;
+    return points *
+           (((tiles + 12) * channels * filters) + (side > 1 ? 10 * tiles * (channels + filters) : 0));
+  };
+  const int side = cost(4) < cost(2) ? 4 : 2;
+  return std::min(channels, filters) >= 16 && cost(side) < 0.8 * cost(1) ? side : 0;
+}
+
+std::optional<Group> use_winograd(Group& group, const Tensor& filters, int side) {
+  if (group.folds.size() != 1 || !group.point_writes.empty() || group.folds[0].value->op != Op::multiply) {
+    return std::nullopt;
+  }
+  const Expr filter = group.folds[0].value->operands[1];
+  const std::optional<Sliding> image = windows_of(group.folds[0].value->operands[0], group.rows, group.sweep);
+  if (!image || filter->op != Op::read || !tensor_of(filter).is(filters)) return std::nullopt;
+  std::vector<Dim> columns = indices_in(filter);
+  std::erase_if(columns, [&](const Dim& axis) { return std::ranges::count(group.rows, axis) == 0; });
+  if (columns.size() != 1 || !lies_in_panels(filter, columns[0], group.sweep)) return std::nullopt;
+
+  const Winograd winograd(group, *image, filter, columns[0], side);
+  group.sequence = std::make_shared<const Sequence>(winograd.sequence());
+  return winograd.filter_group();
+}
+
+}  // namespace opsmith::detail

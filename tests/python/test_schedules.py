@@ -1,0 +1,178 @@
+"""Packed weights, layouts, Winograd's method, windows and attention: the decision, and the numbers."""
+
+import platform
+
+import numpy as np
+import onnxruntime
+import pytest
+from support import assert_same, command, floats, model_of
+
+import opsmith
+
+TARGETS = ["host", "x86-64-v2"] if platform.machine() == "x86_64" else ["host"]
+
+
+def kernels_of(text, *all_shapes, target="host", impl_mode="high_performance", **weights):
+    """Each kernel's rule, once the model agrees with onnxruntime and with itself on other thread counts."""
+    source = model_of(text, **weights).SerializeToString()
+    peer = onnxruntime.InferenceSession(source)
+    one, *others = (
+        opsmith.InferenceSession(
+            source, opsmith.SessionOptions(threads=count, target=target, impl_mode=impl_mode)
+        )
+        for count in (1, 2, 5)
+    )
+    for shapes in all_shapes or [{}]:
+        feeds = {
+            x.name: floats(*(shapes.get(size, size) for size in x.shape)) * (i + 1)
+            for i, x in enumerate(one.get_inputs())
+        }
+        outputs = one.run(None, feeds)
+        assert_same(outputs, peer.run(None, feeds))
+        for other in others:
+            assert_same(other.run(None, feeds), outputs, tolerance=0)
+    return [kernel["schedule"] for kernel in one.explain()["kernels"]]
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(("depth", "columns"), [(2, 4), (33, 21), (70, 80), (901, 200), (2100, 17)])
+def test_packed_weights_serve_any_number_of_rows(depth, columns, target):
+    text = f"g (float[n,{depth}] x) => (float[n,{columns}] y) {{ p = MatMul(x, w) y = Tanh(p) }}"
+    sizes = [{"n": n} for n in (1, 2, 7, 50, 700)]
+    assert kernels_of(text, *sizes, target=target, w=floats(depth, columns) / 30) == ["contraction"]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "x", "w", "rules"),
+    [
+        ("y = MatMul(w, x)", "37,9", (50, 37), ["contraction"]),
+        ("y = Gemm <transB = 1> (x, w)", "1,300", (70, 300), ["contraction"]),
+        ("y = MatMul(x, w)", "3,5,19", (3, 19, 40), ["contraction"]),
+        ("y = MatMul(x, w)", "5,19", (3, 19, 24), ["contraction"]),
+        ("p = MatMul(x, w) q = Relu(p) y = MatMul(q, w)", "9,40", (40, 40), ["contraction"] * 2),
+    ],
+)
+def test_weights_are_packed_on_either_side_and_in_batches(nodes, x, w, rules):
+    assert kernels_of(f"g (float[{x}] x) => (float[] y) {{ {nodes} }}", w=floats(*w)) == rules
+
+
+@pytest.mark.parametrize("size", [8, 24, 32])
+def test_a_product_writes_its_heads_apart(size):
+    text = """g (float[n,20] x) => (float[] y) {
+        p = MatMul(x, w) r = Reshape(p, heads) t = Transpose <perm = [1, 0, 2]> (r) y = Abs(t) }"""
+    weights = {"w": floats(20, 6 * size), "heads": np.array([0, 6, size])}
+    assert kernels_of(text, {"n": 13}, **weights) == ["contraction"]
+
+
+def test_equal_weights_are_packed_once(tmp_path):
+    text = "g (float[9,256] x) => (float[] y) { p = MatMul(x, w) q = MatMul(p, w) y = MatMul(q, w) }"
+    (tmp_path / "m.onnx").write_bytes(model_of(text, w=floats(256, 256)).SerializeToString())
+    command("compile", tmp_path / "m.onnx", "-o", tmp_path / "m.osm")
+    assert (tmp_path / "m.osm").stat().st_size < 1.5 * 256 * 256 * 4
+
+
+def block(shape, rank=2):
+    """A convolution whose image comes from another, with a residual and a relu after it."""
+    pads = [1] * 2 * rank
+    return f"""g (float[{shape}] x) => (float[] y) {{
+        a = Conv(x, u) b = Conv <pads = {pads}> (a, w, bias) s = Conv(x, v) c = Add(b, s) y = Relu(c) }}"""
+
+
+def block_weights(channels, filters, rank=2):
+    return {
+        "u": floats(channels, 3, *[1] * rank),
+        "v": floats(filters, 3, *[1] * rank) + 1,
+        "w": floats(filters, channels, *[3] * rank) / 10,
+        "bias": floats(filters),
+    }
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(
+    ("shape", "channels", "filters", "side"),
+    [("1,3,32,32", 32, 64, 4), ("2,3,23,38", 40, 70, 4), ("1,3,10,10", 96, 100, 2), ("1,3,401", 128, 130, 4)],
+)
+def test_winograd_takes_any_edges(shape, channels, filters, side, target):
+    rank = shape.count(",") - 1
+    rules = kernels_of(block(shape, rank), target=target, **block_weights(channels, filters, rank))
+    assert sorted(rules) == [f"Winograd F({side}, 3)", "contraction", "contraction"]
+
+
+def test_winograd_takes_symbolic_sizes():
+    sizes = [{"n": 1, "h": 1, "w": 1}, {"n": 3, "h": 9, "w": 14}, {"n": 1, "h": 40, "w": 27}]
+    assert "Winograd F(4, 3)" in kernels_of(block("n,3,h,w"), *sizes, **block_weights(32, 48))
+
+
+def test_high_precision_has_no_winograd():
+    rules = kernels_of(block("1,3,32,32"), impl_mode="high_precision", **block_weights(32, 64))
+    assert not any("Winograd" in rule for rule in rules)
+
+
+@pytest.mark.parametrize("nodes", ["b = Conv(a, w)", "b = Conv <group = 32> (a, d)", "b = Conv(a, p)"])
+def test_a_nan_passes_through_a_convolution_and_its_relu(nodes):
+    text = f"g (float[1,3,34,34] x) => (float[] y) {{ a = Conv(x, u) {nodes} y = Relu(b) }}"
+    weights = block_weights(32, 64) | {"d": floats(32, 1, 3, 3), "p": floats(16, 32, 1, 1)}
+    x = floats(1, 3, 34, 34)
+    x[0, 0, 9, 9] = np.nan
+    [y] = opsmith.InferenceSession(model_of(text, **weights).SerializeToString()).run(None, {"x": x})
+    assert np.isnan(y[0, :, 9, 9]).all()
+    assert not np.isnan(y[0, :, 16:]).any()
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("shape", ["2,3,21,30", "n,3,h,w"])
+def test_a_network_of_convolutions_has_no_transposes(shape, target):
+    text = f"""g (float[{shape}] x) => (float[] y) {{
+        a = Conv <strides = [2, 2]> (x, first) b = Relu(a)
+        c = Conv <group = 40, pads = [2, 2, 2, 2]> (b, depthwise) d = HardSwish(c)
+        e = MaxPool <kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]> (d)
+        f = Conv <group = 2> (e, grouped) y = Conv(f, last) }}"""
+    weights = {
+        "first": floats(40, 3, 3, 3),
+        "depthwise": floats(40, 1, 5, 5),
+        "grouped": floats(24, 20, 1, 1),
+        "last": floats(9, 24, 1, 1),
+    }
+    rules = kernels_of(text, {"n": 1, "h": 5, "w": 3}, {"n": 2, "h": 37, "w": 90}, target=target, **weights)
+    steps = " then ".join(rules).replace(", block by block", "")
+    assert steps == "contraction then window then window then contraction then contraction"
+
+
+@pytest.mark.parametrize("shape", ["1,5,13,37", "2,5,h,w"])
+@pytest.mark.parametrize(
+    "window",
+    [
+        "pads = [1, 1, 1, 1]",
+        "strides = [2, 1], pads = [0, 2, 1, 0]",
+        "dilations = [2, 3], pads = [2, 3, 2, 3]",
+    ],
+)
+def test_a_window_pads_as_it_goes(shape, window):
+    text = f"g (float[{shape}] x) => (float[] y) {{ y = Conv <group = 5, {window}> (x, f) }}"
+    assert kernels_of(text, {"h": 3, "w": 3}, {"h": 70, "w": 19}, f=floats(5, 1, 3, 3)) == ["window"]
+
+
+ATTENTION = """g (float[b,{0},3,{2}] q, float[b,{1},3,{2}] k, float[b,{1},3,20] v,
+    float[{0},{1}] mask) => (float[] y) {{
+    qt = Transpose <perm = [0, 2, 1, 3]> (q) kt = Transpose <perm = [0, 2, 3, 1]> (k)
+    vt = Transpose <perm = [0, 2, 1, 3]> (v)
+    p = MatMul(qt, kt) s = Div(p, scale) m = Add(s, mask) {3}
+    o = MatMul(weights, vt) y = Transpose <perm = [0, 2, 1, 3]> (o) }}"""
+SOFTMAX = "weights = Softmax(m)"
+WRITTEN_OUT = "e = Softplus(m) t = ReduceSum(e, last) weights = Div(e, t)"
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(
+    ("queries", "keys", "size", "weights"),
+    [(50, 77, 16, SOFTMAX), (9, 5, 7, WRITTEN_OUT), (400, 600, 32, SOFTMAX), ("l", "r", 24, SOFTMAX)],
+)
+def test_attention_is_one_kernel_whoever_wrote_it(queries, keys, size, weights, target):
+    sizes = [{"b": 1, "l": 1, "r": 40}, {"b": 2, "l": 3, "r": 1}, {"b": 2, "l": 230, "r": 301}]
+    text = ATTENTION.format(queries, keys, size, weights)
+    assert kernels_of(text, *sizes, target=target, scale=np.float32(9), last=np.array([-1])) == ["attention"]
+
+
+def test_attention_whose_weights_are_wanted_stores_them():
+    text = ATTENTION.format(30, 40, 16, SOFTMAX).replace("(float[] y)", "(float[] y, float[] weights)")
+    assert "attention" not in kernels_of(text, {"b": 2}, scale=np.float32(9))
