@@ -197,10 +197,9 @@ Model detail::compile_tuned(const Graph& graph, const CompileOptions& options, c
                             std::vector<Tunable>* tunables) {
   Precomputer precomputer;
   Model model = Compilation(options, tuning, precomputer).run(graph, tunables);
-  // Large weights are about to be paged in. For a small model this would only slow the next compile.
   size_t weight_bytes = 0;
   for (const Array& constant : model->constants) weight_bytes += constant.byte_size();
-  if (weight_bytes > size_t{16} << 20) release_compiler_memory();
+  if (weight_bytes > large_weight_bytes) release_compiler_memory();
   precomputer.run();
   return model;
 }

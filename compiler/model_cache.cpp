@@ -8,6 +8,7 @@
 
 #include "opsmith/base/pages.h"
 #include "opsmith/base/text.h"
+#include "opsmith/codegen/footprint.h"
 #include "opsmith/codegen/kernel_key.h"
 #include "opsmith/compiler/compilation.h"
 #include "opsmith/compiler/explain.h"
@@ -90,10 +91,12 @@ std::optional<Model> recalled(const KernelCache& cache, const std::string& key) 
   try {
     const SharedBytes entry = cache.map(key);
     Model model = parse_model(entry);
-    if (entry.bytes.ends_with(seal_of(key, *model.operator->()))) return model;
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a damaged entry is a miss.
+    if (!entry.bytes.ends_with(seal_of(key, *model.operator->()))) return std::nullopt;
+    if (entry.bytes.size() > large_weight_bytes) release_compiler_memory();
+    return model;
+  } catch (const Error&) {
+    return std::nullopt;  // A damaged entry is a miss.
   }
-  return std::nullopt;
 }
 
 void remember(const KernelCache& cache, int64_t limit_bytes, const std::string& key, const Model& model) {

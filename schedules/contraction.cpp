@@ -45,8 +45,9 @@ class ContractionWriter {
         dtype_(roles_.packed.dtype()),
         lanes_(machine.vector_bytes / size_of(dtype_)) {
     const std::optional<int64_t> columns = constant_bound(extent_of(roles_.column));
-    const RegisterTile tile = best_tile(
-        roles_.line_count(), ceil_div(columns ? *columns : extent_of(roles_.column), lanes_), machine);
+    const RegisterTile tile =
+        best_tile(roles_.line_count(), ceil_div(columns ? *columns : extent_of(roles_.column), lanes_),
+                  has_edge_tiles(), machine);
     height_ = knobs.choose({"tile_lines", 1, 16, "the rows of the register tile"}, tile.lines).evaluate();
     width_ = lanes_ * knobs.choose({"tile_vectors", 1, 8, "its width in vectors"}, tile.vectors).evaluate();
     cut_sweep(knobs);
@@ -80,7 +81,7 @@ class ContractionWriter {
       return pack(block) + loop("tile", ceil_div(patch_.lines, height_), [&](const Dim& tile) {
                const Dim first = tile * height_;
                return loop("panel", ceil_div(patch_.columns, width_),
-                           [&](const Dim& panel) { return Body{Apart{multiply(block, tile, panel)}}; }) +
+                           [&](const Dim& panel) { return multiply_lines(block, tile, panel); }) +
                       loop("last", finishes_each_tile ? block.next / all_blocks : 0, [&](const Dim&) {
                         return finish(first, min(height_, patch_.lines - first), /*lines_are_inner=*/false);
                       });
@@ -100,6 +101,23 @@ class ContractionWriter {
     Dim count;
     Dim next;  // The number of the one after it, among all of the sweep's.
   };
+
+  /// Some lines of a tile.
+  struct Lines {
+    Dim tile;
+    Dim first;  // Within the tile.
+    int64_t count;
+    bool may_overhang;  // Then those past the last line repeat it.
+  };
+
+  /// Whole tiles then reach all of their lines from one address. It costs a second copy of the loop, which
+  /// only a long product of unknown height repays.
+  bool has_edge_tiles() const {
+    const Dim& count = extent_of(probe_);
+    if (!roles_.is_in_panels || count.is_constant() || has_index(count) || roles_.direct->op != Op::read)
+      return false;
+    return stride_of(at_line(probe_)(roles_.direct->operands[0]->size), probe_).has_value();
+  }
 
   void cut_sweep(Knobs& knobs) {
     outer_ = group_.sweep;
@@ -231,36 +249,36 @@ class ContractionWriter {
 
   /// A step over the register tile. `write` gets a line, a column, and their place in the tile.
   Body for_each_sum(
+      const Lines& lines,
       const std::function<Write(int64_t line, const Dim& column, const Dim& slot)>& write) const {
     return step(lanes_, [&](const Dim& lane) {
       std::vector<Write> writes;
-      for (int64_t first = 0; first < height_ * width_; first += lanes_) {
+      for (int64_t first = 0; first < lines.count * width_; first += lanes_) {
         writes.push_back(write(first / width_, (first % width_) + lane, first + lane));
       }
       return writes;
     });
   }
 
-  /// Adds one term to each sum. Lines and vectors past the last repeat it.
-  Body add_products(const Substitution& point, const Dim& term, const Dim& tile, const Dim& panel) const {
-    const auto clamped = [](const Dim& position, const Dim& count, int64_t unit) {
-      return proves_multiple(count, unit) ? position : min(position, count - 1);
-    };
+  /// Adds one term to each sum. Vectors past the last repeat it.
+  Body add_products(const Substitution& point, const Dim& term, const Lines& lines, const Dim& panel) const {
+    const Dim vector_count = ceil_div(extent_of(roles_.column), lanes_);
     return step(lanes_, [&](const Dim& lane) {
       std::vector<Expr> vectors;
       const Expr packed = Rewriter(point)(roles_.packed);
       for (int64_t v = 0; v < width_ / lanes_; ++v) {
-        const Dim number = clamped(((patch_.first_column + (panel * width_)) / lanes_) + v,
-                                   ceil_div(extent_of(roles_.column), lanes_), width_ / lanes_);
+        Dim number = ((patch_.first_column + (panel * width_)) / lanes_) + v;
+        if (!proves_multiple(vector_count, width_ / lanes_)) number = min(number, vector_count - 1);
         vectors.push_back(roles_.is_in_panels
                               ? Rewriter({{roles_.column}, {(number * lanes_) + lane}})(packed)
                               : load(own_panels(), own_offset(panel, term, (v * lanes_) + lane)));
       }
       std::vector<Write> writes;
       const Expr direct = Rewriter(point)(roles_.direct);
-      for (int64_t line = 0; line < height_; ++line) {
-        const Dim position = patch_.first_line + (tile * height_) + line;
-        const Expr scalar = Rewriter(at_line(clamped(position, roles_.line_count(), height_)))(direct);
+      for (int64_t line = 0; line < lines.count; ++line) {
+        Dim position = patch_.first_line + (lines.tile * height_) + lines.first + line;
+        if (lines.may_overhang) position = min(position, roles_.line_count() - 1);
+        const Expr scalar = Rewriter(at_line(position))(direct);
         for (const Expr& vector : vectors) {
           const Dim slot = (std::ssize(writes) * lanes_) + lane;
           writes.push_back({sums(), slot, product_added(vector, scalar, load(sums(), slot))});
@@ -270,8 +288,22 @@ class ContractionWriter {
     });
   }
 
+  Body multiply_lines(const Block& block, const Dim& tile, const Dim& panel) const {
+    const auto apart = [&](const Lines& lines) { return Body{Apart{multiply(block, lines, panel)}}; };
+    const bool may_overhang = !proves_multiple(roles_.line_count(), height_);
+    if (!may_overhang || !has_edge_tiles()) return apart({tile, 0, height_, may_overhang});
+    const Dim left = patch_.lines - (tile * height_);
+    const Dim is_whole = min(left / height_, 1);
+    const int64_t half = height_ / 2;
+    return loop("whole", is_whole,
+                [&](const Dim&) { return apart({tile, 0, height_, /*may_overhang=*/false}); }) +
+           loop("edge", (1 - is_whole) * ceil_div(left, half),
+                [&](const Dim& i) { return apart({tile, i * half, half, /*may_overhang=*/true}); });
+  }
+
   /// One register tile, over one block.
-  Body multiply(const Block& block, const Dim& tile, const Dim& panel) const {
+  Body multiply(const Block& block, const Lines& lines, const Dim& panel) const {
+    const Dim& tile = lines.tile;
     // Where the turns of the loop are long enough to hide a prefetch, each has one.
     const bool prefetches_as_it_goes = lines_to_pack() > 0 && tap_count() >= 4;
     const Dim burst = prefetches_as_it_goes ? 0 : ceil_div(lines_to_pack(), patch_.most_lines / height_);
@@ -289,7 +321,7 @@ class ContractionWriter {
         std::ranges::copy(unflatten(tap, extents_of(written_taps_)), std::back_inserter(values));
         Substitution point(taps_, {values.begin() + 1, values.end()});
         point.set(cut_, block.first + values[0]);
-        steps = steps + add_products(point, (k * tap_count()) + tap, tile, panel);
+        steps = steps + add_products(point, (k * tap_count()) + tap, lines, panel);
       }
       return steps;
     };
@@ -302,13 +334,14 @@ class ContractionWriter {
     };
     return loop("p", burst,
                 [&](const Dim& i) { return prefetch_unpacked(block, panel, (tile * burst) + i); }) +
-           for_each_sum([&](int64_t, const Dim&, const Dim& slot) -> Write {
-             return {sums(), slot, constant(0, dtype_)};
-           }) +
+           for_each_sum(lines,
+                        [&](int64_t, const Dim&, const Dim& slot) -> Write {
+                          return {sums(), slot, constant(0, dtype_)};
+                        }) +
            nest(looped, unrolled_loop("k", length, unrolling(), prefetches, one_turn)) +
-           for_each_sum([&](int64_t line, const Dim& column, const Dim& slot) -> Write {
-             const Dim place =
-                 (((keeps_one_tile_ ? 0 : tile * height_) + line) * span_) + (panel * width_) + column;
+           for_each_sum(lines, [&](int64_t line, const Dim& column, const Dim& slot) -> Write {
+             const Dim place = (((keeps_one_tile_ ? 0 : tile * height_) + lines.first + line) * span_) +
+                               (panel * width_) + column;
              const Expr sum = load(sums(), slot);
              return {totals(), place, has_one_block_ ? sum : load(totals(), place) + sum};
            });

@@ -42,6 +42,14 @@ const Scan* scan_of(const Tensor& stage) {
   return scan != nullptr && stage.shape()[scan->axis] != 1 ? scan : nullptr;
 }
 
+/// Whether the stage is a view along whose last axis its source is contiguous.
+bool keeps_runs(const Tensor& stage) {
+  const Expr& value = stage->value();
+  const std::optional<std::vector<Dim>> indices = value->op == Op::read ? site_indices(value) : std::nullopt;
+  if (!indices || indices->empty() || stage.rank() == 0) return false;
+  return depends_on(indices->back(), stage->indices.back());
+}
+
 class Fuser {
  public:
   Fuser(const std::vector<Tensor>& results, const FusionOptions& options) : options_(options) {
@@ -187,6 +195,11 @@ class Fuser {
       return refuse("a contraction reads each of its elements many times");
     }
     const bool has_one_site = facts.sites.size() == 1;
+    // A contraction's stores take any strides at no cost, and the next one's loads then need none.
+    if (facts.ends_contraction && has_one_site && stage->as<Map>() != nullptr &&
+        feeds_contraction(facts.sites[0]) && keeps_runs(stage)) {
+      return refuse("it lies between two contractions");
+    }
     if (stage->reduction() != nullptr || scan_of(stage) != nullptr) {
       if (!has_one_site) return refuse("it is a reduction that is read at several places");
       split_to_fit(facts.sites[0]);

@@ -10,7 +10,9 @@ struct RegisterTile {
   int64_t vectors;
 };
 
-/// The quickest tile for these sizes.
-RegisterTile best_tile(const Dim& line_count, const Dim& vector_count, const Machine& machine);
+/// The quickest tile for these sizes. With `has_edge_tiles`, tiles of half the height take the last few
+/// lines.
+RegisterTile best_tile(const Dim& line_count, const Dim& vector_count, bool has_edge_tiles,
+                       const Machine& machine);
 
 }  // namespace opsmith::detail

@@ -75,7 +75,12 @@ VectorLoops vector_loops(const Dim& extent, Widths widths, const std::function<B
   const Dim done = steps * widths.wide;
   const Dim rest = extent - done;
 
-  if (rest.is_constant()) return {main + lanes_from(done, rest.evaluate(), rest), {}};
+  if (rest.is_constant()) {
+    // LLVM takes a value of three vectors apart lane by lane when it lifts it out of a loop.
+    const Dim pair = rest.evaluate() > 2 * widths.vector ? 2 * widths.vector : 0;
+    const Body first = pair == 0 ? Body() : lanes_from(done, pair.evaluate(), pair);
+    return {main + first + lanes_from(done + pair, (rest - pair).evaluate(), rest - pair), {}};
+  }
   const bool needs_mask = !proves_multiple(extent, widths.vector);
   return {main, loop("t", ceil_div(rest, widths.vector), [&](const Dim& i) {
             const Dim skipped = i * widths.vector;

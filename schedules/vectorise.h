@@ -29,7 +29,7 @@ struct VectorLoops {
   Body both() const { return main + tail; }
 };
 
-/// Covers [0, extent) with wide steps and then the rest: one narrower step if that is a constant, and
+/// Covers [0, extent) with wide steps and then the rest: one or two narrower steps if that is a constant, and
 /// otherwise masked ones. Nothing is computed twice, and no lane leaves the extent.
 VectorLoops vector_loops(const Dim& extent, Widths widths, const std::function<Body(const Lanes&)>& body);
 

@@ -18,18 +18,24 @@ namespace {
 
 using Exprs = std::vector<Expr>;
 
-// For m = 4 the points are 0, ±p, ±q and infinity. These lose a third of the bits that ±1 and ±2 do.
+// For m = 4 the points are 0, ±p, ±q and infinity. Being reciprocal, they keep the coefficients near 1.
 constexpr double q = std::numbers::sqrt2;
 constexpr double p = 1 / q;
 
+/// Only for values that go straight to scratch memory.
+Expr plus_scaled(const Expr& sum, double scale, const Expr& term) {
+  return product_added(term, constant(scale, f32), sum);
+}
+
 Exprs transform_image(const Exprs& d) {
   if (d.size() == 4) return {d[0] - d[2], d[1] + d[2], d[2] - d[1], d[3] - d[1]};
-  const Expr even_p = d[4] - (d[2] + d[2]);
-  const Expr odd_p = (d[3] - (d[1] + d[1])) * p;
-  const Expr even_q = d[4] - (d[2] * 0.5);
-  const Expr odd_q = (d[3] - (d[1] * 0.5)) * q;
-  return {(d[0] + d[4]) - (d[2] * 2.5), even_p + odd_p, even_p - odd_p, even_q + odd_q, even_q - odd_q,
-          (d[1] + d[5]) - (d[3] * 2.5)};
+  const Expr even_p = plus_scaled(d[4], -2, d[2]);
+  const Expr odd_p = plus_scaled(d[3], -2, d[1]);
+  const Expr even_q = plus_scaled(d[4], -0.5, d[2]);
+  const Expr odd_q = plus_scaled(d[3], -0.5, d[1]);
+  return {plus_scaled(d[0] + d[4], -2.5, d[2]), plus_scaled(even_p, p, odd_p),
+          plus_scaled(even_p, -p, odd_p),       plus_scaled(even_q, q, odd_q),
+          plus_scaled(even_q, -q, odd_q),       plus_scaled(d[1] + d[5], -2.5, d[3])};
 }
 
 Exprs transform_filter(const Exprs& g, int side) {
@@ -46,8 +52,8 @@ Exprs transform_products(const Exprs& m) {
   if (m.size() == 4) return {m[0] + sum_p, gap_p + m[3]};
   const Expr sum_q = m[3] + m[4];
   const Expr gap_q = m[3] - m[4];
-  return {m[0] + sum_p + sum_q, (gap_p * p) + (gap_q * q), (sum_p * 0.5) + (sum_q + sum_q),
-          (gap_p * (p / 2)) + (gap_q * (2 * q)) + m[5]};
+  return {m[0] + sum_p + sum_q, plus_scaled(gap_p * p, q, gap_q), plus_scaled(sum_p * 0.5, 2, sum_q),
+          plus_scaled(plus_scaled(m[5], p / 2, gap_p), 2 * q, gap_q)};
 }
 
 /// Applies `transform` along each axis of a row-major line or square.
@@ -151,16 +157,14 @@ class Winograd {
 
     const Planes image(points_, size, extent_of(channel_));
     const Planes products(points_, size, width_);
-    const Planes results(product_of(std::vector<Dim>(rank(), side_)), size, width_);
-    return {
-        .rule = formatted("Winograd F({}, 3)", side_),
-        .grid = {block, share},
-        .setup = {image_group(first, count, image)},
-        .turns = {turn},
-        .parts = {product_group(count, span, image, products), interpolation_group(count, products, results),
-                  store_group(first, count, span, results)},
-        .scratch = {image.buffer, products.buffer, results.buffer},
-        .group_count = 1};
+    return {.rule = formatted("Winograd F({}, 3)", side_),
+            .grid = {block, share},
+            .setup = {image_group(first, count, image)},
+            .turns = {turn},
+            .parts = {product_group(count, span, image, products), interpolation_group(count, products),
+                      store_group(first, count, span, products)},
+            .scratch = {image.buffer, products.buffer},
+            .group_count = 1};
   }
 
  private:
@@ -239,7 +243,8 @@ class Winograd {
         .row_writes = {{products.buffer, products.offset(rows[0], rows[1], column), total}}};
   }
 
-  Group interpolation_group(const Dim& count, const Planes& products, const Planes& results) const {
+  /// The results take the place of the first few products.
+  Group interpolation_group(const Dim& count, const Planes& products) const {
     const Dim place = new_index("i", count * width_);
     Exprs values;
     for (int64_t point = 0; point < points_.evaluate(); ++point) {
@@ -247,8 +252,8 @@ class Winograd {
     }
     return {.rows = {place},
             .row_writes =
-                writes_of(along_each_axis(values, rank(), side_ + 2, transform_products), results.buffer,
-                          [&](int64_t point) { return results.offset(point, 0, place); })};
+                writes_of(along_each_axis(values, rank(), side_ + 2, transform_products), products.buffer,
+                          [&](int64_t point) { return products.offset(point, 0, place); })};
   }
 
   /// The maps after the convolution.
