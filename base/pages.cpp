@@ -1,8 +1,8 @@
 #include "opsmith/base/pages.h"
 
 #include <sys/mman.h>
-#include <unistd.h>
 
+#include <algorithm>
 #include <map>
 #include <mutex>
 
@@ -10,6 +10,8 @@
 
 namespace opsmith::detail {
 namespace {
+
+constexpr size_t huge_page = size_t{2} << 20;
 
 struct MappedFiles {
   std::mutex mutex;
@@ -25,7 +27,6 @@ MappedFiles& mapped_files() {
 }  // namespace
 
 std::shared_ptr<void> allocate_lasting(size_t bytes) {
-  constexpr size_t huge_page = size_t{2} << 20;
   if (bytes < huge_page) return allocate(bytes);
   const size_t reserved = bytes + huge_page;  // What alignment skips is never touched.
   void* const block = mmap(nullptr, reserved, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -54,8 +55,12 @@ void release_if_mapped(std::string_view bytes) {
   const std::scoped_lock lock(mapped_files().mutex);
   const auto file = mapped_files().starts_by_end.lower_bound(bytes.end());
   if (file == mapped_files().starts_by_end.end() || std::less()(bytes.begin(), file->second)) return;
-  const size_t into_page = (bytes.begin() - file->second) % getpagesize();
-  madvise(const_cast<char*>(bytes.begin() - into_page), into_page + bytes.size(), MADV_DONTNEED);
+  // A read may have mapped the pages round it too, as far as a huge page reaches.
+  const auto [end, start] = *file;
+  const size_t first = (bytes.begin() - start) / huge_page * huge_page;
+  const size_t last =
+      std::min<size_t>((bytes.end() - start + huge_page - 1) / huge_page * huge_page, end - start);
+  madvise(const_cast<char*>(start + first), last - first, MADV_DONTNEED);
 }
 
 }  // namespace opsmith::detail

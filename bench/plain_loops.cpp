@@ -7,7 +7,7 @@
 #include <map>
 #include <numbers>
 
-#include "limits.h"
+#include "ceilings.h"
 #include "workloads.h"
 
 namespace opsmith::bench {

@@ -26,7 +26,10 @@ int drop_clean_pages(dl_phdr_info* library, size_t /*size*/, void* /*data*/) {
 
 }  // namespace
 
-void release_compiler_memory() {
+void make_room_for(const std::vector<Array>& weights) {
+  size_t bytes = 0;
+  for (const Array& weight : weights) bytes += weight.byte_size();
+  if (bytes <= size_t{16} << 20) return;
   malloc_trim(0);
   dl_iterate_phdr(drop_clean_pages, nullptr);
 }

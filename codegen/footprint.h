@@ -1,14 +1,12 @@
 #pragma once
 
-#include <cstddef>
+#include "opsmith/base/array.h"
 
 namespace opsmith::detail {
 
-/// Gives back the memory that compiling has left resident: the heap that it has freed, and the pages of
-/// LLVM's code, which are read from their file again if another compile needs them.
-void release_compiler_memory();
-
-/// Before fewer weights than this are paged in, that would only slow the next compile.
-inline constexpr size_t large_weight_bytes = size_t{16} << 20;
+/// If the weights are large, gives back the memory that compiling has left resident: the heap that it has
+/// freed, and the pages of LLVM's code, which are read from their file again if another compile needs them.
+/// For a small model that would only slow the next compile.
+void make_room_for(const std::vector<Array>& weights);
 
 }  // namespace opsmith::detail

@@ -78,8 +78,9 @@ std::vector<Variant> add_variants(hl::Module& module, const std::vector<LoopNest
       variant = {nest.when, call->name, variant.buffers, call->sizes, call->tasks, call->scratch_bytes};
     } else {
       variant.function = formatted("{}_task{}", module.name(), module.functions().size());
-      for (const ir::LoweredFunc& function : lower_nest(nest, buffers, target, variant))
+      for (const ir::LoweredFunc& function : lower_nest(nest, buffers, target, variant)) {
         module.append(function);
+      }
     }
   }
   return variants;

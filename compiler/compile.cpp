@@ -197,9 +197,7 @@ Model detail::compile_tuned(const Graph& graph, const CompileOptions& options, c
                             std::vector<Tunable>* tunables) {
   Precomputer precomputer;
   Model model = Compilation(options, tuning, precomputer).run(graph, tunables);
-  size_t weight_bytes = 0;
-  for (const Array& constant : model->constants) weight_bytes += constant.byte_size();
-  if (weight_bytes > large_weight_bytes) release_compiler_memory();
+  make_room_for(model->constants);
   precomputer.run();
   return model;
 }

@@ -80,8 +80,9 @@ void replace_shapes(std::vector<ValueInfo>& inputs, const std::map<std::string, 
   }
   for (ValueInfo& input : inputs) {
     if (!input.shape || shapes.contains(input.name)) continue;
-    for (DeclaredSize& size : *input.shape)
+    for (DeclaredSize& size : *input.shape) {
       size = fixed.contains(size.name) ? DeclaredSize{fixed[size.name], ""} : size;
+    }
   }
 }
 

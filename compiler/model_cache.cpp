@@ -31,8 +31,9 @@ std::string hash_of(const std::vector<std::string_view>& contents) {
   constexpr size_t chunk_bytes = size_t{2} << 20;
   std::vector<std::string_view> chunks;
   for (const std::string_view bytes : contents) {
-    for (size_t start = 0; start <= bytes.size(); start += chunk_bytes)
+    for (size_t start = 0; start <= bytes.size(); start += chunk_bytes) {
       chunks.push_back(bytes.substr(start, chunk_bytes));
+    }
   }
   std::vector<std::string> hashes(chunks.size());
   parallel_for(std::ssize(chunks), thread_count(), [&](int64_t i, int) {
@@ -92,7 +93,6 @@ std::optional<Model> recalled(const KernelCache& cache, const std::string& key) 
     const SharedBytes entry = cache.map(key);
     Model model = parse_model(entry);
     if (!entry.bytes.ends_with(seal_of(key, *model.operator->()))) return std::nullopt;
-    if (entry.bytes.size() > large_weight_bytes) release_compiler_memory();
     return model;
   } catch (const Error&) {
     return std::nullopt;  // A damaged entry is a miss.
@@ -131,10 +131,13 @@ Model compile_or_recall(const OnnxModel& source, const ImportOptions& import, co
   const KernelCache cache(folder);
   const std::optional<std::string> key =
       folder.empty() ? std::nullopt : key_of(*source, import, options, load_tuning(folder));
-  if (const std::optional<Model> model = key ? recalled(cache, *key) : std::nullopt) return *model;
-  Model model = compile(import_onnx(source, import, Location::unknown()), options, Location::unknown());
-  if (key) remember(cache, cache_limit(options), *key, model);
-  return model;
+  std::optional<Model> model = key ? recalled(cache, *key) : std::nullopt;
+  if (!model) {
+    model = compile(import_onnx(source, import, Location::unknown()), options, Location::unknown());
+    if (key) remember(cache, cache_limit(options), *key, *model);
+  }
+  make_room_for((*model)->constants);
+  return *model;
 }
 
 }  // namespace opsmith::detail

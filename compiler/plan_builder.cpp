@@ -192,8 +192,9 @@ void PlanBuilder::add_launch(std::vector<Group> groups, Positions& positions) {
   const auto add_argument = [&](std::vector<int>& arguments, const Tensor& buffer) {
     const bool is_own =
         sequence != nullptr && std::ranges::count(sequence->scratch, stage_of(buffer), stage_of) > 0;
-    if (!is_own && std::ranges::count(arguments, position_of(buffer)) == 0)
+    if (!is_own && std::ranges::count(arguments, position_of(buffer)) == 0) {
       arguments.push_back(position_of(buffer));
+    }
   };
   for (const Group& part : sequence != nullptr ? sequence->all_parts() : groups) {
     for (const Tensor& buffer : part.inputs()) {

@@ -117,8 +117,9 @@ void copy(const Group& group, const Array& input, const Array& output) {
   const Dim& from = source_offset(group);
   const Dim& to = group.row_writes[0].offset;
   std::vector<Moves> tables = {{{constant_term(from), constant_term(to)}}};
-  for (const std::vector<Dim>& axes : independent_axes(group.rows, from, to))
+  for (const std::vector<Dim>& axes : independent_axes(group.rows, from, to)) {
     tables.push_back(moves_along(axes, from, to));
+  }
   const auto copy_elements = size_of(input.dtype()) == 4 ? copy_by_tables<4> : copy_by_tables<8>;
   copy_elements(static_cast<const std::byte*>(input.bytes()), static_cast<std::byte*>(output.bytes()),
                 std::move(tables));
@@ -162,14 +163,16 @@ void Precomputer::run() {
     const auto& [group, inputs, outputs, kernel] = jobs_.front();
     if (kernel) {
       std::vector<Array> arguments = inputs;
-      for (const Array& output : outputs)
+      for (const Array& output : outputs) {
         arguments.push_back(Array::view(output.dtype(), output.shape(), output.bytes()));
+      }
       (*kernel)(arguments);
     } else {
       copy(group, inputs[0], outputs[0]);
     }
-    for (const Array& input : inputs)
+    for (const Array& input : inputs) {
       release_if_mapped({static_cast<const char*>(input.bytes()), input.byte_size()});
+    }
   }
 }
 

@@ -39,8 +39,9 @@ std::deque<KnobValues> moves_among(const std::vector<Offer>& offers) {
     int distance = 0;
     for (const int64_t other : offer.high <= 16 ? std::array{value - 1, value + 1, value - 2, value + 2}
                                                 : std::array{value * 2, value / 2, value * 4, value / 4}) {
-      if (other >= offer.low && other <= offer.high)
+      if (other >= offer.low && other <= offer.high) {
         by_distance.emplace(distance / 2, KnobValues{{offer.name, other}});
+      }
       ++distance;
     }
   }
@@ -49,8 +50,9 @@ std::deque<KnobValues> moves_among(const std::vector<Offer>& offers) {
     const int64_t vectors = defaults.at("tile_vectors");
     for (const int64_t other : {vectors - 1, vectors + 1}) {
       const int64_t lines = other > 0 ? defaults.at("tile_lines") * vectors / other : 0;
-      if (lines > 0 && lines <= 16)
+      if (lines > 0 && lines <= 16) {
         by_distance.emplace(-1, KnobValues{{"tile_lines", lines}, {"tile_vectors", other}});
+      }
     }
   }
   std::deque<KnobValues> moves;
@@ -88,8 +90,9 @@ class Tuner {
       const double time = times[tunable.structure];
       Search& search =
           searches_.try_emplace(tunable.structure, Search{{tunable.launch, 0, time}}).first->second;
-      if (search.best.launches++ == 0 && time > least_share * total)
+      if (search.best.launches++ == 0 && time > least_share * total) {
         search.moves = moves_among(tunable.offers);
+      }
     }
   }
 
@@ -105,8 +108,9 @@ class Tuner {
     if (trial.empty()) return false;
     for (const auto& [structure, ratio] : race(trial, /*least_runs=*/5)) {
       TunedKernel& best = searches_.at(structure).best;
-      if (ratio < least_gain * best.ratio)
+      if (ratio < least_gain * best.ratio) {
         std::tie(best.ratio, best.knobs) = std::tuple(ratio, trial.at(structure));
+      }
     }
     return true;
   }
@@ -127,6 +131,7 @@ class Tuner {
 
   std::vector<TunedKernel> kernels() const {
     std::vector<TunedKernel> all;
+    all.reserve(searches_.size());
     for (const auto& [structure, search] : searches_) all.push_back(search.best);
     std::ranges::stable_sort(all, std::greater(), &TunedKernel::milliseconds);
     return all;
@@ -167,8 +172,9 @@ class Tuner {
     for (size_t run = 0; run < least_runs || (run < 200 && seconds_since(start) < 0.3); ++run) {
       const Times before = timed(theirs);
       for (const auto& [structure, time] : timed(ours)) {
-        if (trial.contains(structure) && before.contains(structure))
+        if (trial.contains(structure) && before.contains(structure)) {
           ratios[structure].push_back(time / before.at(structure));
+        }
       }
     }
     Times medians;

@@ -18,8 +18,9 @@ std::string cpu_name() {
   for (std::string line; std::getline(file, line) && !line.empty();) {
     const bool is_wanted =
         line.starts_with("model") || line.starts_with("CPU implementer") || line.starts_with("CPU part");
-    if (const size_t colon = line.find(": "); is_wanted && colon != std::string::npos)
+    if (const size_t colon = line.find(": "); is_wanted && colon != std::string::npos) {
       parts.push_back(line.substr(colon + 2));
+    }
   }
   return joined(parts);
 }

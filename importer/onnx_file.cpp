@@ -97,8 +97,9 @@ SharedBytes side_file(const OnnxFile& file, const fs::path& path) {
 void add_side_files(const proto::Graph& graph, std::set<proto::Text>& locations);
 
 void add_side_files(const proto::Tensor& tensor, std::set<proto::Text>& locations) {
-  if (const auto& place = tensor.external; place && place->contains("location"))
+  if (const auto& place = tensor.external; place && place->contains("location")) {
     locations.insert(place->at("location"));
+  }
   for (const proto::Tensor& part : tensor.sparse_parts) add_side_files(part, locations);
 }
 
@@ -193,8 +194,9 @@ std::vector<std::string_view> OnnxFile::all_bytes() const {
     add_side_files(function.defaults, locations);
   }
   std::vector<std::string_view> all = {contents.bytes};
-  for (const proto::Text location : locations)
+  for (const proto::Text location : locations) {
     all.push_back(side_file(*this, side_file_path(*this, location)).bytes);
+  }
   return all;
 }
 

@@ -32,8 +32,9 @@ std::string_view part_of(std::string_view file, uint64_t offset, uint64_t size) 
 }
 
 Header checked_header(std::string_view file) {
-  if (!file.starts_with(model_magic))
+  if (!file.starts_with(model_magic)) {
     fail("got some other kind of file, expected a model that Model::save wrote");
+  }
   Header header = {};
   std::memcpy(&header, part_of(file, 0, sizeof(header)).data(), sizeof(header));
   if (header.version != model_format_version) {

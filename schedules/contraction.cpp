@@ -114,8 +114,9 @@ class ContractionWriter {
   /// only a long product of unknown height repays.
   bool has_edge_tiles() const {
     const Dim& count = extent_of(probe_);
-    if (!roles_.is_in_panels || count.is_constant() || has_index(count) || roles_.direct->op != Op::read)
+    if (!roles_.is_in_panels || count.is_constant() || has_index(count) || roles_.direct->op != Op::read) {
       return false;
+    }
     return stride_of(at_line(probe_)(roles_.direct->operands[0]->size), probe_).has_value();
   }
 
@@ -326,8 +327,9 @@ class ContractionWriter {
       return steps;
     };
     const auto prefetches = [&](const Dim& turn) -> Body {
-      if (roles_.is_in_panels)
+      if (roles_.is_in_panels) {
         return prefetch_panels(block, tile, panel, (earlier * (length / unrolling())) + turn);
+      }
       if (!prefetches_as_it_goes) return {};
       return prefetch_unpacked(block, panel,
                                (min(tile, (lines_to_pack() - 1) / block_size_) * block_size_) + turn);

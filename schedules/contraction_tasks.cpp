@@ -10,8 +10,9 @@ namespace {
 /// Each share reads all of the packed factor, so there are only as many as the cache asks for.
 Dim shares_for_cache(const Group& group, const Roles& roles, int64_t span, const Machine& machine) {
   const int64_t bytes = size_of(roles.packed.dtype());
-  if (!roles.is_in_panels)
-    return max(ceil_div(roles.line_count(), machine.l2_bytes / 3 / (span * bytes) + 1), 1);
+  if (!roles.is_in_panels) {
+    return max(ceil_div(roles.line_count(), (machine.l2_bytes / 3 / (span * bytes)) + 1), 1);
+  }
   // The lines should stay in cache from one span to the next, and be enough to hide the fetching of weights.
   const int64_t terms = product_of(extents_of(group.sweep)).constant().value_or(1024);
   const int64_t lines = std::clamp<int64_t>(machine.l2_bytes / (terms * bytes), 160, 384);
@@ -62,8 +63,9 @@ Patch share_out(const Group& group, const Roles& roles, int64_t height, int64_t 
   const Dim which = add_axis("span", spans);
   patch.first_column = which * span;
   patch.columns = min(span, column_count - patch.first_column);
-  if (group.parallel)
+  if (group.parallel) {
     nest.parallel = shares_lines ? share : group.parallel == roles.column ? which : *group.parallel;
+  }
   return patch;
 }
 

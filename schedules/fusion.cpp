@@ -288,8 +288,9 @@ class Fuser {
     const Draft& draft = drafts_[site.group];
     if (options_.separation && stage->node >= 0 && !draft.nodes.contains(stage->node)) {
       for (const int other : draft.nodes) {
-        if (const std::optional<std::string> reason = options_.separation(stage->node, other))
+        if (const std::optional<std::string> reason = options_.separation(stage->node, other)) {
           return refuse(*reason);
+        }
       }
     }
     if (draft.members.size() >= max_group_stages) {

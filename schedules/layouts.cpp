@@ -84,9 +84,8 @@ class Arranger {
     rewrite_body(stage, redirect);
     const bool is_argument = arguments_.contains(stage_of(original));
     if (given_constants_.contains(stage_of(original)) || (!is_argument && is_constant(stage))) {
-      const Tensor tensor = make_tensor(std::move(stage));
-      constants_.insert(stage_of(tensor));
-      return kept_.emplace_back(tensor);
+      constants_.insert(stage_of(kept_.emplace_back(make_tensor(std::move(stage)))));
+      return kept_.back();
     }
     if (stage.as<Map>() == nullptr && stage.reduction() == nullptr) return make_tensor(std::move(stage));
 
@@ -98,9 +97,9 @@ class Arranger {
     if (stage.reduction() != nullptr && !contracts) turn_weights(stage, *lanes);
     const int axis = static_cast<int>(std::ranges::find(stage.indices, *lanes) - stage.indices.begin());
     if (!is_outer(stage.shape, axis)) {
+      if (contracts) return with_lanes_along(make_tensor(std::move(stage)), axis);
       // What was a reduction along rows may now run down columns, which threads share less easily.
-      return with_lanes_along(contracts ? make_tensor(std::move(stage)) : split_if_long(std::move(stage)),
-                              axis);
+      return with_lanes_along(split_if_long(std::move(stage)), axis);
     }
     if (is_argument || stage.is_fence) return make_tensor(std::move(stage));
 
@@ -126,8 +125,9 @@ class Arranger {
   /// Narrow weights stay narrow, so a stage that widens or repeats constants is none itself.
   bool is_constant(const Stage& stage) const {
     const bool is_formula = stage.as<Map>() != nullptr || stage.reduction() != nullptr;
-    if (!is_formula || !stage.shape.is_constant() || !Shape(extents_of(stage.inner_axes())).is_constant())
+    if (!is_formula || !stage.shape.is_constant() || !Shape(extents_of(stage.inner_axes())).is_constant()) {
       return false;
+    }
     Dim bytes = stage.shape.element_count() * size_of(stage.dtype);
     for (const Expr& node : post_order(stage.formulas())) {
       if (!node->size.symbols().empty() || (node->op == Op::read && !is_constant_read(node))) return false;
@@ -187,15 +187,16 @@ class Arranger {
     // Rows that both factors use go outermost.
     std::vector<Dim> outer = used_by(factor, stage.indices);
     std::ranges::stable_partition(outer, [&](const Dim& row) { return uses(direct, row); });
-    const Dim column = outer.back();
+    Dim column = outer.back();
     outer.pop_back();
     if (!proves_at_most(is_one_line ? panel_columns : fewest_lanes, extent_of(column))) return std::nullopt;
 
     // The sweep follows the other factor's memory, so that neighbouring axes can merge.
     std::vector<Dim> order;
     for (const Expr& node : loads_in({direct})) {
-      for (const Expr& index : node->operands)
+      for (const Expr& index : node->operands) {
         std::ranges::copy(indices_in(index), std::back_inserter(order));
+      }
     }
     std::ranges::stable_sort(sweep, {},
                              [&](const Dim& axis) { return std::ranges::find(order, axis) - order.begin(); });

@@ -199,8 +199,9 @@ class SequenceFinder {
       const auto readers = outputs.size() == 1 ? readers_.find(stage_of(outputs[0])) : readers_.end();
       if (readers == readers_.end() || readers->second.size() != 1) return std::nullopt;
       const size_t reader = members.emplace_back(readers->second[0]);
-      if (reader == groups_.size() || groups_[reader].sequence || drafts_[reader].is_sealed)
+      if (reader == groups_.size() || groups_[reader].sequence || drafts_[reader].is_sealed) {
         return std::nullopt;
+      }
     }
     if (drafts_[members[1]].has_contraction || !may_join(members)) return std::nullopt;
     return attention_sequence(groups_[members[0]], groups_[members[1]], groups_[members[2]]);

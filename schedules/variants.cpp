@@ -55,8 +55,8 @@ std::vector<LoopNest> special_cases(const Group& group, const std::vector<SizeCh
                                     const Machine& machine) {
   if (group.choices) return {};
   const std::optional<Roles> roles = contraction_roles(with_columns_joined(group));
-  if (roles && roles->is_in_panels)
-    return {};  // Even one line then waits for memory, and not for the multiplies.
+  // With packed weights, even one line waits for memory and not for the multiplies.
+  if (roles && roles->is_in_panels) return {};
   return roles ? for_one_line(group, *roles, checks, machine) : for_each_short_length(group, checks, machine);
 }
 

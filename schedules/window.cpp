@@ -70,8 +70,9 @@ class WindowWriter {
     // Lanes follow the image's memory, and a strip follows a window.
     const auto move_to = [&](size_t end, const std::function<bool(const Dim&)>& suits) {
       const auto found = std::find_if(rows_.rend() - static_cast<ptrdiff_t>(end), rows_.rend(), suits);
-      if (found != rows_.rend())
+      if (found != rows_.rend()) {
         std::rotate(found.base() - 1, found.base(), rows_.begin() + static_cast<ptrdiff_t>(end));
+      }
     };
     const Group image{.row_writes = {{group.row_writes[0].buffer, 0, window_.image.value}}};
     move_to(rows_.size(),
@@ -174,6 +175,7 @@ class WindowWriter {
   Body fold_strip(const Dim& first, const Lanes& lanes) const {
     const auto for_each_window = [&](const std::function<Write(int64_t window, const Dim& slot)>& write) {
       std::vector<Write> writes;
+      writes.reserve(strip_);
       for (int64_t i = 0; i < strip_; ++i) writes.push_back(write(i, (i * lanes_) + lanes.lane));
       return lanes.step(writes);
     };
@@ -190,8 +192,9 @@ class WindowWriter {
     const Slide* slide = window_.slide_of(strip_row());
     if (slide != nullptr && proves_at_most(extent_of(slide->tap), 7)) {
       std::erase(looped, slide->tap);
-      for (int64_t i = 0; i < extent_of(slide->tap).evaluate(); ++i)
+      for (int64_t i = 0; i < extent_of(slide->tap).evaluate(); ++i) {
         taps = taps + one_tap({{slide->tap}, {i}});
+      }
     } else {
       taps = one_tap({});
     }

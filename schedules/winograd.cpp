@@ -94,6 +94,12 @@ std::optional<Sliding> windows_of(const Expr& image, const std::vector<Dim>& row
   return fits ? std::optional(sliding) : std::nullopt;
 }
 
+/// Whole register tiles on every target, with few columns to spare.
+int64_t width_for(int64_t columns) {
+  const auto padded = [&](int64_t width) { return (columns + width - 1) / width * width; };
+  return std::min<int64_t>(std::ranges::min({64, 48, 32}, {}, padded), padded(panel_columns));
+}
+
 class Winograd {
  public:
   Winograd(const Group& group, Sliding image, Expr filter, const Dim& column, int side)
@@ -104,19 +110,13 @@ class Winograd {
         channel_(group.sweep.back()),
         side_(side),
         points_(product_of(std::vector<Dim>(rank(), side + 2))),
-        batch_(group.rows) {
+        batch_(group.rows),
+        width_(width_for(extent_of(column).evaluate())),
+        filters_(new_buffer(tensor_of(filter_).name(), f32, product_of(filter_extents()))) {
     std::erase(batch_, column);
     for (const Slide& slide : image_.slides) std::erase(batch_, slide.row);
     tile_counts_ = extents_of(batch_);
     for (const Slide& slide : image_.slides) tile_counts_.push_back(ceil_div(extent_of(slide.row), side));
-
-    // Whole register tiles on every target, with few columns to spare.
-    const int64_t columns = extent_of(column).evaluate();
-    for (const int64_t width : {32, 48}) {
-      if ((columns + width - 1) / width * width < (columns + width_ - 1) / width_ * width_) width_ = width;
-    }
-    width_ = std::min(width_, (ceil_div(columns, panel_columns) * panel_columns).evaluate());
-    filters_ = new_buffer(tensor_of(filter_).name(), f32, product_of(filter_extents()));
   }
 
   /// In panels, with all that a block of columns needs in one run.
@@ -132,7 +132,7 @@ class Winograd {
     Group group{.rows = {at[0], at[2], at[3], at[4]}, .nodes = group_.nodes, .lays_out_weights = true};
     group.row_writes = writes_of(
         along_each_axis(taps, rank(), 3, [&](const Exprs& line) { return transform_filter(line, side_); }),
-        *filters_, [&](int64_t point) { return flatten({at[0], point, at[2], at[3], at[4]}, extents); });
+        filters_, [&](int64_t point) { return flatten({at[0], point, at[2], at[3], at[4]}, extents); });
     return group;
   }
 
@@ -233,7 +233,7 @@ class Winograd {
     const std::vector<Dim> rows = new_indices({points_, count, width_});
     const Dim& column = rows[2];
     const Expr filter = load(
-        *filters_,
+        filters_,
         flatten({span, rows[0], column / panel_columns, channel_, column % panel_columns}, filter_extents()));
     const Expr total = read(new_buffer("total", f32, 1), {});
     return {
@@ -288,8 +288,8 @@ class Winograd {
   Dim points_;
   std::vector<Dim> batch_;        // The rows that are neither a window's nor the column.
   std::vector<Dim> tile_counts_;  // Along those, and then along each window's row.
-  int64_t width_ = 64;            // The columns that are finished at a time.
-  std::optional<Tensor> filters_;
+  int64_t width_;                 // The columns that are finished at a time.
+  Tensor filters_;
 };
 
 }  // namespace

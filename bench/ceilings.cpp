@@ -1,4 +1,4 @@
-#include "limits.h"
+#include "ceilings.h"
 
 float multiply_and_add(int64_t count, int threads) {
 #ifdef __AVX512F__
@@ -11,7 +11,8 @@ float multiply_and_add(int64_t count, int threads) {
   using Vector [[gnu::vector_size(lanes * sizeof(float))]] = float;
   constexpr int chains = 12;
   const int64_t turns = count / (int64_t{lanes} * chains * threads);
-  static volatile float unknown = 0.5f;  // So that the compiler cannot work the chains out, or merge them.
+  // So that the compiler cannot work the chains out, or merge them.
+  static volatile float unknown = 0.5f;  // NOLINT(misc-const-correctness): g++ would then fold it.
   float result = 0;
 #pragma omp parallel num_threads(threads) reduction(+ : result)
   {
