@@ -38,8 +38,8 @@ void read_into(void* memory, size_t size, const fs::path& path) {
 }
 
 std::error_code write_new_file(const fs::path& path, const File& source) {
-  static constexpr size_t chunk_bytes = size_t{2}
-                                        << 20;  // So that a mapped piece is never resident all at once.
+  // So that a mapped piece is never resident all at once.
+  static constexpr size_t chunk_bytes = size_t{2} << 20;
   const OpenFile file(std::fopen(path.c_str(), "wb"));
   const auto write = [&](std::string_view bytes) {
     for (; !bytes.empty(); bytes.remove_prefix(std::min(chunk_bytes, bytes.size()))) {

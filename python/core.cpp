@@ -11,7 +11,6 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include <algorithm>
 #include <cstring>
 
 #include "opsmith/compiler/explain.h"
@@ -122,6 +121,11 @@ std::optional<Array> plain_view(nb::handle object, nb::handle array_type) {
 }
 
 nb::object as_numpy(const Array& array) {
+  if (array.dtype() == bf16) {
+    const nb::object bytes = shared_with_python(array)[2];
+    return bytes.attr("view")(nb::module_::import_("ml_dtypes").attr("bfloat16"))
+        .attr("reshape")(array.shape());
+  }
   using Code = nb::dlpack::dtype_code;
   const DType dtype = array.dtype();
   const Code code = dtype == boolean           ? Code::Bool
@@ -153,10 +157,6 @@ struct Handle {
 
   /// Every output, a few microseconds sooner. None, with nothing done, if an array needs converting.
   nb::object run_plain(const nb::dict& arrays, nb::handle array_type) const {
-    const auto is_known_to_numpy = [](const ValueInfo& output) {
-      return output.dtype && output.dtype != bf16;
-    };
-    if (!std::ranges::all_of(session.outputs(), is_known_to_numpy)) return nb::none();
     Feeds feeds;
     std::vector<nb::object> held;  // Another thread may change the dict meanwhile.
     for (const auto& [name, object] : arrays) {

@@ -159,9 +159,8 @@ Body map_loops(std::vector<Dim> axes, const std::vector<Write>& writes, const Ma
   // Rows of whole vectors waste no lanes, so only a costly formula gains by taking several at once.
   const bool is_whole = proves_multiple(extent_of(axes.back()), widths.vector) &&
                         (cost_of(values) <= 16 || widths.wide == widths.vector);
-  if (const std::vector<Dim> short_axes =
-          is_whole ? std::vector<Dim>() : take_short_axes(axes, widths.vector);
-      !short_axes.empty()) {
+  const std::vector<Dim> short_axes = is_whole ? std::vector<Dim>() : take_short_axes(axes, widths.vector);
+  if (!short_axes.empty()) {
     return nest({axes.data(), axes.size() - 1}, short_row_loops(axes.back(), short_axes, writes, widths));
   }
   // Beside a long formula a gather costs little, and copies of the formula would cost much.

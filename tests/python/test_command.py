@@ -171,3 +171,9 @@ def test_verify_names_the_first_node_that_differs(operators):
     )
     assert done.returncode == 70
     assert "The first difference is in output 0 of node `culprit`" in done.stdout
+
+
+def test_made_up_inputs_follow_a_fixed_size():
+    save(PAIR)
+    report = json.loads(command("bench", "m.onnx", "--shape", "a=5,3", "--seconds", "0", "--json"))
+    assert report["inputs"] == {"a": "f32[5, 3]", "b": "f32[5, 3]"}

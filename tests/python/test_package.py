@@ -101,6 +101,12 @@ def test_contiguous_inputs_are_read_in_place(path):
     assert not outputs[0].any()
 
 
+def test_a_plain_array_may_give_bf16():
+    session = session_of("g (float[2,n] x) => (bfloat16[2,n] y) { y = Cast <to = 16> (x) }")
+    for x in (floats(2, 3), floats(2, 0)):
+        assert_same(session.run(None, {"x": x}), [x.astype(ml_dtypes.bfloat16)])
+
+
 def test_bf16_travels_as_ml_dtypes():
     x = floats(5).astype(ml_dtypes.bfloat16)
     (y,) = session_of("g (bfloat16[n] x) => (bfloat16[n] y) { y = Add(x, x) }").run(None, {"x": x})
