@@ -19,6 +19,8 @@ float multiply_and_add(int64_t count, int threads) {
     const Vector half = Vector{} + unknown;
     Vector sums[chains];
     for (Vector& sum : sums) sum = Vector{} + unknown;
+    // In a short loop, a branch that lies badly can cost some CPUs a third of their rate.
+#pragma GCC unroll 8
     for (int64_t turn = 0; turn < turns; ++turn) {
 #pragma GCC unroll 12
       for (Vector& sum : sums) sum = (sum * half) + half;
