@@ -1,5 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
-project(opsmith VERSION 0.1.0 DESCRIPTION "An operator DSL and kernel compiler" LANGUAGES C CXX)
+file(STRINGS base/version.h version REGEX "define OPSMITH_VERSION")
+string(REGEX MATCH "[0-9.]+" version "${version}")
+project(opsmith VERSION ${version} DESCRIPTION "An operator DSL and kernel compiler" LANGUAGES C CXX)
 
 option(OPSMITH_RUNTIME_ONLY "Build only the runtime library, which needs no Halide" OFF)
 option(OPSMITH_DEVELOP "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
@@ -26,24 +28,40 @@ endif()
 # The build tree is laid out like an installation, so `--ops FILE.cpp` finds the headers from either.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/include/opsmith)
 foreach(entry base runtime dsl ops schedules codegen graph importer compiler cli opsmith.h)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${entry} ${PROJECT_BINARY_DIR}/include/opsmith/${entry} SYMBOLIC)
 endforeach()
 
+include(cmake/dependencies.cmake)
 find_package(Threads REQUIRED)
 
 file(GLOB runtime_sources CONFIGURE_DEPENDS base/*.cpp runtime/*.cpp)
-add_library(opsmith_runtime SHARED ${runtime_sources})
-target_include_directories(opsmith_runtime PUBLIC
-  $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include> $<INSTALL_INTERFACE:include>)
-target_link_libraries(opsmith_runtime PRIVATE Threads::Threads)
-set_source_files_properties(runtime/model.cpp PROPERTIES COMPILE_DEFINITIONS OPSMITH_VERSION="${PROJECT_VERSION}")
+add_library(runtime_objects OBJECT ${runtime_sources})
+set_target_properties(runtime_objects PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_include_directories(runtime_objects PRIVATE ${PROJECT_BINARY_DIR}/include)
+target_compile_options(runtime_objects PRIVATE -ffunction-sections -fdata-sections)  # A static link drops the rest.
 set_source_files_properties(runtime/routines.cpp PROPERTIES COMPILE_OPTIONS -fopenmp-simd)  # It needs no library.
+
+add_library(opsmith_runtime SHARED $<TARGET_OBJECTS:runtime_objects>)
+add_library(opsmith_runtime_static STATIC $<TARGET_OBJECTS:runtime_objects>)
+foreach(name runtime runtime_static)
+  target_include_directories(opsmith_${name} PUBLIC
+    $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include> $<INSTALL_INTERFACE:include>)
+  set_target_properties(opsmith_${name} PROPERTIES EXPORT_NAME ${name} OUTPUT_NAME opsmith_runtime)
+  add_library(opsmith::${name} ALIAS opsmith_${name})
+endforeach()
+set_target_properties(opsmith_runtime PROPERTIES SOVERSION 0)
+target_link_libraries(opsmith_runtime PRIVATE Threads::Threads)
+target_link_libraries(opsmith_runtime_static INTERFACE stdc++ m pthread)  # A project in C alone would lack them.
 # The pool's threads run this library's code until the process ends.
 target_link_options(opsmith_runtime PRIVATE LINKER:-z,nodelete LINKER:--build-id)
-set_target_properties(opsmith_runtime PROPERTIES EXPORT_NAME runtime SOVERSION 0)
-add_library(opsmith::runtime ALIAS opsmith_runtime)
+
+add_executable(opsmith_run cli/run/main.cpp cli/run/output_files.cpp)
+target_link_libraries(opsmith_run PRIVATE opsmith::runtime_static)
+target_link_options(opsmith_run PRIVATE LINKER:--gc-sections)
+set_target_properties(opsmith_run PROPERTIES OUTPUT_NAME opsmith-run)
 
 if(NOT OPSMITH_RUNTIME_ONLY)
   include(cmake/halide.cmake)
@@ -57,14 +75,21 @@ if(NOT OPSMITH_RUNTIME_ONLY)
   file(GLOB operator_sources ops/*.cpp ops/onnx/*.cpp)
   set_source_files_properties(${operator_sources} PROPERTIES COMPILE_OPTIONS -O1)
   target_link_options(opsmith PRIVATE LINKER:--build-id)  # The kernel cache tells compilers apart by it.
-  set_target_properties(opsmith PROPERTIES SOVERSION 0 INSTALL_RPATH "$ORIGIN;$ORIGIN/opsmith")
+  # An installation has its own copy of Halide. A wheel has Halide's wheel beside it.
+  set_target_properties(opsmith PROPERTIES SOVERSION 0
+    INSTALL_RPATH "$ORIGIN;$ORIGIN/$<IF:$<BOOL:${SKBUILD}>,../../halide/lib64,opsmith>")
   add_library(opsmith::opsmith ALIAS opsmith)
 
-  file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
-  add_executable(opsmith_cli ${cli_sources})
+  # The Python package links the command too.
+  file(GLOB command_sources CONFIGURE_DEPENDS cli/*.cpp cli/run/output_files.cpp)
+  list(FILTER command_sources EXCLUDE REGEX "/main.cpp$")
+  add_library(opsmith_command STATIC ${command_sources})
   find_library(minizip_library NAMES libminizip.a minizip REQUIRED)
   find_package(ZLIB REQUIRED)
-  target_link_libraries(opsmith_cli PRIVATE opsmith ${minizip_library} ZLIB::ZLIB)
+  target_link_libraries(opsmith_command PUBLIC opsmith PRIVATE ${minizip_library} ZLIB::ZLIB)
+  set_target_properties(opsmith_command PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  add_executable(opsmith_cli cli/main.cpp)
+  target_link_libraries(opsmith_cli PRIVATE opsmith_command)
   set_target_properties(opsmith_cli PROPERTIES OUTPUT_NAME opsmith INSTALL_RPATH "$ORIGIN/../lib")
 endif()
 

@@ -2,7 +2,7 @@ PREFIX ?= /usr/local
 
 PYTHON = PYTHONPATH=$(CURDIR)/build/python PYTHONDONTWRITEBYTECODE=1 $(CURDIR)/build/venv/bin/python
 
-.PHONY: build python demo test test-models test-wheel onnx-table test-targets test-sanitize test-math lint format bench bench-kernels install clean
+.PHONY: build python demo test test-models test-packages onnx-table test-targets test-sanitize test-math lint format bench bench-kernels install install-runtime package clean
 
 build:
 	@scripts/install-packages build
@@ -24,7 +24,9 @@ demo:
 	@cd build && OPSMITH_CACHE_DIR=cache $(PYTHON) ../examples/minilm.py
 
 test: python
-	@scripts/install-packages test
+	@scripts/install-packages test cross
+	@scripts/install-python-packages ray
+	cmake --preset aarch64-runtime >/dev/null && cmake --build --preset aarch64-runtime
 	ctest --preset default --parallel $$(nproc)
 	$(PYTHON) -m pytest --quiet --numprocesses $$(nproc)
 
@@ -33,9 +35,10 @@ test-models: python
 	@scripts/install-python-packages models
 	$(PYTHON) -m pytest tests/models -rP --show-capture=stdout
 
-test-wheel:
-	@scripts/install-packages python
-	scripts/test-wheel
+# The wheel, `pip install git+file://...` and the archive, each used with the checkout gone.
+test-packages:
+	@scripts/install-packages build python
+	scripts/test-packages
 
 onnx-table: python
 	$(PYTHON) -m pytest --quiet -k the_docs_list_the_operators --update-docs
@@ -66,7 +69,7 @@ format:
 
 # The race against other runtimes. It installs them, and downloads and exports a few gigabytes of models.
 bench:
-	@$(MAKE) --no-print-directory python TARGETS="_core bench_limits"
+	@$(MAKE) --no-print-directory python TARGETS="_core opsmith_run bench_limits"
 	@scripts/install-python-packages models
 	@scripts/install-python-packages peers
 	PYTHONPATH=build/python:bench:tests/models PYTHONDONTWRITEBYTECODE=1 \
@@ -78,8 +81,19 @@ bench-kernels:
 	build/bin/bench $(WORKLOADS)
 
 install:
-	@$(MAKE) --no-print-directory build TARGETS=opsmith_cli
+	@$(MAKE) --no-print-directory build TARGETS="opsmith_cli opsmith_run"
 	cmake --install build --prefix "$(PREFIX)"
+
+# The runtime libraries, their headers and opsmith-run. It needs no Halide.
+install-runtime:
+	@scripts/install-packages build
+	cmake --preset runtime && cmake --build --preset runtime
+	cmake --install build/runtime --strip --prefix "$(PREFIX)"
+
+# build/opsmith-VERSION-linux-CPU.tar.gz, which holds what `make install` installs.
+package:
+	@$(MAKE) --no-print-directory build TARGETS="opsmith_cli opsmith_run"
+	cd build && cpack
 
 clean:
 	rm -rf build

@@ -37,7 +37,7 @@ void read_into(void* memory, size_t size, const fs::path& path) {
   }
 }
 
-std::error_code write_new_file(const fs::path& path, const File& source) {
+std::error_code write_new_file(const fs::path& path, const File& source, Durability durability) {
   // So that a mapped piece is never resident all at once.
   static constexpr size_t chunk_bytes = size_t{2} << 20;
   const OpenFile file(std::fopen(path.c_str(), "wb"));
@@ -50,7 +50,8 @@ std::error_code write_new_file(const fs::path& path, const File& source) {
     return true;
   };
   const bool written = file && write(source.contents) && std::ranges::all_of(source.pieces, write) &&
-                       std::fflush(file.get()) == 0;
+                       std::fflush(file.get()) == 0 &&
+                       (durability == Durability::past_a_crash || fsync(fileno(file.get())) == 0);
   return written ? std::error_code() : last_error();
 }
 
@@ -85,13 +86,16 @@ fs::path temporary_name(const fs::path& directory) {
   return directory / formatted(".opsmith-{}-{:x}-{}.tmp", getpid(), salt, ++count);
 }
 
-void write_files(const fs::path& directory, const std::vector<File>& files) {
+void write_files(const fs::path& directory, const std::vector<File>& files, Durability durability) {
   std::vector<fs::path> temporaries;
   const auto check = [&](const std::error_code& error, const fs::path& path) {
     if (!error) return;
     std::error_code ignored;
     for (const fs::path& temporary : temporaries) fs::remove(temporary, ignored);
-    fail("cannot write {}: {}; expected a folder that can be written to", path.string(), error.message());
+    const bool is_full = error == std::errc::no_space_on_device || error == std::errc::file_too_large ||
+                         error.value() == EDQUOT;
+    fail("cannot write {}: {}; {}", path.string(), error.message(),
+         is_full ? "any earlier file is as it was" : "expected a folder that can be written to");
   };
   std::error_code error;
   fs::create_directories(directory, error);
@@ -100,8 +104,10 @@ void write_files(const fs::path& directory, const std::vector<File>& files) {
     const fs::path path = directory / file.name;
     // The one ordinary way for a rename to fail, after others had already replaced their files.
     if (fs::is_directory(path, error)) check(std::make_error_code(std::errc::is_a_directory), path);
+    // Renaming would replace a device or a pipe, not write to it.
+    if (fs::is_other(path, error)) check(std::make_error_code(std::errc::operation_not_supported), path);
     temporaries.push_back(temporary_name(directory));
-    check(write_new_file(temporaries.back(), file), path);
+    check(write_new_file(temporaries.back(), file, durability), path);
   }
   for (size_t i = 0; i < files.size(); ++i) {
     fs::rename(temporaries[i], directory / files[i].name, error);

@@ -29,9 +29,13 @@ SharedBytes read_shared(const std::filesystem::path& path);
 /// Its pages are read when they are first touched, and shared with other processes.
 SharedBytes map_file(const std::filesystem::path& path);
 
+/// Waiting for the disk is slow, and not worth it for what can be made again.
+enum class Durability : uint8_t { past_a_crash, past_a_power_cut };
+
 /// Creates `directory` if need be, and puts the files in it. All are written in full under temporary names
 /// before any is renamed into place, so a failure leaves the earlier files as they were.
-void write_files(const std::filesystem::path& directory, const std::vector<File>& files);
+void write_files(const std::filesystem::path& directory, const std::vector<File>& files,
+                 Durability durability = Durability::past_a_crash);
 
 /// A name in `directory` that no other thread or process is using.
 std::filesystem::path temporary_name(const std::filesystem::path& directory);

@@ -7,8 +7,4 @@ namespace opsmith::cli {
 /// Each of `given` is `NAME=FILE`, or a file alone: an `.npz` of inputs by name, or the model's next input.
 Feeds read_inputs(const std::vector<std::string>& given, const std::vector<ValueInfo>& inputs);
 
-/// Writes `<name>.npy` for each, and returns the paths. Every name gives a different file inside the folder.
-std::vector<std::filesystem::path> write_outputs(const std::filesystem::path& folder,
-                                                 const std::vector<NamedArray>& outputs);
-
 }  // namespace opsmith::cli

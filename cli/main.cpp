@@ -1,178 +1,52 @@
-#include <CLI/CLI.hpp>
+#include <unistd.h>
 
-#include <iostream>
+#include <algorithm>
 
-#include "opsmith/base/error.h"
-#include "opsmith/cli/commands.h"
-#include "opsmith/cli/model_commands.h"
-#include "opsmith/compiler/plugins.h"
-#include "opsmith/runtime/context.h"
-#include "opsmith/runtime/kernel.h"
+#include "opsmith/base/text.h"
+#include "opsmith/cli/command_line.h"
+#include "opsmith/cli/exit_status.h"
+#include "opsmith/codegen/cache.h"
+#include "opsmith/compiler/plugin_files.h"
 
 namespace {
 
 using namespace opsmith;
+using namespace opsmith::detail;
 
-constexpr int bad_input = 1;
-constexpr int bad_usage = 2;
-constexpr int our_bug = 70;
+constexpr const char* python_program = R"(
+import importlib.util, sys
+sys.path[0] = sys.argv.pop(1)
+if not importlib.util.find_spec("opsmith"):
+    sys.exit(f"opsmith: --ops: got a .py file, expected {sys.executable} to have the opsmith package; "
+             "install it with pip, or name another Python in OPSMITH_PYTHON")
+from opsmith.__main__ import run_here
+run_here()
+)";
 
-CLI::Option* add_repeated(CLI::App* command, const char* flag, std::vector<std::string>& values,
-                          const char* form, const char* help) {
-  return command->add_option(flag, values, help)->type_name(form)->allow_extra_args(false);
+bool names_python_operators(const std::vector<std::string>& words) {
+  return std::ranges::adjacent_find(words, [](const std::string& before, const std::string& word) {
+           return word.ends_with(".py") && (before == "--ops" || word.starts_with("--ops="));
+         }) != words.end();
 }
 
-void add_ops_flag(CLI::App* command, std::vector<std::string>& files) {
-  add_repeated(command, "--ops", files, "FILE", "Your operators: a .cpp file or a shared library");
-}
-
-CLI::App* add_model_command(CLI::App& app, const std::string& name, const char* help,
-                            cli::ModelFlags& flags) {
-  detail::Settings& settings = flags.settings;
-  CLI::App* command = app.add_subcommand(name, help);
-  const bool needs_source = name == "compile" || name == "verify" || name == "tune";
-  command->add_option("MODEL", flags.model, needs_source ? "An .onnx file" : "An .onnx or .osm file")
-      ->required();
-  if (name != "compile") {
-    add_repeated(command, "-i,--input", flags.inputs, "[NAME=]FILE",
-                 "An input: .npy or .pb, or an .npz of several by name");
-  }
-  add_repeated(command, "--shape", settings.shapes, "NAME=SIZES",
-               "Fixes an input's shape, as in x=1,3,224,224; a name or -1 stays open");
-  add_repeated(command, "--value", flags.values, "NAME=VALUES",
-               "Makes an input a constant, as in axes=0,2 or axes=FILE.npy");
-  add_ops_flag(command, settings.ops);
-  command->add_option("--impl-mode", settings.impl_mode, "high_performance (the default) or high_precision")
-      ->type_name("MODE");
-  add_repeated(command, "--op-precision", settings.op_precision, "OP=MODE", "The mode for one operator type");
-  add_repeated(command, "--target", settings.targets, "TARGET,...",
-               "host (the default), x86-64-v2, x86-64-v3, x86-64-v4 or aarch64")
-      ->delimiter(',');
-  command->add_option("--device", settings.device, "cpu, cuda or opencl. Models have only CPU kernels")
-      ->type_name("DEVICE");
-  command
-      ->add_option_function<int>(
-          "--threads", [](int count) { set_thread_count(count, Location::unknown()); },
-          "By default, one for each CPU")
-      ->type_name("N");
-  command->add_flag("--no-fusion", settings.no_fusion, "No kernel spans two nodes");
-  command
-      ->add_option("--fusion-switch-file", settings.fusion_switch_file, "JSON that turns kinds of fusion off")
-      ->type_name("FILE");
-  command
-      ->add_option("--save-graphs", settings.save_graphs,
-                   "2 writes an .ir file after each phase, and 3 a .dot file too")
-      ->type_name("2|3");
-  command->add_option("--save-graphs-path", settings.save_graphs_path, "The folder for those")
-      ->type_name("DIR");
-  command->add_option("--ir-source", settings.ir_source, "How much of each node's source they show")
-      ->type_name("full|line");
-  return command;
-}
-
-int run(int argc, char** argv) {
-  CLI::App app("Compiles tensor operators and ONNX models into fast CPU kernels.", "opsmith");
-  app.set_version_flag("--version", std::string("opsmith ") + version());
-  app.require_subcommand(1);
-
-  std::vector<std::string> plugins;
-  cli::BuildFlags flags;
-  std::optional<int> threads;
-  CLI::App* build = app.add_subcommand("build", "Build an operator into DIR/NAME.o, NAME.json and NAME.h");
-  build->add_option("OP", flags.op, "An operator that `opsmith ops` lists")->required();
-  add_repeated(build, "--input", flags.inputs, "NAME=TYPE",
-               "An input, as in 'x=f32[n,768]'; a name or -1 is a run-time size. Add :FORMAT or "
-               ":ORI_FORMAT:FORMAT for a format");
-  add_repeated(build, "--range", flags.ranges, "SIZE=LOW:HIGH",
-               "Bounds a run-time size, as in n=1:512 or n=1:");
-  add_repeated(build, "--output-format", flags.output_formats, "FORMAT", "The format of each result in turn");
-  add_repeated(build, "--set", flags.knobs, "[LAUNCH.]KNOB=VALUE",
-               "Steers the schedule; --print-ir lists the knobs");
-  add_repeated(build, "--attr", flags.attributes, "NAME=VALUE", "An attribute, as in alpha=0.1 or axes=0,2");
-  build->add_option("--kernel-name", flags.kernel_name, "Names the files and the function NAME_run")
-      ->type_name("NAME")
-      ->required();
-  build->add_option("-o,--output", flags.output_dir, "The folder to write to")->type_name("DIR")->required();
-  build->add_flag("--bool-storage-as-1bit", flags.bool_storage_as_1bit,
-                  "Pack bool arguments eight to a byte");
-  build->add_option("--impl-mode", flags.impl_mode, "high_performance (the default) or high_precision")
-      ->type_name("MODE");
-  add_repeated(build, "--op-precision", flags.op_precisions, "OP=MODE", "The mode for one operator type");
-  build
-      ->add_option("--target", flags.target, "host (the default), x86-64-v2, x86-64-v3, x86-64-v4 or aarch64")
-      ->type_name("TARGET");
-  build->add_option("--threads", threads, "Leaves the kernel as it is: threads are chosen when it runs")
-      ->type_name("N");
-  build->add_flag("--print-ir", flags.print_ir, "Print the formula, the schedule and the loops");
-  add_ops_flag(build, plugins);
-
-  std::string op;
-  CLI::App* ops = app.add_subcommand("ops", "List the operators, or describe one");
-  ops->add_option("OP", op, "The operator to describe");
-  add_ops_flag(ops, plugins);
-
-  cli::ModelFlags model;
-  CLI::App* compile =
-      add_model_command(app, "compile", "Convert a model for the runtime that has no compiler", model);
-  compile->add_option("-o,--output", model.output, "The .osm file to write")->type_name("FILE")->required();
-  CLI::App* run = add_model_command(app, "run", "Run a model, and write DIR/NAME.npy for each output", model);
-  run->add_option("-o,--output", model.output, "The folder to write to")->type_name("DIR")->required();
-  CLI::App* bench =
-      add_model_command(app, "bench", "Measure a model's compile time, latency and peak memory", model);
-  bench->add_flag("--profile", model.profiles, "Also the time, GFLOP/s and GB/s of each kernel");
-  bench->add_option("--trace", model.trace_file, "Write a Chrome trace of one run")->type_name("FILE");
-  bench->add_option("--seconds", model.seconds, "How long to keep running it (2)")->type_name("S");
-  bench->add_flag("--json", model.as_json, "Print JSON");
-  CLI::App* tune = add_model_command(
-      app, "tune", "Search for faster schedules, which later compiles here will use", model);
-  tune->add_option("--seconds", model.tuning_seconds, "How long to search (60)")->type_name("S");
-  CLI::App* explain =
-      add_model_command(app, "explain", "Say what fused in a model, what did not, and why", model);
-  explain->add_flag("--json", model.as_json, "Print JSON");
-  const CLI::App* verify =
-      add_model_command(app, "verify", "Compare fused against unfused against the interpreter", model);
-
-  bool clear = false;
-  CLI::App* cache =
-      app.add_subcommand("cache", "Show the place and size of the cache of compiled kernels and models");
-  cache->add_flag("--clear", clear, "Delete them");
-
-  try {
-    app.parse(argc, argv);
-  } catch (const CLI::ParseError& error) {
-    // What was not understood says more than what is then missing.
-    const bool has_extras = error.get_exit_code() != 0 && app.remaining_size(/*recurse=*/true) > 0;
-    return (has_extras ? app.exit(CLI::ExtrasError(app.remaining(/*recurse=*/true))) : app.exit(error)) == 0
-               ? 0
-               : bad_usage;
-  }
-  if (threads) set_thread_count(*threads, Location::unknown());
-  for (const std::string& plugin : plugins) load_operators(plugin);
-  if (build->parsed()) cli::build_command(flags);
-  if (ops->parsed()) cli::ops_command(op);
-  if (compile->parsed()) cli::compile_command(model);
-  if (run->parsed()) cli::run_command(model);
-  if (bench->parsed()) cli::bench_command(model);
-  if (tune->parsed()) cli::tune_command(model);
-  if (explain->parsed()) cli::explain_command(model);
-  if (verify->parsed() && !cli::verify_command(model)) return our_bug;
-  if (cache->parsed()) cli::cache_command(clear);
-  return 0;
+/// Operators in Python need an interpreter round them, so the Python package has a copy of the command.
+[[noreturn]] void hand_over_to_python(int argc, char** argv) {
+  const std::filesystem::path of_build_tree = own_prefix() / "venv/bin/python";
+  std::string python = environment("OPSMITH_PYTHON");
+  if (python.empty()) python = std::filesystem::exists(of_build_tree) ? of_build_tree.string() : "python3";
+  const std::string packages = own_prefix() / "python";
+  std::vector<const char*> arguments = {python.c_str(), "-B", "-c", python_program, packages.c_str()};
+  arguments.insert(arguments.end(), argv + 1, argv + argc + 1);
+  execvp(python.c_str(), const_cast<char**>(arguments.data()));
+  fail("--ops: got a .py file, but cannot run `{}`: {}; expected a Python there or in OPSMITH_PYTHON", python,
+       std::generic_category().message(errno));
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {
-  try {
-    return run(argc, argv);
-  } catch (const Error& error) {
-    std::cerr << (error.location().known() ? "" : "opsmith: ") << error.what() << "\n";
-    return bad_input;
-  } catch (const std::filesystem::filesystem_error& error) {
-    std::cerr << "opsmith: " << error.what() << "\n";
-    return bad_input;
-  } catch (const std::exception& error) {
-    std::cerr << "opsmith: " << error.what() << "\n";
-    return our_bug;
-  }
+  return cli::exit_status_of("opsmith", [&] {
+    if (names_python_operators({argv, argv + argc})) hand_over_to_python(argc, argv);
+    return cli::run_command_line(argc, argv);
+  });
 }

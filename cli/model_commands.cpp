@@ -5,8 +5,10 @@
 
 #include "opsmith/base/text.h"
 #include "opsmith/cli/array_files.h"
+#include "opsmith/cli/run/output_files.h"
 #include "opsmith/compiler/explain.h"
 #include "opsmith/compiler/tuner.h"
+#include "opsmith/runtime/model_state.h"
 
 namespace opsmith::cli {
 
@@ -46,6 +48,13 @@ InferenceOptions options_of(const ModelFlags& flags) {
                                            }));
   }
   return options;
+}
+
+/// A session would refuse a file that is only for other CPUs.
+Model model_to_read(const ModelFlags& flags) {
+  if (is_model_file(flags.model)) return Model::load(flags.model, Location::unknown());
+  const OpenModel open(flags);
+  return open.session.model(open.feeds, Location::unknown());
 }
 
 }  // namespace
@@ -100,8 +109,7 @@ void tune_command(const ModelFlags& flags) {
 }
 
 void explain_command(const ModelFlags& flags) {
-  const OpenModel open(flags);
-  const Explanation explanation = explain(open.session.model(open.feeds, Location::unknown()));
+  const Explanation explanation = explain(model_to_read(flags));
   std::cout << (flags.as_json ? to_json(explanation) : to_string(explanation));
 }
 

@@ -1,9 +1,11 @@
 # These headers are the public surface. Every other header is internal, and free to change.
 set(public_headers
-  base/array.h base/dim.h base/dtype.h base/error.h base/layout.h base/shape.h base/target.h
+  base/array.h base/dim.h base/dtype.h base/error.h base/layout.h base/metadata.h base/shape.h
+  base/target.h base/version.h
   runtime/c_api.h runtime/context.h runtime/kernel.h runtime/model.h runtime/session.h)
 set(libraries opsmith_runtime)
-set(packages opsmith-runtime)
+set(packages opsmith-runtime opsmith-runtime-static)
+install(TARGETS opsmith_run DESTINATION bin)
 
 if(NOT OPSMITH_RUNTIME_ONLY)
   list(APPEND public_headers opsmith.h
@@ -17,7 +19,11 @@ if(NOT OPSMITH_RUNTIME_ONLY)
   list(APPEND libraries opsmith)
   list(APPEND packages opsmith)
   install(TARGETS opsmith_cli DESTINATION bin)
-  install(IMPORTED_RUNTIME_ARTIFACTS halide LIBRARY DESTINATION lib/opsmith)
+  if(NOT SKBUILD)
+    install(IMPORTED_RUNTIME_ARTIFACTS halide LIBRARY DESTINATION lib/opsmith)
+    install(FILES ${Halide_ROOT}/../halide-${halide_version}.dist-info/licenses/LICENSE.txt
+      DESTINATION share/doc/opsmith RENAME LICENSE-Halide OPTIONAL)
+  endif()
 endif()
 
 foreach(header ${public_headers})
@@ -25,7 +31,16 @@ foreach(header ${public_headers})
   install(FILES ${header} DESTINATION include/opsmith/${folder})
 endforeach()
 
-install(TARGETS ${libraries} EXPORT opsmith DESTINATION lib)
+install(TARGETS opsmith_runtime_static EXPORT opsmith DESTINATION lib)
+if(SKBUILD)  # A wheel cannot hold links, so a linker script stands for each.
+  install(TARGETS ${libraries} EXPORT opsmith LIBRARY DESTINATION lib NAMELINK_SKIP)
+  foreach(library ${libraries})
+    file(WRITE ${PROJECT_BINARY_DIR}/scripts/lib${library}.so "INPUT(lib${library}.so.0)\n")
+    install(FILES ${PROJECT_BINARY_DIR}/scripts/lib${library}.so DESTINATION lib)
+  endforeach()
+else()
+  install(TARGETS ${libraries} EXPORT opsmith DESTINATION lib)
+endif()
 install(EXPORT opsmith NAMESPACE opsmith:: FILE opsmithConfig.cmake DESTINATION lib/cmake/opsmith)
 include(CMakePackageConfigHelpers)
 write_basic_package_version_file(opsmithConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
@@ -37,3 +52,12 @@ foreach(package ${packages})
   install(FILES ${PROJECT_BINARY_DIR}/lib/pkgconfig/${package}.pc DESTINATION lib/pkgconfig)
 endforeach()
 install(FILES LICENSE DESTINATION share/doc/opsmith)
+
+if(PROJECT_IS_TOP_LEVEL)
+  list(GET packages -1 archive_name)
+  string(REPLACE -static "" archive_name ${archive_name})
+  set(CPACK_PACKAGE_FILE_NAME ${archive_name}-${PROJECT_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR})
+  set(CPACK_GENERATOR TGZ)
+  set(CPACK_STRIP_FILES ON)
+  include(CPack)
+endif()

@@ -120,7 +120,7 @@ class Compilation {
     ir_.save("graph_build", kernels, [&] { return describe_memory_and_code(built[0].compiled.plan); });
     ir_.save("task_emit", kernels, [&] { return "\nsteps {\n" + describe_steps(lowered.plan) + "}\n"; });
 
-    return assemble(ports_of(source), lowered, built, explanation_of(graph_, policy, lowered, built[0]));
+    return assemble(source, lowered, built, explanation_of(graph_, policy, lowered, built[0]));
   }
 
  private:
@@ -152,10 +152,11 @@ class Compilation {
     return built;
   }
 
-  Model assemble(std::vector<Port> ports, const LoweredGraph& lowered, const std::vector<BuiltKernels>& built,
+  Model assemble(const Graph& source, const LoweredGraph& lowered, const std::vector<BuiltKernels>& built,
                  Explanation explanation) {
     auto model = std::make_shared<ModelState>();
-    model->ports = std::move(ports);
+    model->ports = ports_of(source);
+    model->metadata = source.metadata;
     for (const BuiltKernels& each : built) {
       model->plans.emplace_back(each.compiled).plan.impl_mode = options_.impl_mode;
     }

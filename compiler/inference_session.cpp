@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <fstream>
 #include <list>
 #include <mutex>
 
@@ -10,6 +9,7 @@
 #include "opsmith/base/text.h"
 #include "opsmith/compiler/model_cache.h"
 #include "opsmith/ops/onnx/element_types.h"
+#include "opsmith/runtime/model_state.h"
 
 namespace opsmith {
 namespace detail {
@@ -115,11 +115,15 @@ struct Specialisation {
 class InferenceState {
  public:
   InferenceState(const Model& model, InferenceOptions options)
-      : inputs(infos_of(model.inputs())), outputs(infos_of(model.outputs())), options_(std::move(options)) {
+      : inputs(infos_of(model.inputs())),
+        outputs(infos_of(model.outputs())),
+        metadata(model.metadata()),
+        options_(std::move(options)) {
     if (!options_.import.shapes.empty() || !options_.import.values.empty()) {
       fail("got shapes or values for a model that is compiled already, expected them with its ONNX file");
     }
     recent_.push_back(std::make_shared<Specialisation>("", ImportOptions(), model));
+    recent_.back()->idle.emplace_back(model, options_.context, Location::unknown());
   }
 
   InferenceState(const OnnxModel& model, InferenceOptions options)
@@ -286,13 +290,9 @@ auto called_from(Location caller, const Body& body) {
 
 InferenceSession::InferenceSession(const std::filesystem::path& path, const InferenceOptions& options,
                                    Location caller) {
-  std::string start(model_magic.size(), 0);
-  if (std::error_code ignored; std::filesystem::is_regular_file(path, ignored)) {
-    std::ifstream(path).read(start.data(), std::ssize(start));
-  }
   state_ = called_from(caller, [&] {
-    return start == model_magic ? std::make_shared<InferenceState>(Model::load(path, caller), options)
-                                : std::make_shared<InferenceState>(OnnxModel::load(path, caller), options);
+    return is_model_file(path) ? std::make_shared<InferenceState>(Model::load(path, caller), options)
+                               : std::make_shared<InferenceState>(OnnxModel::load(path, caller), options);
   });
 }
 

@@ -1,4 +1,4 @@
-// An entry is an `.osm` file, followed by a hash of its key and its contents.
+// An entry is an `.osm` file, followed by its key.
 
 #include "opsmith/compiler/model_cache.h"
 
@@ -6,7 +6,6 @@
 
 #include <algorithm>
 
-#include "opsmith/base/pages.h"
 #include "opsmith/base/text.h"
 #include "opsmith/codegen/footprint.h"
 #include "opsmith/codegen/kernel_key.h"
@@ -14,34 +13,13 @@
 #include "opsmith/compiler/explain.h"
 #include "opsmith/dsl/operator.h"
 #include "opsmith/importer/onnx_file.h"
+#include "opsmith/runtime/hashing.h"
 #include "opsmith/runtime/model_state.h"
-#include "opsmith/runtime/thread_pool.h"
 
 namespace opsmith::detail {
 namespace {
 
 constexpr size_t fewest_nodes = 32;  // A smaller model is put together from its kernels about as quickly.
-
-std::string_view bytes_of(const Array& array) {
-  return {static_cast<const char*>(array.bytes()), array.byte_size()};
-}
-
-/// On all threads, and without leaving a mapped file resident.
-std::string hash_of(const std::vector<std::string_view>& contents) {
-  constexpr size_t chunk_bytes = size_t{2} << 20;
-  std::vector<std::string_view> chunks;
-  for (const std::string_view bytes : contents) {
-    for (size_t start = 0; start <= bytes.size(); start += chunk_bytes) {
-      chunks.push_back(bytes.substr(start, chunk_bytes));
-    }
-  }
-  std::vector<std::string> hashes(chunks.size());
-  parallel_for(std::ssize(chunks), thread_count(), [&](int64_t i, int) {
-    hashes[i] = content_hash(chunks[i]);
-    if (chunks[i].size() == chunk_bytes) release_if_mapped(chunks[i]);
-  });
-  return content_hash(joined(hashes));
-}
 
 /// A user's compute function is code that no key can cover.
 bool has_only_our_operators() {
@@ -75,32 +53,28 @@ std::optional<std::string> key_of(const OnnxFile& file, const ImportOptions& imp
     return std::nullopt;
   }
   try {
-    return content_hash(formatted("{} {} {} {} {} {}", compiler_identity(), hash_of(file.all_bytes()),
+    return content_hash(formatted("{} {} {} {} {} {}", compiler_identity(), hash_of_parts(file.all_bytes()),
                                   file.name, key_of(options), to_string(tuning), detail::key_of(import)));
   } catch (const Error&) {
     return std::nullopt;  // Importing will say what is wrong with the side file, if it is needed at all.
   }
 }
 
-std::string seal_of(const std::string& key, const ModelState& model) {
-  std::vector<std::string_view> contents = {key};
-  std::ranges::transform(model.constants, std::back_inserter(contents), bytes_of);
-  return hash_of(contents);
-}
-
 std::optional<Model> recalled(const KernelCache& cache, const std::string& key) {
   try {
     const SharedBytes entry = cache.map(key);
-    Model model = parse_model(entry);
-    if (!entry.bytes.ends_with(seal_of(key, *model.operator->()))) return std::nullopt;
-    return model;
+    if (!entry.bytes.ends_with(key)) return std::nullopt;
+    return parse_model({entry.bytes.substr(0, entry.bytes.size() - key.size()), entry.owner});
   } catch (const Error&) {
     return std::nullopt;  // A damaged entry is a miss.
   }
 }
 
 void remember(const KernelCache& cache, int64_t limit_bytes, const std::string& key, const Model& model) {
-  ModelState stored{.ports = model->ports, .plans = model->plans, .constants = model->constants};
+  ModelState stored{.ports = model->ports,
+                    .plans = model->plans,
+                    .constants = model->constants,
+                    .metadata = model->metadata};
   int64_t bytes = 0;
   for (const Array& constant : stored.constants) bytes += static_cast<int64_t>(constant.byte_size());
   if (bytes > limit_bytes / 2) return;  // It would push everything else out.
@@ -109,8 +83,7 @@ void remember(const KernelCache& cache, int64_t limit_bytes, const std::string& 
   explanation.cached += std::exchange(explanation.compiled, 0);
   stored.explanation = to_json(explanation);
   File file = model_file(key, stored);
-  const std::string seal = seal_of(key, stored);
-  file.pieces.emplace_back(seal);
+  file.pieces.emplace_back(key);
   cache.store(std::move(file));
   cache.trim(limit_bytes);
 }

@@ -1,19 +1,13 @@
 #include "opsmith/compiler/plugins.h"
 
 #include <dlfcn.h>
-#include <spawn.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
-#include <iostream>
-#include <iterator>
-#include <sstream>
+#include <mutex>
 
 #include "opsmith/base/files.h"
 #include "opsmith/base/text.h"
-#include "opsmith/codegen/cache.h"
+#include "opsmith/compiler/plugin_files.h"
 #include "opsmith/dsl/operator.h"
-#include "opsmith/runtime/context.h"
 
 namespace opsmith {
 
@@ -22,95 +16,73 @@ namespace fs = std::filesystem;
 
 namespace {
 
-/// The installation, or the build tree, that this library belongs to.
-fs::path own_prefix() {
-  Dl_info library = {};
-  dladdr(reinterpret_cast<void*>(&own_prefix), &library);
-  return fs::canonical(library.dli_fname).parent_path().parent_path();
-}
+constexpr const char* kinds_of_file = "a .cpp file, a .py file or a shared library";
 
-/// Returns whether the program succeeded. What it prints goes to stderr.
-bool run_program(std::vector<std::string> words) {
-  std::vector<char*> arguments(words.size() + 1);
-  for (size_t i = 0; i < words.size(); ++i) arguments[i] = words[i].data();
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
-  pid_t child = 0;
-  const int error = posix_spawnp(&child, arguments[0], &actions, nullptr, arguments.data(), environ);
-  posix_spawn_file_actions_destroy(&actions);
-  if (error != 0) {
-    fail("cannot run `{}`: {}; expected a C++20 compiler there or in CXX, or operators in a shared library",
-         words[0], std::generic_category().message(error));
+/// "0.1" of "0.1.0". Releases that share it lay their types out alike.
+std::string_view series_of(std::string_view release) { return release.substr(0, release.rfind('.')); }
+
+/// It reads the file, since loading it would run its code.
+void check_release(const fs::path& library) {
+  constexpr std::string_view own_mark = plugin_mark;
+  constexpr std::string_view lead = own_mark.substr(0, own_mark.rfind(' ') + 1);
+  const SharedBytes file = map_file(library);
+  if (!file.bytes.starts_with("\177ELF")) fail("got some other kind of file, expected {}", kinds_of_file);
+  size_t place = file.bytes.find(lead);
+  if (place == std::string_view::npos) {
+    fail(
+        "got a library with no opsmith operators in it, expected one that is built with <opsmith/opsmith.h>");
   }
-  int status = 0;
-  return waitpid(child, &status, 0) == child && WIFEXITED(status) && WEXITSTATUS(status) == 0;
-}
-
-/// A hash of every file that a compiler's dependency listing names, so that editing a header counts too.
-std::string hash_of_sources(const std::string& listing) {
-  std::string contents;
-  std::string path;
-  for (size_t i = listing.find(':') + 1; i < listing.size(); ++i) {
-    const bool is_escape = listing[i] == '\\' || (listing[i] == '$' && listing[i + 1] == '$');
-    const char c = is_escape ? listing[++i] : listing[i];
-    if (c != '\n' && (c != ' ' || is_escape)) {
-      path += c;
-    } else if (!path.empty()) {
-      contents += fs::exists(path) ? content_hash(read_file(path)) : "gone";
-      path.clear();
+  for (; place != std::string_view::npos; place = file.bytes.find(lead, place + 1)) {
+    std::string_view release = file.bytes.substr(place + lead.size(), 20);
+    release = release.substr(0, release.find_first_not_of("0123456789."));
+    if (!release.empty() && series_of(release) != series_of(OPSMITH_VERSION)) {
+      fail("got a plugin that was built with opsmith {}, expected {}.x; build it again with this release, {}",
+           release, series_of(OPSMITH_VERSION), OPSMITH_VERSION);
     }
   }
-  return content_hash(contents);
 }
 
-fs::path compiled(const fs::path& source) {
-  const fs::path prefix = own_prefix();
-  std::istringstream compiler(environment("CXX").empty() ? "c++" : environment("CXX"));
-  std::vector<std::string> command{std::istream_iterator<std::string>(compiler), {}};
-  command.insert(command.end(), {"-std=c++20", "-shared", "-fPIC", "-I", prefix / "include", source.string(),
-                                 "-L", prefix / "lib", "-lopsmith", "-lopsmith_runtime"});
-  const fs::path directory = cache_directory() / "ops";
-  const std::string key =
-      content_hash(formatted("{} {} {}", version(), fs::absolute(source).string(), joined(command)));
-  const auto library_for = [&](const std::string& listing) {
-    return directory / formatted("{}-{}.so", key, hash_of_sources(listing));
-  };
-
-  const std::string listing_name = key + ".d";
-  std::error_code ignored;
-  fs::path previous =
-      fs::exists(directory / listing_name, ignored) ? library_for(read_file(directory / listing_name)) : "";
-  if (fs::exists(previous, ignored)) return previous;
-
-  if (isatty(STDERR_FILENO) != 0) std::cerr << "opsmith: compiling " << source.string() << "\n";
-  const fs::path output = temporary_name(directory);
-  const fs::path listing_file = temporary_name(directory);
-  write_files(directory, {{listing_file.filename(), ""}});
-  command.insert(command.end(), {"-o", output, "-MMD", "-MT", "sources", "-MF", listing_file});
-  if (!run_program(command)) {
-    fs::remove(listing_file, ignored);
-    fail("{} does not compile; the compiler's messages are above", source.string());
+void load_library(const fs::path& library) {
+  // A library registers only when it is first opened, so later attempts have to be told what that one found.
+  static std::map<void*, Error> refusals;
+  static std::mutex mutex;
+  check_release(library);
+  const std::scoped_lock lock(mutex);
+  void* handle = nullptr;
+  try {
+    register_all_or_none([&] {
+      handle = dlopen(fs::absolute(library).c_str(), RTLD_NOW | RTLD_LOCAL);
+      if (handle == nullptr) fail("cannot load it: {}", dlerror());
+      if (const auto refusal = refusals.find(handle); refusal != refusals.end()) throw Error(refusal->second);
+    });
+  } catch (const Error& error) {
+    if (handle != nullptr) refusals.emplace(handle, error);
+    throw;
   }
-  fs::path library = library_for(read_file(listing_file));
-  fs::rename(output, library);
-  fs::rename(listing_file, directory / listing_name);
-  return library;
 }
 
 }  // namespace
 
 void load_operators(const fs::path& file) {
   if (std::error_code error; !fs::is_regular_file(file, error)) {
-    fail("--ops: got {}, which is not a file; expected a .cpp file or a shared library", file.string());
+    fail("--ops: got {}, which is not a file; expected {}", file.string(), kinds_of_file);
   }
-  const bool is_source =
-      file.extension() == ".cpp" || file.extension() == ".cc" || file.extension() == ".cxx";
-  const fs::path library = is_source ? compiled(file.string().starts_with('-') ? "." / file : file) : file;
-  if (dlopen(fs::absolute(library).c_str(), RTLD_NOW | RTLD_LOCAL) == nullptr) {
-    fail("--ops: cannot load {}: {}; expected a .cpp file or a shared library", file.string(), dlerror());
+  const fs::path kind = file.extension();
+  const bool is_source = kind == ".cpp" || kind == ".cc" || kind == ".cxx";
+  const fs::path library =
+      is_source ? compiled_plugin(file.string().starts_with('-') ? "." / file : file) : file;
+  try {
+    if (kind != ".py") {
+      load_library(library);
+    } else if (python_loader()) {
+      register_all_or_none([&] { python_loader()(file); });
+    } else {
+      fail("got a .py file in a C++ program, expected it in Python or with the `opsmith` command");
+    }
+  } catch (const Error& error) {
+    if (fs::path(error.location().file).filename() == file.filename()) throw;
+    fail_at(error.location(), "--ops {}: {}", file.string(), error.message());
   }
-  check_registrations();
 }
 
 }  // namespace opsmith

@@ -7,7 +7,7 @@
 namespace opsmith {
 
 /// Registers a user's operators: from a shared library, or from a `.cpp` file that is compiled once and
-/// cached.
+/// cached. In a Python process it also takes a `.py` file. If it refuses the file, it registers none of them.
 void load_operators(const std::filesystem::path& file);
 
 }  // namespace opsmith

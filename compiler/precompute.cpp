@@ -5,6 +5,7 @@
 
 #include "opsmith/base/pages.h"
 #include "opsmith/compiler/kernels.h"
+#include "opsmith/runtime/hashing.h"
 #include "opsmith/runtime/kernel_state.h"
 #include "opsmith/runtime/thread_pool.h"
 
@@ -170,9 +171,7 @@ void Precomputer::run() {
     } else {
       copy(group, inputs[0], outputs[0]);
     }
-    for (const Array& input : inputs) {
-      release_if_mapped({static_cast<const char*>(input.bytes()), input.byte_size()});
-    }
+    for (const Array& input : inputs) release_if_mapped(bytes_of(input));
   }
 }
 

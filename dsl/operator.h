@@ -44,8 +44,12 @@ std::vector<Operator> registered_operators();
 Operator find_operator(const std::string& name, Location caller, int opset = INT32_MAX);
 /// Whether `find_operator` has anything under that name.
 bool is_registered(const std::string& name, int opset = INT32_MAX);
-/// Throws if any registration so far was wrong or conflicted with another.
-void check_registrations();
+/// Runs `load`. If that throws, or a registration so far is wrong or conflicts with another, it undoes those
+/// that `load` made, and throws.
+void register_all_or_none(const std::function<void()>& load);
+/// For an operator that is no C++ function. It replaces one that the same line registered, or with `replaces`
+/// any of a user's. It throws at any other conflict.
+void add_operator(const Operator& op, bool replaces);
 
 /// Pairs inputs that are in order with their names. A list input takes all that are left.
 /// Throws if there are too many.

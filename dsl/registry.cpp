@@ -28,11 +28,14 @@ std::map<Key, Entry>& registry() {
   return *entries;
 }
 
+Error second_registration(const std::string& name, Location first, Location again) {
+  return {again, formatted("got a second registration of `{}`, expected only the one at {}", name, first)};
+}
+
 /// The same line again is the same plugin, loaded from a second copy.
 void note_repeat(Entry& entry, const std::string& name, Location first, Location again) {
   if (to_string(first) == to_string(again)) return;
-  entry.fault =
-      Error(again, formatted("got a second registration of `{}`, expected only the one at {}", name, first));
+  entry.fault = second_registration(name, first, again);
 }
 
 std::vector<OpParameter> name_parameters(const std::vector<ParameterType>& types,
@@ -145,7 +148,29 @@ std::vector<Operator> registered_operators() {
   return operators;
 }
 
-void check_registrations() { registered_operators(); }
+void register_all_or_none(const std::function<void()>& load) {
+  std::unique_lock lock(registry_mutex);
+  std::map<Key, Entry> before = registry();
+  lock.unlock();
+  try {
+    load();
+    registered_operators();
+  } catch (...) {
+    lock.lock();
+    registry() = std::move(before);
+    throw;
+  }
+}
+
+void add_operator(const Operator& op, bool replaces) {
+  const std::scoped_lock lock(registry_mutex);
+  Entry& entry = registry()[{op.name, op.options.domain, op.options.first_opset}];
+  if (const std::optional<Operator>& first = entry.op;
+      first && (first->is_builtin() || (!replaces && to_string(first->location) != to_string(op.location)))) {
+    throw second_registration(op.name, first->location, op.location);
+  }
+  entry = {op, op.definition, op.location};
+}
 
 bool is_registered(const std::string& name, int opset) {
   const std::scoped_lock lock(registry_mutex);

@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "opsmith/base/target.h"
+#include "opsmith/base/version.h"
 #include "opsmith/dsl/attribute.h"
 #include "opsmith/dsl/tensor_desc.h"
 
@@ -43,6 +44,9 @@ struct OpOptions {
 struct Registration {};
 
 namespace detail {
+
+/// Every plugin holds this text, so `load_operators` can tell its release before any of its code runs.
+[[gnu::used, gnu::retain]] inline constexpr char plugin_mark[] = "built with opsmith " OPSMITH_VERSION;
 
 /// What a parameter's C++ type says about it.
 struct ParameterType {

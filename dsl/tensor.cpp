@@ -2,17 +2,14 @@
 
 #include <algorithm>
 
+#include "opsmith/dsl/broadcasting.h"
 #include "opsmith/dsl/call.h"
 
 namespace opsmith {
 
 using namespace detail;
 
-namespace {
-
-using Arithmetic = Expr (*)(const Expr&, const Expr&);
-
-Tensor broadcasting(const char* name, const Operand& a, const Operand& b, Arithmetic apply) {
+Tensor detail::broadcasting(const char* name, const Operand& a, const Operand& b, Arithmetic apply) {
   Call call(name, a.location());
   const Tensor& model = a.tensor() != nullptr ? *a.tensor() : *b.tensor();
   Shape shape = model.shape();
@@ -30,8 +27,6 @@ Tensor broadcasting(const char* name, const Operand& a, const Operand& b, Arithm
     return apply(left, value_of(b));
   });
 }
-
-}  // namespace
 
 const Shape& Tensor::shape() const { return stage_->shape; }
 DType Tensor::dtype() const { return stage_->dtype; }

@@ -23,9 +23,12 @@ add_executable(link_kernel link_kernel.c ${kernel}.o)
 target_include_directories(link_kernel PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/kernel_meta)
 target_link_libraries(link_kernel PRIVATE opsmith::runtime)
 
+add_executable(run_model run_model.c)
+target_link_libraries(run_model PRIVATE opsmith::runtime_static)
+
 foreach(example fused_network session)
   add_executable(${example} ${example}.cpp)
   target_link_libraries(${example} PRIVATE opsmith::opsmith)
 endforeach()
 
-add_dependencies(opsmith_tests demo link_kernel fused_network session)
+add_dependencies(opsmith_tests demo link_kernel run_model fused_network session)

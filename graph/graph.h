@@ -3,6 +3,7 @@
 // A graph is plain data. `GraphBuilder` is the easy way to make one, and `check_shapes` says if one is sound.
 
 #include "opsmith/base/array.h"
+#include "opsmith/base/metadata.h"
 #include "opsmith/base/target.h"
 #include "opsmith/dsl/attribute.h"
 #include "opsmith/dsl/tensor_desc.h"
@@ -93,6 +94,7 @@ struct Graph {
   std::vector<Node> nodes;
   std::vector<Subgraph> subgraphs = {{"main"}};  // The first is the entry graph.
   std::vector<std::string> output_names;
+  ModelMetadata metadata = {};
 };
 
 /// Evaluates the graph node by node with the interpreter: the slow, plain answer that a session is held to.

@@ -136,6 +136,7 @@ Graph translated(const OnnxModel& model, const ImportOptions& options) {
   }
   const Items outputs = translator.translate(file.graph, entry_frame(model, options, builder));
   Graph graph = std::move(builder.graph());
+  graph.metadata = model.metadata();
   for (size_t i = 0; i < outputs.size(); ++i) {
     const std::string& name = file.graph.outputs[i].name;
     if (std::ranges::count(graph.output_names, name) > 0) continue;

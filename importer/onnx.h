@@ -25,16 +25,6 @@ struct ValueInfo {
   std::optional<std::vector<DeclaredSize>> shape = std::nullopt;
 };
 
-struct ModelMetadata {
-  std::string producer_name;
-  std::string graph_name;
-  std::string graph_description;
-  std::string domain;
-  std::string description;
-  int64_t version = 0;
-  std::map<std::string, std::string> custom;
-};
-
 /// A parsed ONNX file. Its copies, and the graphs that are imported from it, share its weights.
 class OnnxModel {
  public:

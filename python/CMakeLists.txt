@@ -4,15 +4,17 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS NB_DOMAIN opsmith core.cpp)
-target_link_libraries(_core PRIVATE opsmith::opsmith)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS NB_DOMAIN opsmith ${sources})
+target_link_libraries(_core PRIVATE opsmith_command)
+target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(_core PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/opsmith INSTALL_RPATH "$ORIGIN/lib")
 
 if(SKBUILD)
   install(TARGETS _core DESTINATION .)
 else()
-  file(GLOB entries CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} opsmith/*.py opsmith/capi)
+  file(GLOB entries CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} opsmith/*.py opsmith/capi opsmith/dsl)
   file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/opsmith)
   foreach(entry ${entries})
     file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${entry} ${CMAKE_CURRENT_BINARY_DIR}/${entry} SYMBOLIC)

@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <cstring>
 
-#include "opsmith/base/memory.h"
+#include "opsmith/base/pages.h"
+#include "opsmith/base/text.h"
+#include "opsmith/base/version.h"
 #include "opsmith/runtime/context.h"
-#include "opsmith/runtime/executor.h"
 #include "opsmith/runtime/model_state.h"
 #include "opsmith/runtime/routines.h"
 
@@ -37,14 +38,28 @@ LoadedPlan load_plan(const CompiledPlan& compiled) {
 
 }  // namespace
 
-const LoadedPlan& ModelState::loaded_plan() const {
-  const std::scoped_lock lock(mutex);
-  if (loaded) return *loaded;
+std::vector<Target> ModelState::targets() const {
+  std::vector<Target> all(plans.size());
+  std::ranges::transform(plans, all.begin(), [](const CompiledPlan& each) { return each.plan.target; });
+  return all;
+}
+
+const CompiledPlan& ModelState::best_plan() const {
   const auto best = std::ranges::max_element(plans, {}, [](const CompiledPlan& each) {
     return std::pair(runs_here(each.plan.target), each.plan.target);
   });
-  require_runs_here(best->plan.target);
-  return loaded.emplace(load_plan(*best));
+  if (!runs_here(best->plan.target)) {
+    fail(
+        "got a model with kernels for [{0}], expected some that this CPU runs; compile it with --target {1} "
+        "too",
+        joined(targets()), host_target());
+  }
+  return *best;
+}
+
+const LoadedPlan& ModelState::loaded_plan() const {
+  const std::scoped_lock lock(mutex);
+  return loaded ? *loaded : loaded.emplace(load_plan(best_plan()));
 }
 
 Model Model::load(const std::filesystem::path& path, Location caller) {
@@ -53,7 +68,7 @@ Model Model::load(const std::filesystem::path& path, Location caller) {
 
 Model Model::import(std::span<const std::byte> contents, Location caller) {
   return blaming(caller, "Model::import", [&] {
-    const std::shared_ptr<void> copy = allocate(contents.size());
+    const std::shared_ptr<void> copy = allocate_lasting(contents.size());
     std::ranges::copy(contents, static_cast<std::byte*>(copy.get()));
     return parse_model({{static_cast<const char*>(copy.get()), contents.size()}, copy});
   });
@@ -61,21 +76,19 @@ Model Model::import(std::span<const std::byte> contents, Location caller) {
 
 void Model::save(const std::filesystem::path& path, Location caller) const {
   blaming(caller, "Model::save", [&] {
-    std::vector<File> files;
-    files.push_back(model_file(path.filename(), *state_));
-    write_files(path.has_parent_path() ? path.parent_path() : ".", files);
+    std::error_code error;
+    std::filesystem::path file = std::filesystem::canonical(path, error);  // A link stays a link.
+    if (error) file = path;
+    write_files(file.has_parent_path() ? file.parent_path() : ".", {model_file(file.filename(), *state_)},
+                Durability::past_a_power_cut);
   });
 }
 
 std::vector<Parameter> Model::inputs() const { return parameters_of(*this, /*outputs=*/false); }
 std::vector<Parameter> Model::outputs() const { return parameters_of(*this, /*outputs=*/true); }
 
-std::vector<Target> Model::targets() const {
-  std::vector<Target> targets(state_->plans.size());
-  std::ranges::transform(state_->plans, targets.begin(),
-                         [](const CompiledPlan& each) { return each.plan.target; });
-  return targets;
-}
+std::vector<Target> Model::targets() const { return state_->targets(); }
+const ModelMetadata& Model::metadata() const { return state_->metadata; }
 
 int Model::kernel_count() const { return static_cast<int>(state_->plans[0].plan.launches().size()); }
 

@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "opsmith/base/metadata.h"
 #include "opsmith/runtime/kernel.h"
 
 namespace opsmith {
@@ -14,7 +15,8 @@ struct ModelState;
 /// of its sessions, on any threads, share its weights and its code.
 class Model {
  public:
-  /// Maps a file that `save` wrote. It holds machine code, so it must come from someone trusted.
+  /// Maps a file that `save` wrote, and checks it for damage. It holds machine code, so it must come from
+  /// someone trusted. While the model lives, the file may be replaced or deleted, but not written to.
   static Model load(const std::filesystem::path& path, Location caller = {});
   /// The same for a file's contents, which it copies.
   static Model import(std::span<const std::byte> contents, Location caller = {});
@@ -24,6 +26,7 @@ class Model {
   std::vector<Parameter> inputs() const;
   std::vector<Parameter> outputs() const;
   std::vector<Target> targets() const;
+  const ModelMetadata& metadata() const;
   /// The launches in its plan, with those of every branch and loop counted once.
   int kernel_count() const;
 

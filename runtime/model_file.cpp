@@ -1,9 +1,11 @@
 // An `.osm` file: a header, an index in JSON, the objects, and the constants, each on a cache line.
 
 #include <cstring>
+#include <fstream>
 #include <utility>
 
 #include "opsmith/base/memory.h"
+#include "opsmith/runtime/hashing.h"
 #include "opsmith/runtime/model_state.h"
 #include "opsmith/runtime/plan_json.h"
 
@@ -17,11 +19,18 @@ struct Header {
   uint64_t version;
   uint64_t index_bytes;
   uint64_t code_bytes;
-  char hash[32];  // Of the index and the objects. Hashing the constants would read them all.
+  char hash[32];  // Of the index and the objects. The index has that of the constants.
 };
 
-size_t on_a_cache_line(size_t offset) {
-  return (offset + cache_line_bytes - 1) / cache_line_bytes * cache_line_bytes;
+std::string_view padding_after(size_t offset) {
+  static constexpr char zeros[cache_line_bytes] = {};
+  return {zeros, -offset % cache_line_bytes};
+}
+
+std::string hash_of(const std::vector<Array>& constants) {
+  std::vector<std::string_view> parts(constants.size());
+  std::ranges::transform(constants, parts.begin(), bytes_of);
+  return hash_of_parts(parts);
 }
 
 std::string_view part_of(std::string_view file, uint64_t offset, uint64_t size) {
@@ -31,9 +40,13 @@ std::string_view part_of(std::string_view file, uint64_t offset, uint64_t size) 
   return file.substr(offset, size);
 }
 
+[[noreturn]] void refuse_damage(const char* sign) {
+  fail("got {}, expected the file as it was saved: it is damaged", sign);
+}
+
 Header checked_header(std::string_view file) {
-  if (!file.starts_with(model_magic)) {
-    fail("got some other kind of file, expected a model that Model::save wrote");
+  if (!model_magic.starts_with(file.substr(0, model_magic.size()))) {
+    fail("got some other kind of file, expected a model that `opsmith compile` or Model::save wrote");
   }
   Header header = {};
   std::memcpy(&header, part_of(file, 0, sizeof(header)).data(), sizeof(header));
@@ -45,17 +58,40 @@ Header checked_header(std::string_view file) {
   const size_t code_bytes = part_of(file, sizeof(header) + index_bytes, header.code_bytes).size();
   if (content_hash(file.substr(sizeof(header), index_bytes + code_bytes)) !=
       std::string_view(header.hash, sizeof(header.hash))) {
-    fail("got a hash that does not match, expected the file as it was saved: it is damaged");
+    refuse_damage("a hash that does not match");
   }
   return header;
+}
+
+constexpr std::pair<const char*, std::string ModelMetadata::*> metadata_texts[] = {
+    {"producerName", &ModelMetadata::producer_name},
+    {"graphName", &ModelMetadata::graph_name},
+    {"graphDescription", &ModelMetadata::graph_description},
+    {"domain", &ModelMetadata::domain},
+    {"description", &ModelMetadata::description}};
+
+Json metadata_to_json(const ModelMetadata& metadata) {
+  Json json = {{"version", metadata.version}, {"custom", metadata.custom}};
+  for (const auto& [key, field] : metadata_texts) json[key] = metadata.*field;
+  return json;
+}
+
+ModelMetadata metadata_from_json(const Json& json) {
+  ModelMetadata metadata;
+  json.at("version").get_to(metadata.version);
+  json.at("custom").get_to(metadata.custom);
+  for (const auto& [key, field] : metadata_texts) json.at(key).get_to(metadata.*field);
+  return metadata;
 }
 
 }  // namespace
 
 File model_file(const std::string& name, const ModelState& model) {
-  Json index = {{"ports", Json::array()},
+  Json index = {{"metadata", metadata_to_json(model.metadata)},
+                {"ports", Json::array()},
                 {"plans", Json::array()},
                 {"constants", Json::array()},
+                {"constantsHash", hash_of(model.constants)},
                 {"explanation", model.explanation}};
   for (const auto& [source, nodes] : model.ports) {
     index["ports"].push_back({{"source", source}, {"nodes", nodes}});
@@ -78,14 +114,20 @@ File model_file(const std::string& name, const ModelState& model) {
   model_magic.copy(header.magic, sizeof(header.magic));
   content_hash(hashed).copy(header.hash, sizeof(header.hash));
   File file{name, std::string(reinterpret_cast<const char*>(&header), sizeof(header)) + hashed};
-  static constexpr char zeros[cache_line_bytes] = {};
   size_t size = file.contents.size();
   for (const Array& constant : model.constants) {
-    file.pieces.emplace_back(zeros, on_a_cache_line(size) - size);
-    file.pieces.emplace_back(static_cast<const char*>(constant.bytes()), constant.byte_size());
-    size = on_a_cache_line(size) + constant.byte_size();
+    size += file.pieces.emplace_back(padding_after(size)).size();
+    size += file.pieces.emplace_back(bytes_of(constant)).size();
   }
   return file;
+}
+
+bool is_model_file(const std::filesystem::path& path) {
+  std::string start(model_magic.size(), 0);
+  if (std::error_code ignored; std::filesystem::is_regular_file(path, ignored)) {
+    std::ifstream(path).read(start.data(), std::ssize(start));
+  }
+  return start == model_magic || path.extension() == ".osm";
 }
 
 Model parse_model(const SharedBytes& file) {
@@ -97,6 +139,7 @@ Model parse_model(const SharedBytes& file) {
   auto model = std::make_shared<ModelState>();
   try {
     const Json index = Json::parse(next(header.index_bytes));
+    model->metadata = metadata_from_json(index.at("metadata"));
     index.at("explanation").get_to(model->explanation);
     for (const Json& port : index.at("ports")) {
       model->ports.push_back({port.at("source"), port.at("nodes").get<std::vector<std::string>>()});
@@ -106,11 +149,16 @@ Model parse_model(const SharedBytes& file) {
       for (const Json& size : item.at("objectBytes")) model->plans.back().objects.emplace_back(next(size));
     }
     for (const Json& item : index.at("constants")) {
-      offset = on_a_cache_line(offset);
+      const std::string_view padding = padding_after(offset);
+      if (next(padding.size()) != padding) refuse_damage("padding that is not zero");
       model->constants.push_back(Array::view(parse_dtype(item.at("dtype").get<std::string>()),
                                              item.at("shape").get<std::vector<int64_t>>(),
                                              static_cast<const void*>(next(0).data()), Location::unknown()));
       next(model->constants.back().byte_size());
+    }
+    if (offset != file.bytes.size()) refuse_damage("bytes after its end");
+    if (hash_of(model->constants) != index.at("constantsHash").get<std::string>()) {
+      refuse_damage("weights that do not match their hash");
     }
   } catch (const Json::exception& error) {
     fail("expected a model's index, but: {}", error.what());

@@ -31,12 +31,16 @@ struct LoadedPlan {
 };
 
 struct ModelState {
-  /// The best plan that this CPU runs. It is loaded once.
+  std::vector<Target> targets() const;
+  /// Of those that this CPU runs. Throws if there is none.
+  const CompiledPlan& best_plan() const;
+  /// That plan, which is loaded once.
   const LoadedPlan& loaded_plan() const;
 
   std::vector<Port> ports;  // One for each parameter, which all the plans have alike.
   std::vector<CompiledPlan> plans;
   std::vector<Array> constants;
+  ModelMetadata metadata;
   std::shared_ptr<void> constants_owner;  // The file that they are views of, if it was loaded.
   std::string explanation;                // JSON.
   std::filesystem::path execute_ir_file;  // Where a session writes its plan, if graphs are being saved.
@@ -46,8 +50,10 @@ struct ModelState {
   mutable std::optional<LoadedPlan> loaded;
 };
 
-/// The contents of an `.osm` file, and back. See docs/sessions.md.
+/// The contents of an `.osm` file, and back. See docs/model-file.md.
 File model_file(const std::string& name, const ModelState& model);
 Model parse_model(const SharedBytes& file);
+/// Whether it is named as one, or starts as one.
+bool is_model_file(const std::filesystem::path& path);
 
 }  // namespace opsmith::detail

@@ -19,5 +19,5 @@ target_compile_options(opsmith_tests PRIVATE -O0)
 target_compile_definitions(opsmith_tests PRIVATE
   SOURCE_DIR="${PROJECT_SOURCE_DIR}" BUILD_DIR="${PROJECT_BINARY_DIR}")
 target_link_libraries(opsmith_tests PRIVATE opsmith::opsmith GTest::gmock GTest::gtest_main)
-add_dependencies(opsmith_tests opsmith_cli run_kernel steady_run)
+add_dependencies(opsmith_tests opsmith_cli opsmith_run run_kernel steady_run)
 gtest_discover_tests(opsmith_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 900)

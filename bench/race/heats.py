@@ -18,6 +18,7 @@ from race import contenders
 from race.contenders import Feeds, session
 from race.operators import ODD, STANDARD, Operator
 from race.report import Row
+from race.shipping import file_heat
 from race.timing import ROOT, Run, limit, race
 
 # With the GFLOP of their products and convolutions, counted in the plain way.
@@ -164,4 +165,5 @@ HEATS: list[tuple[str, str, Heat]] = [
     ("sizes", "sizes", sizes_heat),
     ("activation", "activation", activation_heat),
     *((f"start_{name}", "starts", partial(startup_heat, name)) for name in MODELS),
+    *((f"file_{name}", "files", partial(file_heat, name)) for name in ("bert", "vit", "resnet50")),
 ]

@@ -14,8 +14,19 @@ TARGETS = {
     "Other families": (1.25, 1.0),
     "MiniLM at every size": (1.0, 1.0),
 }
-CEILINGS = {"Over a fixed build": 1.1, "Over a built-in one": 1.03, "Cold, s": 10.0}
-RIVALS = {"Warm, s": "onnxruntime, s", "Cold, MB": "onnxruntime, MB", "Warm, MB": "onnxruntime, MB"}
+CEILINGS = {
+    "Over a fixed build": 1.1,
+    "Over a built-in one": 1.03,
+    "Cold, s": 10.0,
+    "Over one compiled here": 1.03,
+    "Over onnxruntime's start": 0.5,
+}
+RIVALS = {
+    "Warm, s": "onnxruntime, s",
+    "Cold, MB": "onnxruntime, MB",
+    "Warm, MB": "onnxruntime, MB",
+    "A second process, MB": "File, MB",
+}
 
 
 @dataclass

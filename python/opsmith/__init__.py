@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import importlib
 import sys
+from typing import Any
 
-from opsmith import _core
+from opsmith import _halide  # isort: skip  # noqa: F401
 from opsmith._arrays import OrtValue
 from opsmith._binding import IOBinding
+from opsmith._core import version as _version
 from opsmith._errors import Error
 from opsmith._options import (
     ExecutionMode,
@@ -28,7 +30,7 @@ from opsmith._session import (
     Verification,
 )
 
-__version__ = _core.version
+__version__ = _version
 __all__ = [
     "Error",
     "ExecutionMode",
@@ -59,9 +61,23 @@ __all__ = [
 ]
 
 
-def compile(model: FilePath | bytes, output: FilePath, options: SessionOptions | None = None) -> None:
-    """Writes an `.osm` file, which runs with no compiler."""
-    InferenceSession(model, options)._handle.save(output)
+def __getattr__(name: str) -> Any:
+    """The DSL's names are here too, as they are in the C++ namespace. They load when first asked for."""
+    if not name.startswith("_"):
+        dsl = importlib.import_module("opsmith.dsl")
+        if name == "dsl" or name in dsl._names:
+            return dsl if name == "dsl" else getattr(dsl, name)
+    raise AttributeError(f"module 'opsmith' has no attribute '{name}'")
+
+
+def compile(
+    model: FilePath | bytes, output: FilePath | None = None, options: SessionOptions | None = None
+) -> InferenceSession:
+    """Returns the compiled model. With `output`, it also writes it as an `.osm` file."""
+    session = InferenceSession(model, options)
+    if output is not None:
+        session.save(output)
+    return session
 
 
 def explain(model: FilePath | bytes, options: SessionOptions | None = None) -> Explanation:

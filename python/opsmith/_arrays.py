@@ -1,18 +1,20 @@
-"""NumPy arrays to and from the (dtype, shape, bytes) that the compiled half takes."""
+"""Turns any kind of array into the (dtype, shape, bytes) that the compiled half takes."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from opsmith import _core
 from opsmith._errors import Error
 
 Array: TypeAlias = NDArray[Any]
-RawArrays: TypeAlias = dict[str, tuple[str, list[int], NDArray[np.uint8]]]
+RawArray: TypeAlias = tuple[str, list[int], NDArray[np.uint8]]
+
+_DLPACK_HOST_MEMORY = (1, 3)  # The CPU's, and what CUDA has pinned.
 
 # Each dtype's name here, its NumPy type, and its name and number in ONNX.
 _TYPES: list[tuple[str, Any, str, int]] = [
@@ -30,8 +32,8 @@ _TYPES: list[tuple[str, Any, str, int]] = [
     ("u64", np.uint64, "uint64", 13),
     ("boolean", np.bool_, "bool", 9),
 ]
-_DTYPES: dict[str, np.dtype[Any]] = {name: np.dtype(kind) for name, kind, _, _ in _TYPES}
-_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
+DTYPES: dict[str, np.dtype[Any]] = {name: np.dtype(kind) for name, kind, _, _ in _TYPES}
+_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
 
 def dtype_from(element_type: DTypeLike | int) -> np.dtype[Any]:
@@ -40,7 +42,7 @@ def dtype_from(element_type: DTypeLike | int) -> np.dtype[Any]:
         return np.dtype(element_type)
     for name, _, _, number in _TYPES:
         if number == element_type:
-            return _DTYPES[name]
+            return DTYPES[name]
     raise Error(f"got the unsupported element type {element_type}, expected a bool, an integer or a float")
 
 
@@ -98,33 +100,63 @@ def require_cpu(device_type: str) -> None:
         raise Error(f"got memory on the device `{device_type}`, expected `cpu`")
 
 
-def _as_array(name: str, value: object, declared: str | None) -> Array:
-    if isinstance(value, OrtValue):
-        return value.numpy()
-    if hasattr(value, "__array__") or not declared:
-        return np.asarray(value)
+def dtype_name(dtype: object) -> str:
+    """Takes a name, or a type of NumPy's or PyTorch's."""
+    if isinstance(dtype, type):
+        return np.dtype(dtype).name
+    return str(dtype).removeprefix("torch.")
+
+
+def _shared_by_dlpack(tensor: Any, subject: str) -> Array:
+    if tensor.__dlpack_device__()[0] not in _DLPACK_HOST_MEMORY:
+        raise Error(f"{subject}: got a tensor on another device, expected one in the host's memory")
+    if getattr(tensor, "requires_grad", False):
+        tensor = tensor.detach()
     try:
-        return np.asarray(value, _DTYPES[declared])  # Lists and numbers have no dtype of their own.
-    except (TypeError, ValueError, OverflowError) as error:
+        return _core.from_dlpack(tensor)
+    except (TypeError, BufferError, RuntimeError):
         raise Error(
-            f"input `{name}`: expected an array or nested lists of {declared}, but: {error}"
+            f"{subject}: got a {type(tensor).__name__} that DLPack cannot share, "
+            "expected a dense one of bools, integers or floats"
         ) from None
 
 
-def to_raw(values: Mapping[str, object], declared: Mapping[str, str]) -> RawArrays:
-    """Copies only what is not contiguous, or has the other byte order."""
-    raw: RawArrays = {}
-    for name, value in values.items():
-        array = _as_array(name, value, declared.get(name))
-        if not array.dtype.isnative:
-            array = array.astype(array.dtype.newbyteorder())
-        if array.dtype not in _NAMES:
+def _shared(value: object, subject: str) -> Array | None:
+    if isinstance(value, OrtValue):
+        return value.numpy()
+    if isinstance(value, np.ndarray):
+        return np.asarray(value)
+    return _shared_by_dlpack(value, subject) if hasattr(value, "__dlpack__") else None
+
+
+def _raw(array: Array, subject: str, declared: str) -> RawArray:
+    if array.dtype not in _NAMES:
+        raise Error(f"{subject}: got the dtype {array.dtype}, expected {declared or 'numbers'}")
+    return _NAMES[array.dtype], list(array.shape), array.ravel().view(np.uint8)
+
+
+def to_read(value: object, name: str, declared: str) -> RawArray:
+    subject = f"input `{name}`"
+    array = _shared(value, subject)
+    if array is None:
+        has_dtype = hasattr(value, "__array__") or not declared  # Lists and numbers have none of their own.
+        try:
+            array = np.asarray(value, None if has_dtype else DTYPES[declared])
+        except (TypeError, ValueError, OverflowError) as error:
             raise Error(
-                f"input `{name}`: got the dtype {array.dtype}, expected {declared.get(name, 'numbers')}"
-            )
-        raw[name] = _NAMES[array.dtype], list(array.shape), array.ravel().view(np.uint8)
-    return raw
+                f"{subject}: expected an array or nested lists of {declared or 'numbers'}, but: {error}"
+            ) from None
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder())
+    return _raw(array, subject, declared)
 
 
-def from_raw(raw: RawArrays) -> dict[str, Array]:
-    return {name: data.view(_DTYPES[dtype]).reshape(shape) for name, (dtype, shape, data) in raw.items()}
+def to_write(value: object, name: str) -> RawArray:
+    subject = f"output `{name}`"
+    array = _shared(value, subject)
+    if array is None:
+        raise Error(f"{subject}: got a {type(value).__name__}, expected an array to write to")
+    if not array.flags.writeable or not array.flags.c_contiguous:
+        kind = "not contiguous" if array.flags.writeable else "read-only"
+        raise Error(f"{subject}: got an array that is {kind}, expected a contiguous one to write to")
+    return _raw(array, subject, "")

@@ -79,7 +79,7 @@ class SessionOptions:
         self.threads = count
 
     def register_custom_ops_library(self, path: FilePath) -> None:
-        """Takes what `--ops` takes: a `.cpp` file or a shared library."""
+        """Takes what `--ops` takes: a `.cpp` file, a `.py` file or a shared library."""
         _core.load_operators(path)
         self.ops.append(path)
 

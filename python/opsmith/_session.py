@@ -8,10 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from opsmith import _core
-from opsmith._arrays import Array, OrtValue, RawArrays, from_raw, to_raw
+from opsmith._arrays import Array, OrtValue
 from opsmith._binding import IOBinding
 from opsmith._errors import Error
 from opsmith._options import FilePath, RunOptions, SessionOptions
@@ -78,14 +76,12 @@ class Verification:
         return self.report
 
 
-def _on_raw_arrays(
-    callback: StepCallback | None,
-) -> Callable[[str, list[str], RawArrays, RawArrays], bool] | None:
+def _on_fields(callback: StepCallback | None) -> Callable[..., bool] | None:
     if callback is None:
         return None
 
-    def goes_on(name: str, nodes: list[str], inputs: RawArrays, outputs: RawArrays) -> bool:
-        verdict = callback(Step(name, nodes, from_raw(inputs), from_raw(outputs)))
+    def goes_on(*fields: Any) -> bool:
+        verdict = callback(Step(*fields))
         return verdict is None or bool(verdict)
 
     return goes_on
@@ -104,19 +100,25 @@ class InferenceSession:
     ) -> None:
         self.set_providers(providers, provider_options)
         self._options = sess_options or SessionOptions()
-        settings, values = self._options._settings(), to_raw(self._options.values, {})
-        if isinstance(path_or_bytes, bytes):
+        settings, values = self._options._settings(), dict(self._options.values)
+        if isinstance(path_or_bytes, bytes | bytearray | memoryview):
             self._handle = _core.open_bytes(
-                path_or_bytes, self._options._side_file_folder(), settings, values
+                bytes(path_or_bytes), self._options._side_file_folder(), settings, values
             )
         elif isinstance(path_or_bytes, str | os.PathLike):
             self._handle = _core.open_file(path_or_bytes, settings, values)
         else:
             raise TypeError(f"got a {type(path_or_bytes).__name__}, expected a model's path or its bytes")
-        self._dtypes = {
-            name: dtype for name, _, _, dtype in self._handle.inputs() + self._handle.initializers()
-        }
         self._output_names = [output.name for output in self.get_outputs()]
+
+    def __reduce__(self) -> tuple[type[InferenceSession], tuple[bytes, SessionOptions]]:
+        """It pickles as its `.osm` file, so the other side needs no compile and none of the operators."""
+        options = SessionOptions(threads=self._options.threads, device=self._options.device)
+        return InferenceSession, (self._handle.contents(), options)
+
+    def save(self, path: FilePath) -> None:
+        """Writes an `.osm` file. If that fails, an earlier file stays as it was."""
+        self._handle.save(path)
 
     def run(
         self,
@@ -133,16 +135,11 @@ class InferenceSession:
                 raise Error(f"got the output `{name}`, expected one of [{', '.join(self._output_names)}]")
         if run_options is not None and run_options.terminate:
             raise Error("the run was stopped, since `terminate` is set in its options")
-        if before is None and after is None and type(input_feed) is dict:
-            results = self._handle.run_plain(input_feed, np.ndarray)
-            if results is not None and output_names:
-                return [results[self._output_names.index(name)] for name in output_names]
-            if results is not None:
-                return results
-        outputs = from_raw(
-            self._handle.run(to_raw(input_feed, self._dtypes), _on_raw_arrays(before), _on_raw_arrays(after))
-        )
-        return [outputs[name] for name in output_names or self._output_names] if outputs else []
+        feeds = input_feed if type(input_feed) is dict else dict(input_feed)
+        results = self._handle.run(feeds, _on_fields(before), _on_fields(after))
+        if results and output_names:
+            return [results[self._output_names.index(name)] for name in output_names]
+        return results
 
     def run_with_ort_values(
         self,
@@ -181,24 +178,24 @@ class InferenceSession:
 
     def explain(self, input_feed: Feeds | None = None) -> Explanation:
         """What fused, what did not, and why. It needs only the inputs that decide the graph's structure."""
-        return Explanation(*self._handle.explain(to_raw(input_feed or {}, self._dtypes)))
+        return Explanation(*self._handle.explain(dict(input_feed or {})))
 
     def verify(self, input_feed: Feeds | None = None) -> Verification:
         """Compares fused against unfused against the interpreter. Inputs that are not given are made up."""
-        return Verification(*self._handle.verify(to_raw(input_feed or {}, self._dtypes)))
+        return Verification(*self._handle.verify(dict(input_feed or {})))
 
     @property
     def compile_count(self) -> int:
         return self._handle.compile_count()
 
     def get_inputs(self) -> list[NodeArg]:
-        return [NodeArg(*info[:3]) for info in self._handle.inputs()]
+        return [NodeArg(*info) for info in self._handle.inputs()]
 
     def get_outputs(self) -> list[NodeArg]:
-        return [NodeArg(*info[:3]) for info in self._handle.outputs()]
+        return [NodeArg(*info) for info in self._handle.outputs()]
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        return [NodeArg(*info[:3]) for info in self._handle.initializers()]
+        return [NodeArg(*info) for info in self._handle.initializers()]
 
     def get_modelmeta(self) -> ModelMetadata:
         return ModelMetadata(*self._handle.metadata())

@@ -76,6 +76,11 @@ TEST(Readme, ThePagesOnGraphsRun) {
   }
 }
 
+TEST(Readme, ThePagesOnDeployingRun) {
+  for (const char* page : {"docs/deploying.md", "docs/c-api.md", "docs/python-dsl.md"})
+    follow_page(source_dir() / page);
+}
+
 TEST(Readme, ThePageOnOnnxRuns) { follow_page(source_dir() / "docs/onnx.md"); }
 
 TEST(Readme, TheReferenceNamesEveryCallAndOperator) {
@@ -146,7 +151,7 @@ TEST(Installation, WorksWhereverItIsMoved) {
     ldd prefix/bin/opsmith user/program
     ldd user/program >runtime_links
     nm -DC prefix/lib/libopsmith_runtime.so >>runtime_links
-    grep -rhoE '#include <[^>]*\.[^>]*>' prefix/include >foreign_includes || true)");
+    grep -rhoE '#include <[^>]*\.[^>]*>' prefix/include | grep -vE 'stddef|stdint' >foreign_includes || true)");
   ASSERT_EQ(outcome.status, 0) << outcome.err;
   EXPECT_THAT(outcome.out, HasSubstr("with a definition function.\n-1 -0.5 0 1\n"));
   EXPECT_THAT(outcome.out, Not(HasSubstr(BUILD_DIR)));
@@ -189,7 +194,7 @@ TEST(Layers, DependOneWay) {
       {"importer", {"base", "dsl", "ops", "graph"}},
       {"compiler", {"base", "dsl", "ops", "schedules", "runtime", "codegen", "graph", "importer"}},
       {"cli", {"base", "dsl", "schedules", "runtime", "codegen", "importer", "compiler"}},
-      {"python", {"compiler"}}};
+      {"python", {"base", "dsl", "runtime", "codegen", "compiler", "cli"}}};
   const std::string public_headers = detail::read_file(source_dir() / "cmake/install.cmake");
   const std::regex include(R"re(#include [<"](opsmith/((\w+)/[\w./]+)|Halide\.h|opsmith/opsmith\.h))re");
   int includes = 0;

@@ -1,5 +1,7 @@
+import runpy
 import subprocess
 import sys
+import types
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +13,7 @@ from onnx import numpy_helper
 import opsmith
 
 ROOT = Path(__file__).parents[2]
+BUILD = ROOT / "build"
 
 
 def model_of(text, opset=18, **weights):
@@ -62,3 +65,7 @@ def command(*words, status=0):
     )
     assert done.returncode == status, done.stderr
     return done.stdout if status == 0 else done.stderr
+
+
+def minilm_example():
+    return types.SimpleNamespace(**runpy.run_path(str(ROOT / "examples/minilm.py")))

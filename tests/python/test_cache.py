@@ -117,6 +117,4 @@ def test_records_that_cannot_be_read_are_left_alone(text, error):
 def test_tune_refuses_what_it_cannot_do():
     save(floats(64, 64))
     assert "--seconds: got 0" in command("tune", "m.onnx", "--seconds", "0", status=1)
-    assert "expected one that this CPU runs" in command(
-        "tune", "m.onnx", "--target", "x86-64-v2,aarch64", status=1
-    )
+    assert "that this CPU runs" in command("tune", "m.onnx", "--target", "x86-64-v2,aarch64", status=1)

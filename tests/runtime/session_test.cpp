@@ -278,12 +278,17 @@ TEST(Model, ComesBackFromAFileOrABuffer) {
   expect_usable(from_memory);
   EXPECT_THAT(explain(imported(whole)).kernels.at(0).nodes, ElementsAre("mul", "same", "sum", "add"));
 
-  const auto changed = [&](size_t position) { return std::string(whole).replace(position, 1, "\x7f"); };
-  EXPECT_THAT(error_from([&] { imported(""); }), HasSubstr("some other kind of file"));
+  const auto changed = [&](size_t position) {
+    return std::string(whole).replace(position, 1, 1, static_cast<char>(whole[position] ^ 0x7e));
+  };
+  EXPECT_THAT(error_from([&] { imported("an ONNX file"); }), HasSubstr("some other kind of file"));
+  EXPECT_THAT(error_from([&] { imported(whole + '\0'); }), HasSubstr("bytes after its end"));
   EXPECT_THAT(error_from([&] { imported(changed(8)); }),
               HasSubstr("got model format version 127, expected 1"));
-  EXPECT_THAT(error_from([&] { imported(changed(200)); }), HasSubstr("damaged"));
-  for (size_t size = 8; size < whole.size(); size += size + 100 < whole.size() ? 97 : 1) {
+  for (size_t place = 32; place < whole.size(); place += place + 100 < whole.size() ? 97 : 1) {
+    EXPECT_THAT(error_from([&] { imported(changed(place)); }), HasSubstr("damaged")) << place;
+  }
+  for (size_t size = 0; size < whole.size(); size += size + 100 < whole.size() ? 97 : 1) {
     EXPECT_THAT(error_from([&] { imported(whole.substr(0, size)); }), HasSubstr("cut short")) << size;
   }
   EXPECT_ERROR_HERE(Model::load(folder.path() / "none.osm"), "cannot read");
@@ -297,7 +302,7 @@ TEST(Model, HoldsSeveralTargets) {
                 .get(0),
             -2);
   const Model unrunnable = compile(graph, checked({.targets = {foreign}}));
-  EXPECT_ERROR_HERE(Session(unrunnable, {}), "expected code that this CPU");
+  EXPECT_ERROR_HERE(Session(unrunnable, {}), "expected some that this CPU");
 }
 
 }  // namespace

@@ -1,0 +1,186 @@
+// What `opsmith.InferenceSession` stands on.
+
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+
+#include "arrays.h"
+#include "opsmith/compiler/explain.h"
+#include "opsmith/compiler/settings.h"
+#include "opsmith/runtime/model_state.h"
+
+namespace opsmith::python {
+namespace {
+
+using detail::Settings;
+
+Feeds feeds_of(const nb::dict& values, Borrowings& borrowings, const InferenceSession* session = nullptr) {
+  const auto declared = [&](const std::string& name) -> std::optional<DType> {
+    if (session == nullptr) return std::nullopt;
+    for (const auto* infos : {&session->inputs(), &session->overridable_initializers()}) {
+      const auto found = std::ranges::find(*infos, name, &ValueInfo::name);
+      if (found != infos->end()) return found->dtype;
+    }
+    return std::nullopt;
+  };
+  Feeds feeds;
+  for (const nb::handle item :
+       values.items()) {  // A copy, since converting a value may let other threads run.
+    std::string name;
+    if (!nb::try_cast(item[0], name)) throw nb::type_error("got an input's name that is no string");
+    feeds.emplace(name, borrowings.to_read(item[1], name, declared(name)));
+  }
+  return feeds;
+}
+
+/// It gets copies, which it may keep. What it raises stops the run, and waits in `raised`.
+StepCallback callback_for(nb::handle function, std::exception_ptr& raised) {
+  if (function.is_none()) return {};
+  return [function, &raised](const StepInfo& step) {
+    const nb::gil_scoped_acquire held;
+    try {
+      const auto copies = [](const std::vector<NamedArray>& arrays) {
+        nb::dict named;
+        for (const auto& [name, array] : arrays) named[name.c_str()] = as_numpy(array.clone());
+        return named;
+      };
+      return nb::cast<bool>(function(step.name, step.nodes, copies(step.inputs), copies(step.outputs)));
+    } catch (...) {
+      raised = std::current_exception();
+      return false;
+    }
+  };
+}
+
+nb::list described(const std::vector<ValueInfo>& infos) {
+  nb::list all;
+  for (const ValueInfo& info : infos) {
+    nb::list shape;
+    for (const auto& [value, name] : info.shape.value_or(std::vector<DeclaredSize>())) {
+      shape.append(value >= 0 ? nb::cast(value) : name.empty() ? nb::none() : nb::cast(name));
+    }
+    all.append(nb::make_tuple(info.name, info.type, shape));
+  }
+  return all;
+}
+
+InferenceOptions options_with(const Settings& settings, const nb::dict& values) {
+  InferenceOptions options = without_the_gil([&] { return detail::options_from(settings); });
+  Borrowings borrowings;
+  for (const auto& [name, view] : feeds_of(values, borrowings))
+    options.import.values.emplace(name, view.clone());
+  return options;
+}
+
+struct Handle {
+  InferenceOptions options;
+  InferenceSession session;
+
+  /// Every output in order, or none if a callback stopped the run.
+  nb::list run(const nb::dict& values, nb::handle before, nb::handle after) const {
+    Borrowings borrowings;
+    const Feeds feeds = feeds_of(values, borrowings, &session);
+    std::exception_ptr raised;
+    const Feeds outputs = without_the_gil([&] {
+      return session.run(feeds, callback_for(before, raised), callback_for(after, raised),
+                         Location::unknown());
+    });
+    if (raised) std::rethrow_exception(raised);
+    nb::list results;
+    if (outputs.empty()) return results;
+    for (const ValueInfo& output : session.outputs()) results.append(as_numpy(outputs.at(output.name)));
+    return results;
+  }
+
+  Model model(const nb::dict& values = {}) const {
+    Borrowings borrowings;
+    const Feeds feeds = feeds_of(values, borrowings, &session);
+    return without_the_gil([&] { return session.model(feeds, Location::unknown()); });
+  }
+
+  /// What `save` would write.
+  nb::bytes contents() const {
+    const Model compiled = model();
+    detail::File file = without_the_gil([&] { return detail::model_file("", *compiled.operator->()); });
+    file.pieces.insert(file.pieces.begin(), file.contents);
+    size_t size = 0;
+    for (const std::string_view piece : file.pieces) size += piece.size();
+    nb::bytes all(nullptr, size);
+    char* next = PyBytes_AsString(all.ptr());
+    for (const std::string_view piece : file.pieces) next = std::ranges::copy(piece, next).out;
+    return all;
+  }
+
+  std::pair<std::optional<std::string>, std::string> verify(const nb::dict& values) const {
+    Borrowings borrowings;
+    const Feeds feeds = feeds_of(values, borrowings, &session);
+    const Verification found =
+        without_the_gil([&] { return detail::verify_session(session, options, feeds); });
+    return {found.difference ? std::optional(found.difference->node) : std::nullopt, to_string(found)};
+  }
+};
+
+Handle open_file(const std::filesystem::path& path, const Settings& settings, const nb::dict& values) {
+  const InferenceOptions options = options_with(settings, values);
+  return {options, without_the_gil([&] { return InferenceSession(path, options, Location::unknown()); })};
+}
+
+Handle open_bytes(const nb::bytes& contents, const std::string& folder, const Settings& settings,
+                  const nb::dict& values) {
+  const InferenceOptions options = options_with(settings, values);
+  const std::span bytes(static_cast<const std::byte*>(contents.data()), contents.size());
+  return {options,
+          without_the_gil([&] { return InferenceSession(bytes, options, folder, Location::unknown()); })};
+}
+
+}  // namespace
+
+void bind_sessions(nb::module_& module) {
+  module.def("open_file", open_file);
+  module.def("open_bytes", open_bytes);
+
+  nb::class_<Settings>(module, "Settings")
+      .def(nb::init())
+      .def_rw("ops", &Settings::ops)
+      .def_rw("shapes", &Settings::shapes)
+      .def_rw("impl_mode", &Settings::impl_mode)
+      .def_rw("op_precision", &Settings::op_precision)
+      .def_rw("targets", &Settings::targets)
+      .def_rw("device", &Settings::device)
+      .def_rw("threads", &Settings::threads)
+      .def_rw("no_fusion", &Settings::no_fusion)
+      .def_rw("fusion_switch_file", &Settings::fusion_switch_file)
+      .def_rw("save_graphs", &Settings::save_graphs)
+      .def_rw("save_graphs_path", &Settings::save_graphs_path)
+      .def_rw("ir_source", &Settings::ir_source);
+
+  nb::class_<Handle>(module, "Handle")
+      .def("inputs", [](const Handle& self) { return described(self.session.inputs()); })
+      .def("initializers",
+           [](const Handle& self) { return described(self.session.overridable_initializers()); })
+      .def("outputs", [](const Handle& self) { return described(self.session.outputs()); })
+      .def("metadata",
+           [](const Handle& self) {
+             const ModelMetadata& data = self.session.metadata();
+             return nb::make_tuple(data.producer_name, data.graph_name, data.graph_description, data.domain,
+                                   data.description, data.version, data.custom);
+           })
+      .def("compile_count", [](const Handle& self) { return self.session.compile_count(); })
+      .def("run", &Handle::run, nb::arg("feeds"), nb::arg("before").none(), nb::arg("after").none())
+      .def("contents", &Handle::contents)
+      .def("save", [](const Handle& self,
+                      const std::filesystem::path& path) { self.model().save(path, Location::unknown()); })
+      .def("explain",
+           [](const Handle& self, const nb::dict& feeds) {
+             const Explanation explanation = explain(self.model(feeds));
+             return std::pair(to_json(explanation), to_string(explanation));
+           })
+      .def("verify", &Handle::verify);
+}
+
+}  // namespace opsmith::python
