@@ -26,6 +26,7 @@ demo:
 test: python
 	@scripts/install-packages test cross
 	@scripts/install-python-packages ray
+	@scripts/install-python-packages torch
 	cmake --preset aarch64-runtime >/dev/null && cmake --build --preset aarch64-runtime
 	ctest --preset default --parallel $$(nproc)
 	$(PYTHON) -m pytest --quiet --numprocesses $$(nproc)

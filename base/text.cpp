@@ -16,15 +16,24 @@ namespace {
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
-/// The fewest insertions, deletions and replacements that turn one into the other, ignoring case.
+/// The fewest insertions, deletions, replacements and swaps of neighbours that turn one into the other,
+/// ignoring case.
 size_t edit_distance(std::string_view a, std::string_view b) {
+  const auto is_same = [&](size_t i, size_t j) {
+    return std::tolower(static_cast<unsigned char>(a[i])) == std::tolower(static_cast<unsigned char>(b[j]));
+  };
   std::vector<size_t> row(b.size() + 1);
   std::iota(row.begin(), row.end(), 0);
-  for (const unsigned char letter : a) {
-    size_t diagonal = row[0]++;
-    for (size_t j = 1; j < row.size(); ++j) {
-      const bool is_same = std::tolower(letter) == std::tolower(static_cast<unsigned char>(b[j - 1]));
-      diagonal = std::exchange(row[j], std::min({row[j] + 1, row[j - 1] + 1, diagonal + (is_same ? 0 : 1)}));
+  std::vector<size_t> last = row;
+  std::vector<size_t> before_last = row;
+  for (size_t i = 0; i < a.size(); ++i) {
+    before_last.swap(last);
+    last.swap(row);
+    row[0] = i + 1;
+    for (size_t j = 0; j < b.size(); ++j) {
+      row[j + 1] = std::min({row[j] + 1, last[j + 1] + 1, last[j] + (is_same(i, j) ? 0 : 1)});
+      if (i > 0 && j > 0 && is_same(i, j - 1) && is_same(i - 1, j))
+        row[j + 1] = std::min(row[j + 1], before_last[j - 1] + 1);
     }
   }
   return row.back();

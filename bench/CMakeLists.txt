@@ -4,5 +4,6 @@ set_source_files_properties(ceilings.cpp plain_loops.cpp PROPERTIES COMPILE_OPTI
 target_compile_definitions(bench PRIVATE ADAMS2019_PLUGIN="${halide_library_dir}/libautoschedule_adams2019.so")
 find_package(OpenMP REQUIRED)
 add_library(bench_limits SHARED EXCLUDE_FROM_ALL ceilings.cpp)
+target_include_directories(bench_limits PRIVATE ${PROJECT_BINARY_DIR}/include)
 target_link_libraries(bench_limits PRIVATE OpenMP::OpenMP_CXX)
 target_link_libraries(bench PRIVATE bench_limits opsmith::opsmith halide OpenMP::OpenMP_CXX)

@@ -64,6 +64,13 @@ std::pair<std::string, fs::path> name_and_file(const std::string& text,
 
 }  // namespace
 
+Feeds read_named_arrays(const fs::path& path) {
+  Feeds arrays = read_arrays(path);
+  if (arrays.empty() || arrays.contains(""))
+    fail("{}: got no named array, expected what numpy.savez writes", path.string());
+  return arrays;
+}
+
 Feeds read_inputs(const std::vector<std::string>& given, const std::vector<ValueInfo>& inputs) {
   Feeds feeds;
   const auto add = [&](const std::string& name, const Array& array) {

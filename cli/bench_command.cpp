@@ -1,12 +1,11 @@
 #include <algorithm>
-#include <chrono>
 #include <fstream>
 #include <iostream>
 
 #include "opsmith/base/files.h"
 #include "opsmith/base/text.h"
 #include "opsmith/cli/model_commands.h"
-#include "opsmith/compiler/explain.h"
+#include "opsmith/cli/report_page.h"
 #include "opsmith/runtime/plan_json.h"
 
 namespace opsmith::cli {
@@ -14,12 +13,6 @@ namespace opsmith::cli {
 using namespace detail;
 
 namespace {
-
-using Clock = std::chrono::steady_clock;
-
-double milliseconds_since(Clock::time_point start) {
-  return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
-}
 
 /// `getrusage` would count what the parent held when it started this process.
 double peak_megabytes() {
@@ -32,65 +25,22 @@ double peak_megabytes() {
   return kilobytes / 1024;
 }
 
-/// One launch of one run.
-struct Event {
-  std::string name;
-  std::vector<std::string> nodes;
-  std::string source;
-  double start;
-  double milliseconds;
-  int64_t operations;
-  size_t bytes;  // Of all its arguments, each counted once.
-};
-
-std::vector<Event> observed_run(const InferenceSession& session, const Feeds& feeds) {
-  std::vector<Event> events;
-  const Clock::time_point origin = Clock::now();
-  const auto before = [&](const StepInfo& step) {
-    size_t bytes = 0;
-    for (const auto* list : {&step.inputs, &step.outputs}) {
-      for (const NamedArray& argument : *list) bytes += argument.array.byte_size();
-    }
-    events.push_back({step.name, step.nodes, step.source, 0, 0, step.operations, bytes});
-    events.back().start = milliseconds_since(origin);
-    return true;
-  };
-  const auto after = [&](const StepInfo&) {
-    events.back().milliseconds = milliseconds_since(origin) - events.back().start;
-    return true;
-  };
-  session.run(feeds, before, after, Location::unknown());
-  return events;
-}
-
-/// Each kernel's share of one run, the slowest first. A loop's turns are added up.
-Json profile_of(const InferenceSession& session, const Feeds& feeds, size_t runs) {
-  std::map<std::string, Event> totals;
-  for (size_t run = 0; run < runs; ++run) {
-    for (const Event& event : observed_run(session, feeds)) {
-      const auto [total, is_new] = totals.try_emplace(event.name, event);
-      if (is_new) continue;
-      total->second.milliseconds += event.milliseconds;
-      total->second.operations += event.operations;
-      total->second.bytes += event.bytes;
-    }
-  }
-  std::multimap<double, const Event*> by_time;
-  for (const auto& [name, total] : totals) by_time.emplace(-total.milliseconds, &total);
-  std::map<std::string, std::string> modules;
-  for (const auto& kernel : explain(session.model(feeds)).kernels) modules[kernel.name] = kernel.module;
+Json to_json(const std::vector<KernelProfile>& profile) {
   Json kernels = Json::array();
-  for (const auto& [key, total] : by_time) {
-    const double nanoseconds = total->milliseconds * 1e6;
-    kernels.push_back({{"name", total->name},
-                       {"nodes", total->nodes},
-                       {"source", total->source},
-                       {"module", modules[total->name]},
-                       {"ms", total->milliseconds / static_cast<double>(runs)},
-                       {"gflops", static_cast<double>(total->operations) / nanoseconds},
-                       {"gb_per_s", static_cast<double>(total->bytes) / nanoseconds}});
+  for (const KernelProfile& kernel : slowest_first(profile)) {
+    kernels.push_back({{"name", kernel.launch.name},
+                       {"nodes", kernel.launch.nodes},
+                       {"source", kernel.launch.source},
+                       {"module", kernel.launch.module},
+                       {"ms", kernel.share.milliseconds},
+                       {"gflops", kernel.gflops()},
+                       {"gb_per_s", kernel.gb_per_s()}});
   }
   return kernels;
+}
+
+void write_file(const std::filesystem::path& file, const std::string& contents) {
+  write_files(file.has_parent_path() ? file.parent_path() : ".", {{file.filename(), contents}});
 }
 
 void write_trace(const std::filesystem::path& file, const std::vector<Event>& events) {
@@ -104,7 +54,7 @@ void write_trace(const std::filesystem::path& file, const std::vector<Event>& ev
                                     {"tid", 0},
                                     {"args", {{"nodes", event.nodes}, {"source", event.source}}}});
   }
-  write_files(file.has_parent_path() ? file.parent_path() : ".", {{file.filename(), dump(trace) + "\n"}});
+  write_file(file, dump(trace) + "\n");
 }
 
 void print_report(const Json& report) {
@@ -135,6 +85,11 @@ void print_report(const Json& report) {
 }  // namespace
 
 void bench_command(const ModelFlags& flags) {
+  for (const std::string& file : {flags.report_file, flags.trace_file}) {
+    if (std::error_code ignored; std::filesystem::equivalent(flags.model, file, ignored)) {
+      fail("got the model's own file to write to, expected another");
+    }
+  }
   const Clock::time_point start = Clock::now();
   const OpenModel open(flags);
   const Feeds feeds = completed(open.session, open.feeds);
@@ -159,7 +114,15 @@ void bench_command(const ModelFlags& flags) {
   report["runs"] = times.size();
   report["threads"] = thread_count();
   report["peak_memory_mb"] = peak_megabytes();
-  if (flags.profiles) report["kernels"] = profile_of(open.session, feeds, std::min<size_t>(times.size(), 20));
+  if (flags.profiles || !flags.report_file.empty()) {
+    const std::vector<KernelProfile> profile =
+        profile_of(open.session, feeds, std::min<size_t>(times.size(), 20));
+    if (flags.profiles) report["kernels"] = to_json(profile);
+    if (!flags.report_file.empty()) {
+      write_file(flags.report_file, report_page({flags.model, feeds, times[times.size() / 2], profile,
+                                                 measure_roofs(thread_count())}));
+    }
+  }
   if (!flags.trace_file.empty()) write_trace(flags.trace_file, observed_run(open.session, feeds));
   if (flags.as_json) {
     std::cout << dump(report, 2) << "\n";

@@ -37,6 +37,13 @@ CLI::App* add_model_command(CLI::App& app, const std::string& name, const char* 
   add_repeated(command, "--value", flags.values, "NAME=VALUES",
                "Makes an input a constant, as in axes=0,2 or axes=FILE.npy");
   add_ops_flag(command, settings.ops);
+  add_repeated(
+      command, "--replace", settings.replace, "WHAT=OP",
+      "Puts an operator in the place of an operator type, a PyTorch module class or a pattern's .onnx file");
+  add_repeated(command, "--schedule", settings.schedules, "KERNEL=FILE",
+               "Overrides a kernel's knobs, as `explain --show schedule` prints them");
+  add_repeated(command, name == "compile" ? "--expose" : "--output,--expose", settings.outputs, "NAME",
+               "Makes an output of a tensor, or of the result of a node or a module");
   command->add_option("--impl-mode", settings.impl_mode, "high_performance (the default) or high_precision")
       ->type_name("MODE");
   add_repeated(command, "--op-precision", settings.op_precision, "OP=MODE", "The mode for one operator type");
@@ -119,11 +126,13 @@ int run(int argc, char** argv) {
       add_model_command(app, "compile", "Convert a model for the runtime that has no compiler", model);
   compile->add_option("-o,--output", model.output, "The .osm file to write")->type_name("FILE")->required();
   CLI::App* run = add_model_command(app, "run", "Run a model, and write DIR/NAME.npy for each output", model);
-  run->add_option("-o,--output", model.output, "The folder to write to")->type_name("DIR")->required();
+  run->add_option("-o,--output-dir", model.output, "The folder to write to")->type_name("DIR")->required();
   CLI::App* bench =
       add_model_command(app, "bench", "Measure a model's compile time, latency and peak memory", model);
   bench->add_flag("--profile", model.profiles, "Also the time, GFLOP/s and GB/s of each kernel");
   bench->add_option("--trace", model.trace_file, "Write a Chrome trace of one run")->type_name("FILE");
+  bench->add_option("--report", model.report_file, "Write a page with the graph, the times and a roofline")
+      ->type_name("FILE.html");
   bench->add_option("--seconds", model.seconds, "How long to keep running it (2)")->type_name("S");
   bench->add_flag("--json", model.as_json, "Print JSON");
   CLI::App* tune = add_model_command(
@@ -131,9 +140,21 @@ int run(int argc, char** argv) {
   tune->add_option("--seconds", model.tuning_seconds, "How long to search (60)")->type_name("S");
   CLI::App* explain =
       add_model_command(app, "explain", "Say what fused in a model, what did not, and why", model);
-  explain->add_flag("--json", model.as_json, "Print JSON");
-  const CLI::App* verify =
+  CLI::Option* json = explain->add_flag("--json", model.as_json, "Print JSON");
+  CLI::Option* kernel =
+      explain->add_option("--kernel", model.kernel, "Print one kernel, by its name or a node's")
+          ->type_name("NAME")
+          ->excludes(json);
+  explain->add_option("--show", model.view, "What to print of it (formula)")
+      ->type_name("formula|schedule|loops|asm")
+      ->needs(kernel);
+  CLI::App* verify =
       add_model_command(app, "verify", "Compare fused against unfused against the interpreter", model);
+  verify->add_option("--expect", model.expected_file, "Also against these tensors, by name")
+      ->type_name("FILE.npz");
+  verify->add_option("--rtol", model.rtol, "The share of its expected value that an element may be off by")
+      ->type_name("R");
+  verify->add_option("--atol", model.atol, "What it may be off by beyond that")->type_name("A");
 
   bool clear = false;
   CLI::App* cache =
@@ -158,9 +179,8 @@ int run(int argc, char** argv) {
   if (bench->parsed()) bench_command(model);
   if (tune->parsed()) tune_command(model);
   if (explain->parsed()) explain_command(model);
-  if (verify->parsed() && !verify_command(model)) return our_bug;
   if (cache->parsed()) cache_command(clear);
-  return 0;
+  return verify->parsed() ? verify_command(model) : 0;
 }
 
 }  // namespace

@@ -5,9 +5,12 @@
 
 #include "opsmith/base/text.h"
 #include "opsmith/cli/array_files.h"
+#include "opsmith/cli/exit_status.h"
 #include "opsmith/cli/run/output_files.h"
 #include "opsmith/compiler/explain.h"
+#include "opsmith/compiler/kernel_views.h"
 #include "opsmith/compiler/tuner.h"
+#include "opsmith/compiler/verify.h"
 #include "opsmith/runtime/model_state.h"
 
 namespace opsmith::cli {
@@ -50,9 +53,19 @@ InferenceOptions options_of(const ModelFlags& flags) {
   return options;
 }
 
+void report_replacements(const std::vector<ReplacedNode>& nodes, std::ostream& out) {
+  std::map<std::pair<std::string, std::string>, int> counts;
+  for (const ReplacedNode& node : nodes) ++counts[{node.what, node.op}];
+  for (const auto& [names, count] : counts)
+    out << formatted("Replaced {} of {} with {}\n", count, names.first, names.second);
+}
+
 /// A session would refuse a file that is only for other CPUs.
 Model model_to_read(const ModelFlags& flags) {
-  if (is_model_file(flags.model)) return Model::load(flags.model, Location::unknown());
+  if (is_model_file(flags.model)) {
+    refuse_edits(options_of(flags));
+    return Model::load(flags.model, Location::unknown());
+  }
   const OpenModel open(flags);
   return open.session.model(open.feeds, Location::unknown());
 }
@@ -62,15 +75,19 @@ Model model_to_read(const ModelFlags& flags) {
 OpenModel::OpenModel(const ModelFlags& flags)
     : options(options_of(flags)),
       session(flags.model, options, Location::unknown()),
-      feeds(read_inputs(flags.inputs, session.inputs())) {}
+      feeds(read_inputs(flags.inputs, session.inputs())) {
+  report_replacements(session.replaced_nodes(), flags.as_json || flags.kernel ? std::cerr : std::cout);
+}
 
 void compile_command(const ModelFlags& flags) {
   if (std::error_code ignored; std::filesystem::equivalent(flags.model, flags.output, ignored)) {
     fail("-o: got the model's own file, expected another");
   }
   const InferenceOptions options = options_of(flags);
-  const Graph graph = import_onnx(flags.model, options.import, Location::unknown());
+  const OnnxModel model = edited(OnnxModel::load(flags.model, Location::unknown()), options);
+  const Graph graph = import_onnx(model, options.import, Location::unknown());
   compile(graph, options.compile, Location::unknown()).save(flags.output, Location::unknown());
+  report_replacements(model.replaced_nodes(), std::cout);
   std::cout << flags.output << "\n";
 }
 
@@ -109,15 +126,24 @@ void tune_command(const ModelFlags& flags) {
 }
 
 void explain_command(const ModelFlags& flags) {
+  if (flags.kernel) {
+    const KernelView view = parse_kernel_view(flags.view);
+    const OpenModel open(flags);
+    std::cout << explain_kernel(open.session.graph(open.feeds, Location::unknown()), *flags.kernel, view,
+                                open.options.compile, Location::unknown());
+    return;
+  }
   const Explanation explanation = explain(model_to_read(flags));
   std::cout << (flags.as_json ? to_json(explanation) : to_string(explanation));
 }
 
-bool verify_command(const ModelFlags& flags) {
+int verify_command(const ModelFlags& flags) {
+  const Expectation expectation{flags.expected_file ? read_named_arrays(*flags.expected_file) : Feeds(),
+                                flags.rtol, flags.atol};
   const OpenModel open(flags);
-  const Verification verification = verify_session(open.session, open.options, open.feeds);
+  const Verification verification = verify(open.session, open.feeds, expectation, Location::unknown());
   std::cout << to_string(verification);
-  return static_cast<bool>(verification);
+  return verification ? 0 : verification.difference ? our_bug : bad_input;
 }
 
 }  // namespace opsmith::cli

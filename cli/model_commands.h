@@ -14,8 +14,14 @@ struct ModelFlags {
   bool as_json = false;
   bool profiles = false;
   std::string trace_file;
+  std::string report_file;
   double seconds = 2;
   double tuning_seconds = 60;
+  std::optional<std::string> kernel;
+  std::string view = "formula";
+  std::optional<std::string> expected_file;
+  std::optional<double> rtol;
+  std::optional<double> atol;
 };
 
 /// A model, and the inputs that were given for it.
@@ -32,7 +38,7 @@ void run_command(const ModelFlags& flags);
 void bench_command(const ModelFlags& flags);
 void tune_command(const ModelFlags& flags);
 void explain_command(const ModelFlags& flags);
-/// Returns whether no node differs.
-bool verify_command(const ModelFlags& flags);
+/// Returns the exit status.
+int verify_command(const ModelFlags& flags);
 
 }  // namespace opsmith::cli

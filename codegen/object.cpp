@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "opsmith/base/files.h"
 #include "opsmith/base/text.h"
 #include "opsmith/codegen/task_function.h"
 #include "opsmith/runtime/routines.h"
@@ -86,9 +87,21 @@ std::vector<Variant> add_variants(hl::Module& module, const std::vector<LoopNest
   return variants;
 }
 
-/// The object of the functions that `fill` adds.
+std::string object_of(const hl::Module& module) {
+  const hl::Buffer<uint8_t> bytes = module.compile_to_buffer();
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size_in_bytes()};
+}
+
+std::string assembly_text_of(const hl::Module& module) {
+  const ir::TemporaryFile file("opsmith", ".s");
+  module.compile({{hl::OutputFileType::assembly, file.pathname()}});
+  return read_file(file.pathname());
+}
+
+/// The code of the functions that `fill` adds.
 std::string compile_module(const std::string& name, Target target,
-                           const std::function<void(hl::Module&)>& fill) {
+                           const std::function<void(hl::Module&)>& fill,
+                           std::string (*emit)(const hl::Module&) = object_of) {
   std::string object;
   std::exception_ptr failure;
   // Halide's passes and destructors recurse once per instruction.
@@ -97,9 +110,7 @@ std::string compile_module(const std::string& name, Target target,
       hl::Module module(name, halide_target(target));
       module.set_any_strict_float(true);
       fill(module);
-      if (module.functions().empty()) return;
-      const hl::Buffer<uint8_t> bytes = module.compile_to_buffer();
-      object.assign(reinterpret_cast<const char*>(bytes.data()), bytes.size_in_bytes());
+      if (!module.functions().empty()) object = emit(module);
     } catch (const hl::Error& error) {
       const bool is_wanted = std::getenv("OPSMITH_DEBUG") != nullptr;
       failure = std::make_exception_ptr(
@@ -137,6 +148,13 @@ LaunchCode compile_launch(const std::vector<LoopNest>& nests, const std::vector<
     code.variants = add_variants(module, nests, positions_of(buffers), target);
   });
   return code;
+}
+
+std::string assembly_of(const std::vector<LoopNest>& nests, const std::vector<Tensor>& buffers,
+                        const std::string& name, Target target) {
+  const auto fill = [&](hl::Module& module) { add_variants(module, nests, positions_of(buffers), target); };
+  const std::string text = compile_module(name, target, fill, assembly_text_of);
+  return text.empty() ? "# It is a routine of the runtime's, and has no code of its own.\n" : text;
 }
 
 }  // namespace opsmith::detail

@@ -20,4 +20,8 @@ struct LaunchCode {
 LaunchCode compile_launch(const std::vector<LoopNest>& nests, const std::vector<Tensor>& buffers,
                           const std::string& name, Target target);
 
+/// The same code as text.
+std::string assembly_of(const std::vector<LoopNest>& nests, const std::vector<Tensor>& buffers,
+                        const std::string& name, Target target);
+
 }  // namespace opsmith::detail

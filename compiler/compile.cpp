@@ -5,6 +5,7 @@
 #include "opsmith/codegen/footprint.h"
 #include "opsmith/compiler/compilation.h"
 #include "opsmith/compiler/ir_files.h"
+#include "opsmith/compiler/kernel_views.h"
 #include "opsmith/compiler/overrides.h"
 #include "opsmith/compiler/precompute.h"
 #include "opsmith/compiler/reports.h"
@@ -90,6 +91,34 @@ class Compilation {
         ir_(options) {}
 
   Model run(const Graph& source, std::vector<Tunable>* tunables) {
+    optimise(source);
+    FusionPolicy policy(graph_, options_.fusion, off_);
+    const LoweredGraph lowered = lower_graph(graph_, policy, on_the_host());
+    ir_.save("hwopt_fusion", [&] { return list_plan(graph_, lowered, nullptr); });
+
+    const std::vector<BuiltKernels> built = build_for_each_target(lowered);
+    if (tunables != nullptr) *tunables = tunables_of(lowered, targets_[0]);
+    const auto kernels = [&] { return list_plan(graph_, lowered, built.data()); };
+    ir_.save("kernel_select", kernels);
+    ir_.save("graph_build", kernels, [&] { return describe_memory_and_code(built[0].compiled.plan); });
+    ir_.save("task_emit", kernels, [&] { return "\nsteps {\n" + describe_steps(lowered.plan) + "}\n"; });
+
+    return assemble(source, lowered, built, explanation_of(graph_, policy, lowered, built[0]));
+  }
+
+  /// It compiles no other kernel, and packs no weights.
+  std::string show(const Graph& source, const std::string& kernel, KernelView view) {
+    optimise(source);
+    FusionPolicy policy(graph_, options_.fusion, off_);
+    const LoweredGraph lowered = lower_graph(graph_, policy, on_the_host());
+    const size_t launch = find_launch(lowered.plan, kernel);
+    return view_of(graph_, lowered, launch,
+                   schedule_launch(lowered, launch, targets_[0], tuning_, steering_of(lowered)), targets_[0],
+                   view);
+  }
+
+ private:
+  void optimise(const Graph& source) {
     check_ids(source);
     graph_ = with_input_shapes(source, options_.shapes);
     ir_.save("bootstrap", graph_);
@@ -108,22 +137,18 @@ class Compilation {
 
     validate(graph_);
     ir_.save("validate", graph_);
-
-    FusionPolicy policy(graph_, options_.fusion, off_);
-    const LoweredGraph lowered = lower_graph(graph_, policy, on_the_host());
-    ir_.save("hwopt_fusion", [&] { return list_plan(graph_, lowered, nullptr); });
-
-    const std::vector<BuiltKernels> built = build_for_each_target(lowered);
-    if (tunables != nullptr) *tunables = tunables_of(lowered, targets_[0]);
-    const auto kernels = [&] { return list_plan(graph_, lowered, built.data()); };
-    ir_.save("kernel_select", kernels);
-    ir_.save("graph_build", kernels, [&] { return describe_memory_and_code(built[0].compiled.plan); });
-    ir_.save("task_emit", kernels, [&] { return "\nsteps {\n" + describe_steps(lowered.plan) + "}\n"; });
-
-    return assemble(source, lowered, built, explanation_of(graph_, policy, lowered, built[0]));
   }
 
- private:
+  Steering steering_of(const LoweredGraph& lowered) const {
+    Steering steering;
+    for (const auto& [name, knobs] : options_.schedules) {
+      if (!steering.emplace(find_launch(lowered.plan, name), knobs).second) {
+        fail("got a second schedule for the kernel `{}` under another name, expected one", name);
+      }
+    }
+    return steering;
+  }
+
   /// One that is switched off still runs, to count its matches.
   void run_pass(const std::string& name, const std::function<Graph(const Graph&)>& pass) {
     Graph result = pass(graph_);
@@ -146,7 +171,8 @@ class Compilation {
   std::vector<BuiltKernels> build_for_each_target(const LoweredGraph& lowered) const {
     std::vector<BuiltKernels> built;
     built.reserve(targets_.size());
-    for (const Target target : targets_) built.push_back(build_kernels(lowered, target, cache_, tuning_));
+    for (const Target target : targets_)
+      built.push_back(build_kernels(lowered, target, cache_, tuning_, steering_of(lowered)));
     precomputer_.compile(cache_);
     if (std::ranges::any_of(built, &BuiltKernels::compiled_count)) cache_.trim(cache_limit_);
     return built;
@@ -201,6 +227,15 @@ Model detail::compile_tuned(const Graph& graph, const CompileOptions& options, c
   make_room_for(model->constants);
   precomputer.run();
   return model;
+}
+
+std::string explain_kernel(const Graph& graph, const std::string& kernel, KernelView view,
+                           const CompileOptions& options, Location caller) {
+  return blaming(caller, "explain", [&] {
+    Precomputer precomputer;
+    const Tuning tuning = load_tuning(cache_folder(options));
+    return Compilation(options, tuning, precomputer).show(graph, kernel, view);
+  });
 }
 
 Model compile(const Graph& graph, const CompileOptions& options, Location caller) {

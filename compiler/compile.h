@@ -41,6 +41,9 @@ struct CompileOptions {
   std::optional<std::filesystem::path> cache_dir = std::nullopt;
   /// By default `OPSMITH_CACHE_MEGABYTES`, or 1024 of them.
   std::optional<int64_t> cache_limit_bytes = std::nullopt;
+
+  /// Overrides the knobs of kernels, which go by their names in `explain`, or by one of their nodes.
+  std::map<std::string, std::map<std::string, int64_t>> schedules = {};
 };
 
 /// Checks, optimises and fuses a graph, and compiles its kernels on `thread_count()` threads.

@@ -39,7 +39,8 @@ Explanation explain(const Model& model) {
   for (const Json& item : json.at("kernels")) {
     explanation.kernels.push_back({item.at("name"), item.at("nodes").get<std::vector<std::string>>(),
                                    item.at("device"), item.at("schedule"), item.at("source"), item.at("code"),
-                                   item.value("module", ""), item.value("structure", "")});
+                                   item.value("module", ""), item.value("structure", ""),
+                                   item.value("lines", std::vector<std::string>())});
   }
   for (const Json& item : json.at("not_fused")) {
     explanation.not_fused.push_back(
@@ -55,7 +56,8 @@ std::string to_json(const Explanation& explanation) {
                {"ub_fusion", counts_to_json(explanation.ub_fusion)},
                {"compiled", explanation.compiled},
                {"cached", explanation.cached}};
-  for (const auto& [name, nodes, device, schedule, source, code, module, structure] : explanation.kernels) {
+  for (const auto& [name, nodes, device, schedule, source, code, module, structure, lines] :
+       explanation.kernels) {
     json["kernels"].push_back({{"name", name},
                                {"nodes", nodes},
                                {"device", device},
@@ -63,7 +65,8 @@ std::string to_json(const Explanation& explanation) {
                                {"source", source},
                                {"code", code},
                                {"module", module},
-                               {"structure", structure}});
+                               {"structure", structure},
+                               {"lines", lines}});
   }
   for (const auto& [producer, reader, kind, reason] : explanation.not_fused) {
     json["not_fused"].push_back(

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "opsmith/runtime/model.h"
+#include "opsmith/compiler/compile.h"
 
 namespace opsmith {
 
@@ -16,7 +16,8 @@ struct Explanation {
     std::string source;
     std::string code;         // Launches that share their machine code have the same.
     std::string module = {};  // Where PyTorch recorded one for its first node: that, and the line of Python.
-    std::string structure = {};  // Its name in tuning records.
+    std::string structure = {};           // Its name in tuning records.
+    std::vector<std::string> lines = {};  // "net.py:12": those of its nodes, and of a user's operators.
   };
 
   /// A value that goes through memory from one node to another.
@@ -42,6 +43,13 @@ struct Explanation {
 };
 
 Explanation explain(const Model& model);
+
+enum class KernelView : uint8_t { formula, schedule, loops, assembly };
+
+/// One kernel of what `compile` makes, for its first target. `kernel` is its name, or that of one of its
+/// nodes.
+std::string explain_kernel(const Graph& graph, const std::string& kernel, KernelView view,
+                           const CompileOptions& options = {}, Location caller = {});
 
 std::string to_string(const Explanation& explanation);
 std::string to_json(const Explanation& explanation);

@@ -8,6 +8,7 @@
 #include "opsmith/base/files.h"
 #include "opsmith/base/text.h"
 #include "opsmith/compiler/model_cache.h"
+#include "opsmith/compiler/settings.h"
 #include "opsmith/ops/onnx/element_types.h"
 #include "opsmith/runtime/model_state.h"
 
@@ -119,9 +120,7 @@ class InferenceState {
         outputs(infos_of(model.outputs())),
         metadata(model.metadata()),
         options_(std::move(options)) {
-    if (!options_.import.shapes.empty() || !options_.import.values.empty()) {
-      fail("got shapes or values for a model that is compiled already, expected them with its ONNX file");
-    }
+    refuse_edits(options_);
     recent_.push_back(std::make_shared<Specialisation>("", ImportOptions(), model));
     recent_.back()->idle.emplace_back(model, options_.context, Location::unknown());
   }
@@ -129,10 +128,11 @@ class InferenceState {
   InferenceState(const OnnxModel& model, InferenceOptions options)
       : inputs(model.inputs()),
         initializers(model.overridable_initializers()),
-        outputs(model.outputs()),
         metadata(model.metadata()),
-        source_(model),
+        given_(model),
+        source_(edited(model, options)),
         options_(std::move(options)) {
+    outputs = source().outputs();
     std::erase_if(inputs,
                   [&](const ValueInfo& input) { return options_.import.values.contains(input.name); });
     replace_shapes(inputs, options_.import.shapes);
@@ -167,9 +167,11 @@ class InferenceState {
     }
   }
 
-  const OnnxModel& source() const {
-    if (!source_) fail("got a model that is compiled already and has no graph, expected its ONNX file");
-    return *source_;
+  const OnnxModel& source() const { return present(source_); }
+  const OnnxModel& given() const { return present(given_); }
+  const InferenceOptions& options() const { return options_; }
+  std::vector<ReplacedNode> replaced_nodes() const {
+    return source_ ? source_->replaced_nodes() : std::vector<ReplacedNode>();
   }
 
   Feeds run(const Feeds& feeds, const StepCallback& before, const StepCallback& after) {
@@ -204,6 +206,11 @@ class InferenceState {
   std::atomic<int> compile_count = 0;
 
  private:
+  static const OnnxModel& present(const std::optional<OnnxModel>& model) {
+    if (!model) fail("got a model that is compiled already and has no graph, expected its ONNX file");
+    return *model;
+  }
+
   const ValueInfo& info_for(const std::string& name) const {
     for (const std::vector<ValueInfo>* list : {&inputs, &initializers}) {
       if (const auto found = std::ranges::find(*list, name, &ValueInfo::name); found != list->end()) {
@@ -260,7 +267,8 @@ class InferenceState {
     return session;
   }
 
-  std::optional<OnnxModel> source_;
+  std::optional<OnnxModel> given_;
+  std::optional<OnnxModel> source_;  // The same, as the options have edited it.
   InferenceOptions options_;
   std::mutex compile_mutex_;  // Runs that need no compiling do not wait for it.
   std::mutex mutex_;          // For the rest.
@@ -307,6 +315,13 @@ InferenceSession::InferenceSession(std::span<const std::byte> contents, const In
   });
 }
 
+InferenceSession::InferenceSession(const OnnxModel& model, const InferenceOptions& options, Location caller) {
+  state_ = called_from(caller, [&] { return std::make_shared<InferenceState>(model, options); });
+}
+
+const InferenceOptions& InferenceSession::options() const { return state_->options(); }
+const OnnxModel& InferenceSession::onnx_model() const { return state_->given(); }
+std::vector<ReplacedNode> InferenceSession::replaced_nodes() const { return state_->replaced_nodes(); }
 const std::vector<ValueInfo>& InferenceSession::inputs() const { return state_->inputs; }
 const std::vector<ValueInfo>& InferenceSession::overridable_initializers() const {
   return state_->initializers;

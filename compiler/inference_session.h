@@ -14,6 +14,9 @@ struct InferenceOptions {
   ImportOptions import = {};
   CompileOptions compile = {};
   Context context = {};
+  std::vector<Replacement> replacements = {};
+  /// Intermediate values to return too, as in `OnnxModel::with_outputs`.
+  std::vector<std::string> outputs = {};
 };
 
 /// Arrays by name.
@@ -30,6 +33,13 @@ class InferenceSession {
   /// Takes a file's contents. `folder` holds any side files.
   explicit InferenceSession(std::span<const std::byte> contents, const InferenceOptions& options = {},
                             const std::filesystem::path& folder = {}, Location caller = {});
+  explicit InferenceSession(const OnnxModel& model, const InferenceOptions& options = {},
+                            Location caller = {});
+
+  const InferenceOptions& options() const;
+  /// As it was given, before any replacement. It throws for an `.osm` file.
+  const OnnxModel& onnx_model() const;
+  std::vector<ReplacedNode> replaced_nodes() const;
 
   const std::vector<ValueInfo>& inputs() const;
   const std::vector<ValueInfo>& overridable_initializers() const;

@@ -85,18 +85,36 @@ std::vector<LoopNest> nests_of(const std::vector<Group>& groups, const std::vect
   return nests;
 }
 
-/// A record may come from another release, whose knobs took other values.
-std::vector<LoopNest> tuned_nests_of(const std::vector<Group>& groups, const std::vector<SizeCheck>& ranges,
-                                     Target target, const KnobValues& values) {
+/// The user's knobs, or else the tuned ones.
+KnobValues knobs_for(size_t launch, const KernelKey& key, const Tuning& tuning, const Steering& steering) {
+  if (steering.contains(launch)) return steering.at(launch);
+  const auto record = tuning.find(key.structure);
+  return record != tuning.end() ? record->second : KnobValues();
+}
+
+const std::string& name_of(const LoweredGraph& lowered, size_t launch) {
+  return std::get<Launch>(lowered.plan.steps[lowered.launches[launch].step]).name;
+}
+
+ScheduledLaunch scheduled(const LoweredGraph& lowered, size_t launch, const std::vector<SizeCheck>& ranges,
+                          Target target, const KnobValues& values, bool is_steered) {
   std::vector<Knob> chosen;
   for (const auto& [name, value] : values) chosen.push_back({name, value});
+  Knobs knobs(chosen, static_cast<int>(launch));
+  ScheduledLaunch result{.chosen = values};
   try {
-    Knobs knobs(chosen, 0);
-    return nests_of(groups, ranges, target, knobs);
-  } catch (const Error&) {
+    result.nests = nests_of(lowered.launches[launch].groups, ranges, target, knobs);
+  } catch (const Error& error) {
     if (values.empty()) throw;
-    return tuned_nests_of(groups, ranges, target, {});
+    // A tuning record may come from another release, whose knobs took other values.
+    ScheduledLaunch plain = scheduled(lowered, launch, ranges, target, {}, false);
+    if (!is_steered) return plain;
+    check_knobs(name_of(lowered, launch), values, plain.offers);
+    fail("the schedule of `{}`: {}", name_of(lowered, launch), error.message());
   }
+  result.offers = knobs.offers();
+  if (is_steered) check_knobs(name_of(lowered, launch), values, result.offers);
+  return result;
 }
 
 /// In order of first use, the inputs' first.
@@ -130,12 +148,10 @@ std::vector<std::string> symbols_in(const Plan& plan) {
 }  // namespace
 
 BuiltKernels build_kernels(const LoweredGraph& lowered, Target target, const KernelCache& cache,
-                           const Tuning& tuning) {
+                           const Tuning& tuning, const Steering& steering) {
   const std::vector<SizeCheck> ranges = ranges_in(lowered.plan);
-  const auto knobs_for = [&](const KernelKey& key) {
-    const auto record = tuning.find(key.structure);
-    return record != tuning.end() ? record->second : KnobValues();
-  };
+  for (const auto& [launch, values] : steering)
+    scheduled(lowered, launch, ranges, target, values, true);  // Even if it is cached.
   std::vector<KernelKey> keys;
   std::vector<std::string> hashes;
   std::map<std::string, LaunchCode> codes;
@@ -143,7 +159,8 @@ BuiltKernels build_kernels(const LoweredGraph& lowered, Target target, const Ker
   for (const PendingLaunch& launch : lowered.launches) {
     const KernelKey& key = keys.emplace_back(key_of(launch.groups, ranges, target));
     const std::string& hash = hashes.emplace_back(
-        content_hash(compiler_identity() + to_string(Tuning{{key.structure, knobs_for(key)}})));
+        content_hash(compiler_identity() +
+                     to_string(Tuning{{key.structure, knobs_for(keys.size() - 1, key, tuning, steering)}})));
     if (codes.contains(hash)) continue;
     const std::optional<LaunchCode> cached = cache.find(hash);
     codes[hash] = cached.value_or(LaunchCode());
@@ -155,7 +172,8 @@ BuiltKernels build_kernels(const LoweredGraph& lowered, Target target, const Ker
     const KernelKey& key = keys[missing[i]];
     const std::string& hash = hashes[missing[i]];
     const std::vector<LoopNest> nests =
-        tuned_nests_of(lowered.launches[missing[i]].groups, ranges, target, knobs_for(key));
+        scheduled(lowered, missing[i], ranges, target, knobs_for(missing[i], key, tuning, steering), false)
+            .nests;
     codes.at(hash) = compile_launch(nests, key.buffers, "k" + hash, target);
     cache.store(hash, codes.at(hash));
     progress.count_one();
@@ -185,6 +203,16 @@ BuiltKernels build_kernels(const LoweredGraph& lowered, Target target, const Ker
   plan.symbols = symbols_in(plan);
   plan.is_random = std::erase(plan.symbols, run_number_symbol) > 0;
   return built;
+}
+
+ScheduledLaunch schedule_launch(const LoweredGraph& lowered, size_t launch, Target target,
+                                const Tuning& tuning, const Steering& steering) {
+  const std::vector<SizeCheck> ranges = ranges_in(lowered.plan);
+  const KernelKey key = key_of(lowered.launches[launch].groups, ranges, target);
+  ScheduledLaunch result = scheduled(lowered, launch, ranges, target,
+                                     knobs_for(launch, key, tuning, steering), steering.contains(launch));
+  result.buffers = key.buffers;
+  return result;
 }
 
 std::vector<Tunable> tunables_of(const LoweredGraph& lowered, Target target) {

@@ -1,10 +1,9 @@
 #pragma once
 
 #include "opsmith/codegen/cache.h"
-#include "opsmith/compiler/lowering.h"
-#include "opsmith/compiler/tuning.h"
+#include "opsmith/compiler/steering.h"
 #include "opsmith/runtime/model_state.h"
-#include "opsmith/schedules/knobs.h"
+#include "opsmith/schedules/loops.h"
 
 namespace opsmith::detail {
 
@@ -20,7 +19,18 @@ struct BuiltKernels {
 /// Gives every launch its code for one target. Equal kernels are compiled once, several at a time, unless the
 /// cache has them.
 BuiltKernels build_kernels(const LoweredGraph& lowered, Target target, const KernelCache& cache,
-                           const Tuning& tuning = {});
+                           const Tuning& tuning = {}, const Steering& steering = {});
+
+/// One launch's loops, as `build_kernels` makes them.
+struct ScheduledLaunch {
+  std::vector<LoopNest> nests;
+  std::vector<Tensor> buffers;
+  std::vector<Offer> offers;
+  KnobValues chosen;
+};
+
+ScheduledLaunch schedule_launch(const LoweredGraph& lowered, size_t launch, Target target,
+                                const Tuning& tuning, const Steering& steering);
 
 /// The choices that a launch leaves open.
 struct Tunable {

@@ -48,8 +48,8 @@ std::string key_of(const CompileOptions& options) {
 /// Nothing, if the model has to be compiled anyway.
 std::optional<std::string> key_of(const OnnxFile& file, const ImportOptions& import,
                                   const CompileOptions& options, const Tuning& tuning) {
-  if (file.graph.nodes.size() < fewest_nodes || options.save_graphs != 0 ||
-      !options.fusion_switch_file.empty() || !has_only_our_operators()) {
+  if (file.graph.nodes.size() < fewest_nodes || file.parent || !options.schedules.empty() ||
+      options.save_graphs != 0 || !options.fusion_switch_file.empty() || !has_only_our_operators()) {
     return std::nullopt;
   }
   try {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "opsmith/dsl/operator.h"
+
 namespace opsmith::detail {
 namespace {
 
@@ -40,6 +42,20 @@ Reasons reasons_for_loads(const Graph& graph, const LoweredGraph& lowered) {
   return reasons;
 }
 
+void add_lines_of(const Node& node, std::vector<std::string>& lines) {
+  const auto add = [&](const std::string& line) {
+    if (std::ranges::count(lines, line) == 0) lines.push_back(line);
+  };
+  if (location_of(node).known()) add(to_string(location_of(node)));
+  // An imported node's scope ends with its line of Python, in brackets.
+  if (const size_t open = node.scope.find('('); !node.origin.empty() && open != std::string::npos) {
+    add(node.scope.substr(open + 1, node.scope.size() - open - 2));
+  }
+  if (node.kind != Node::Kind::op || is_builtin_domain(node.op.substr(0, node.op.rfind("::")))) return;
+  if (const Operator op = find_operator(node.op, location_of(node), node.opset); !op.is_builtin())
+    add(to_string(op.location));
+}
+
 std::string stored_type(const Plan& plan, int position) {
   const Buffer array = plan.array_at(position);
   return to_string(array.dtype, array.shape);
@@ -74,6 +90,7 @@ Explanation explanation_of(const Graph& graph, const FusionPolicy& policy, const
     for (const int id : lowered.launches[i].nodes) {
       std::string& module = explanation.kernels.back().module;
       if (module.empty() && !graph.nodes[id].origin.empty()) module = graph.nodes[id].scope;
+      add_lines_of(graph.nodes[id], explanation.kernels.back().lines);
     }
   }
   std::vector<bool> is_computed(graph.nodes.size());  // One that only passes its input on is in no kernel.

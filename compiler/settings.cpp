@@ -1,9 +1,12 @@
 #include "opsmith/compiler/settings.h"
 
+#include <algorithm>
+
 #include "opsmith/base/algebra.h"
 #include "opsmith/base/text.h"
 #include "opsmith/compiler/plugins.h"
 #include "opsmith/compiler/samples.h"
+#include "opsmith/compiler/steering.h"
 #include "opsmith/runtime/model_state.h"
 
 namespace opsmith::detail {
@@ -19,6 +22,25 @@ Sizes pinned_sizes(const Model& model) {
     }
   }
   return sizes;
+}
+
+/// `WHAT=OP`, or `WHAT=OP(NAME=VALUE, …)`.
+Replacement parse_replacement(const std::string& text) {
+  constexpr std::string_view example = "Gelu=MyGelu or 'LlamaRMSNorm=MyNorm(epsilon=1e-5)'";
+  const size_t open = text.ends_with(')') ? text.rfind('(') : std::string::npos;
+  const size_t equals = text.rfind('=', open);
+  if (equals == std::string::npos || equals == 0)
+    fail("--replace: got `{}`, expected something like {}", text, example);
+  Replacement replacement{text.substr(0, equals), text.substr(0, open).substr(equals + 1)};
+  if (open == std::string::npos) return replacement;
+  const Attribute list("[" + text.substr(open + 1, text.size() - open - 2) + "]");
+  for (const std::string& item : list.as<std::vector<std::string>>()) {
+    auto [name, value] = name_and_value("--replace", item, example);
+    std::erase(name, ' ');
+    replacement.attributes.insert_or_assign(
+        name, value.substr(std::min(value.find_first_not_of(' '), value.size())));
+  }
+  return replacement;
 }
 
 }  // namespace
@@ -59,6 +81,12 @@ InferenceOptions options_from(const Settings& settings) {
       }
     }
   }
+  options.outputs = settings.outputs;
+  std::ranges::transform(settings.replace, std::back_inserter(options.replacements), parse_replacement);
+  for (const std::string& text : settings.schedules) {
+    const auto [kernel, file] = name_and_value("--schedule", text, "k3_MatMul=knobs.txt");
+    options.compile.schedules[kernel] = read_knobs(file);
+  }
   for (const std::string& file : settings.ops) load_operators(file);
   return options;
 }
@@ -92,13 +120,20 @@ Feeds completed(const InferenceSession& session, Feeds feeds) {
   return feeds;
 }
 
-Verification verify_session(const InferenceSession& session, const InferenceOptions& options,
-                            const Feeds& feeds) {
-  const Feeds all = completed(session, feeds);
-  const Graph graph = session.graph(all, Location::unknown());
-  std::vector<Array> inputs;
-  for (const int id : graph.subgraphs[0].parameters) inputs.push_back(all.at(graph.nodes[id].name));
-  return verify(graph, inputs, options.compile, options.context, Location::unknown());
+OnnxModel edited(const OnnxModel& model, const InferenceOptions& options) {
+  return model.with_replacements(options.replacements, Location::unknown())
+      .with_outputs(options.outputs, Location::unknown());
+}
+
+void refuse_edits(const InferenceOptions& options) {
+  if (!options.import.shapes.empty() || !options.import.values.empty()) {
+    fail("got shapes or values for a model that is compiled already, expected them with its ONNX file");
+  }
+  if (!options.replacements.empty() || !options.outputs.empty() || !options.compile.schedules.empty()) {
+    fail(
+        "got replacements, more outputs or schedules for a model that is compiled already, expected them "
+        "with its ONNX file");
+  }
 }
 
 }  // namespace opsmith::detail

@@ -3,7 +3,6 @@
 // What the command and the Python package share.
 
 #include "opsmith/compiler/inference_session.h"
-#include "opsmith/compiler/verify.h"
 
 namespace opsmith::detail {
 
@@ -21,6 +20,9 @@ struct Settings {
   int save_graphs = 0;
   std::string save_graphs_path;
   std::string ir_source = "full";
+  std::vector<std::string> replace;
+  std::vector<std::string> outputs;
+  std::vector<std::string> schedules;
 };
 
 /// Splits `NAME=VALUE` at the first `=`.
@@ -34,7 +36,9 @@ InferenceOptions options_from(const Settings& settings);
 /// valid as indices and as masks. A size that nothing fixes is 1 on the first axis, and 64 on any other.
 Feeds completed(const InferenceSession& session, Feeds feeds);
 
-Verification verify_session(const InferenceSession& session, const InferenceOptions& options,
-                            const Feeds& feeds);
+/// With the replacements and the outputs that the options ask for.
+OnnxModel edited(const OnnxModel& model, const InferenceOptions& options);
+/// Throws if the options ask for what a model that is compiled already cannot give.
+void refuse_edits(const InferenceOptions& options);
 
 }  // namespace opsmith::detail

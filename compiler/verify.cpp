@@ -7,6 +7,7 @@
 #include <set>
 #include <utility>
 
+#include "opsmith/compiler/comparing.h"
 #include "opsmith/compiler/overrides.h"
 #include "opsmith/graph/interpreter.h"
 #include "opsmith/graph/passes.h"
@@ -33,17 +34,6 @@ std::vector<int64_t> sample_of(const std::vector<int64_t>& shape) {
                                : static_cast<int64_t>(random() % size);
   }
   return positions;
-}
-
-Number allowance_for(const Array& array) {
-  Number largest = 0;
-  for (int64_t i = 0; is_float(array.dtype()) && i < array.size(); ++i) {
-    if (std::isfinite(array.get(i))) largest = std::max(largest, std::abs(array.get(i)));
-  }
-  return largest * (array.dtype() == f64   ? 1e-10
-                    : array.dtype() == f32 ? 2e-4
-                    : array.dtype() == f16 ? 4e-3
-                                           : 3e-2);
 }
 
 /// The first element of `other` that differs. It has all those of `unfused`, or else those at `positions`.
@@ -88,6 +78,7 @@ std::map<Value, Array> unfused_values(Graph graph, const std::vector<Array>& inp
   for (const Value& value : used) graph.output_names.push_back(formatted("{}.{}", value.node, value.output));
   options.fusion = false;
   options.save_graphs = 0;
+  options.schedules.clear();
   const Arrays arrays =
       Session(compile(graph, options, Location::unknown()), context).predict(inputs, Location::unknown());
   std::map<Value, Array> values;
@@ -122,6 +113,34 @@ std::map<Value, std::optional<std::string>> fused_differences(const Graph& graph
   return differences;
 }
 
+std::optional<int64_t> first_nan_in(const Array& array) {
+  for (int64_t i = 0; is_float(array.dtype()) && i < array.size(); ++i) {
+    if (std::isnan(array.get(i))) return i;
+  }
+  return std::nullopt;
+}
+
+std::optional<Verification::Difference> first_nan(const Graph& graph, const std::vector<Array>& inputs,
+                                                  const std::map<Value, Array>& values) {
+  for (const auto& [value, array] : values) {
+    const std::optional<int64_t> position = first_nan_in(array);
+    if (!position) continue;
+    const Node& node = graph.nodes[value.node];
+    std::string detail = formatted("{}, at {} of {}", label_of(node), indices_of(*position, array), array);
+    for (const Value& parent : node.parents) {
+      if (parent.is_absent()) continue;
+      const std::vector<int>& parameters = graph.subgraphs[0].parameters;
+      const auto place = std::ranges::find(parameters, parent.node);
+      const std::optional<Array> given =
+          place != parameters.end() ? inputs[place - parameters.begin()] : graph.nodes[parent.node].value;
+      if (given && first_nan_in(*given))
+        detail += formatted("; it reads one from `{}`", name_of(graph, parent));
+    }
+    return Verification::Difference{node.name, source_of(node), detail};
+  }
+  return std::nullopt;
+}
+
 Verification verified(const Graph& source, const std::vector<Array>& inputs, CompileOptions options,
                       const Context& context) {
   const Graph graph = remove_dead_nodes(
@@ -130,7 +149,8 @@ Verification verified(const Graph& source, const std::vector<Array>& inputs, Com
   const std::map<Value, Array> unfused = unfused_values(graph, inputs, options, context);
   const auto fused = fused_differences(graph, inputs, unfused, options, context);
 
-  Verification result{.fused_values = static_cast<int>(fused.size())};
+  Verification result{.fused_values = static_cast<int>(fused.size()),
+                      .first_nan = first_nan(graph, inputs, unfused)};
   for (size_t i = 0; i < inputs.size(); ++i) interpreter.set({graph.subgraphs[0].parameters[i]}, inputs[i]);
   const std::vector<int> members = members_of(graph)[0];
   for (const int id : members) {
@@ -164,13 +184,25 @@ Verification verify(const Graph& graph, const std::vector<Array>& inputs, const 
 }
 
 std::string to_string(const Verification& verification) {
-  if (const auto& found = verification.difference) {
-    return formatted("The first difference is in {}\n  in {}\n", found->detail, found->source);
+  std::string text;
+  const auto add = [&](const char* lead, const std::optional<Verification::Difference>& found) {
+    if (found) text += formatted("{} {}\n  in {}\n", lead, found->detail, found->source);
+  };
+  add("The first difference is in", verification.difference);
+  add("The first difference from the original model is in", verification.from_original);
+  add("The first difference from the expected values is in", verification.from_expected);
+  if (verification) {
+    text = formatted(
+        "No node differs.\n  Unfused against the interpreter: {} values, {} of them at {} elements each\n"
+        "  Fused against unfused: the {} values that it stores\n",
+        verification.interpreted_values, verification.sampled_values, sample_size, verification.fused_values);
+    if (verification.original_values > 0)
+      text += formatted("  Against the original model: {} values\n", verification.original_values);
+    if (verification.expected_values > 0)
+      text += formatted("  Against the expected values: {} values\n", verification.expected_values);
   }
-  return formatted(
-      "No node differs.\n  Unfused against the interpreter: {} values, {} of them at {} elements each\n"
-      "  Fused against unfused: the {} values that it stores\n",
-      verification.interpreted_values, verification.sampled_values, sample_size, verification.fused_values);
+  add("The first NaN comes from", verification.first_nan);
+  return text;
 }
 
 }  // namespace opsmith

@@ -25,6 +25,23 @@ struct ValueInfo {
   std::optional<std::vector<DeclaredSize>> shape = std::nullopt;
 };
 
+/// Puts a registered operator in the place of each instance of something. See docs/replacing.md.
+struct Replacement {
+  /// An operator type, a PyTorch module's class or path, or an `.onnx` file that holds a pattern.
+  std::string what;
+  std::string op;
+  Attributes attributes = {};
+};
+
+/// A node that a `Replacement` made.
+struct ReplacedNode {
+  std::string what;
+  std::string op;
+  std::string name;
+  /// The tensors that it now gives. Inside a branch, a loop or a function, they have no names outside it.
+  std::vector<std::string> outputs;
+};
+
 /// A parsed ONNX file. Its copies, and the graphs that are imported from it, share its weights.
 class OnnxModel {
  public:
@@ -41,6 +58,12 @@ class OnnxModel {
   /// Their shapes are only hints.
   std::vector<ValueInfo> outputs() const;
   const ModelMetadata& metadata() const;
+
+  /// Throws if one has no instance. Whether an operator fits its place shows when the model is imported.
+  OnnxModel with_replacements(const std::vector<Replacement>& replacements, Location caller = {}) const;
+  const std::vector<ReplacedNode>& replaced_nodes() const;
+  /// With these after its own outputs. Each names a tensor, or else a node or a PyTorch module's path.
+  OnnxModel with_outputs(const std::vector<std::string>& names, Location caller = {}) const;
 
   explicit OnnxModel(std::shared_ptr<const detail::OnnxFile> file) : file_(std::move(file)) {}
   const detail::OnnxFile& operator*() const { return *file_; }

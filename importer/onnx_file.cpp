@@ -205,6 +205,29 @@ Array OnnxFile::array_of(const proto::Tensor& tensor) const {
                  [&] { return elements_of(*this, tensor); });
 }
 
+Array OnnxFile::array_of(proto::Text name, const proto::Attribute& attribute) const {
+  if (attribute.tensor) return array_of(*attribute.tensor);
+  if (!attribute.plain) fail("attribute `{}`: got no numbers, expected some", name);
+  const auto values = attribute.plain->as<std::vector<Number>>();
+  return Array::of(attribute.number_type,
+                   attribute.is_list ? std::vector{std::ssize(values)} : std::vector<int64_t>(), values,
+                   Location::unknown());
+}
+
+std::shared_ptr<OnnxFile> OnnxFile::derived_from(const std::shared_ptr<const OnnxFile>& file) {
+  auto copy = std::make_shared<OnnxFile>();
+  copy->name = file->name;
+  copy->path = file->path;
+  copy->folder = file->folder;
+  copy->contents = file->contents;
+  copy->model = file->model;
+  copy->graph = file->graph;
+  copy->parent = file;
+  copy->replaced_nodes = file->replaced_nodes;
+  copy->output_tensors = file->output_tensors;
+  return copy;
+}
+
 Array detail::read_onnx_tensor(const fs::path& path) {
   OnnxFile file;
   file.contents = read_shared(path);
@@ -231,6 +254,7 @@ std::vector<ValueInfo> OnnxModel::overridable_initializers() const {
   return inputs_of(file_->graph, /*with_defaults=*/true);
 }
 std::vector<ValueInfo> OnnxModel::outputs() const { return file_->graph.outputs; }
+const std::vector<ReplacedNode>& OnnxModel::replaced_nodes() const { return file_->replaced_nodes; }
 const ModelMetadata& OnnxModel::metadata() const { return file_->model.metadata; }
 
 }  // namespace opsmith

@@ -37,6 +37,13 @@ struct Attribute {
 };
 using Attributes = std::map<Text, Attribute>;
 
+/// What makes a node the replacement of others. Those stay, unread, to say which types it has to give.
+struct Substitute {
+  std::string what;
+  size_t original_count = 0;  // Their outputs are this many inputs of the node's, after its own.
+  std::string uses;           // What reads each of its outputs.
+};
+
 struct Node {
   Text name;
   Text op;
@@ -46,6 +53,7 @@ struct Node {
   std::vector<Text> outputs;
   Attributes attributes;
   Properties metadata;
+  std::shared_ptr<const Substitute> substitute;
 };
 
 struct Graph {

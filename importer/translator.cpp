@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "opsmith/dsl/operator.h"
+#include "opsmith/importer/torch_metadata.h"
 
 namespace opsmith::detail {
 namespace {
@@ -16,22 +17,13 @@ constexpr int deepest_nesting = 100;
 constexpr size_t most_nodes =
     1 << 20;  // Functions that call each other twice double the graph at each depth.
 
-Array as_array(const NodeInHand& node, Text name, const proto::Attribute& attribute) {
-  if (attribute.tensor) return node.translator.file().array_of(*attribute.tensor);
-  if (!attribute.plain) fail("attribute `{}`: got no numbers, expected some", name);
-  const auto values = attribute.plain->as<std::vector<Number>>();
-  return Array::of(attribute.number_type,
-                   attribute.is_list ? std::vector{std::ssize(values)} : std::vector<int64_t>(), values,
-                   Location::unknown());
-}
-
 Items constant_node(const NodeInHand& node) {
   if (node.attributes.size() != 1) {
     fail("got {} attributes, expected one with the value", node.attributes.size());
   }
   const auto& [name, attribute] = *node.attributes.begin();
   if (name.starts_with("value_string")) fail("got the unsupported element type string, expected numbers");
-  return {node.builder.weight("", as_array(node, name, attribute))};
+  return {node.builder.weight("", node.translator.file().array_of(name, attribute))};
 }
 
 Expansion expansion_for(const proto::Node& node) {
@@ -43,57 +35,6 @@ Expansion expansion_for(const proto::Node& node) {
     return merged;
   }();
   return node.domain.empty() && all.contains(node.op) ? all.at(node.op) : nullptr;
-}
-
-int opset_of(const proto::Node& node, const proto::Opsets& opsets) {
-  const auto found = opsets.find(node.domain);
-  const int64_t opset = found != opsets.end() ? found->second : node.domain.empty() ? 0 : INT32_MAX;
-  if (node.domain.empty() && (opset < first_opset || opset > last_opset)) {
-    fail("got the unsupported opset {}, expected {} to {}; onnx.version_converter may convert the model",
-         opset, first_opset, last_opset);
-  }
-  return static_cast<int>(std::clamp<int64_t>(opset, 0, INT32_MAX));
-}
-
-/// The operator that is registered in the node's own domain, or else the user's that names none.
-std::optional<std::string> operator_for(const proto::Node& node, int opset) {
-  for (const Text domain : {node.domain.empty() ? Text(onnx_domain) : node.domain, Text()}) {
-    if (std::string name = formatted("{}::{}", domain, node.op); is_registered(name, opset)) {
-      return name;
-    }
-  }
-  return std::nullopt;
-}
-
-std::string name_for(const proto::Node& node) {
-  return std::string(!node.name.empty()                                  ? node.name
-                     : !node.outputs.empty() && !node.outputs[0].empty() ? node.outputs[0]
-                                                                         : node.op);
-}
-
-Text metadata_of(const proto::Node& node, const char* key) {
-  return node.metadata.contains(key) ? node.metadata.at(key) : "";
-}
-
-/// The innermost module and line that PyTorch's exporter recorded: "layer1.0: net.Block (net.py:12)".
-std::string python_scope(const proto::Node& node) {
-  // Each level is "path: class", and the last is the operation itself.
-  Text module = metadata_of(node, "namespace");
-  module = module.substr(0, module.rfind('/'));
-  module = module.substr(module.rfind('/') + 1);
-  if (module.starts_with(": ")) module.remove_prefix(2);
-
-  // Each frame is `File "net.py", line 12, in forward`. PyTorch's own layers say less than their caller.
-  std::string line;
-  const Text trace = metadata_of(node, "pkg.torch.onnx.stack_trace");
-  for (size_t start = trace.find("File \""); start != Text::npos; start = trace.find("File \"", start + 1)) {
-    const Text frame = trace.substr(start + 6, trace.find('\n', start) - start - 6);
-    const size_t quote = frame.find("\", line ");
-    if (quote == Text::npos || (!line.empty() && frame.find("/torch/") != Text::npos)) continue;
-    line = formatted("({}:{})", frame.substr(0, quote),
-                     frame.substr(quote + 8, frame.find(',', quote + 8) - quote - 8));
-  }
-  return formatted("{}{}{}", module, module.empty() || line.empty() ? "" : " ", line);
 }
 
 Item look_up(const Frame& frame, Text name) {
@@ -134,6 +75,43 @@ std::vector<const proto::Node*> sorted_nodes(const proto::Graph& graph) {
 
 }  // namespace
 
+int opset_of(const proto::Node& node, const proto::Opsets& opsets) {
+  const auto found = opsets.find(node.domain);
+  const int64_t opset = found != opsets.end() ? found->second : node.domain.empty() ? 0 : INT32_MAX;
+  if (node.domain.empty() && (opset < first_opset || opset > last_opset)) {
+    fail("got the unsupported opset {}, expected {} to {}; onnx.version_converter may convert the model",
+         opset, first_opset, last_opset);
+  }
+  return static_cast<int>(std::clamp<int64_t>(opset, 0, INT32_MAX));
+}
+
+std::optional<std::string> operator_for(const proto::Node& node, int opset) {
+  for (const Text domain : {node.domain.empty() ? Text(onnx_domain) : node.domain, Text()}) {
+    if (std::string name = formatted("{}::{}", domain, node.op); is_registered(name, opset)) {
+      return name;
+    }
+  }
+  return std::nullopt;
+}
+
+std::string name_for(const proto::Node& node) {
+  return std::string(!node.name.empty()                                  ? node.name
+                     : !node.outputs.empty() && !node.outputs[0].empty() ? node.outputs[0]
+                                                                         : node.op);
+}
+
+bool is_supported(const proto::Node& node, const proto::Opsets& opsets) {
+  return node.substitute || operator_for(node, opset_of(node, opsets)) || expansion_for(node) != nullptr;
+}
+
+const proto::Function* function_for(const proto::Node& node, const proto::Model& model) {
+  const auto found = std::ranges::find_if(model.functions, [&](const proto::Function& function) {
+    return function.domain == node.domain && function.body.name == node.op &&
+           function.overload == node.overload;
+  });
+  return found != model.functions.end() ? &*found : nullptr;
+}
+
 Value Item::tensor() const {
   if (sequence) fail("got a sequence, expected a tensor");
   return value;
@@ -173,14 +151,6 @@ Items NodeInHand::run(const char* graph, const Items& arguments) const {
   return translator.translate(body, std::move(inner));
 }
 
-const proto::Function* Translator::function_for(const proto::Node& node) const {
-  const auto found = std::ranges::find_if(file_.model.functions, [&](const proto::Function& function) {
-    return function.domain == node.domain && function.body.name == node.op &&
-           function.overload == node.overload;
-  });
-  return found != file_.model.functions.end() ? &*found : nullptr;
-}
-
 void Translator::refuse_unsupported_operators() const {
   std::map<std::string, std::vector<std::string>> unsupported;
   std::set<const proto::Graph*> seen;
@@ -194,8 +164,8 @@ void Translator::refuse_unsupported_operators() const {
       for (const auto& [name, attribute] : node.attributes) {
         if (attribute.graph) waiting.emplace_back(attribute.graph.get(), opsets);
       }
-      if (operator_for(node, opset_of(node, *opsets)) || expansion_for(node) != nullptr) continue;
-      if (const proto::Function* function = function_for(node)) {
+      if (is_supported(node, *opsets)) continue;
+      if (const proto::Function* function = function_for(node, file_.model)) {
         waiting.emplace_back(&function->body, &function->opsets);
       } else {
         unsupported[formatted("{}{}{}", node.domain, node.domain.empty() ? "" : "::", node.op)].push_back(
@@ -236,8 +206,11 @@ Items Translator::translate(const proto::Graph& graph, Frame frame) {
       fail("got more than {0} nodes, expected at most {0}", most_nodes);
     }
     const std::string scope = python_scope(*node);
+    const size_t own_inputs = node->inputs.size() - (node->substitute ? node->substitute->original_count : 0);
     const std::string origin =
-        formatted("{}, node `{}` = {}({})", place, name_for(*node), node->op, joined(node->inputs));
+        formatted("{}, node `{}` = {}({}){}", place, name_for(*node), node->op,
+                  joined(std::span(node->inputs).first(own_inputs)),
+                  node->substitute ? ", in the place of " + node->substitute->what : "");
     const std::string trace = formatted("\n  in {}{}{}", origin, scope.empty() ? "" : ", from ", scope);
     builder_.site = {frame.prefix + name_for(*node), scope.empty() ? outer.scope : scope, origin};
     try {
@@ -258,7 +231,10 @@ Items Translator::translate(const proto::Graph& graph, Frame frame) {
   }
   builder_.site = outer;
   Items outputs;
-  for (const ValueInfo& output : graph.outputs) outputs.push_back(look_up(frame, output.name));
+  for (const ValueInfo& output : graph.outputs) {
+    const bool is_renamed = &graph == &file_.graph && file_.output_tensors.contains(output.name);
+    outputs.push_back(look_up(frame, is_renamed ? file_.output_tensors.at(output.name) : output.name));
+  }
   return outputs;
 }
 
@@ -266,6 +242,10 @@ Items Translator::translate_node(const proto::Node& node, const Frame& frame) {
   NodeInHand hand{*this, builder_, frame, node.op, opset_of(node, *frame.opsets), {}, node.outputs.size(),
                   {}};
   for (const Text name : node.inputs) hand.inputs.push_back(look_up(frame, name));
+  const auto first_original =
+      hand.inputs.end() - (node.substitute ? static_cast<int>(node.substitute->original_count) : 0);
+  const Items originals(first_original, hand.inputs.end());
+  hand.inputs.erase(first_original, hand.inputs.end());
   while (!hand.inputs.empty() && hand.inputs.back().is_absent()) hand.inputs.pop_back();
   while (hand.output_count > 1 && node.outputs[hand.output_count - 1].empty() && node.op != "Split") {
     --hand.output_count;
@@ -277,11 +257,16 @@ Items Translator::translate_node(const proto::Node& node, const Frame& frame) {
       hand.attributes[name] = frame.arguments->at(attribute.reference);
     }
   }
+  if (node.substitute) {
+    hand.opset = INT32_MAX;
+    return fitted(builder_, node, call_operator(std::string(node.op), hand), originals);
+  }
   if (const Expansion expand = expansion_for(node)) return expand(hand);
   if (const std::optional<std::string> name = operator_for(node, hand.opset)) {
     return call_operator(*name, hand);
   }
-  if (const proto::Function* function = function_for(node)) return call_function(*function, hand);
+  if (const proto::Function* function = function_for(node, file_.model))
+    return call_function(*function, hand);
   fail("got the unsupported operator {}, expected a registered one", node.op);
 }
 
@@ -331,7 +316,7 @@ Items Translator::call_operator(const std::string& name, const NodeInHand& node)
     if (op.is_builtin() && parameter.name == "stream") set_input(stream_for(node));
     if (const auto given = left.extract(parameter.name)) {
       set_input(builder_.weight(formatted("{}/{}", builder_.site.name, parameter.name),
-                                as_array(node, parameter.name, given.mapped())));
+                                file_.array_of(parameter.name, given.mapped())));
     }
     ++position;
   }

@@ -69,6 +69,18 @@ Expansions iterative_expansions();
 inline Items items_of(const Values& values) { return {values.begin(), values.end()}; }
 Values tensors_of(std::span<const Item> items);
 
+/// Its own, or else that of its first output.
+std::string name_for(const proto::Node& node);
+int opset_of(const proto::Node& node, const proto::Opsets& opsets);
+/// The operator that is registered in the node's own domain, or else the user's that names none.
+std::optional<std::string> operator_for(const proto::Node& node, int opset);
+/// Whether it needs no function of the model's.
+bool is_supported(const proto::Node& node, const proto::Opsets& opsets);
+const proto::Function* function_for(const proto::Node& node, const proto::Model& model);
+
+/// The results of a node that replaces others. Throws unless they have the types of those others' outputs.
+Items fitted(TypedBuilder& builder, const proto::Node& node, Items results, const Items& originals);
+
 class Translator {
  public:
   Translator(const OnnxFile& file, TypedBuilder& builder) : file_(file), builder_(builder) {}
@@ -84,7 +96,6 @@ class Translator {
   Items call_function(const proto::Function& function, const NodeInHand& call);
   Items call_operator(const std::string& name, const NodeInHand& node);
   Value stream_for(const NodeInHand& node);
-  const proto::Function* function_for(const proto::Node& node) const;
 
   const OnnxFile& file_;
   TypedBuilder& builder_;

@@ -5,14 +5,18 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
 
 #include "arrays.h"
 #include "opsmith/compiler/explain.h"
+#include "opsmith/compiler/kernel_views.h"
 #include "opsmith/compiler/settings.h"
+#include "opsmith/compiler/verify.h"
 #include "opsmith/runtime/model_state.h"
+#include "values.h"
 
 namespace opsmith::python {
 namespace {
@@ -69,16 +73,26 @@ nb::list described(const std::vector<ValueInfo>& infos) {
   return all;
 }
 
-InferenceOptions options_with(const Settings& settings, const nb::dict& values) {
+/// It takes a `SessionOptions`.
+InferenceOptions options_of(nb::handle given) {
+  const auto settings = nb::cast<Settings>(given.attr("_settings")());
   InferenceOptions options = without_the_gil([&] { return detail::options_from(settings); });
   Borrowings borrowings;
-  for (const auto& [name, view] : feeds_of(values, borrowings))
+  for (const auto& [name, view] : feeds_of(nb::cast<nb::dict>(given.attr("_values")()), borrowings)) {
     options.import.values.emplace(name, view.clone());
+  }
+  for (const nb::handle item : given.attr("_replacements")()) {
+    options.replacements.push_back({nb::cast<std::string>(item[0]), nb::cast<std::string>(item[1]),
+                                    from_python<Attributes>(item[2], "replace")});
+  }
+  for (const auto& [kernel, knobs] : entries_of(given.attr("_knobs")())) {
+    const auto values = from_python<Sizes>(knobs, "schedules");
+    options.compile.schedules[kernel] = {values.begin(), values.end()};
+  }
   return options;
 }
 
 struct Handle {
-  InferenceOptions options;
   InferenceSession session;
 
   /// Every output in order, or none if a callback stopped the run.
@@ -116,26 +130,42 @@ struct Handle {
     return all;
   }
 
-  std::pair<std::optional<std::string>, std::string> verify(const nb::dict& values) const {
+  std::string show(const std::string& kernel, const std::string& view, const nb::dict& values) const {
     Borrowings borrowings;
     const Feeds feeds = feeds_of(values, borrowings, &session);
+    return without_the_gil([&] {
+      return explain_kernel(session.graph(feeds, Location::unknown()), kernel,
+                            detail::parse_kernel_view(view), session.options().compile, Location::unknown());
+    });
+  }
+
+  /// The first node that differs, the report, and the first node that makes a NaN.
+  auto verify(const nb::dict& values, const nb::dict& expected, std::optional<double> rtol,
+              std::optional<double> atol) const {
+    Borrowings borrowings;
+    const Feeds feeds = feeds_of(values, borrowings, &session);
+    const Expectation expectation{feeds_of(expected, borrowings, &session), rtol, atol};
     const Verification found =
-        without_the_gil([&] { return detail::verify_session(session, options, feeds); });
-    return {found.difference ? std::optional(found.difference->node) : std::nullopt, to_string(found)};
+        without_the_gil([&] { return opsmith::verify(session, feeds, expectation, Location::unknown()); });
+    const auto node_of = [](const std::optional<Verification::Difference>& difference) {
+      return difference ? std::optional(difference->node) : std::nullopt;
+    };
+    return std::tuple(node_of(found.difference      ? found.difference
+                              : found.from_original ? found.from_original
+                                                    : found.from_expected),
+                      to_string(found), node_of(found.first_nan));
   }
 };
 
-Handle open_file(const std::filesystem::path& path, const Settings& settings, const nb::dict& values) {
-  const InferenceOptions options = options_with(settings, values);
-  return {options, without_the_gil([&] { return InferenceSession(path, options, Location::unknown()); })};
+Handle open_file(const std::filesystem::path& path, nb::handle given) {
+  const InferenceOptions options = options_of(given);
+  return {without_the_gil([&] { return InferenceSession(path, options, Location::unknown()); })};
 }
 
-Handle open_bytes(const nb::bytes& contents, const std::string& folder, const Settings& settings,
-                  const nb::dict& values) {
-  const InferenceOptions options = options_with(settings, values);
+Handle open_bytes(const nb::bytes& contents, const std::string& folder, nb::handle given) {
+  const InferenceOptions options = options_of(given);
   const std::span bytes(static_cast<const std::byte*>(contents.data()), contents.size());
-  return {options,
-          without_the_gil([&] { return InferenceSession(bytes, options, folder, Location::unknown()); })};
+  return {without_the_gil([&] { return InferenceSession(bytes, options, folder, Location::unknown()); })};
 }
 
 }  // namespace
@@ -157,7 +187,9 @@ void bind_sessions(nb::module_& module) {
       .def_rw("fusion_switch_file", &Settings::fusion_switch_file)
       .def_rw("save_graphs", &Settings::save_graphs)
       .def_rw("save_graphs_path", &Settings::save_graphs_path)
-      .def_rw("ir_source", &Settings::ir_source);
+      .def_rw("ir_source", &Settings::ir_source)
+      .def_rw("outputs", &Settings::outputs)
+      .def_rw("schedules", &Settings::schedules);
 
   nb::class_<Handle>(module, "Handle")
       .def("inputs", [](const Handle& self) { return described(self.session.inputs()); })
@@ -180,7 +212,16 @@ void bind_sessions(nb::module_& module) {
              const Explanation explanation = explain(self.model(feeds));
              return std::pair(to_json(explanation), to_string(explanation));
            })
-      .def("verify", &Handle::verify);
+      .def("replaced_nodes",
+           [](const Handle& self) {
+             nb::list all;
+             for (const ReplacedNode& node : self.session.replaced_nodes())
+               all.append(nb::make_tuple(node.what, node.op, node.name, node.outputs));
+             return all;
+           })
+      .def("show", &Handle::show)
+      .def("verify", &Handle::verify, nb::arg("feeds"), nb::arg("expected"), nb::arg("rtol").none(),
+           nb::arg("atol").none());
 }
 
 }  // namespace opsmith::python

@@ -37,6 +37,15 @@ Sizes bind_arguments(const KernelState& state, const std::vector<Array>& arrays,
   return bind_sizes(typed, given);
 }
 
+Sizes bind_inputs(const KernelState& state, const std::vector<Array>& inputs, const Sizes& given) {
+  const Plan& plan = state.executor.plan();
+  const Sizes bound =
+      bind_arguments(state, inputs, std::ranges::count(plan.parameters, false, &Parameter::is_output), given);
+  // The outputs' shapes mean nothing until the checks pass.
+  for (const SizeCheck& check : plan.checks) enforce(check, bound);
+  return bound;
+}
+
 /// The symbols' values for a call. Most calls repeat the last one's shapes, and so skip solving for them.
 std::shared_ptr<const CheckedCall> check_call(const KernelState& state, const std::vector<Array>& arguments,
                                               const Sizes& given) {
@@ -86,12 +95,24 @@ Kernel KernelState::make(Plan plan, std::string_view object) {
   for (const Parameter& parameter : kept.parameters) state->stored_shapes.push_back(parameter.stored_shape());
   if (!object.empty() && runs_here(kept.target)) {
     const LoadedObject& code = state->code.emplace(object);
+    code.name_for_perf(kept.name);
     for (const std::string& name : kept.functions()) {
       state->functions.push_back(
           find_routine(name) != nullptr ? nullptr : reinterpret_cast<TaskFunction>(code.symbol(name)));
     }
   }
   return Kernel(std::move(state));
+}
+
+std::vector<std::vector<int64_t>> KernelState::output_shapes(const Kernel& kernel,
+                                                             const std::vector<Array>& inputs) {
+  return blaming_kernel(Location::unknown(), kernel.name(), [&] {
+    const Sizes bound = bind_inputs(*kernel.state_, inputs, {});
+    std::vector<std::vector<int64_t>> shapes;
+    for (size_t i = inputs.size(); i < kernel.parameters().size(); ++i)
+      shapes.push_back(kernel.state_->stored_shapes[i].evaluate(bound));
+    return shapes;
+  });
 }
 
 }  // namespace detail
@@ -114,16 +135,13 @@ void Kernel::operator()(const std::vector<Array>& arguments, const Sizes& sizes,
 
 std::vector<Array> Kernel::run(const std::vector<Array>& inputs, const Sizes& sizes, Location caller) const {
   return detail::blaming_kernel(caller, name(), [&] {
-    const auto input_count = std::ranges::count(parameters(), false, &Parameter::is_output);
-    const Sizes bound = detail::bind_arguments(*state_, inputs, input_count, sizes);
-    // The outputs' shapes mean nothing until the checks pass.
-    for (const detail::SizeCheck& check : state_->executor.plan().checks) detail::enforce(check, bound);
+    const Sizes bound = detail::bind_inputs(*state_, inputs, sizes);
     std::vector<Array> arguments = inputs;
-    for (size_t i = input_count; i < parameters().size(); ++i) {
+    for (size_t i = inputs.size(); i < parameters().size(); ++i) {
       arguments.emplace_back(parameters()[i].stored_dtype(), state_->stored_shapes[i].evaluate(bound));
     }
     detail::execute(*state_, arguments, bound);
-    return std::vector<Array>(arguments.begin() + input_count, arguments.end());
+    return std::vector<Array>(arguments.begin() + std::ssize(inputs), arguments.end());
   });
 }
 

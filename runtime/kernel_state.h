@@ -23,6 +23,10 @@ struct KernelState {
   /// Loads `object` if it is there and this CPU can run it. Otherwise the kernel says so when it is called.
   static Kernel make(Plan plan, std::string_view object);
 
+  /// Checks the inputs' types, and reads none of their elements.
+  static std::vector<std::vector<int64_t>> output_shapes(const Kernel& kernel,
+                                                         const std::vector<Array>& inputs);
+
   explicit KernelState(Plan plan) : executor(std::move(plan)) {}
 
   Executor executor;

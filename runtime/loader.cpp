@@ -1,7 +1,9 @@
 #include "opsmith/runtime/loader.h"
 
 #include <elf.h>
+#include <fcntl.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
@@ -96,6 +98,7 @@ LoadedObject::LoadedObject(std::string_view bytes) {
   void* const memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED) mapping_failed();
   image_ = {memory, [size](void* image) { munmap(image, size); }};
+  image_bytes_ = size;
   auto* const image = static_cast<std::byte*>(memory);
   for (size_t i = 0; i < offsets.size(); ++i) {
     const std::optional<size_t> offset = offsets[i];
@@ -133,6 +136,18 @@ LoadedObject::LoadedObject(std::string_view bytes) {
 
   if (mprotect(memory, size, PROT_READ | PROT_EXEC) != 0) mapping_failed();
   __builtin___clear_cache(static_cast<char*>(memory), static_cast<char*>(memory) + size);
+}
+
+void LoadedObject::name_for_perf(const std::string& name) const {
+  const char* const wanted = std::getenv("OPSMITH_PERF_MAP");
+  if (wanted == nullptr || std::string_view(wanted).empty() || std::string_view(wanted) == "0") return;
+  const std::string path = formatted("/tmp/perf-{}.map", getpid());  // The only place that perf looks in.
+  const std::string line =
+      formatted("{:x} {:x} {}\n", reinterpret_cast<uintptr_t>(image_.get()), image_bytes_, name);
+  const int file = open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW | O_CLOEXEC, 0644);
+  if (file < 0 || write(file, line.data(), line.size()) != std::ssize(line))
+    warn_once("cannot write " + path);
+  if (file >= 0) close(file);
 }
 
 void* LoadedObject::symbol(const std::string& name) const {

@@ -16,9 +16,12 @@ class LoadedObject {
   const std::map<std::string, void*>& symbols() const { return symbols_; }
   /// The address of a global symbol that the object defines.
   void* symbol(const std::string& name) const;
+  /// With `OPSMITH_PERF_MAP=1`, it tells `perf` that all of its code has this name.
+  void name_for_perf(const std::string& name) const;
 
  private:
   std::shared_ptr<void> image_;
+  size_t image_bytes_ = 0;
   std::map<std::string, void*> symbols_;
 };
 

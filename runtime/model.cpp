@@ -22,6 +22,24 @@ std::vector<Parameter> parameters_of(const Model& model, bool outputs) {
   return parameters;
 }
 
+/// Equal kernels share their code, which is named for the first.
+void name_for_perf(const LoadedPlan& loaded) {
+  std::map<std::string_view, const LoadedObject*> homes;
+  for (const LoadedObject& object : loaded.objects) {
+    for (const auto& [name, address] : object.symbols()) homes[name] = &object;
+  }
+  std::map<const LoadedObject*, std::vector<const Launch*>> users;
+  for (const Launch* launch : loaded.plan->launches()) {
+    const auto has_code = [&](const Variant& variant) { return homes.contains(variant.function); };
+    const auto variant = std::ranges::find_if(launch->variants, has_code);
+    if (variant != launch->variants.end()) users[homes.at(variant->function)].push_back(launch);
+  }
+  for (const auto& [object, launches] : users) {
+    object->name_for_perf(as_identifier(launches[0]->name) +
+                          (launches.size() > 1 ? formatted(" and {} more", launches.size() - 1) : ""));
+  }
+}
+
 LoadedPlan load_plan(const CompiledPlan& compiled) {
   LoadedPlan loaded{&compiled.plan};
   std::map<std::string, void*> symbols;
@@ -33,6 +51,7 @@ LoadedPlan load_plan(const CompiledPlan& compiled) {
     if (!is_routine && !symbols.contains(name)) fail("the model's objects do not define `{}`", name);
     loaded.functions.push_back(is_routine ? nullptr : reinterpret_cast<TaskFunction>(symbols[name]));
   }
+  name_for_perf(loaded);
   return loaded;
 }
 

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "opsmith/dsl/packing.h"
+#include "opsmith/schedules/buffer_names.h"
 #include "opsmith/schedules/factors.h"
 #include "opsmith/schedules/layouts.h"
 #include "opsmith/schedules/ordering.h"
@@ -169,13 +170,7 @@ std::vector<std::optional<int>> updated_inputs(const std::vector<Tensor>& inputs
 }
 
 std::string describe(const Program& program, bool with_loops) {
-  std::unordered_map<const Stage*, std::string> names;
-  std::unordered_map<std::string, int> uses;
-  const auto name_of = [&](const Tensor& buffer) {
-    const auto [found, is_new] = names.try_emplace(stage_of(buffer), buffer.name());
-    if (is_new && uses[buffer.name()]++ > 0) found->second += formatted("#{}", uses[buffer.name()]);
-    return found->second;
-  };
+  BufferNames name_of;
   std::string text;
   for (const Tensor& buffer : with_loops ? program.buffers : std::vector<Tensor>()) {
     text += formatted("buffer {}: {}\n", name_of(buffer), buffer);
@@ -187,7 +182,7 @@ std::string describe(const Program& program, bool with_loops) {
       text += formatted("{}launch {}{}, rule: {}\n", with_loops ? "\n" : "", i,
                         is_general ? "" : formatted(" where {} >= 0", nest.when), nest.rule);
       if (is_general && !step.knobs.empty()) text += formatted("  {}\n", joined(step.knobs, "\n  "));
-      if (with_loops) text += describe(nest, name_of);
+      if (with_loops) text += describe(nest, std::ref(name_of));
     }
   }
   return text;

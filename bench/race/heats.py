@@ -15,6 +15,7 @@ import numpy as np
 import onnx
 
 from race import contenders
+from race.authoring import matching_heat, replaced_norms_heat, torch_call_heat
 from race.contenders import Feeds, session
 from race.operators import ODD, STANDARD, Operator
 from race.report import Row
@@ -164,6 +165,9 @@ HEATS: list[tuple[str, str, Heat]] = [
     *((name, "families", partial(model_heat, "Other families", name)) for name in OTHER_MODELS),
     ("sizes", "sizes", sizes_heat),
     ("activation", "activation", activation_heat),
+    ("norms", "authoring", replaced_norms_heat),
+    ("matching", "authoring", matching_heat),
+    ("torch_call", "authoring", torch_call_heat),
     *((f"start_{name}", "starts", partial(startup_heat, name)) for name in MODELS),
     *((f"file_{name}", "files", partial(file_heat, name)) for name in ("bert", "vit", "resnet50")),
 ]

@@ -17,6 +17,8 @@ TARGETS = {
 CEILINGS = {
     "Over a fixed build": 1.1,
     "Over a built-in one": 1.03,
+    "Over the original": 1.03,
+    "Ours, µs": 5.0,
     "Cold, s": 10.0,
     "Over one compiled here": 1.03,
     "Over onnxruntime's start": 0.5,

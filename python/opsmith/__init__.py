@@ -26,6 +26,7 @@ from opsmith._session import (
     InferenceSession,
     ModelMetadata,
     NodeArg,
+    ReplacedNode,
     Step,
     Verification,
 )
@@ -42,6 +43,7 @@ __all__ = [
     "ModelMetadata",
     "NodeArg",
     "OrtValue",
+    "ReplacedNode",
     "RunOptions",
     "SessionOptions",
     "Step",
@@ -85,9 +87,15 @@ def explain(model: FilePath | bytes, options: SessionOptions | None = None) -> E
 
 
 def verify(
-    model: FilePath | bytes, inputs: Feeds | None = None, options: SessionOptions | None = None
+    model: FilePath | bytes,
+    inputs: Feeds | None = None,
+    options: SessionOptions | None = None,
+    *,
+    expect: Feeds | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
 ) -> Verification:
-    return InferenceSession(model, options).verify(inputs)
+    return InferenceSession(model, options).verify(inputs, expect=expect, rtol=rtol, atol=atol)
 
 
 def replace_onnxruntime() -> None:

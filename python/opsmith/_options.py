@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import TypeAlias
@@ -50,6 +50,11 @@ class SessionOptions:
     save_graphs: int = 0
     save_graphs_path: FilePath = ""
     ir_source: str = "full"
+    # An operator's name, or that and its attributes.
+    replace: dict[FilePath, str | tuple[str, Mapping[str, object]]] = field(default_factory=dict)
+    outputs: list[str] = field(default_factory=list)
+    # A kernel's knobs, or their file.
+    schedules: dict[str, Mapping[str, int] | FilePath] = field(default_factory=dict)
 
     # No effect.
     inter_op_num_threads: int = 0
@@ -114,7 +119,23 @@ class SessionOptions:
         settings.save_graphs = self.save_graphs
         settings.save_graphs_path = os.fspath(self.save_graphs_path)
         settings.ir_source = self.ir_source
+        settings.outputs = [self.outputs] if isinstance(self.outputs, str) else list(self.outputs)
+        settings.schedules = [
+            f"{kernel}={os.fspath(file)}"
+            for kernel, file in self.schedules.items()
+            if not isinstance(file, Mapping)
+        ]
         return settings
+
+    def _values(self) -> dict[str, object]:
+        return dict(self.values)
+
+    def _knobs(self) -> dict[str, dict[str, int]]:
+        return {kernel: dict(knobs) for kernel, knobs in self.schedules.items() if isinstance(knobs, Mapping)}
+
+    def _replacements(self) -> list[tuple[str, str, dict[str, object]]]:
+        calls = {what: (op, {}) if isinstance(op, str) else op for what, op in self.replace.items()}
+        return [(os.fspath(what), op, dict(attributes)) for what, (op, attributes) in calls.items()]
 
 
 @dataclass(slots=True)

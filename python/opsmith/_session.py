@@ -39,6 +39,16 @@ class ModelMetadata:
 
 
 @dataclass(frozen=True)
+class ReplacedNode:
+    """A node that `SessionOptions.replace` made, and the tensors that it gives."""
+
+    what: str
+    op: str
+    name: str
+    outputs: list[str]
+
+
+@dataclass(frozen=True)
 class Step:
     """One kernel's launch, with copies of its arrays. Before it has run, its outputs mean nothing."""
 
@@ -68,6 +78,7 @@ class Verification:
 
     node: str | None  # The first that does.
     report: str
+    first_nan: str | None = None  # The first node that makes one, which is no failure.
 
     def __bool__(self) -> bool:
         return self.node is None
@@ -100,13 +111,12 @@ class InferenceSession:
     ) -> None:
         self.set_providers(providers, provider_options)
         self._options = sess_options or SessionOptions()
-        settings, values = self._options._settings(), dict(self._options.values)
         if isinstance(path_or_bytes, bytes | bytearray | memoryview):
             self._handle = _core.open_bytes(
-                bytes(path_or_bytes), self._options._side_file_folder(), settings, values
+                bytes(path_or_bytes), self._options._side_file_folder(), self._options
             )
         elif isinstance(path_or_bytes, str | os.PathLike):
-            self._handle = _core.open_file(path_or_bytes, settings, values)
+            self._handle = _core.open_file(path_or_bytes, self._options)
         else:
             raise TypeError(f"got a {type(path_or_bytes).__name__}, expected a model's path or its bytes")
         self._output_names = [output.name for output in self.get_outputs()]
@@ -180,9 +190,27 @@ class InferenceSession:
         """What fused, what did not, and why. It needs only the inputs that decide the graph's structure."""
         return Explanation(*self._handle.explain(dict(input_feed or {})))
 
-    def verify(self, input_feed: Feeds | None = None) -> Verification:
-        """Compares fused against unfused against the interpreter. Inputs that are not given are made up."""
-        return Verification(*self._handle.verify(dict(input_feed or {})))
+    def explain_kernel(self, kernel: str, show: str = "formula", input_feed: Feeds | None = None) -> str:
+        """One kernel's `formula`, `schedule`, `loops` or `asm`. It goes by its name, or by a node's."""
+        return self._handle.show(kernel, show, dict(input_feed or {}))
+
+    def verify(
+        self,
+        input_feed: Feeds | None = None,
+        *,
+        expect: Feeds | None = None,
+        rtol: float | None = None,
+        atol: float | None = None,
+    ) -> Verification:
+        """Compares fused against unfused against the interpreter. Inputs that are not given are made up.
+
+        It also compares with the model as it was before any replacement, and with the tensors in `expect`.
+        """
+        return Verification(*self._handle.verify(dict(input_feed or {}), dict(expect or {}), rtol, atol))
+
+    @property
+    def replaced_nodes(self) -> list[ReplacedNode]:
+        return [ReplacedNode(*fields) for fields in self._handle.replaced_nodes()]
 
     @property
     def compile_count(self) -> int:

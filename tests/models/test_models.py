@@ -10,7 +10,7 @@ import onnxruntime
 import pytest
 import zoo
 from huggingface_hub import snapshot_download
-from support import agrees, assert_same
+from support import ROOT, agrees, assert_same
 
 import opsmith
 
@@ -56,6 +56,21 @@ def test_silero_carries_its_state_from_call_to_call(rate, samples):
         assert_same(*results, TOLERANCE)
         states = [state for _, state in results]
     assert sessions[0].compile_count == 1
+
+
+def test_smollms_norms_are_replaced_and_verified():
+    path, feeds = zoo.MODELS["smollm"]()
+
+    def verified(epsilon):
+        replace = {"LlamaRMSNorm": ("MyRmsNorm", {"epsilon": epsilon})}
+        session = opsmith.InferenceSession(
+            path, opsmith.SessionOptions(ops=[ROOT / "examples/rms_norm.py"], replace=replace)
+        )
+        assert len(session.replaced_nodes) == 61
+        return session.verify(feeds)
+
+    assert verified(1e-5)
+    assert verified(1e-3).node == "model.model.layers.0.input_layernorm"
 
 
 def python(program, *arguments):

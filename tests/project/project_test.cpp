@@ -81,6 +81,10 @@ TEST(Readme, ThePagesOnDeployingRun) {
     follow_page(source_dir() / page);
 }
 
+TEST(Readme, ThePageOnPyTorchRuns) { follow_page(source_dir() / "docs/pytorch.md"); }
+TEST(Readme, ThePageOnReplacingRuns) { follow_page(source_dir() / "docs/replacing.md"); }
+TEST(Readme, ThePageOnDebuggingRuns) { follow_page(source_dir() / "docs/debugging.md"); }
+TEST(Readme, ThePageOnProfilingRuns) { follow_page(source_dir() / "docs/profiling.md"); }
 TEST(Readme, ThePageOnOnnxRuns) { follow_page(source_dir() / "docs/onnx.md"); }
 
 TEST(Readme, TheReferenceNamesEveryCallAndOperator) {

@@ -1,0 +1,152 @@
+"""Your own operators, from PyTorch to ONNX and from the DSL back to PyTorch."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+import torch
+
+from opsmith import _core
+from opsmith._arrays import dtype_name
+from opsmith._errors import Error
+from opsmith.dsl import Dim, Kernel, Parameter
+
+__all__ = ["exported_as", "register_kernel"]
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_MOST_PREPARED_CALLS = 256
+_libraries: list[Any] = []  # An operator lasts only as long as its library.
+
+
+# The exporter falls back on TorchDynamo, which would take `is_in_onnx_export` to be false, and write the body.
+_is_exporting = torch.compiler.assume_constant_result(lambda: bool(torch.onnx.is_in_onnx_export()))
+
+
+def _node_arguments(op: str, bound: inspect.BoundArguments) -> tuple[list[Any], dict[str, Any]]:
+    """The node's inputs and attributes."""
+    inputs: list[Any] = []
+    weights: list[Any] = []
+    attributes = {}
+    for name, value in bound.arguments.items():
+        parameter = bound.signature.parameters[name]
+        items = list(value) if isinstance(value, list | tuple) else [value]
+        if isinstance(value, torch.nn.Module):
+            weights += [*value.parameters(), *value.buffers()]
+        elif value is None:
+            inputs += [] if parameter.kind is parameter.KEYWORD_ONLY else [None]
+        elif items and all(isinstance(item, torch.Tensor) for item in items):
+            inputs += items
+        elif all(isinstance(item, bool | int | float | str) for item in items):
+            if items:
+                attributes[name] = items if isinstance(value, list | tuple) else value
+        else:
+            raise Error(
+                f"{op}: argument `{name}`: got a {type(value).__name__}, "
+                "expected tensors, a module, or numbers or strings that are the same in every run"
+            )
+    return inputs + weights, attributes
+
+
+def exported_as(op: str, domain: str = "custom") -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Makes `torch.onnx.export` write each call of a function or a `forward` as one node. Eager calls run it.
+
+    The node's inputs are the tensor arguments, and then a module's parameters and buffers. A `None` is an absent
+    input, unless it is keyword-only. All other arguments are attributes.
+    """
+    if not isinstance(op, str) or not op.isidentifier():
+        raise Error(f'got `@exported_as` with {op!r}, expected a name, as in @exported_as("MyOp")')
+
+    def decorate(function: Callable[P, R]) -> Callable[P, R]:
+        signature = inspect.signature(function)
+
+        @functools.wraps(function)
+        def call(*positional: P.args, **named: P.kwargs) -> Any:
+            results: Any = function(*positional, **named)  # In an export, it gives only the types.
+            if not _is_exporting():
+                return results
+            if torch.jit.is_tracing():
+                raise Error(f"{op}: got an export by tracing, expected torch.onnx.export with dynamo=True")
+            bound = signature.bind(*positional, **named)
+            bound.apply_defaults()
+            node = (f"{domain}::{op}", *_node_arguments(op, bound))
+            if isinstance(results, torch.Tensor):
+                return torch.onnx.ops.symbolic(*node, dtype=results.dtype, shape=results.shape, version=1)
+            if not isinstance(results, list | tuple) or not all(isinstance(x, torch.Tensor) for x in results):
+                raise Error(f"{op}: got a {type(results).__name__} as its result, expected tensors")
+            dtypes, shapes = [x.dtype for x in results], [x.shape for x in results]
+            outputs = torch.onnx.ops.symbolic_multi_out(*node, dtypes=dtypes, shapes=shapes, version=1)
+            return getattr(results, "_make", type(results))(outputs)
+
+        return call
+
+    return decorate
+
+
+def _traced_shape(output: Parameter, inputs: list[Parameter], tensors: tuple[Any, ...]) -> list[Any] | None:
+    """Its shape in PyTorch's symbols, if each of its sizes is a constant or one of the inputs'."""
+    known = {
+        size: traced
+        for parameter, tensor in zip(inputs, tensors, strict=True)
+        for size, traced in zip(parameter.shape, tensor.shape, strict=False)
+    }
+    shape = [known.get(size) if isinstance(size, Dim) else size for size in output.shape]
+    return None if any(size is None for size in shape) else shape
+
+
+def register_kernel(name: str, kernel: Kernel) -> Any:
+    """Makes a kernel the operator `torch.ops.LIBRARY.OP`, where `name` is "LIBRARY::OP", and returns that.
+
+    It takes the kernel's inputs, and returns new tensors. It copies only an input that is not contiguous.
+    """
+    namespace, _, op = name.partition("::")
+    if not namespace.isidentifier() or not op.isidentifier():
+        raise Error(f"got the name `{name}`, expected one such as `my_library::my_op`")
+    if hasattr(getattr(torch.ops, namespace), op):
+        raise Error(f"got the name `{name}`, expected one that PyTorch does not have yet")
+    inputs = [parameter for parameter in kernel.parameters if not parameter.is_output]
+    outputs = [parameter for parameter in kernel.parameters if parameter.is_output]
+    dtypes = [torch.uint8 if output.is_packed else getattr(torch, output.dtype) for output in outputs]
+
+    @functools.lru_cache(_MOST_PREPARED_CALLS)
+    def prepared(*types: tuple[Any, Any]) -> tuple[Callable[[list[int]], None], list[tuple[Any, Any]]]:
+        call = _core.PreparedCall(kernel, [(dtype_name(dtype), list(shape)) for dtype, shape in types])
+        return call.run, list(zip(call.output_shapes, dtypes, strict=True))
+
+    def run(*tensors: Any) -> Any:
+        call, types = prepared(*[(x.dtype, x.shape) for x in tensors])
+        arguments = [x.contiguous() for x in tensors]
+        results = [torch.empty(shape, dtype=dtype, device="cpu") for shape, dtype in types]
+        call([x.data_ptr() for x in arguments + results])
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def trace(*tensors: Any) -> Any:
+        shapes: list[Any] = [
+            None if each.is_packed else _traced_shape(each, inputs, tensors) for each in outputs
+        ]
+        if any(shape is None for shape in shapes):  # PyTorch then traces again for each shape.
+            shapes = [
+                shape for shape, _ in prepared(*[(x.dtype, tuple(map(int, x.shape))) for x in tensors])[1]
+            ]
+        results = [
+            tensors[0].new_empty(shape, dtype=dtype) for shape, dtype in zip(shapes, dtypes, strict=True)
+        ]
+        return results[0] if len(results) == 1 else tuple(results)
+
+    if not inputs:
+        raise Error(f"{name}: got a kernel with no inputs, expected at least one")
+    names = [parameter.name for parameter in inputs]
+    if len(set(names)) < len(names) or not all(each.isidentifier() for each in names):
+        names = [f"input{position}" for position in range(len(names))]
+    library = torch.library.Library(namespace, "FRAGMENT")
+    library.define(
+        f"{op}({', '.join('Tensor ' + each for each in names)}) -> ({', '.join(['Tensor'] * len(outputs))})"
+    )
+    library.impl(op, run, "CPU")
+    torch.library.register_fake(name, trace, lib=library)
+    _libraries.append(library)
+    return getattr(getattr(torch.ops, namespace), op).default
