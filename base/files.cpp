@@ -40,7 +40,10 @@ void read_into(void* memory, size_t size, const fs::path& path) {
 std::error_code write_new_file(const fs::path& path, const File& source, Durability durability) {
   // So that a mapped piece is never resident all at once.
   static constexpr size_t chunk_bytes = size_t{2} << 20;
+  // Whole, aligned chunks let the system cache the file in huge pages, from which weights are read faster.
+  std::vector<char> buffer(source.pieces.empty() ? 0 : chunk_bytes);
   const OpenFile file(std::fopen(path.c_str(), "wb"));
+  if (file && !buffer.empty()) std::setvbuf(file.get(), buffer.data(), _IOFBF, buffer.size());
   const auto write = [&](std::string_view bytes) {
     for (; !bytes.empty(); bytes.remove_prefix(std::min(chunk_bytes, bytes.size()))) {
       const std::string_view chunk = bytes.substr(0, chunk_bytes);

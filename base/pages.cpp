@@ -41,6 +41,7 @@ std::shared_ptr<void> allocate_lasting(size_t bytes) {
 std::shared_ptr<void> map_pages(int descriptor, size_t bytes) {
   void* const block = mmap(nullptr, bytes, PROT_READ, MAP_PRIVATE, descriptor, 0);
   if (block == MAP_FAILED) return nullptr;
+  madvise(block, bytes, MADV_HUGEPAGE);
   const char* const start = static_cast<const char*>(block);
   const std::scoped_lock lock(mapped_files().mutex);
   mapped_files().starts_by_end[start + bytes] = start;

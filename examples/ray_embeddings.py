@@ -1,7 +1,7 @@
 """Embeds sentences on Ray Data. The driver compiles once, and workers need neither that nor the operator.
 
-It takes minilm.onnx, which minilm.py writes, and a tokenizer.json. RAY_ADDRESS names a cluster; without it, Ray
-starts on this machine.
+It takes minilm.onnx, which minilm.py writes, and a tokenizer.json. RAY_ADDRESS names a cluster; without it,
+Ray starts on this machine.
 """
 
 import argparse

@@ -62,5 +62,5 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the 
   bind_sessions(module);
   bind_calls(module);
   bind_operators(module);
-  bind_prepared_call(module);
+  bind_torch_call(module);
 }

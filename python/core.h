@@ -13,7 +13,7 @@ namespace nb = nanobind;
 void bind_arrays(nb::module_& module);
 void bind_sessions(nb::module_& module);
 void bind_calls(nb::module_& module);
-void bind_prepared_call(nb::module_& module);
+void bind_torch_call(nb::module_& module);
 void bind_operators(nb::module_& module);
 
 template <class Body>

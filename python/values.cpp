@@ -285,7 +285,7 @@ nb::object to_python(const Kernel& kernel) { return wrapped("Kernel", kernel); }
 nb::object to_python(const Array& array) { return as_numpy(array); }
 
 nb::object to_python(DType dtype) {
-  return nb::module_::import_("opsmith._arrays").attr("DTYPES")[to_string(dtype).c_str()].attr("name");
+  return nb::module_::import_("opsmith._arrays").attr("NUMPY_NAMES")[to_string(dtype).c_str()];
 }
 
 nb::object to_python(const Dim& size) {

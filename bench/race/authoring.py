@@ -37,8 +37,8 @@ def chain(path: Path, links: int) -> Path:
         f"a{i} = Exp(x{i}) b{i} = Mul(a{i}, w) c{i} = Neg(b{i}) x{i + 1} = Add(c{i}, x{i})"
         for i in range(links)
     )
-    text = f'<ir_version: 10, opset_import: ["" : 20]> g (float[4] x0, float[4] w) => (float[4] x{links}) {{ {nodes} }}'
-    onnx.save(onnx.parser.parse_model(text), path)
+    graph = f"g (float[4] x0, float[4] w) => (float[4] x{links}) {{ {nodes} }}"
+    onnx.save(onnx.parser.parse_model('<ir_version: 10, opset_import: ["" : 20]>' + graph), path)
     return path
 
 

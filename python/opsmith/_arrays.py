@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import importlib
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
@@ -16,33 +16,37 @@ RawArray: TypeAlias = tuple[str, list[int], NDArray[np.uint8]]
 
 _DLPACK_HOST_MEMORY = (1, 3)  # The CPU's, and what CUDA has pinned.
 
-# Each dtype's name here, its NumPy type, and its name and number in ONNX.
-_TYPES: list[tuple[str, Any, str, int]] = [
-    ("f16", np.float16, "float16", 10),
-    ("bf16", ml_dtypes.bfloat16, "bfloat16", 16),
-    ("f32", np.float32, "float", 1),
-    ("f64", np.float64, "double", 11),
-    ("i8", np.int8, "int8", 3),
-    ("i16", np.int16, "int16", 5),
-    ("i32", np.int32, "int32", 6),
-    ("i64", np.int64, "int64", 7),
-    ("u8", np.uint8, "uint8", 2),
-    ("u16", np.uint16, "uint16", 4),
-    ("u32", np.uint32, "uint32", 12),
-    ("u64", np.uint64, "uint64", 13),
-    ("boolean", np.bool_, "bool", 9),
-]
-DTYPES: dict[str, np.dtype[Any]] = {name: np.dtype(kind) for name, kind, _, _ in _TYPES}
-_NAMES = {dtype: name for name, dtype in DTYPES.items()}
+# By NumPy's name for each dtype: its name here, and its name and number in ONNX.
+_TYPES = {
+    "float16": ("f16", "float16", 10),
+    "bfloat16": ("bf16", "bfloat16", 16),
+    "float32": ("f32", "float", 1),
+    "float64": ("f64", "double", 11),
+    "int8": ("i8", "int8", 3),
+    "int16": ("i16", "int16", 5),
+    "int32": ("i32", "int32", 6),
+    "int64": ("i64", "int64", 7),
+    "uint8": ("u8", "uint8", 2),
+    "uint16": ("u16", "uint16", 4),
+    "uint32": ("u32", "uint32", 12),
+    "uint64": ("u64", "uint64", 13),
+    "bool": ("boolean", "bool", 9),
+}
+NUMPY_NAMES = {own: name for name, (own, _, _) in _TYPES.items()}
+
+
+def _numpy_dtype(name: str) -> np.dtype[Any]:
+    """Importing ml_dtypes can take a second, so it waits until a bf16 needs it."""
+    return np.dtype(importlib.import_module("ml_dtypes").bfloat16 if name == "bfloat16" else name)
 
 
 def dtype_from(element_type: DTypeLike | int) -> np.dtype[Any]:
     """Takes a NumPy type, or the number of an ONNX one."""
     if not isinstance(element_type, int):
         return np.dtype(element_type)
-    for name, _, _, number in _TYPES:
+    for name, (_, _, number) in _TYPES.items():
         if number == element_type:
-            return DTYPES[name]
+            return _numpy_dtype(name)
     raise Error(f"got the unsupported element type {element_type}, expected a bool, an integer or a float")
 
 
@@ -71,10 +75,10 @@ class OrtValue:
         return list(self._array.shape)
 
     def data_type(self) -> str:
-        return next(f"tensor({name})" for _, kind, name, _ in _TYPES if kind == self._array.dtype)
+        return f"tensor({_TYPES[self._array.dtype.name][1]})"
 
     def element_type(self) -> int:
-        return next(number for _, kind, _, number in _TYPES if kind == self._array.dtype)
+        return _TYPES[self._array.dtype.name][2]
 
     def data_ptr(self) -> int:
         return int(self._array.ctypes.data)
@@ -130,9 +134,9 @@ def _shared(value: object, subject: str) -> Array | None:
 
 
 def _raw(array: Array, subject: str, declared: str) -> RawArray:
-    if array.dtype not in _NAMES:
+    if array.dtype.name not in _TYPES or not array.dtype.isnative:
         raise Error(f"{subject}: got the dtype {array.dtype}, expected {declared or 'numbers'}")
-    return _NAMES[array.dtype], list(array.shape), array.ravel().view(np.uint8)
+    return _TYPES[array.dtype.name][0], list(array.shape), array.ravel().view(np.uint8)
 
 
 def to_read(value: object, name: str, declared: str) -> RawArray:
@@ -141,7 +145,7 @@ def to_read(value: object, name: str, declared: str) -> RawArray:
     if array is None:
         has_dtype = hasattr(value, "__array__") or not declared  # Lists and numbers have none of their own.
         try:
-            array = np.asarray(value, None if has_dtype else DTYPES[declared])
+            array = np.asarray(value, None if has_dtype else _numpy_dtype(NUMPY_NAMES[declared]))
         except (TypeError, ValueError, OverflowError) as error:
             raise Error(
                 f"{subject}: expected an array or nested lists of {declared or 'numbers'}, but: {error}"

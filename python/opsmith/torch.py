@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 import torch
@@ -23,7 +23,7 @@ _MOST_PREPARED_CALLS = 256
 _libraries: list[Any] = []  # An operator lasts only as long as its library.
 
 
-# The exporter falls back on TorchDynamo, which would take `is_in_onnx_export` to be false, and write the body.
+# The exporter may fall back on TorchDynamo, which would take this to be false, and write out the body.
 _is_exporting = torch.compiler.assume_constant_result(lambda: bool(torch.onnx.is_in_onnx_export()))
 
 
@@ -55,8 +55,8 @@ def _node_arguments(op: str, bound: inspect.BoundArguments) -> tuple[list[Any], 
 def exported_as(op: str, domain: str = "custom") -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Makes `torch.onnx.export` write each call of a function or a `forward` as one node. Eager calls run it.
 
-    The node's inputs are the tensor arguments, and then a module's parameters and buffers. A `None` is an absent
-    input, unless it is keyword-only. All other arguments are attributes.
+    The node's inputs are the tensor arguments, and then a module's parameters and buffers. A `None` is an
+    absent input, unless it is keyword-only. All other arguments are attributes.
     """
     if not isinstance(op, str) or not op.isidentifier():
         raise Error(f'got `@exported_as` with {op!r}, expected a name, as in @exported_as("MyOp")')
@@ -98,6 +98,12 @@ def _traced_shape(output: Parameter, inputs: list[Parameter], tensors: tuple[Any
     return None if any(size is None for size in shape) else shape
 
 
+def _maker_of(dtype: Any, shape: list[int]) -> Callable[[], Any]:
+    """`empty_like` has the least to parse. Its model takes one element, and the result is contiguous."""
+    model = torch.empty((), dtype=dtype, device="cpu").expand(shape)
+    return functools.partial(torch.empty_like, model, memory_format=torch.contiguous_format)
+
+
 def register_kernel(name: str, kernel: Kernel) -> Any:
     """Makes a kernel the operator `torch.ops.LIBRARY.OP`, where `name` is "LIBRARY::OP", and returns that.
 
@@ -112,26 +118,23 @@ def register_kernel(name: str, kernel: Kernel) -> Any:
     outputs = [parameter for parameter in kernel.parameters if parameter.is_output]
     dtypes = [torch.uint8 if output.is_packed else getattr(torch, output.dtype) for output in outputs]
 
-    @functools.lru_cache(_MOST_PREPARED_CALLS)
-    def prepared(*types: tuple[Any, Any]) -> tuple[Callable[[list[int]], None], list[tuple[Any, Any]]]:
-        call = _core.PreparedCall(kernel, [(dtype_name(dtype), list(shape)) for dtype, shape in types])
-        return call.run, list(zip(call.output_shapes, dtypes, strict=True))
+    def output_shapes(input_dtypes: Sequence[Any], shapes: Sequence[Any]) -> list[list[int]]:
+        types = zip(input_dtypes, shapes, strict=True)
+        return _core.output_shapes(
+            kernel, [(dtype_name(dtype), list(map(int, shape))) for dtype, shape in types]
+        )
 
-    def run(*tensors: Any) -> Any:
-        call, types = prepared(*[(x.dtype, x.shape) for x in tensors])
-        arguments = [x.contiguous() for x in tensors]
-        results = [torch.empty(shape, dtype=dtype, device="cpu") for shape, dtype in types]
-        call([x.data_ptr() for x in arguments + results])
-        return results[0] if len(results) == 1 else tuple(results)
+    @functools.lru_cache(_MOST_PREPARED_CALLS)
+    def prepare(*types: Any) -> tuple[list[Any], list[Any]]:
+        shapes = output_shapes(types[::2], types[1::2])
+        return [*types[1::2], *shapes], list(map(_maker_of, dtypes, shapes))
 
     def trace(*tensors: Any) -> Any:
         shapes: list[Any] = [
             None if each.is_packed else _traced_shape(each, inputs, tensors) for each in outputs
         ]
         if any(shape is None for shape in shapes):  # PyTorch then traces again for each shape.
-            shapes = [
-                shape for shape, _ in prepared(*[(x.dtype, tuple(map(int, x.shape))) for x in tensors])[1]
-            ]
+            shapes = output_shapes([x.dtype for x in tensors], [x.shape for x in tensors])
         results = [
             tensors[0].new_empty(shape, dtype=dtype) for shape, dtype in zip(shapes, dtypes, strict=True)
         ]
@@ -146,7 +149,7 @@ def register_kernel(name: str, kernel: Kernel) -> Any:
     library.define(
         f"{op}({', '.join('Tensor ' + each for each in names)}) -> ({', '.join(['Tensor'] * len(outputs))})"
     )
-    library.impl(op, run, "CPU")
+    library.impl(op, _core.TorchCall(kernel, prepare), "CPU")
     torch.library.register_fake(name, trace, lib=library)
     _libraries.append(library)
     return getattr(getattr(torch.ops, namespace), op).default

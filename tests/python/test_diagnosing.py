@@ -14,7 +14,8 @@ from support import ROOT, assert_same, command, floats, model_of, session_of
 import opsmith
 
 CHAIN = "g (float[2,3] x) => (float[2,3] y) { [shift] z = Add(x, x) [root] b = Sqrt(z) [last] y = Neg(b) }"
-LAYER = "g (float[64,96] x) => (float[64,128] y) { [dense] p = MatMul(x, w) [act] g = Tanh(p) [soft] y = Softmax(g) }"
+LAYER = """g (float[64,96] x) => (float[64,128] y) {
+    [dense] p = MatMul(x, w) [act] g = Tanh(p) [soft] y = Softmax(g) }"""
 X = np.float32([[2, 8, 18], [32, 50, 72]])
 
 

@@ -1,4 +1,4 @@
-"""The DSL in Python. The calls' own behaviour is tested in C++: these are about what crosses between the two."""
+"""What crosses between the DSL in Python and in C++. The calls' own behaviour is tested in C++."""
 
 import inspect
 import re
@@ -77,7 +77,8 @@ def test_every_declaration_fits_its_cpp_function(module):
             function(*([dsl.thread_count()] if name == "set_thread_count" else values))
         except opsmith.Error as error:  # It may refuse the values, but not their types.
             assert not re.search(
-                rf": {name}: `({'|'.join(each.name for each in parameters)})`: got .*, expected (an? |one of|True)",
+                rf": {name}: `({'|'.join(each.name for each in parameters)})`: "
+                r"got .*, expected (an? |one of|True)",
                 str(error),
             )
 

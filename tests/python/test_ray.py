@@ -20,7 +20,7 @@ os.execv(sys.argv[1], sys.argv[1:])
 
 
 def kept_on_this_machine(home):
-    """A prefix for the command, and its environment. Left alone, Ray asks which cloud it is in, and reports."""
+    """The command's prefix and environment. Left alone, Ray asks which cloud it is in, and reports."""
     (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
     environment = os.environ | {
         "HOME": str(home),

@@ -89,7 +89,8 @@ def test_no_match_shows_the_nearest_miss():
 
 
 def test_an_inner_value_that_is_read_elsewhere_has_to_be_an_output():
-    text = "g (float[n,4] x) => (float[n,4] y) { [exp] e = Exp(x) s = Add(e, unit) a = Div(w, s) [later] y = Sub(a, e) }"
+    text = """g (float[n,4] x) => (float[n,4] y) {
+        [exp] e = Exp(x) s = Add(e, unit) a = Div(w, s) [later] y = Sub(a, e) }"""
     message = refusal(text, {"p.onnx": "Damp"}, **WEIGHTS)
     assert "node `exp` (Exp): its result `e`" in message
     assert "node `later` (Sub)" in message
