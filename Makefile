@@ -2,7 +2,7 @@ PREFIX ?= /usr/local
 
 PYTHON = PYTHONPATH=$(CURDIR)/build/python PYTHONDONTWRITEBYTECODE=1 $(CURDIR)/build/venv/bin/python
 
-.PHONY: build python demo test test-models test-packages onnx-table test-targets test-sanitize test-math lint format bench bench-kernels install install-runtime package clean
+.PHONY: build python demo test test-models test-packages onnx-table test-targets test-sanitize test-math fuzz lint format bench bench-kernels install install-runtime package clean
 
 build:
 	@scripts/install-packages build
@@ -58,6 +58,10 @@ test-sanitize:
 # The math functions on 10 million arguments each.
 test-math: build
 	OPSMITH_TEST_SAMPLES=10000000 build/bin/opsmith_tests --gtest_filter='*Math.High*:*Math.F64*' | grep -E 'ULP|FAILED|PASSED'
+
+# Random programs against the interpreter, at about a second each. SEED repeats a run.
+fuzz: python
+	cd tests && $(PYTHON) -m fuzz $(if $(CASES),--cases $(CASES)) $(if $(SEED),--seed $(SEED))
 
 lint: python
 	@scripts/install-packages lint

@@ -90,8 +90,20 @@ Number convert(Number value, DType dtype) {
 std::string to_string(DType dtype) { return traits(dtype).name; }
 
 DType parse_dtype(std::string_view name) {
+  std::string plain(name);
+  std::ranges::transform(plain, plain.begin(), [](unsigned char c) { return std::tolower(c); });
+  for (const std::string_view package : {"numpy.", "np.", "torch."}) {
+    if (plain.starts_with(package)) plain.erase(0, package.size());
+  }
+  // `float` is left out, since it is f64 to NumPy and f32 to ONNX.
+  constexpr std::pair<std::string_view, DType> others[] = {
+      {"half", f16}, {"single", f32}, {"double", f64},   {"fp16", f16},
+      {"fp32", f32}, {"fp64", f64},   {"bool_", boolean}};
+  for (const auto& [other, dtype] : others) {
+    if (plain == other) return dtype;
+  }
   for (const DType dtype : all_dtypes) {
-    if (name == traits(dtype).name || name == traits(dtype).long_name) return dtype;
+    if (plain == traits(dtype).name || plain == traits(dtype).long_name) return dtype;
   }
   detail::fail("got the dtype `{}`, expected one of {}", name, detail::joined(all_dtypes));
 }

@@ -1,8 +1,10 @@
 #include "opsmith/base/pages.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <cstring>
 #include <map>
 #include <mutex>
 
@@ -36,6 +38,25 @@ std::shared_ptr<void> allocate_lasting(size_t bytes) {
   std::align(huge_page, bytes, start, room);
   madvise(start, bytes / huge_page * huge_page, MADV_HUGEPAGE);
   return {start, [=](void*) { munmap(block, reserved); }};
+}
+
+bool poisons_arenas() {
+  static const char* const setting = std::getenv("OPSMITH_POISON");
+  static const bool is_on = setting != nullptr && std::string_view(setting) == "1";
+  return is_on;
+}
+
+std::shared_ptr<void> allocate_poisoned(size_t bytes) {
+  const auto page = static_cast<size_t>(getpagesize());
+  const size_t room = (bytes + page - 1) / page * page;
+  const size_t reserved = room + (2 * page);
+  auto* const block =
+      static_cast<char*>(mmap(nullptr, reserved, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  if (block == MAP_FAILED) fail("cannot allocate {} bytes", bytes);
+  const std::shared_ptr<void> owner(block, [=](void*) { munmap(block, reserved); });
+  if (mprotect(block + page, room, PROT_READ | PROT_WRITE) != 0) fail("cannot allocate {} bytes", bytes);
+  std::memset(block + page, 0xFF, room);
+  return {owner, block + page + ((room - bytes) / cache_line_bytes * cache_line_bytes)};
 }
 
 std::shared_ptr<void> map_pages(int descriptor, size_t bytes) {

@@ -32,8 +32,9 @@ size_t edit_distance(std::string_view a, std::string_view b) {
     row[0] = i + 1;
     for (size_t j = 0; j < b.size(); ++j) {
       row[j + 1] = std::min({row[j] + 1, last[j + 1] + 1, last[j] + (is_same(i, j) ? 0 : 1)});
-      if (i > 0 && j > 0 && is_same(i, j - 1) && is_same(i - 1, j))
+      if (i > 0 && j > 0 && is_same(i, j - 1) && is_same(i - 1, j)) {
         row[j + 1] = std::min(row[j + 1], before_last[j - 1] + 1);
+      }
     }
   }
   return row.back();

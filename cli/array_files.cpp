@@ -66,8 +66,9 @@ std::pair<std::string, fs::path> name_and_file(const std::string& text,
 
 Feeds read_named_arrays(const fs::path& path) {
   Feeds arrays = read_arrays(path);
-  if (arrays.empty() || arrays.contains(""))
+  if (arrays.empty() || arrays.contains("")) {
     fail("{}: got no named array, expected what numpy.savez writes", path.string());
+  }
   return arrays;
 }
 

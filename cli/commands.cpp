@@ -26,11 +26,8 @@ NamedDesc parse_input(const std::string& text) {
     fail("--input: got `{}`, expected something like {}", text, example);
   }
   try {
-    TensorDesc desc{.dtype = parse_dtype(type.substr(0, bracket))};
-    for (const std::string& size :
-         Attribute(type.substr(bracket, end - bracket)).as<std::vector<std::string>>()) {
-      desc.shape.push_back(parse_dim(size));
-    }
+    TensorDesc desc{.shape = parse_shape(type.substr(bracket, end - bracket)),
+                    .dtype = parse_dtype(type.substr(0, bracket))};
     if (end < type.size()) {
       const size_t colon = type.rfind(':');
       desc.format = parse_format(type.substr(colon + 1));

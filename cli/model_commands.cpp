@@ -56,8 +56,9 @@ InferenceOptions options_of(const ModelFlags& flags) {
 void report_replacements(const std::vector<ReplacedNode>& nodes, std::ostream& out) {
   std::map<std::pair<std::string, std::string>, int> counts;
   for (const ReplacedNode& node : nodes) ++counts[{node.what, node.op}];
-  for (const auto& [names, count] : counts)
+  for (const auto& [names, count] : counts) {
     out << formatted("Replaced {} of {} with {}\n", count, names.first, names.second);
+  }
 }
 
 /// A session would refuse a file that is only for other CPUs.

@@ -45,8 +45,9 @@ std::string quoted_line(const std::string& place) {
   int number = 0;
   std::from_chars(place.data() + colon + 1, place.data() + place.size(), number);
   if (std::error_code ignored;
-      std::ranges::count(kinds, file.extension().string()) == 0 || !fs::is_regular_file(file, ignored))
+      std::ranges::count(kinds, file.extension().string()) == 0 || !fs::is_regular_file(file, ignored)) {
     return "";
+  }
   std::ifstream source(file);
   std::string text;
   for (int i = 0; i < number; ++i) {
@@ -183,8 +184,9 @@ std::string report_page(const Report& report) {
                  report.kernels.size(), report.roofs.threads, host_target(), escaped(joined(inputs)));
   for (const Part& part : parts) page += formatted("<a href='#{}'>{}</a> ", part.id, part.title);
   page += "</nav>\n";
-  for (const Part& part : parts)
+  for (const Part& part : parts) {
     page += formatted("<h2 id='{}'>{}</h2>\n<p>{}</p>\n{}", part.id, part.title, part.note, part.body);
+  }
   return page + "</html>\n";
 }
 

@@ -21,8 +21,9 @@ Number allowance_for(const Array& array) {
 
 std::string indices_of(int64_t position, const Array& array) {
   std::vector<int64_t> indices = array.shape();
-  for (size_t axis = indices.size(); axis-- > 0; position /= array.shape()[axis])
+  for (size_t axis = indices.size(); axis-- > 0; position /= array.shape()[axis]) {
     indices[axis] = position % indices[axis];
+  }
   return "[" + joined(indices) + "]";
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "opsmith/base/interrupts.h"
 #include "opsmith/codegen/footprint.h"
 #include "opsmith/compiler/compilation.h"
 #include "opsmith/compiler/ir_files.h"
@@ -151,6 +152,7 @@ class Compilation {
 
   /// One that is switched off still runs, to count its matches.
   void run_pass(const std::string& name, const std::function<Graph(const Graph&)>& pass) {
+    check_for_interrupt();
     Graph result = pass(graph_);
     if (std::ranges::count(optional_passes, name) > 0) {
       const int removed = operator_count(graph_) - operator_count(result);
@@ -171,8 +173,9 @@ class Compilation {
   std::vector<BuiltKernels> build_for_each_target(const LoweredGraph& lowered) const {
     std::vector<BuiltKernels> built;
     built.reserve(targets_.size());
-    for (const Target target : targets_)
+    for (const Target target : targets_) {
       built.push_back(build_kernels(lowered, target, cache_, tuning_, steering_of(lowered)));
+    }
     precomputer_.compile(cache_);
     if (std::ranges::any_of(built, &BuiltKernels::compiled_count)) cache_.trim(cache_limit_);
     return built;

@@ -31,8 +31,9 @@ std::optional<Verification::Difference> first_difference(const InferenceSession&
   const Feeds results = exposed.run(inputs, {}, {}, Location::unknown());
   const Graph graph = exposed.graph(inputs, Location::unknown());
   std::multimap<Value, std::string> in_order;
-  for (size_t i = 0; i < graph.output_names.size(); ++i)
+  for (size_t i = 0; i < graph.output_names.size(); ++i) {
     in_order.emplace(graph.subgraphs[0].outputs[i], graph.output_names[i]);
+  }
   for (const auto& [value, name] : in_order) {
     if (!expected.contains(name)) continue;
     if (const auto detail =
@@ -48,8 +49,9 @@ std::optional<Verification::Difference> first_difference(const InferenceSession&
 /// The model's outputs and those of each replaced instance, before the replacements.
 Feeds original_values(const InferenceSession& session, const Feeds& inputs) {
   std::vector<std::string> names;
-  for (const ReplacedNode& node : session.replaced_nodes())
+  for (const ReplacedNode& node : session.replaced_nodes()) {
     names.insert(names.end(), node.outputs.begin(), node.outputs.end());
+  }
   InferenceOptions options = exposing(session.options(), names);
   options.replacements.clear();
   return blaming(Location::unknown(), "the original model, which it compares with", [&] {
@@ -64,14 +66,16 @@ Verification verified(const InferenceSession& session, Feeds inputs, const Expec
   }
   Feeds expected = expectation.values;
   for (const ValueInfo& input : session.inputs()) {
-    if (expected.contains(input.name) && !inputs.contains(input.name))
+    if (expected.contains(input.name) && !inputs.contains(input.name)) {
       inputs.insert(expected.extract(input.name));
+    }
     if (!expected.empty() && !inputs.contains(input.name) && !expectation.values.contains(input.name)) {
       fail("input `{}` is missing, expected the one that the expected values came from", input.name);
     }
   }
-  if (expected.empty() && !expectation.values.empty())
+  if (expected.empty() && !expectation.values.empty()) {
     fail("got expected values for only the model's inputs, expected one for another tensor");
+  }
   inputs = completed(session, inputs);
   const auto from_expected =
       expected.empty() ? std::nullopt : first_difference(session, inputs, expected, expectation);

@@ -33,8 +33,9 @@ std::string formula_of(const Group& group, BufferNames& name_of) {
                       traits(fold.combine).name, next[1]);
     next += 2;
   }
-  for (const Write& write : group.writes())
+  for (const Write& write : group.writes()) {
     text += formatted("  {}[{}] = {}\n", name_of(write.buffer), write.offset, *next++);
+  }
   for (const Choice& choice : choices) text += formatted("  where {} = {}\n", choice.index, *next++);
   return text;
 }
@@ -55,22 +56,26 @@ std::string view_of(const Graph& graph, const LoweredGraph& lowered, size_t laun
   const PendingLaunch& pending = lowered.launches[launch];
   const std::string& name = std::get<Launch>(lowered.plan.steps[pending.step]).name;
   std::string text = formatted("# {}, for {}\n", name, target);
-  if (view == KernelView::assembly)
+  if (view == KernelView::assembly) {
     return text + assembly_of(scheduled.nests, scheduled.buffers, name, target);
+  }
   if (view == KernelView::schedule) {
     for (const LoopNest& nest : scheduled.nests) text += "# " + heading_of(nest);
     return text + knobs_file_text(scheduled.offers, scheduled.chosen);
   }
-  for (const int id : pending.nodes)
+  for (const int id : pending.nodes) {
     text += formatted("# {} in {}\n", label_of(graph.nodes[id]), source_of(graph.nodes[id]));
+  }
   BufferNames name_of;
-  for (const Tensor& buffer : scheduled.buffers)
+  for (const Tensor& buffer : scheduled.buffers) {
     text += formatted("buffer {}: {}\n", name_of(buffer), buffer);
+  }
   if (view == KernelView::formula) {
     for (const Group& group : pending.groups) text += "\n" + formula_of(group, name_of);
   } else {
-    for (const LoopNest& nest : scheduled.nests)
+    for (const LoopNest& nest : scheduled.nests) {
       text += "\n" + heading_of(nest) + describe(nest, std::ref(name_of));
+    }
   }
   return text;
 }

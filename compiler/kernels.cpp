@@ -7,6 +7,7 @@
 #include <future>
 #include <iostream>
 
+#include "opsmith/base/interrupts.h"
 #include "opsmith/codegen/kernel_key.h"
 #include "opsmith/runtime/kernel.h"
 #include "opsmith/schedules/program.h"
@@ -51,7 +52,10 @@ void for_each_in_parallel(size_t count, const std::function<void(size_t)>& body)
   std::atomic<size_t> next = 0;
   const auto work = [&] {
     try {
-      for (size_t i = next++; i < count; i = next++) body(i);
+      for (size_t i = next++; i < count; i = next++) {
+        check_for_interrupt();
+        body(i);
+      }
     } catch (...) {
       next = count;
       throw;
@@ -150,8 +154,9 @@ std::vector<std::string> symbols_in(const Plan& plan) {
 BuiltKernels build_kernels(const LoweredGraph& lowered, Target target, const KernelCache& cache,
                            const Tuning& tuning, const Steering& steering) {
   const std::vector<SizeCheck> ranges = ranges_in(lowered.plan);
-  for (const auto& [launch, values] : steering)
+  for (const auto& [launch, values] : steering) {
     scheduled(lowered, launch, ranges, target, values, true);  // Even if it is cached.
+  }
   std::vector<KernelKey> keys;
   std::vector<std::string> hashes;
   std::map<std::string, LaunchCode> codes;

@@ -52,8 +52,9 @@ void add_lines_of(const Node& node, std::vector<std::string>& lines) {
     add(node.scope.substr(open + 1, node.scope.size() - open - 2));
   }
   if (node.kind != Node::Kind::op || is_builtin_domain(node.op.substr(0, node.op.rfind("::")))) return;
-  if (const Operator op = find_operator(node.op, location_of(node), node.opset); !op.is_builtin())
+  if (const Operator op = find_operator(node.op, location_of(node), node.opset); !op.is_builtin()) {
     add(to_string(op.location));
+  }
 }
 
 std::string stored_type(const Plan& plan, int position) {

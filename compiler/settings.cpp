@@ -29,8 +29,9 @@ Replacement parse_replacement(const std::string& text) {
   constexpr std::string_view example = "Gelu=MyGelu or 'LlamaRMSNorm=MyNorm(epsilon=1e-5)'";
   const size_t open = text.ends_with(')') ? text.rfind('(') : std::string::npos;
   const size_t equals = text.rfind('=', open);
-  if (equals == std::string::npos || equals == 0)
+  if (equals == std::string::npos || equals == 0) {
     fail("--replace: got `{}`, expected something like {}", text, example);
+  }
   Replacement replacement{text.substr(0, equals), text.substr(0, open).substr(equals + 1)};
   if (open == std::string::npos) return replacement;
   const Attribute list("[" + text.substr(open + 1, text.size() - open - 2) + "]");
@@ -54,6 +55,24 @@ std::pair<std::string, std::string> name_and_value(std::string_view flag, const 
   return {text.substr(0, equals), text.substr(equals + 1)};
 }
 
+Shape parse_shape(std::string text) {
+  if (text.starts_with('(') && text.ends_with(')') && (text.find(',') != std::string::npos || text == "()")) {
+    text = text.substr(1, text.size() - (text.ends_with(",)") ? 3 : 2));
+  }
+  // A name may have an x in it, so one parts sizes only where it follows a number.
+  bool is_in_a_name = false;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const bool follows_a_number =
+        i > 0 && !is_in_a_name && std::isdigit(static_cast<unsigned char>(text[i - 1])) != 0;
+    if (follows_a_number && (text[i] == 'x' || text[i] == 'X')) text[i] = ',';
+    is_in_a_name = is_identifier_character(text[i]) && (is_in_a_name || is_identifier(text.substr(i, 1)));
+  }
+  Shape shape;
+  for (const std::string& size : Attribute(text).as<std::vector<std::string>>())
+    shape.push_back(parse_dim(size));
+  return shape;
+}
+
 InferenceOptions options_from(const Settings& settings) {
   constexpr std::string_view devices[] = {"cpu", "cuda", "opencl"};
   constexpr std::string_view sources[] = {"full", "line"};
@@ -73,12 +92,11 @@ InferenceOptions options_from(const Settings& settings) {
   }
   for (const std::string& text : settings.shapes) {
     const auto [name, sizes] = name_and_value("--shape", text, "x=1,3,224,224");
-    Shape& shape = options.import.shapes[name] = {};
-    for (const std::string& size : Attribute(sizes).as<std::vector<std::string>>()) {
-      shape.push_back(blaming(Location::unknown(), "--shape " + text, [&] { return parse_dim(size); }));
-      if (shape.back().constant().value_or(0) < -1) {
+    const auto parse = [sizes = sizes] { return parse_shape(sizes); };
+    for (const Dim& size :
+         options.import.shapes[name] = blaming(Location::unknown(), "--shape " + text, parse)) {
+      if (size.constant().value_or(0) < -1)
         fail("--shape: got `{}`, expected sizes from 0 up, names or -1", text);
-      }
     }
   }
   options.outputs = settings.outputs;

@@ -29,6 +29,9 @@ struct Settings {
 std::pair<std::string, std::string> name_and_value(std::string_view flag, const std::string& text,
                                                    std::string_view example);
 
+/// `8,768`, `[n, 768]`, `(8, 768)` or `8x768`.
+Shape parse_shape(std::string text);
+
 /// Also loads the operators.
 InferenceOptions options_from(const Settings& settings);
 

@@ -53,8 +53,9 @@ KnobValues read_knobs(const std::filesystem::path& file) {
         fail("{}:{}: got `{}`, expected a knob and an integer, as in tile = 64", file.string(), number,
              line.substr(0, std::min<size_t>(80, line.find('\r'))));
       }
-      if (!knobs.emplace(name, value).second)
+      if (!knobs.emplace(name, value).second) {
         fail("{}:{}: got the knob `{}` twice, expected it once", file.string(), number, name);
+      }
     }
   }
   return knobs;

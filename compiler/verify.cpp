@@ -133,8 +133,9 @@ std::optional<Verification::Difference> first_nan(const Graph& graph, const std:
       const auto place = std::ranges::find(parameters, parent.node);
       const std::optional<Array> given =
           place != parameters.end() ? inputs[place - parameters.begin()] : graph.nodes[parent.node].value;
-      if (given && first_nan_in(*given))
+      if (given && first_nan_in(*given)) {
         detail += formatted("; it reads one from `{}`", name_of(graph, parent));
+      }
     }
     return Verification::Difference{node.name, source_of(node), detail};
   }
@@ -196,10 +197,12 @@ std::string to_string(const Verification& verification) {
         "No node differs.\n  Unfused against the interpreter: {} values, {} of them at {} elements each\n"
         "  Fused against unfused: the {} values that it stores\n",
         verification.interpreted_values, verification.sampled_values, sample_size, verification.fused_values);
-    if (verification.original_values > 0)
+    if (verification.original_values > 0) {
       text += formatted("  Against the original model: {} values\n", verification.original_values);
-    if (verification.expected_values > 0)
+    }
+    if (verification.expected_values > 0) {
       text += formatted("  Against the expected values: {} values\n", verification.expected_values);
+    }
   }
   add("The first NaN comes from", verification.first_nan);
   return text;

@@ -67,6 +67,8 @@ void Call::check_size(const Dim& got, Relation relation, const Dim& expected,
 }
 
 void Call::check_extents(const Shape& shape) {
+  constexpr int most_axes = 64;  // As in NumPy.
+  if (shape.rank() > most_axes) fail("got {} axes, expected at most {}", shape.rank(), most_axes);
   for (int axis = 0; axis < shape.rank(); ++axis) {
     check_size(shape[axis], Relation::at_least, 0,
                [&] { return formatted("shape {}, axis {}", shape, axis); });

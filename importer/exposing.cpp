@@ -18,8 +18,9 @@ std::map<Text, Text> tensors_by_name(const proto::Graph& graph) {
   std::map<Text, Text> tensors;
   for (const proto::Node& node : graph.nodes) {
     if (node.outputs.empty()) continue;
-    for (const TorchModule& module : modules_of(node))
+    for (const TorchModule& module : modules_of(node)) {
       tensors[module.path] = node.outputs[0];  // The last wins.
+    }
   }
   for (const proto::Node& node : graph.nodes) {
     if (!node.outputs.empty()) tensors[node.name] = node.outputs[0];

@@ -33,8 +33,9 @@ std::vector<Run> runs_of(const Wiring& graph, Text what) {
     const auto module = std::ranges::find_if(modules, [&](const TorchModule& each) {
       return each.path == what || each.type == what || each.type.ends_with(ending);
     });
-    if (std::ranges::all_of(node.outputs, [&](Text name) { return graph.kind(name) == Kind::literal; }))
+    if (std::ranges::all_of(node.outputs, [&](Text name) { return graph.kind(name) == Kind::literal; })) {
       continue;
+    }
     if (modules.empty()) {
       unmarked.push_back(position);
     } else if (module == modules.end()) {
@@ -60,8 +61,9 @@ Match call_of(const Wiring& graph, Text path, std::span<const int> nodes) {
   for (const int position : nodes) {
     for (const Text input : graph.node(position).inputs) {
       const bool is_outside = !input.empty() && !members.contains(graph.writer(input).value_or(-1));
-      if (is_outside && graph.kind(input) != Kind::literal && seen.insert(input).second)
+      if (is_outside && graph.kind(input) != Kind::literal && seen.insert(input).second) {
         match.inputs.push_back(input);
+      }
     }
     for (const Text output : graph.node(position).outputs) {
       if (graph.use_outside(output, members)) match.outputs.push_back(output);

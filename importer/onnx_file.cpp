@@ -43,6 +43,46 @@ void refuse_other_formats(std::string_view bytes) {
   if (bytes.starts_with(model_magic)) fail("got a model that is compiled already, expected the ONNX file");
 }
 
+using TensorVisitor = std::function<void(const proto::Tensor&)>;
+
+void for_each_tensor(const proto::Graph& graph, const TensorVisitor& visit);
+
+void for_each_tensor(const proto::Attributes& attributes, const TensorVisitor& visit) {
+  for (const auto& [name, attribute] : attributes) {
+    if (const auto& tensor = attribute.tensor) visit(*tensor);
+    if (attribute.graph) for_each_tensor(*attribute.graph, visit);
+  }
+}
+
+void for_each_tensor(const proto::Graph& graph, const TensorVisitor& visit) {
+  std::ranges::for_each(graph.initializers, visit);
+  for (const proto::Node& node : graph.nodes) for_each_tensor(node.attributes, visit);
+}
+
+void for_each_tensor(const OnnxFile& file, const TensorVisitor& visit) {
+  for_each_tensor(file.graph, visit);
+  for (const proto::Function& function : file.model.functions) {
+    for_each_tensor(function.body, visit);
+    for_each_tensor(function.defaults, visit);
+  }
+}
+
+/// They are made dense, so a few bytes of a file could ask for all of memory.
+void limit_sparse_tensors(const OnnxFile& file) {
+  constexpr double most_elements = 1 << 28;
+  double total = 0;
+  for_each_tensor(file, [&](const proto::Tensor& tensor) {
+    if (tensor.sparse_parts.empty()) return;
+    double count = 1;
+    for (const int64_t size : tensor.shape) count *= static_cast<double>(std::max<int64_t>(size, 1));
+    total += count;
+    if (total > most_elements) {
+      fail("tensor `{}`: got sparse tensors of {} elements in all, expected at most {}", tensor.name, total,
+           most_elements);
+    }
+  });
+}
+
 OnnxModel opened(std::string name, const fs::path& path, fs::path folder, SharedBytes contents) {
   const auto file = std::make_shared<OnnxFile>();
   file->name = std::move(name);
@@ -57,6 +97,7 @@ OnnxModel opened(std::string name, const fs::path& path, fs::path folder, Shared
          graph ? "opset" : "graph");
   }
   file->graph = std::move(*graph);
+  limit_sparse_tensors(*file);
   return OnnxModel(file);
 }
 
@@ -92,27 +133,6 @@ SharedBytes side_file(const OnnxFile& file, const fs::path& path) {
   const std::scoped_lock lock(file.mutex);
   if (!file.side_files.contains(path)) file.side_files.emplace(path, map_file(path));
   return file.side_files.at(path);
-}
-
-void add_side_files(const proto::Graph& graph, std::set<proto::Text>& locations);
-
-void add_side_files(const proto::Tensor& tensor, std::set<proto::Text>& locations) {
-  if (const auto& place = tensor.external; place && place->contains("location")) {
-    locations.insert(place->at("location"));
-  }
-  for (const proto::Tensor& part : tensor.sparse_parts) add_side_files(part, locations);
-}
-
-void add_side_files(const proto::Attributes& attributes, std::set<proto::Text>& locations) {
-  for (const auto& [name, attribute] : attributes) {
-    if (const auto& tensor = attribute.tensor) add_side_files(*tensor, locations);
-    if (attribute.graph) add_side_files(*attribute.graph, locations);
-  }
-}
-
-void add_side_files(const proto::Graph& graph, std::set<proto::Text>& locations) {
-  for (const proto::Tensor& tensor : graph.initializers) add_side_files(tensor, locations);
-  for (const proto::Node& node : graph.nodes) add_side_files(node.attributes, locations);
 }
 
 SharedBytes external_bytes(const OnnxFile& file, const proto::Properties& place, size_t needed) {
@@ -188,11 +208,14 @@ std::vector<ValueInfo> inputs_of(const proto::Graph& graph, bool with_defaults) 
 
 std::vector<std::string_view> OnnxFile::all_bytes() const {
   std::set<proto::Text> locations;
-  add_side_files(graph, locations);
-  for (const proto::Function& function : model.functions) {
-    add_side_files(function.body, locations);
-    add_side_files(function.defaults, locations);
-  }
+  const auto add = [&](const proto::Tensor& tensor) {
+    if (const auto& place = tensor.external; place && place->contains("location"))
+      locations.insert(place->at("location"));
+  };
+  for_each_tensor(*this, [&](const proto::Tensor& tensor) {
+    add(tensor);
+    std::ranges::for_each(tensor.sparse_parts, add);
+  });
   std::vector<std::string_view> all = {contents.bytes};
   for (const proto::Text location : locations) {
     all.push_back(side_file(*this, side_file_path(*this, location)).bytes);

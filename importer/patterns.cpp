@@ -80,10 +80,12 @@ class Pattern::Attempt {
     if (!try_node(start)) return std::nullopt;
     Match match{nodes_, name_for(graph_.node(start))};
     std::ranges::sort(match.nodes);
-    for (const ValueInfo& input : pattern_.model_.inputs())
+    for (const ValueInfo& input : pattern_.model_.inputs()) {
       match.inputs.push_back(image_of(input.name).value_or(""));
-    for (const ValueInfo& output : own_.graph.outputs)
+    }
+    for (const ValueInfo& output : own_.graph.outputs) {
       match.outputs.push_back(image_of(output.name).value_or(""));
+    }
     refuse_leaks(match);
     return match;
   }
@@ -194,8 +196,9 @@ class Pattern::Attempt {
     const std::unordered_set<int> members(match.nodes.begin(), match.nodes.end());
     for (const int position : match.nodes) {
       for (const Text tensor : graph_.node(position).outputs) {
-        if (std::ranges::count(match.outputs, tensor) > 0 || graph_.kind(tensor) == Wiring::Kind::literal)
+        if (std::ranges::count(match.outputs, tensor) > 0 || graph_.kind(tensor) == Wiring::Kind::literal) {
           continue;
+        }
         if (const std::optional<std::string> use = graph_.use_outside(tensor, members)) {
           fail(
               "{}: its result `{}` is inside the match that ends at `{}`, but is also read by {}; expected "
@@ -225,8 +228,9 @@ Pattern::Pattern(const std::filesystem::path& path)
   }
   plan_steps();
   for (const ValueInfo& input : model_.inputs()) {
-    if (wiring_.readers(input.name).empty())
+    if (wiring_.readers(input.name).empty()) {
       fail("got the input `{}`, expected only those that the pattern reads", input.name);
+    }
   }
 }
 
@@ -246,19 +250,21 @@ void Pattern::plan_steps() {
     is_planned[step.node] = true;
     steps_.push_back(step);
     for (const Text input : node.inputs) {
-      if (const std::optional<int> writer = wiring_.writer(input); writer && is_open(*writer))
+      if (const std::optional<int> writer = wiring_.writer(input); writer && is_open(*writer)) {
         add({*writer, input, true});
+      }
     }
   };
   if (wiring_.graph.outputs.empty()) fail("got a pattern with no outputs, expected at least one");
   for (const ValueInfo& output : wiring_.graph.outputs | std::views::reverse) {
     const std::optional<int> writer = wiring_.writer(output.name);
-    if (!writer || wiring_.constant(output.name))
+    if (!writer || wiring_.constant(output.name)) {
       fail("got the output `{}`, expected only those that the pattern computes", output.name);
+    }
     if (steps_.empty()) add({*writer, output.name, true});
   }
-  for (size_t i = 0; i < steps_.size(); ++i) {  // What leads only to other outputs is found forwards.
-    const proto::Node& node = wiring_.node(steps_[i].node);
+  for (size_t done = 0; done < steps_.size();) {  // What leads only to other outputs is found forwards.
+    const proto::Node& node = wiring_.node(steps_[done++].node);
     for (const auto* names : {&node.outputs, &node.inputs}) {
       for (const Text name : *names) {
         if (name.empty() || wiring_.constant(name)) continue;
@@ -269,8 +275,9 @@ void Pattern::plan_steps() {
     }
   }
   for (int node = 0; node < wiring_.size(); ++node) {
-    if (is_open(node))
+    if (is_open(node)) {
       fail("got {}, expected a pattern whose nodes are all connected", label_of(wiring_.node(node)));
+    }
   }
 }
 

@@ -15,6 +15,7 @@ namespace {
 using Wire = protozero::pbf_wire_type;
 
 constexpr int deepest_nesting = 64;
+constexpr size_t longest_name = 1 << 16;
 
 [[noreturn]] void damaged(std::string_view what) {
   fail("got {}, expected a whole ONNX message: the file is cut short or damaged, or is of another kind",
@@ -30,6 +31,13 @@ struct Field {
 
   Text text() const {
     if (wire != Wire::length_delimited) damaged("a number in place of bytes");
+    return bytes;
+  }
+
+  Text name() const {
+    if (text().size() > longest_name)
+      fail("got a name of {} bytes, expected at most {}: `{}…`", bytes.size(), longest_name,
+           bytes.substr(0, 40));
     return bytes;
   }
 
@@ -100,7 +108,7 @@ std::vector<DeclaredSize> parse_shape(Text message) {
     DeclaredSize& size = shape.emplace_back();
     for_each_field(axis.text(), [&](const Field& field) {
       if (field.number == 1) size.value = std::max<int64_t>(field.integer(), -1);
-      if (field.number == 2 && field.text() != "?") size.name = field.text();
+      if (field.number == 2 && field.text() != "?") size.name = field.name();
     });
   });
   return shape;
@@ -129,7 +137,7 @@ void parse_type(Text message, ValueInfo& info) {
 ValueInfo parse_value_info(Text message) {
   ValueInfo info;
   for_each_field(message, [&](const Field& field) {
-    if (field.number == 1) info.name = field.text();
+    if (field.number == 1) info.name = field.name();
     if (field.number == 2) parse_type(field.text(), info);
   });
   return info;
@@ -160,7 +168,7 @@ void add_attribute(Text message, Attributes& attributes, int depth) {
   for_each_field(message, [&](const Field& field) {
     if (field.number >= 2 && field.number <= 9) implied = field.number - 1;
     switch (field.number) {
-      case 1: name = field.text(); break;
+      case 1: name = field.name(); break;
       case 2:
       case 7: field.append_to(float_bits, sizeof(float)); break;
       case 3:
@@ -196,10 +204,10 @@ Node parse_node(Text message, int depth) {
   Node node;
   for_each_field(message, [&](const Field& field) {
     switch (field.number) {
-      case 1: node.inputs.push_back(field.text()); break;
-      case 2: node.outputs.push_back(field.text()); break;
-      case 3: node.name = field.text(); break;
-      case 4: node.op = field.text(); break;
+      case 1: node.inputs.push_back(field.name()); break;
+      case 2: node.outputs.push_back(field.name()); break;
+      case 3: node.name = field.name(); break;
+      case 4: node.op = field.name(); break;
       case 5: add_attribute(field.text(), node.attributes, depth); break;
       case 7: node.domain = standardised(field.text()); break;
       case 8: node.overload = field.text(); break;
@@ -218,7 +226,7 @@ Graph parse_graph(Text message, int depth) {
   for_each_field(message, [&](const Field& field) {
     switch (field.number) {
       case 1: graph.nodes.push_back(parse_node(field.text(), depth)); break;
-      case 2: graph.name = field.text(); break;
+      case 2: graph.name = field.name(); break;
       case 5: graph.initializers.push_back(parse_tensor(field.text())); break;
       case 10: graph.doc = field.text(); break;
       case 11: graph.inputs.push_back(parse_value_info(field.text())); break;
@@ -234,7 +242,7 @@ Function parse_function(Text message) {
   Function function;
   for_each_field(message, [&](const Field& field) {
     switch (field.number) {
-      case 1: function.body.name = field.text(); break;
+      case 1: function.body.name = field.name(); break;
       case 4: function.body.inputs.push_back({std::string(field.text())}); break;
       case 5: function.body.outputs.push_back({std::string(field.text())}); break;
       case 7: function.body.nodes.push_back(parse_node(field.text(), 0)); break;
@@ -258,7 +266,7 @@ Tensor parse_tensor(Text bytes) {
     switch (field.number) {
       case 1: field.append_to(tensor.shape); break;
       case 2: tensor.element_type = field.integer(); break;
-      case 8: tensor.name = field.text(); break;
+      case 8: tensor.name = field.name(); break;
       case 9: tensor.raw = field.text(); break;
       case 13: add_property(field.text(), place); break;
       case 14: is_external = field.integer() == 1; break;
@@ -284,7 +292,7 @@ Model parse_model(Text bytes) {
   Properties properties;
   for_each_field(bytes, [&](const Field& field) {
     switch (field.number) {
-      case 2: model.metadata.producer_name = field.text(); break;
+      case 2: model.metadata.producer_name = field.name(); break;
       case 4: model.metadata.domain = field.text(); break;
       case 5: model.metadata.version = field.integer(); break;
       case 6: model.metadata.description = field.text(); break;

@@ -161,14 +161,16 @@ class Replacer {
 
 [[noreturn]] void refuse_absence(const OnnxFile& file, const Search& search) {
   const std::string& what = search.replacement.what;
-  if (search.pattern)
+  if (search.pattern) {
     fail("replacing {}: got no match, expected at least one. {}", what, search.pattern->nearest_miss());
+  }
   std::set<std::string> types;
   std::set<std::string> classes;
   for_each_node(file, [&](const proto::Node& node) {
     types.insert(type_of(node));
-    for (const TorchModule& module : modules_of(node))
+    for (const TorchModule& module : modules_of(node)) {
       classes.emplace(module.type.substr(module.type.rfind('.') + 1));
+    }
   });
   if (search.is_of_a_type || classes.contains(what)) {
     fail("replacing {}: got only instances that are replaced already or unused, expected at least one other",
@@ -205,8 +207,9 @@ Items detail::fitted(TypedBuilder& builder, const proto::Node& node, Items resul
       fail("{} gives {} as `{}`, expected {}, as {} does", subject, got, node.outputs[i], wanted,
            node.substitute->what);
     }
-    if (got.shape != wanted.shape)
+    if (got.shape != wanted.shape) {
       results[i] = builder.step("ShapedLike", {results[i].value, originals[i].value})[0];
+    }
   }
   return results;
 }
@@ -229,8 +232,9 @@ OnnxModel OnnxModel::with_replacements(const std::vector<Replacement>& replaceme
     const std::shared_ptr<OnnxFile> file = OnnxFile::derived_from(file_);
     Replacer replacer(*file, searches);
     file->graph = replacer.rewritten(file->graph, file->model.opsets);
-    for (proto::Function& function : file->model.functions)
+    for (proto::Function& function : file->model.functions) {
       function.body = replacer.rewritten(function.body, function.opsets);
+    }
     for (const Search& search : searches) {
       if (search.count == 0) refuse_absence(*file_, search);
     }

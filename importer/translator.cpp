@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "opsmith/base/interrupts.h"
 #include "opsmith/dsl/operator.h"
 #include "opsmith/importer/torch_metadata.h"
 
@@ -205,6 +206,7 @@ Items Translator::translate(const proto::Graph& graph, Frame frame) {
     if (builder_.graph().nodes.size() > most_nodes) {
       fail("got more than {0} nodes, expected at most {0}", most_nodes);
     }
+    check_for_interrupt();
     const std::string scope = python_scope(*node);
     const size_t own_inputs = node->inputs.size() - (node->substitute ? node->substitute->original_count : 0);
     const std::string origin =
@@ -265,8 +267,9 @@ Items Translator::translate_node(const proto::Node& node, const Frame& frame) {
   if (const std::optional<std::string> name = operator_for(node, hand.opset)) {
     return call_operator(*name, hand);
   }
-  if (const proto::Function* function = function_for(node, file_.model))
+  if (const proto::Function* function = function_for(node, file_.model)) {
     return call_function(*function, hand);
+  }
   fail("got the unsupported operator {}, expected a registered one", node.op);
 }
 

@@ -89,8 +89,9 @@ nb::object operate(const Operation& operation, nb::handle left, nb::handle right
   }
   const auto a = from_python<Operand>(left);
   const auto b = from_python<Operand>(right);
-  if (a.tensor() == nullptr && b.tensor() == nullptr)
+  if (a.tensor() == nullptr && b.tensor() == nullptr) {
     return to_python(operation.on_elements(a.scalar(), b.scalar()));
+  }
   const Operand first = a.tensor() != nullptr ? Operand(*a.tensor(), caller) : Operand(a.scalar(), caller);
   return to_python(detail::broadcasting(operation.name, first, b, operation.on_elements));
 }

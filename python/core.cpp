@@ -15,7 +15,7 @@ namespace opsmith::python {
 namespace {
 
 /// A message may quote names from a damaged file, which need not be UTF-8.
-nb::object text_of(std::string_view bytes) {
+nb::object text_of(const std::string& bytes) {
   return nb::steal(PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "replace"));
 }
 
@@ -41,6 +41,11 @@ int run_command(std::vector<std::string> words) {
 }
 
 }  // namespace
+
+void run_signal_handlers() {
+  const nb::gil_scoped_acquire held;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
 
 Location location_at(const std::string& file, int line) {
   static auto* const files = new std::set<std::string>;  // A `Location` does not own its name.

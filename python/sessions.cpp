@@ -215,8 +215,9 @@ void bind_sessions(nb::module_& module) {
       .def("replaced_nodes",
            [](const Handle& self) {
              nb::list all;
-             for (const ReplacedNode& node : self.session.replaced_nodes())
+             for (const ReplacedNode& node : self.session.replaced_nodes()) {
                all.append(nb::make_tuple(node.what, node.op, node.name, node.outputs));
+             }
              return all;
            })
       .def("show", &Handle::show)

@@ -56,8 +56,9 @@ class TorchCall {
     types.reserve(2 * inputs.size());
     for (const nb::handle input : inputs) types.insert(types.end(), {input.attr(dtype_), input.attr(shape_)});
     if (last_ &&
-        std::ranges::equal(types, last_->types, [](nb::handle a, nb::handle b) { return a.equal(b); }))
+        std::ranges::equal(types, last_->types, [](nb::handle a, nb::handle b) { return a.equal(b); })) {
       return last_;
+    }
     const nb::object prepared = prepare_(*nb::cast(types));
     return last_ = std::make_shared<Signature>(
                Signature{types, nb::cast<std::vector<std::vector<int64_t>>>(prepared[0]),

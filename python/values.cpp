@@ -111,8 +111,9 @@ std::vector<nb::object> items_of(nb::handle object) {
 std::vector<std::pair<std::string, nb::object>> entries_of(nb::handle object) {
   if (!nb::hasattr(object, "items")) refuse(object, "a dict");
   std::vector<std::pair<std::string, nb::object>> entries;
-  for (const nb::handle item : object.attr("items")())
+  for (const nb::handle item : object.attr("items")()) {
     entries.emplace_back(from_python<std::string>(item[0]), item[1]);
+  }
   return entries;
 }
 
@@ -210,8 +211,9 @@ std::vector<AxisMove> converted(nb::handle object, As<std::vector<AxisMove>>) {
   const nb::object pairs =
       nb::isinstance<nb::dict>(object) ? nb::borrow<nb::dict>(object).items() : nb::borrow(object);
   std::vector<AxisMove> moves;
-  for (const auto& [from, to] : from_python<std::vector<std::pair<Axes, Axes>>>(pairs))
+  for (const auto& [from, to] : from_python<std::vector<std::pair<Axes, Axes>>>(pairs)) {
     moves.push_back({from, to});
+  }
   return moves;
 }
 
@@ -235,7 +237,7 @@ TensorDesc converted(nb::handle object, As<TensorDesc>) {
 
 Attribute converted(nb::handle object, As<Attribute>) {
   if (nb::isinstance<nb::str>(object)) return nb::cast<std::string>(object);
-  if (is_sequence(object)) return Attribute(from_python<std::vector<Attribute>>(object));
+  if (is_sequence(object)) return from_python<std::vector<Attribute>>(object);
   return from_python<Number>(object);
 }
 
@@ -294,7 +296,7 @@ nb::object to_python(const Dim& size) {
 }
 
 nb::object to_python(const TensorDesc& desc) {
-  const nb::dict fields;
+  nb::dict fields;
   fields["shape"] = to_python(desc.shape);
   fields["dtype"] = to_python(desc.dtype);
   fields["format"] = to_python(desc.format);

@@ -6,6 +6,7 @@
 
 #include "opsmith/base/algebra.h"
 #include "opsmith/base/memory.h"
+#include "opsmith/base/pages.h"
 
 namespace opsmith::detail {
 
@@ -107,7 +108,9 @@ ArenaLayout lay_out(std::vector<Lifetime> blocks) {
 std::byte* thread_arena(int64_t bytes) {
   thread_local std::shared_ptr<void> memory;
   thread_local int64_t capacity = 0;
-  if (bytes > capacity) {
+  if (poisons_arenas()) {
+    memory = allocate_poisoned(bytes);
+  } else if (bytes > capacity) {
     memory.reset();
     capacity = 0;
     memory = allocate(bytes);

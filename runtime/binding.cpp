@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "opsmith/base/algebra.h"
+#include "opsmith/base/interrupts.h"
 #include "opsmith/base/text.h"
 #include "opsmith/runtime/routines.h"
 #include "opsmith/runtime/thread_pool.h"
@@ -190,6 +191,7 @@ Binding::Halt Binding::run(const TaskFunction* functions, const std::vector<void
       if (observe && !observe(*launch, /*is_done=*/true)) return {Halt::Reason::stopped};
     } else if (const auto* jump = std::get_if<Jump>(&plan_.steps[step])) {
       if (!jump->unless || !is_true(addresses[*jump->unless])) next = jump->target;
+      if (next <= step) check_for_interrupt();
     } else if (const auto* bind = std::get_if<BindSizes>(&plan_.steps[step])) {
       const auto* values = static_cast<const int64_t*>(addresses[bind->buffer]);
       for (const std::string& symbol : bind->symbols) {

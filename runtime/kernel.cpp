@@ -109,8 +109,9 @@ std::vector<std::vector<int64_t>> KernelState::output_shapes(const Kernel& kerne
   return blaming_kernel(Location::unknown(), kernel.name(), [&] {
     const Sizes bound = bind_inputs(*kernel.state_, inputs, {});
     std::vector<std::vector<int64_t>> shapes;
-    for (size_t i = inputs.size(); i < kernel.parameters().size(); ++i)
+    for (size_t i = inputs.size(); i < kernel.parameters().size(); ++i) {
       shapes.push_back(kernel.state_->stored_shapes[i].evaluate(bound));
+    }
     return shapes;
   });
 }

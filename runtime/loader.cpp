@@ -145,8 +145,9 @@ void LoadedObject::name_for_perf(const std::string& name) const {
   const std::string line =
       formatted("{:x} {:x} {}\n", reinterpret_cast<uintptr_t>(image_.get()), image_bytes_, name);
   const int file = open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW | O_CLOEXEC, 0644);
-  if (file < 0 || write(file, line.data(), line.size()) != std::ssize(line))
+  if (file < 0 || write(file, line.data(), line.size()) != std::ssize(line)) {
     warn_once("cannot write " + path);
+  }
   if (file >= 0) close(file);
 }
 

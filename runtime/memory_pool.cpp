@@ -9,6 +9,7 @@ namespace detail {
 MemoryPool::Loan::Loan(MemoryPool& pool, int64_t bytes) : pool_(pool) {
   if (bytes == 0) return;
   const std::scoped_lock lock(pool.mutex_);
+  if (poisons_arenas()) std::erase_if(pool.chunks_, [](const Chunk& chunk) { return !chunk.is_lent; });
   Chunk* best = nullptr;
   for (Chunk& chunk : pool.chunks_) {
     if (!chunk.is_lent && chunk.bytes >= bytes && (best == nullptr || chunk.bytes < best->bytes)) {
@@ -18,7 +19,8 @@ MemoryPool::Loan::Loan(MemoryPool& pool, int64_t bytes) : pool_(pool) {
   if (best == nullptr) {
     // The free ones are all smaller, and the new one will serve their borrowers too.
     std::erase_if(pool.chunks_, [](const Chunk& chunk) { return !chunk.is_lent; });
-    best = &pool.chunks_.emplace_back(Chunk{allocate_lasting(bytes), bytes, false});
+    best = &pool.chunks_.emplace_back(
+        Chunk{poisons_arenas() ? allocate_poisoned(bytes) : allocate_lasting(bytes), bytes, false});
   }
   best->is_lent = true;
   memory_ = static_cast<std::byte*>(best->memory.get());

@@ -59,7 +59,8 @@ void describe(const opsmith_model* model, opsmith_session* session) {
                 << opsmith_tensor_type(tensor) << "\n";
     }
   }
-  for (size_t i = 0; const char* key = opsmith_model_metadata_key(model, i); ++i) {
+  for (size_t i = 0; opsmith_model_metadata_key(model, i) != nullptr; ++i) {
+    const char* const key = opsmith_model_metadata_key(model, i);
     std::cout << "metadata " << key << ": " << opsmith_model_metadata(model, key) << "\n";
   }
 }
@@ -114,8 +115,9 @@ void run(opsmith_session* session, const Flags& flags) {
     inputs.emplace(input, array);
   }
   check(opsmith_session_resize(session));
-  for (const auto& [input, array] : inputs)
+  for (const auto& [input, array] : inputs) {
     check(opsmith_tensor_bind(input, array.bytes(), array.byte_size()));
+  }
   check(opsmith_session_run(session));
 
   std::vector<NamedArray> outputs;
@@ -128,8 +130,9 @@ void run(opsmith_session* session, const Flags& flags) {
     check(opsmith_tensor_data(output, &data));
     outputs.push_back({name, Array::view(parse_dtype(opsmith_tensor_dtype(output)), shape, data)});
   }
-  for (const std::filesystem::path& path : cli::write_outputs(flags.output, outputs))
+  for (const std::filesystem::path& path : cli::write_outputs(flags.output, outputs)) {
     std::cout << path.string() << "\n";
+  }
 }
 
 void open_and_use(const Flags& flags) {

@@ -7,7 +7,16 @@ import opsmith
 from fuzz.programs import FLOATS, INTEGERS, SOURCES, Program, Step, UnfitError, answer_for, formula_for
 
 DTYPES = FLOATS + INTEGERS + ["bool"]
-SIZES = [0, *[1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 15, 16, 17, 24, 31, 32, 33, 48, 64, 70] * 3, 1, 1, 1, 130, 300, 1100]
+SIZES = [
+    0,
+    *[1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 15, 16, 17, 24, 31, 32, 33, 48, 64, 70] * 3,
+    1,
+    1,
+    1,
+    130,
+    300,
+    1100,
+]
 MOST_ELEMENTS = 12000
 MOST_TERMS = 300000
 
@@ -35,7 +44,11 @@ class Generator:
             raise UnfitError
         if op in ("matmul", "conv"):
             factor = self.answers[inputs[1]].array
-            terms = factor.shape[-1 if options.get("trans_b") else -2] if op == "matmul" else math.prod(factor.shape[1:])
+            terms = (
+                factor.shape[-1 if options.get("trans_b") else -2]
+                if op == "matmul"
+                else math.prod(factor.shape[1:])
+            )
             if terms * math.prod(shape) > MOST_TERMS:
                 raise UnfitError
         self.answers.append(answer_for(self.program, step, self.answers))
@@ -51,10 +64,14 @@ class Generator:
         if any(isinstance(size, str) and size not in self.program.sizes for size in shape):
             raise UnfitError
         op = op or ("input" if any(isinstance(size, str) for size in shape) else self.pick(SOURCES))
-        return self.add(op, shape=shape, dtype=dtype, data=data or self.pick(self.kinds), seed=self.random.randrange(1000))
+        return self.add(
+            op, shape=shape, dtype=dtype, data=data or self.pick(self.kinds), seed=self.random.randrange(1000)
+        )
 
     def value(self):
-        return len(self.tensors) - 1 if self.random.random() < 0.7 else self.random.randrange(len(self.tensors))
+        return (
+            len(self.tensors) - 1 if self.random.random() < 0.7 else self.random.randrange(len(self.tensors))
+        )
 
     def partner(self, x, dtype=None):
         """An earlier value or a new one, which broadcasts to `x`."""
@@ -62,7 +79,8 @@ class Generator:
         fitting = [
             i
             for i, other in enumerate(self.tensors)
-            if other.dtype == dtype and len(other.shape) <= len(shape)
+            if other.dtype == dtype
+            and len(other.shape) <= len(shape)
             and all(a in (1, b) for a, b in zip(other.shape[::-1], shape[::-1], strict=False))
         ]
         if fitting and self.random.random() < 0.6:
@@ -72,13 +90,35 @@ class Generator:
     def elementwise(self, x):
         match self.random.randrange(9):
             case 0 | 1 | 2:
-                self.add(self.pick(["add", "sub", "mul", "max", "min"]), *self.random.sample([x, self.partner(x)], 2))
+                self.add(
+                    self.pick(["add", "sub", "mul", "max", "min"]),
+                    *self.random.sample([x, self.partner(x)], 2),
+                )
             case 3:
-                self.add(self.pick(["div", "mod", "shl", "shr", "or", "xor", "less", "equal"]), x, self.partner(x))
+                self.add(
+                    self.pick(["div", "mod", "shl", "shr", "or", "xor", "less", "equal"]), x, self.partner(x)
+                )
             case 4:
                 self.add("where", self.add("less", x, self.partner(x)), self.partner(x), x)
             case 5:
-                self.add(self.pick(["neg", "abs", "relu", "not", "sqrt", "floor", "round", "tanh", "sigmoid", "erf", "sin"]), x)
+                self.add(
+                    self.pick(
+                        [
+                            "neg",
+                            "abs",
+                            "relu",
+                            "not",
+                            "sqrt",
+                            "floor",
+                            "round",
+                            "tanh",
+                            "sigmoid",
+                            "erf",
+                            "sin",
+                        ]
+                    ),
+                    x,
+                )
             case 6:
                 self.add(self.pick(["plus", "times"]), x, scalar=self.pick([0, 1, -1, 2, 3, 0.5, 0.1, 100]))
             case _:
@@ -95,18 +135,44 @@ class Generator:
             case 0 | 1:
                 self.add("transpose", x, axes=self.random.sample(range(len(shape)), len(shape)))
             case 2 | 3 if isinstance(shape[axis], int):
-                self.add("split_axis", x, axis=axis, factor=self.pick([2, 3, 4, 8, 16]), is_inner=self.pick([True, False]))
+                self.add(
+                    "split_axis",
+                    x,
+                    axis=axis,
+                    factor=self.pick([2, 3, 4, 8, 16]),
+                    is_inner=self.pick([True, False]),
+                )
             case 4 if axis > 0:
                 self.add("join_axes", x, axis=axis - 1)
             case 5 if self.answers[x].array.shape[axis] > 3:
-                self.add("trim", x, axis=axis, front=self.pick([0, 1, 2]), back=self.pick([0, 1]), step=self.pick([1, 1, 2, 3]))
+                self.add(
+                    "trim",
+                    x,
+                    axis=axis,
+                    front=self.pick([0, 1, 2]),
+                    back=self.pick([0, 1]),
+                    step=self.pick([1, 1, 2, 3]),
+                )
             case 6:
-                self.add("pad", x, **{side: [self.pick([0, 0, 0, 1, 3]) for _ in shape] for side in ("before", "after")})
+                self.add(
+                    "pad",
+                    x,
+                    **{side: [self.pick([0, 0, 0, 1, 3]) for _ in shape] for side in ("before", "after")},
+                )
             case 7:
-                other = self.source([*shape[:axis], self.pick(SIZES[:12]), *shape[axis + 1 :]], self.tensors[x].dtype)
+                other = self.source(
+                    [*shape[:axis], self.pick(SIZES[:12]), *shape[axis + 1 :]], self.tensors[x].dtype
+                )
                 self.add("concat", *self.random.choices([x, x, other], k=self.pick([2, 2, 3, 9])), axis=axis)
             case 8:
-                self.add("reindex", x, axis=axis, scale=self.pick([-1, 1, 2]), shift=self.pick([-2, 0, 1, 7]), divisor=self.pick([1, 1, 2, 3]))
+                self.add(
+                    "reindex",
+                    x,
+                    axis=axis,
+                    scale=self.pick([-1, 1, 2]),
+                    shift=self.pick([-2, 0, 1, 7]),
+                    divisor=self.pick([1, 1, 2, 3]),
+                )
             case 9 if len(shape) > 1:
                 self.add("lower_triangle", x, shift=self.pick([-1, 0, 2]))
             case _:
@@ -118,24 +184,44 @@ class Generator:
             case 0:
                 self.add("argmax", x, axis=axis, keepdims=self.pick([True, False]))
             case 1:
-                self.add("cumsum", x, axis=axis, exclusive=self.pick([True, False]), reverse=self.pick([True, False]))
+                self.add(
+                    "cumsum",
+                    x,
+                    axis=axis,
+                    exclusive=self.pick([True, False]),
+                    reverse=self.pick([True, False]),
+                )
             case 2:
                 self.add("softmax", x, axis=self.pick([axis, -1]))
             case 3:
                 self.add("sort", x, axis=axis, direction=self.pick(["ascend", "descend"]))
             case turn:
                 axes = sorted({axis, self.pick([axis, self.axis_of(x)])})
-                total = self.add(self.pick(["sum", "sum", "largest", "smallest"]), x, axis=axes, keepdims=turn > 4)
+                total = self.add(
+                    self.pick(["sum", "sum", "largest", "smallest"]), x, axis=axes, keepdims=turn > 4
+                )
                 if turn > 5:
                     self.add("sub", x, total)
 
     def product(self, x, columns=None):
-        shape, trans_a, trans_b = self.tensors[x].shape, self.random.random() < 0.15, self.random.random() < 0.3
+        shape, trans_a, trans_b = (
+            self.tensors[x].shape,
+            self.random.random() < 0.15,
+            self.random.random() < 0.3,
+        )
         if len(shape) < 2:
             raise UnfitError
-        matrix = [shape[-2 if trans_a else -1], self.pick(SIZES) if columns is None else columns][:: -1 if trans_b else 1]
+        matrix = [shape[-2 if trans_a else -1], self.pick(SIZES) if columns is None else columns][
+            :: -1 if trans_b else 1
+        ]
         batch = shape[:-2] if self.random.random() < 0.4 else []
-        return self.add("matmul", x, self.source([*batch, *matrix], self.tensors[x].dtype), trans_a=trans_a, trans_b=trans_b)
+        return self.add(
+            "matmul",
+            x,
+            self.source([*batch, *matrix], self.tensors[x].dtype),
+            trans_a=trans_a,
+            trans_b=trans_b,
+        )
 
     def attention(self, x):
         scores = self.product(x)
@@ -149,14 +235,22 @@ class Generator:
             raise UnfitError
         is_plain = self.random.random() < 0.4
         size = [3 if is_plain else self.pick([1, 1, 2, 3, 5]) for _ in shape[2:]]
-        window = {name: [1 if is_plain else self.pick([1, 1, 2]) for _ in size] for name in ("strides", "dilations")}
+        window = {
+            name: [1 if is_plain else self.pick([1, 1, 2]) for _ in size] for name in ("strides", "dilations")
+        }
         window["pads"] = [self.random.randrange(taps // 2 + 1) for taps in size for _ in range(2)]
         if self.random.random() < 0.25:
             self.add("max_pool", x, size=size, **window)
             return
         group = self.pick([1, 1, 1, 2, shape[1] or 1])
         filters = [group * self.pick([1, 2] if group > 2 else SIZES[1:21]), shape[1] // group, *size]
-        self.add("conv", x, self.source(filters, self.tensors[x].dtype, self.pick(["weight", "weight", "input"])), group=group, **window)
+        self.add(
+            "conv",
+            x,
+            self.source(filters, self.tensors[x].dtype, self.pick(["weight", "weight", "input"])),
+            group=group,
+            **window,
+        )
 
     def indexing(self, x):
         axis, count = self.axis_of(x), self.pick(SIZES[:20])
@@ -180,13 +274,25 @@ def pruned(program):
     for i in reversed(range(len(program.steps))):
         needed |= set(program.steps[i].inputs if i in needed else ())
     places = {old: new for new, old in enumerate(sorted(needed))}
-    steps = [Step(step.op, [places[j] for j in step.inputs], step.options) for i, step in enumerate(program.steps) if i in needed]
+    steps = [
+        Step(step.op, [places[j] for j in step.inputs], step.options)
+        for i, step in enumerate(program.steps)
+        if i in needed
+    ]
     return Program(steps, [places[i] for i in program.outputs], program.sizes)
 
 
 def random_program(seed):
     g = Generator(seed)
-    moves = [*[g.elementwise] * 5, *[g.view] * 4, *[g.reduction] * 3, *[g.product, g.window] * 2, g.attention, g.indexing, g.control_flow]
+    moves = [
+        *[g.elementwise] * 5,
+        *[g.view] * 4,
+        *[g.reduction] * 3,
+        *[g.product, g.window] * 2,
+        g.attention,
+        g.indexing,
+        g.control_flow,
+    ]
     wanted, computed = g.random.randint(2, 10), []
     while len(computed) < wanted:
         before = len(g.tensors)

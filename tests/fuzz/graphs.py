@@ -19,7 +19,9 @@ def element_type(dtype):
 def takes(op, dtype):
     schema = onnx.defs.get_schema(op, OPSET)
     formal = schema.inputs[-1 if op == "Where" else 0]
-    allowed = {each.type_param_str: each.allowed_type_strs for each in schema.type_constraints}[formal.type_str]
+    allowed = {each.type_param_str: each.allowed_type_strs for each in schema.type_constraints}[
+        formal.type_str
+    ]
     return f"tensor({onnx.TensorProto.DataType.Name(element_type(dtype)).lower()})" in allowed
 
 
@@ -36,10 +38,14 @@ class ModelWriter:
         spell = OPERATIONS[op].onnx
         spelling = spell(**options) if spell and self.is_standard else None
         if spelling is None or not takes(spelling[0], dtype):
-            return helper.make_node("FuzzStep", inputs, [output], output, domain="fuzz", op=op, options=json.dumps(options))
+            return helper.make_node(
+                "FuzzStep", inputs, [output], output, domain="fuzz", op=op, options=json.dumps(options)
+            )
         kind, constants, attributes = spelling
         attributes = {key: element_type(value) if key == "to" else value for key, value in attributes.items()}
-        return helper.make_node(kind, inputs + [self.constant(x) for x in constants], [output], output, **attributes)
+        return helper.make_node(
+            kind, inputs + [self.constant(x) for x in constants], [output], output, **attributes
+        )
 
     def nodes(self, step, output, dtype):
         inputs = [f"v{i}" for i in step.inputs]
@@ -50,18 +56,33 @@ class ModelWriter:
             return helper.make_graph(nodes, nodes[-1].name, parameters, [*results, result])
 
         if step.op == "branch":
-            branches = {"then_branch": body([("add", inputs[:2])]), "else_branch": body([("mul", inputs[:2])])}
+            branches = {
+                "then_branch": body([("add", inputs[:2])]),
+                "else_branch": body([("mul", inputs[:2])]),
+            }
             return [
                 helper.make_node("FuzzAny", inputs[2:], [f"{output}_any"], domain="fuzz"),
                 helper.make_node("If", [f"{output}_any"], [output], output, **branches),
             ]
         if step.op == "repeat":
             turn, going, now = (
-                helper.make_tensor_value_info(f"{output}_{name}", element_type(kind), None if name == "now" else [])
+                helper.make_tensor_value_info(
+                    f"{output}_{name}", element_type(kind), None if name == "now" else []
+                )
                 for name, kind in [("turn", "int64"), ("going", "bool"), ("now", dtype)]
             )
-            turns = body([("add", [now.name] * 2), ("sub", [inputs[1], f"{output}_add"])], [turn, going, now], [going])
-            return [helper.make_node("Loop", [self.constant(step.options["turns"]), "", inputs[0]], [output], output, body=turns)]
+            turns = body(
+                [("add", [now.name] * 2), ("sub", [inputs[1], f"{output}_add"])], [turn, going, now], [going]
+            )
+            return [
+                helper.make_node(
+                    "Loop",
+                    [self.constant(step.options["turns"]), "", inputs[0]],
+                    [output],
+                    output,
+                    body=turns,
+                )
+            ]
         return [self.node(step.op, step.options, inputs, output, dtype)]
 
 
@@ -70,11 +91,22 @@ def model_for(program, answers, is_symbolic, is_standard):
     writer, inputs, nodes = ModelWriter(is_standard), [], []
     for i, step in enumerate(program.steps):
         if step.op == "input":
-            inputs.append(helper.make_tensor_value_info(f"v{i}", element_type(step.options["dtype"]), program.shape_of(step, is_symbolic)))
+            inputs.append(
+                helper.make_tensor_value_info(
+                    f"v{i}", element_type(step.options["dtype"]), program.shape_of(step, is_symbolic)
+                )
+            )
         elif step.op == "weight":
             writer.constant(answers[i].array, f"v{i}")
         else:
-            nodes += writer.nodes(step, f"v{i}", answers[step.inputs[-1 if step.op == "where" else 0]].array.dtype.name)
-    outputs = [helper.make_tensor_value_info(f"v{i}", element_type(answers[i].array.dtype.name), None) for i in program.outputs]
+            nodes += writer.nodes(
+                step, f"v{i}", answers[step.inputs[-1 if step.op == "where" else 0]].array.dtype.name
+            )
+    outputs = [
+        helper.make_tensor_value_info(f"v{i}", element_type(answers[i].array.dtype.name), None)
+        for i in program.outputs
+    ]
     graph = helper.make_graph(nodes, "fuzz", inputs, outputs, writer.weights)
-    return helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", OPSET), helper.make_opsetid("fuzz", 1)])
+    return helper.make_model(
+        graph, ir_version=10, opset_imports=[helper.make_opsetid("", OPSET), helper.make_opsetid("fuzz", 1)]
+    )

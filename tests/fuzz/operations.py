@@ -14,7 +14,8 @@ class Operation:
     # Gives an operator, its constant inputs and its attributes, or None for options that ONNX cannot express.
     onnx: Callable | None = None
     # "exact" and "moves" give the same bits in any schedule, and "moves" never magnifies an error. A "sum"
-    # depends on its order, and "math" on its approximation.
+    # depends on its order, and "math" on its approximation. "adds" and "multiplies" are exact, and can also
+    # take operands that are not.
     kind: str = "exact"
 
 
@@ -24,7 +25,9 @@ def named(op):
 
 def broadcasting(call):
     def formula(*tensors):
-        shape = functools.reduce(lambda a, b: dsl.shape_util.broadcast_shapes(a, b)[2], [x.shape for x in tensors])
+        shape = functools.reduce(
+            lambda a, b: dsl.shape_util.broadcast_shapes(a, b)[2], [x.shape for x in tensors]
+        )
         return call(*(dsl.broadcast(x, shape) for x in tensors))
 
     return formula
@@ -36,7 +39,9 @@ def reduction(call, op, kind):
 
 def split_axis(x, axis, factor, is_inner):
     size = x.shape[axis] // factor
-    return dsl.reshape(x, [*x.shape[:axis], *((size, factor) if is_inner else (factor, size)), *x.shape[axis + 1 :]])
+    return dsl.reshape(
+        x, [*x.shape[:axis], *((size, factor) if is_inner else (factor, size)), *x.shape[axis + 1 :]]
+    )
 
 
 def join_axes(x, axis):
@@ -52,7 +57,9 @@ def trim(x, axis, front, back, step):
 
 def reindex(x, axis, scale, shift, divisor):
     """An index that may leave the tensor, and is then clamped."""
-    return dsl.compute(x.shape, lambda *i: x[(*i[:axis], (scale * i[axis] + shift) // divisor, *i[axis + 1 :])])
+    return dsl.compute(
+        x.shape, lambda *i: x[(*i[:axis], (scale * i[axis] + shift) // divisor, *i[axis + 1 :])]
+    )
 
 
 def lower_triangle(x, shift):
@@ -86,7 +93,9 @@ OPERATIONS = {
     "mul": Operation(broadcasting(dsl.vmul), named("Mul"), "multiplies"),
     "max": Operation(broadcasting(dsl.vmax), named("Max"), "moves"),
     "min": Operation(broadcasting(dsl.vmin), named("Min"), "moves"),
-    **{name: Operation(broadcasting(getattr(dsl, "v" + name))) for name in ("div", "mod", "shl", "shr", "or")},
+    **{
+        name: Operation(broadcasting(getattr(dsl, "v" + name))) for name in ("div", "mod", "shl", "shr", "or")
+    },
     "xor": Operation(broadcasting(dsl.vxor), named("BitwiseXor")),
     "less": Operation(broadcasting(lambda a, b: dsl.vcmp(a, b, "lt")), named("Less")),
     "equal": Operation(broadcasting(lambda a, b: dsl.vcmp(a, b, "eq")), named("Equal")),
@@ -101,7 +110,10 @@ OPERATIONS = {
     "plus": Operation(dsl.vadds),
     "times": Operation(dsl.vmuls),
     "cast": Operation(dsl.cast_to, lambda dtype: ("Cast", [], {"to": dtype})),
-    **{name.lower(): Operation(getattr(dsl, "v" + name.lower()), named(name), "math") for name in ("Tanh", "Sigmoid", "Erf", "Sin")},
+    **{
+        name.lower(): Operation(getattr(dsl, "v" + name.lower()), named(name), "math")
+        for name in ("Tanh", "Sigmoid", "Erf", "Sin")
+    },
     "softmax": Operation(softmax, lambda axis: ("Softmax", [], {"axis": axis}), "math"),
     "sum": reduction(dsl.reduce_sum, "ReduceSum", "sum"),
     "largest": reduction(dsl.reduce_max, "ReduceMax", "moves"),
@@ -109,26 +121,40 @@ OPERATIONS = {
     "argmax": Operation(dsl.argmax, lambda **options: ("ArgMax", [], options)),
     "cumsum": Operation(dsl.cumsum, lambda axis, **options: ("CumSum", [axis], options), "sum"),
     "sort": Operation(lambda x, axis, direction: dsl.sort(x, axis, direction)[0], None, "moves"),
-    "matmul": Operation(dsl.matmul, lambda trans_a, trans_b: None if trans_a or trans_b else ("MatMul", [], {}), "sum"),
-    "conv": Operation(dsl.conv, lambda group, **window: ("Conv", [], {"group": group, **window_attributes(**window)}), "sum"),
+    "matmul": Operation(
+        dsl.matmul, lambda trans_a, trans_b: None if trans_a or trans_b else ("MatMul", [], {}), "sum"
+    ),
+    "conv": Operation(
+        dsl.conv, lambda group, **window: ("Conv", [], {"group": group, **window_attributes(**window)}), "sum"
+    ),
     "max_pool": Operation(
-        dsl.max_pool, lambda size, **window: ("MaxPool", [], {"kernel_shape": size, **window_attributes(**window)}), "moves"
+        dsl.max_pool,
+        lambda size, **window: ("MaxPool", [], {"kernel_shape": size, **window_attributes(**window)}),
+        "moves",
     ),
     "transpose": Operation(dsl.transpose, lambda axes: ("Transpose", [], {"perm": axes}), "moves"),
     "split_axis": Operation(split_axis, None, "moves"),
     "join_axes": Operation(join_axes, None, "moves"),
     "new_axis": Operation(
-        lambda x, axis: dsl.reshape(x, [*x.shape[:axis], 1, *x.shape[axis:]]), lambda axis: ("Unsqueeze", [[axis]], {}), "moves"
+        lambda x, axis: dsl.reshape(x, [*x.shape[:axis], 1, *x.shape[axis:]]),
+        lambda axis: ("Unsqueeze", [[axis]], {}),
+        "moves",
     ),
     "trim": Operation(
-        trim, lambda axis, front, back, step: ("Slice", [[front], [-back or 2**62], [axis], [step]], {}), "moves"
+        trim,
+        lambda axis, front, back, step: ("Slice", [[front], [-back or 2**62], [axis], [step]], {}),
+        "moves",
     ),
     "pad": Operation(dsl.pad, lambda before, after: ("Pad", [before + after], {}), "moves"),
-    "concat": Operation(lambda *all, axis: dsl.concat(all, axis), lambda axis: ("Concat", [], {"axis": axis}), "moves"),
+    "concat": Operation(
+        lambda *all, axis: dsl.concat(all, axis), lambda axis: ("Concat", [], {"axis": axis}), "moves"
+    ),
     "reindex": Operation(reindex, None, "moves"),
     "lower_triangle": Operation(lower_triangle, lambda shift: ("Trilu", [shift], {"upper": 0}), "moves"),
     "gather": Operation(dsl.gather, None, "moves"),
-    "scatter": Operation(lambda x, indices, updates, reduction: dsl.scatter(x, indices, updates, reduction, is_ref=False)),
+    "scatter": Operation(
+        lambda x, indices, updates, reduction: dsl.scatter(x, indices, updates, reduction, is_ref=False)
+    ),
     # In a graph, these two are an `If` and a `Loop`.
     "branch": Operation(branch),
     "repeat": Operation(repeat),

@@ -1,4 +1,4 @@
-"""A program, and its right answer: the interpreter's, one step at a time, with how far a kernel may be from it."""
+"""A program and its right answer: the interpreter's, a step at a time, and how far a kernel may be off."""
 
 import json
 from dataclasses import asdict, dataclass, field
@@ -40,10 +40,10 @@ class Program:
         return Program(**fields | {"steps": [Step(**step) for step in fields["steps"]]})
 
     def __str__(self):
-        lines = [
-            f"v{i} = {step.op}({', '.join([f'v{j}' for j in step.inputs] + [f'{k}={v}' for k, v in step.options.items()])})"
-            for i, step in enumerate(self.steps)
-        ]
+        lines = []
+        for i, step in enumerate(self.steps):
+            arguments = [f"v{j}" for j in step.inputs] + [f"{key}={x}" for key, x in step.options.items()]
+            lines.append(f"v{i} = {step.op}({', '.join(arguments)})")
         return "\n".join([*lines, f"return {', '.join(f'v{i}' for i in self.outputs)} where {self.sizes}"])
 
     def shape_of(self, source, is_symbolic=False):
@@ -96,7 +96,7 @@ def interpreted(step, arrays):
 
 
 def slack_of_sum(step, inputs, epsilon):
-    """Whole numbers add up exactly in any order. Anything else may be off by a share of its terms' magnitudes."""
+    """Whole numbers add up exactly in any order. Others may be off by a share of the terms' magnitudes."""
 
     def largest_total(arrays):
         return Answer(interpreted(step, arrays)).largest()
@@ -104,7 +104,9 @@ def slack_of_sum(step, inputs, epsilon):
     magnitudes = [np.nan_to_num(np.abs(x.array.astype(np.float64)), posinf=0) for x in inputs]
     magnitudes = [np.asarray(x) for x in magnitudes]
     bound = largest_total(magnitudes)
-    may_transform = step.op == "conv" and inputs[0].array.dtype == np.float32 and 3 in inputs[1].array.shape[2:]
+    may_transform = (
+        step.op == "conv" and inputs[0].array.dtype == np.float32 and 3 in inputs[1].array.shape[2:]
+    )
     is_whole = all(x.slack == 0 and x.largest() < 2**24 and np.all(x.finite() % 1 == 0) for x in inputs)
     if is_whole and bound < 2**24 and not may_transform and (step.op != "conv" or inputs[1].is_finite()):
         return 0.0
@@ -119,7 +121,9 @@ def slack_of(step, inputs, result):
     kind, inherited = OPERATIONS[step.op].kind, sum(x.slack for x in inputs)
     if result.array.dtype.name not in FLOATS or kind == "exact":
         # The sign of a zero from a sum or a maximum is open, and a division would show it.
-        if inherited or (step.op == "div" and inputs[1].array.dtype.name in FLOATS and not inputs[1].array.all()):
+        if inherited or (
+            step.op == "div" and inputs[1].array.dtype.name in FLOATS and not inputs[1].array.all()
+        ):
             raise UnfitError
         return 0.0
     epsilon = float(ml_dtypes.finfo(result.array.dtype).eps)

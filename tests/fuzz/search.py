@@ -51,19 +51,36 @@ def simpler_programs(program):
         yield replace(program, outputs=[j for j in program.outputs if j != i])
     tensors = formulas_for(program, is_symbolic=True)
     for i in reversed([i for i in computed if i not in program.outputs]):
-        shape = [str(size) if str(size) in program.sizes else value for size, value in zip(tensors[i].shape, answers[i].array.shape, strict=True)]
-        yield with_step(i, Step("input", [], {"shape": shape, "dtype": tensors[i].dtype, "data": "whole", "seed": i}))
+        shape = [
+            str(size) if str(size) in program.sizes else value
+            for size, value in zip(tensors[i].shape, answers[i].array.shape, strict=True)
+        ]
+        yield with_step(
+            i, Step("input", [], {"shape": shape, "dtype": tensors[i].dtype, "data": "whole", "seed": i})
+        )
         for operand in steps[i].inputs:
-            bypassed = [replace(step, inputs=[operand if j == i else j for j in step.inputs]) for step in steps]
+            bypassed = [
+                replace(step, inputs=[operand if j == i else j for j in step.inputs]) for step in steps
+            ]
             yield replace(program, steps=bypassed)
     sources = [step for step in steps if step.op in SOURCES]
     for size in {size for step in sources for size in program.shape_of(step) if size > 1}:
         for smaller in (1, size // 2):
             shrunk = [
-                replace(step, options=step.options | {"shape": [smaller if each == size else each for each in step.options["shape"]]})
-                if step.op in SOURCES else step for step in steps
+                replace(
+                    step,
+                    options=step.options
+                    | {"shape": [smaller if each == size else each for each in step.options["shape"]]},
+                )
+                if step.op in SOURCES
+                else step
+                for step in steps
             ]
-            yield Program(shrunk, program.outputs, {name: smaller if value == size else value for name, value in program.sizes.items()})
+            yield Program(
+                shrunk,
+                program.outputs,
+                {name: smaller if value == size else value for name, value in program.sizes.items()},
+            )
 
 
 def shrunk(program, trial, outcome):

@@ -37,7 +37,9 @@ class Trial:
 def targets_here():
     levels = ["x86-64-v2", "x86-64-v3", "x86-64-v4"]
     x = dsl.placeholder([1], "float32", "x")
-    host = dsl.build(dsl.auto_schedule(y := -x), name="k", tensor_list=[x, y], output_dir=None, need_build=False).target
+    host = dsl.build(
+        dsl.auto_schedule(y := -x), name="k", tensor_list=[x, y], output_dir=None, need_build=False
+    ).target
     return levels[: levels.index(host) + 1] if platform.machine() == "x86_64" else [host]
 
 
@@ -71,7 +73,9 @@ def guarded(array, is_at_the_end):
 def random_knobs(offers, seed):
     chooser = random.Random(seed)
     return {
-        name: min(int(high), max(int(low), chooser.choice([0, 1, 2, 3, 5, 8, 16, 33, 200]))) if name != "parallel_axis" else chooser.randint(int(low), int(high))
+        name: min(int(high), max(int(low), chooser.choice([0, 1, 2, 3, 5, 8, 16, 33, 200])))
+        if name != "parallel_axis"
+        else chooser.randint(int(low), int(high))
         for name, low, high in KNOB.findall(offers)
         if chooser.random() < 0.6
     }
@@ -80,14 +84,18 @@ def random_knobs(offers, seed):
 def compare(position, got, answer):
     expected = answer.array
     if (got.dtype, got.shape) != (expected.dtype, expected.shape):
-        raise WrongAnswerError(f"v{position} is {got.dtype}{got.shape}, expected {expected.dtype}{expected.shape}")
+        raise WrongAnswerError(
+            f"v{position} is {got.dtype}{got.shape}, expected {expected.dtype}{expected.shape}"
+        )
     agrees = got == expected
     if expected.dtype.name in FLOATS:
         a, b = got.astype(np.float64), expected.astype(np.float64)
         agrees = (a == b) | (np.isnan(a) & np.isnan(b)) | (np.abs(a - b) <= answer.slack)
     if not np.all(agrees):
         where = tuple(map(int, np.argwhere(~np.atleast_1d(agrees))[0]))[: got.ndim]
-        raise WrongAnswerError(f"v{position}{list(where)} is {got[where]}, expected {expected[where]} within {answer.slack:.2g}")
+        raise WrongAnswerError(
+            f"v{position}{list(where)} is {got[where]}, expected {expected[where]} within {answer.slack:.2g}"
+        )
 
 
 def check_runs(program, answers, run):
@@ -106,11 +114,20 @@ def try_kernel(program, answers, trial):
     sources = [i for i, step in enumerate(program.steps) if step.op in SOURCES]
     schedule = dsl.auto_schedule([tensors[i] for i in program.outputs])
     if trial.knob_seed is not None:
-        for launch, offers in re.findall(r"launch (\d+),.*\n((?:  .*\n)*)", schedule.describe(trial.target, trial.impl_mode)):
+        for launch, offers in re.findall(
+            r"launch (\d+),.*\n((?:  .*\n)*)", schedule.describe(trial.target, trial.impl_mode)
+        ):
             for name, value in random_knobs(offers, trial.knob_seed).items():
                 schedule.set(name, value, int(launch))
     arguments = [tensors[i] for i in sources + program.outputs]
-    kernel = dsl.build(schedule, name="k", tensor_list=arguments, output_dir=None, target=trial.target, impl_mode=trial.impl_mode)
+    kernel = dsl.build(
+        schedule,
+        name="k",
+        tensor_list=arguments,
+        output_dir=None,
+        target=trial.target,
+        impl_mode=trial.impl_mode,
+    )
 
     def run(guard):
         outputs = [guard(np.full_like(answers[i].array, 77)) for i in program.outputs]
@@ -126,11 +143,15 @@ def feeds_for(program, answers, guard=np.asarray):
 
 def try_model(program, answers, trial):
     model = model_for(program, answers, trial.is_symbolic, trial.is_standard).SerializeToString()
-    options = opsmith.SessionOptions(target=trial.target, impl_mode=trial.impl_mode, no_fusion=not trial.is_fused)
+    options = opsmith.SessionOptions(
+        target=trial.target, impl_mode=trial.impl_mode, no_fusion=not trial.is_fused
+    )
     session = opsmith.InferenceSession(model, options)
     if trial.knob_seed is not None:
         for kernel in session.explain()["kernels"]:
-            options.schedules[kernel["name"]] = random_knobs(session.explain_kernel(kernel["name"], "schedule"), trial.knob_seed)
+            options.schedules[kernel["name"]] = random_knobs(
+                session.explain_kernel(kernel["name"], "schedule"), trial.knob_seed
+            )
 
     def run(guard):
         options.threads = dsl.thread_count()
@@ -144,7 +165,9 @@ def try_onnxruntime(program, answers, trial):
     model = model_for(program, answers, is_symbolic=False, is_standard=True).SerializeToString()
     is_tame = all(x.array.size and x.is_finite() and x.largest() < 2**20 for x in answers)
     # It keeps f16 in f32 between nodes, and a cast out of range is undefined.
-    has_plain_types = all(x.array.dtype.name in ("float32", "float64", "int32", "int64", "bool") for x in answers)
+    has_plain_types = all(
+        x.array.dtype.name in ("float32", "float64", "int32", "int64", "bool") for x in answers
+    )
     if b"Fuzz" in model or not is_tame or not has_plain_types:
         return False
     options = onnxruntime.SessionOptions()

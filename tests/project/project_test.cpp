@@ -77,8 +77,9 @@ TEST(Readme, ThePagesOnGraphsRun) {
 }
 
 TEST(Readme, ThePagesOnDeployingRun) {
-  for (const char* page : {"docs/deploying.md", "docs/c-api.md", "docs/python-dsl.md"})
+  for (const char* page : {"docs/deploying.md", "docs/c-api.md", "docs/python-dsl.md"}) {
     follow_page(source_dir() / page);
+  }
 }
 
 TEST(Readme, ThePageOnPyTorchRuns) { follow_page(source_dir() / "docs/pytorch.md"); }

@@ -177,3 +177,48 @@ def test_made_up_inputs_follow_a_fixed_size():
     save(PAIR)
     report = json.loads(command("bench", "m.onnx", "--shape", "a=5,3", "--seconds", "0", "--json"))
     assert report["inputs"] == {"a": "f32[5, 3]", "b": "f32[5, 3]"}
+
+
+@pytest.mark.parametrize("shape", ["8x3", "8X3", "[8, 3]", "(8, 3)", "8,3"])
+def test_a_shape_may_be_written_in_any_usual_way(shape):
+    save(PAIR)
+    report = json.loads(command("bench", "m.onnx", "--shape", f"a={shape}", "--seconds", "0", "--json"))
+    assert report["inputs"]["a"] == "f32[8, 3]"
+
+
+@pytest.mark.parametrize(
+    ("written", "dtype", "shape"),
+    [
+        ("F32[8x768]", "f32", [8, 768]),
+        ("np.Float16[2xmax]", "f16", [2, "max"]),
+        ("double[a1x2]", "f64", ["a1x2"]),
+    ],
+)
+def test_a_type_may_be_written_in_any_usual_way(written, dtype, shape):
+    command("build", "Neg", "--input", f"x={written}", "--kernel-name", "k", "-o", ".")
+    parameter = opsmith.Kernel.load("k").parameters[0]
+    assert (parameter.dtype, list(map(str, parameter.shape))) == (
+        getattr(opsmith, dtype),
+        list(map(str, shape)),
+    )
+
+
+def test_files_are_read_as_people_save_them(tmp_path, operators):
+    folder = tmp_path / "mes modèles 模型 (v2)"
+    folder.mkdir()
+    onnx.save(
+        model_of("g (float[3] x) => (float[3] y) { e = Exp(x) y = my.Relu(e) }"), folder / "le modèle.onnx"
+    )
+    np.save(folder / "é x.npy", floats(3))
+    (folder / "my ops.cpp").write_bytes(b"\xef\xbb\xbf" + operators.read_bytes().replace(b"\n", b"\r\n"))
+    (folder / "off.json").write_bytes(b'\xef\xbb\xbf{\r\n"Switch": {"UBFusion": {"ALL": "off"}}\r\n}\r\n')
+    flags = [
+        folder / "le modèle.onnx",
+        "--ops",
+        folder / "my ops.cpp",
+        "--fusion-switch-file",
+        folder / "off.json",
+    ]
+    assert "Kernels: 2" in command("explain", *flags)
+    command("run", *flags, "-i", folder / "é x.npy", "-o", folder / "où")
+    assert_same([np.load(folder / "où/y.npy")], [2 * np.exp(floats(3))])
