@@ -131,7 +131,8 @@ def test_a_session_outlasts_a_failed_allocation():
 
 
 def interrupted(program):
-    process = python(program)
+    # A shell's background jobs inherit a SIGINT that is ignored.
+    process = python("import signal\nsignal.signal(signal.SIGINT, signal.default_int_handler)" + program)
     assert process.stdout.readline() == "ready\n"
     time.sleep(0.5)
     process.send_signal(signal.SIGINT)

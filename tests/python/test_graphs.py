@@ -185,8 +185,8 @@ def test_carried_sizes_may_have_other_names_than_they_start_with():
 def test_functions_take_attributes_and_defaults():
     text = """g (float[n] x) => (float[n] y) { t = my.Twice<slope=0.5>(x) y = my.Twice(t) }
         <domain: "my", opset_import: ["my" : 1]> Twice <slope: float = 0.25> (a) => (c) {
-            b = my.Leak<s: float = @slope>(a) c = my.Leak(b) }
-        <domain: "my", opset_import: ["" : 18]> Leak <s> (a) => (b) { b = LeakyRelu<alpha: float = @s>(a) }"""
+            b = my.Once<s: float = @slope>(a) c = my.Once(b) }
+        <domain: "my", opset_import: ["" : 18]> Once <s> (a) => (b) { b = LeakyRelu<alpha: float = @s>(a) }"""
     session = session_of(text)
     x = floats(9)
     assert_same(
