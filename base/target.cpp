@@ -17,7 +17,8 @@ Target host_target() {
   // These also ask whether the operating system saves the wider registers.
   __builtin_cpu_init();
   // LLVM may use all that a level includes, and a hypervisor may hide any one feature.
-  const bool v2 = __builtin_cpu_supports("ssse3") && __builtin_cpu_supports("sse4.1") &&
+  const bool v2 = __builtin_cpu_supports("x86-64-v2") && __builtin_cpu_supports("sse3") &&
+                  __builtin_cpu_supports("ssse3") && __builtin_cpu_supports("sse4.1") &&
                   __builtin_cpu_supports("sse4.2") && __builtin_cpu_supports("popcnt");
   const bool v3 = v2 && __builtin_cpu_supports("avx") && __builtin_cpu_supports("avx2") &&
                   __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi") &&

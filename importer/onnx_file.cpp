@@ -156,15 +156,24 @@ SharedBytes external_bytes(const OnnxFile& file, const proto::Properties& place,
   return {side.bytes.substr(offset, length), side.owner};
 }
 
+/// `places` has a row-major position for each value, or a row of coordinates.
 Array made_dense(const Array& values, const Array& places, const std::vector<int64_t>& shape) {
   Array dense(values.dtype(), shape, Location::unknown());
-  const bool has_coordinates = places.shape().size() == 2;
+  const std::vector<int64_t> extents = places.shape().size() == 2 ? shape : std::vector{dense.size()};
+  const int64_t rank = std::ssize(extents);
+  if (places.dtype() != i64 || places.size() != values.size() * rank) {
+    fail("got the indices {}, expected {} of i64 for each of {} values", places, rank, values.size());
+  }
   for (int64_t i = 0; i < values.size(); ++i) {
-    Number position = has_coordinates ? 0 : places.get(i, Location::unknown());
-    for (int64_t axis = 0; has_coordinates && axis < std::ssize(shape); ++axis) {
-      position = (position * shape[axis]) + places.get((i * std::ssize(shape)) + axis, Location::unknown());
+    int64_t position = 0;
+    for (int64_t axis = 0; axis < rank; ++axis) {
+      const auto index = static_cast<int64_t>(places.get((i * rank) + axis));
+      if (index < 0 || index >= extents[axis]) {
+        fail("got the index {}, expected one in [0, {})", index, extents[axis]);
+      }
+      position = (position * extents[axis]) + index;
     }
-    dense.set(static_cast<int64_t>(convert(position, i64)), values.get(i), Location::unknown());
+    dense.set(position, values.get(i));
   }
   return dense;
 }

@@ -35,9 +35,10 @@ struct Field {
   }
 
   Text name() const {
-    if (text().size() > longest_name)
+    if (text().size() > longest_name) {
       fail("got a name of {} bytes, expected at most {}: `{}…`", bytes.size(), longest_name,
            bytes.substr(0, 40));
+    }
     return bytes;
   }
 
@@ -98,7 +99,7 @@ void add_opset(Text message, Opsets& opsets) {
     if (field.number == 1) domain = standardised(field.text());
     if (field.number == 2) version = field.integer();
   });
-  opsets[domain] = version;
+  opsets[domain] = std::max(opsets[domain], version);  // A domain may be listed twice.
 }
 
 std::vector<DeclaredSize> parse_shape(Text message) {
@@ -154,7 +155,8 @@ Tensor parse_sparse_tensor(Text message) {
   return tensor;
 }
 
-Graph parse_graph(Text message, int depth);
+/// As in any protobuf, a message that is given twice adds to the earlier one.
+Graph parse_graph(Text message, int depth, Graph graph = {});
 
 void add_attribute(Text message, Attributes& attributes, int depth) {
   enum Type : uint8_t { unknown, one_float, one_int, one_string, tensor, graph, floats, ints, strings };
@@ -218,11 +220,10 @@ Node parse_node(Text message, int depth) {
   return node;
 }
 
-Graph parse_graph(Text message, int depth) {
+Graph parse_graph(Text message, int depth, Graph graph) {
   if (depth > deepest_nesting) {
     fail("got graphs nested more than {0} deep, expected at most {0}", deepest_nesting);
   }
-  Graph graph;
   for_each_field(message, [&](const Field& field) {
     switch (field.number) {
       case 1: graph.nodes.push_back(parse_node(field.text(), depth)); break;
@@ -297,7 +298,7 @@ Model parse_model(Text bytes) {
       case 5: model.metadata.version = field.integer(); break;
       case 6: model.metadata.description = field.text(); break;
       case 7:
-        model.graph = parse_graph(field.text(), 0);
+        model.graph = parse_graph(field.text(), 0, std::move(model.graph).value_or(Graph()));
         model.metadata.graph_name = model.graph->name;
         model.metadata.graph_description = model.graph->doc;
         break;

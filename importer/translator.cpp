@@ -48,13 +48,23 @@ Item look_up(const Frame& frame, Text name) {
   return {};
 }
 
+/// A graph that a function was given as an attribute reads the names round the place where it was written.
+const Frame& scope_of(const proto::Graph& graph, const Frame& frame) {
+  const auto holds_it = [&](const auto& named) { return named.second.graph.get() == &graph; };
+  const bool was_given = frame.call != nullptr && std::ranges::any_of(frame.call->attributes, holds_it);
+  return was_given ? scope_of(graph, frame.call->frame) : frame;
+}
+
 /// The nodes in their own order, except that each comes after those that it reads.
 std::vector<const proto::Node*> sorted_nodes(const proto::Graph& graph) {
   std::map<Text, const proto::Node*> writers;
   for (const proto::Node& node : graph.nodes) {
-    for (const Text output : node.outputs) writers.emplace(output, &node);
+    for (const Text output : node.outputs) {
+      if (output.empty() || writers.emplace(output, &node).second) continue;
+      fail("got the tensor `{}` from the nodes `{}` and `{}`, expected each from one", output,
+           name_for(*writers.at(output)), name_for(node));
+    }
   }
-  writers.erase("");
   std::vector<const proto::Node*> order;
   std::set<const proto::Node*> seen;
   for (const proto::Node& root : graph.nodes) {
@@ -147,7 +157,8 @@ Items NodeInHand::run(const char* graph, const Items& arguments) const {
   if (body.inputs.size() != arguments.size()) {
     fail("`{}`: got {} inputs, expected {}", graph, body.inputs.size(), arguments.size());
   }
-  Frame inner{&frame, frame.opsets, frame.arguments, frame.prefix};
+  const Frame& scope = scope_of(body, frame);
+  Frame inner{&scope, scope.opsets, scope.arguments, frame.prefix, scope.call};
   for (size_t i = 0; i < arguments.size(); ++i) inner.items[body.inputs[i].name] = arguments[i];
   return translator.translate(body, std::move(inner));
 }
@@ -196,7 +207,11 @@ Items Translator::translate(const proto::Graph& graph, Frame frame) {
   const TypedBuilder::Site outer = builder_.site;
   const std::string place = formatted("{}, graph `{}`", file_.name, graph.name);
   builder_.site.origin = place;
+  std::set<Text> weights;
   for (const proto::Tensor& tensor : graph.initializers) {
+    if (!weights.insert(tensor.name).second) {
+      fail("got the initializer `{}` twice, expected it once", tensor.name);
+    }
     if (!frame.items.contains(tensor.name)) {
       frame.items[tensor.name] =
           builder_.weight(frame.prefix + std::string(tensor.name), file_.array_of(tensor));
@@ -222,7 +237,9 @@ Items Translator::translate(const proto::Graph& graph, Frame frame) {
         if (i >= outputs.size()) {
           fail("got {} outputs, expected at most {}", node->outputs.size(), outputs.size());
         }
-        frame.items[node->outputs[i]] = outputs[i];
+        if (!frame.items.emplace(node->outputs[i], outputs[i]).second) {
+          fail("got the output `{}`, expected a name that no input or initializer has", node->outputs[i]);
+        }
       }
     } catch (const Error& error) {
       throw Error(error.what() + trace);
@@ -280,7 +297,7 @@ Items Translator::call_function(const proto::Function& function, const NodeInHan
   }
   proto::Attributes arguments = call.attributes;
   arguments.insert(function.defaults.begin(), function.defaults.end());
-  Frame frame{nullptr, &function.opsets, &arguments, builder_.site.name + "/"};
+  Frame frame{nullptr, &function.opsets, &arguments, builder_.site.name + "/", &call};
   for (size_t i = 0; i < parameters.size(); ++i) {
     frame.items[parameters[i].name] = i < call.inputs.size() ? call.inputs[i] : Item();
   }

@@ -19,12 +19,15 @@ struct Item {
 };
 using Items = std::vector<Item>;
 
+struct NodeInHand;
+
 /// The names of one graph, or of one call of a function.
 struct Frame {
   const Frame* outer = nullptr;
   const proto::Opsets* opsets = nullptr;
   const proto::Attributes* arguments = nullptr;  // Of the function that it is in.
   std::string prefix = {};                       // For the names of its nodes.
+  const NodeInHand* call = nullptr;              // Of that function.
   std::map<proto::Text, Item> items = {};
 };
 

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <optional>
 #include <system_error>
@@ -40,8 +41,9 @@ const Record& entry(const std::vector<Record>& table, size_t index) {
 struct Elf {
   explicit Elf(std::string_view bytes) : bytes(bytes) {
     const Elf64_Ehdr header = records<Elf64_Ehdr>(slice(bytes, 0, sizeof(Elf64_Ehdr)))[0];
-    if (!bytes.starts_with(ELFMAG) || header.e_ident[EI_CLASS] != ELFCLASS64 || header.e_type != ET_REL ||
-        header.e_machine != host_elf_machine) {
+    if (!bytes.starts_with(ELFMAG) || header.e_ident[EI_CLASS] != ELFCLASS64 ||
+        header.e_ident[EI_DATA] != ELFDATA2LSB || header.e_version != EV_CURRENT || header.e_type != ET_REL ||
+        header.e_machine != host_elf_machine || header.e_shentsize != sizeof(Elf64_Shdr)) {
       fail("expected a relocatable ELF object for this machine");
     }
     sections = records<Elf64_Shdr>(slice(bytes, header.e_shoff, header.e_shnum * sizeof(Elf64_Shdr)));
@@ -75,6 +77,22 @@ void* imported(const std::string& name) {
   fail("the object needs `{}`, which the runtime does not provide", name);
 }
 
+/// Whether the section has a place in the image. Throws if it needs more than a read-only one.
+bool is_loaded(const Elf64_Shdr& section) {
+  constexpr uint64_t smallest_page_bytes = 4096;
+  if (section.sh_type == SHT_REL) fail("the object has relocations without addends");
+  // Nothing is thrown through a kernel, so its unwinding tables can stay behind.
+  if ((section.sh_flags & SHF_ALLOC) == 0 || section.sh_type == SHT_X86_64_UNWIND) return false;
+  if (section.sh_type != SHT_PROGBITS || (section.sh_flags & (SHF_WRITE | SHF_TLS | SHF_COMPRESSED)) != 0) {
+    if (section.sh_size == 0) return false;
+    fail("the object has a section that is neither code nor constants");
+  }
+  if (section.sh_addralign > smallest_page_bytes || std::popcount(section.sh_addralign) > 1) {
+    fail("the object has a section that is aligned to {} bytes", section.sh_addralign);
+  }
+  return true;
+}
+
 [[noreturn]] void mapping_failed() {
   fail("cannot map the kernel's code: {}", std::generic_category().message(errno));
 }
@@ -88,8 +106,8 @@ LoadedObject::LoadedObject(std::string_view bytes) {
   std::vector<std::optional<size_t>> offsets;
   for (const Elf64_Shdr& section : elf.sections) {
     offsets.emplace_back();
-    if ((section.sh_flags & SHF_ALLOC) == 0 || section.sh_type != SHT_PROGBITS) continue;
-    const size_t alignment = std::clamp<size_t>(section.sh_addralign, 1, 4096);
+    if (!is_loaded(section)) continue;
+    const size_t alignment = std::max<size_t>(section.sh_addralign, 1);
     const size_t offset = (size + alignment - 1) / alignment * alignment;
     offsets.back() = offset;
     size = offset + elf.contents(section).size();
@@ -112,6 +130,7 @@ LoadedObject::LoadedObject(std::string_view bytes) {
         symbol.st_shndx < offsets.size() ? offsets[symbol.st_shndx] : std::nullopt;
     void* address = nullptr;
     if (offset) {
+      if (symbol.st_value > elf.sections[symbol.st_shndx].sh_size) fail("a symbol lies outside its section");
       address = image + *offset + symbol.st_value;
       if (ELF64_ST_BIND(symbol.st_info) != STB_LOCAL) symbols_[elf.name_of(symbol)] = address;
     } else if (symbol.st_shndx == SHN_UNDEF) {

@@ -138,7 +138,7 @@ Model parse_model(const SharedBytes& file) {
   };
   auto model = std::make_shared<ModelState>();
   try {
-    const Json index = Json::parse(next(header.index_bytes));
+    const Json index = parse_json(next(header.index_bytes));
     model->metadata = metadata_from_json(index.at("metadata"));
     index.at("explanation").get_to(model->explanation);
     for (const Json& port : index.at("ports")) {
@@ -164,6 +164,11 @@ Model parse_model(const SharedBytes& file) {
     fail("expected a model's index, but: {}", error.what());
   }
   if (model->plans.empty()) fail("got a model with no plan, expected at least one");
+  for (const auto& [plan, objects] : model->plans) {
+    check_references(plan, model->constants.size());
+    if (plan.parameters.size() != model->ports.size())
+      refuse_damage("ports that do not match the parameters");
+  }
   model->constants_owner = file.owner;
   return Model(std::move(model));
 }

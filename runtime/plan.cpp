@@ -1,8 +1,33 @@
 #include "opsmith/runtime/plan.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "opsmith/base/text.h"
 
 namespace opsmith::detail {
+namespace {
+
+void check_position(const char* kind, std::optional<int> position, size_t count) {
+  if (position && (*position < 0 || std::cmp_greater_equal(*position, count))) {
+    fail("got a plan that refers to {} {}, expected one of its {}", kind, *position, count);
+  }
+}
+
+void check_launch(const Launch& launch, size_t buffer_count) {
+  if (launch.variants.empty() || launch.variants.back().continues) {
+    fail("got a launch with no last variant, expected one");
+  }
+  const auto check_all = [&](const std::vector<int>& buffers) {
+    for (const int buffer : buffers) check_position("buffer", buffer, buffer_count);
+  };
+  for (const Variant& variant : launch.variants) check_all(variant.buffers);
+  check_all(launch.inputs);
+  check_all(launch.outputs);
+  if (launch.verdict) check_all({launch.verdict->buffer});
+}
+
+}  // namespace
 
 std::vector<const Launch*> Plan::launches() const {
   std::vector<const Launch*> found;
@@ -35,6 +60,26 @@ Buffer Plan::array_at(int position) const {
   if (position >= std::ssize(parameters)) return buffers[position - parameters.size()];
   const Parameter& parameter = parameters[position];
   return {parameter.name, parameter.stored_dtype(), parameter.stored_shape()};
+}
+
+void check_references(const Plan& plan, size_t constant_count) {
+  if (!std::ranges::is_sorted(plan.parameters, {}, &Parameter::is_output)) {
+    fail("got a plan with an input after an output, expected the inputs first");
+  }
+  const size_t input_count = std::ranges::count(plan.parameters, false, &Parameter::is_output);
+  const size_t buffer_count = plan.parameters.size() + plan.buffers.size();
+  for (const Parameter& parameter : plan.parameters) check_position("input", parameter.updates, input_count);
+  for (const Buffer& buffer : plan.buffers) check_position("constant", buffer.constant, constant_count);
+  for (const PlanStep& step : plan.steps) {
+    if (const auto* launch = std::get_if<Launch>(&step)) {
+      check_launch(*launch, buffer_count);
+    } else if (const auto* jump = std::get_if<Jump>(&step)) {
+      check_position("step", jump->target, plan.steps.size() + 1);  // The last is the end.
+      check_position("buffer", jump->unless, buffer_count);
+    } else if (const auto* bind = std::get_if<BindSizes>(&step)) {
+      check_position("buffer", bind->buffer, buffer_count);
+    }
+  }
 }
 
 std::string describe_steps(const Plan& plan) {

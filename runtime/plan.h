@@ -91,6 +91,9 @@ struct Plan {
   Buffer array_at(int position) const;
 };
 
+/// Throws if a plan that was read refers to a buffer, a step or a constant that is not there.
+void check_references(const Plan& plan, size_t constant_count);
+
 /// A line for each step.
 std::string describe_steps(const Plan& plan);
 

@@ -72,16 +72,25 @@ std::string hash_of(const Json& description, std::string_view object) {
 template <class Verify>
 Plan parse_verified(std::string_view text, const Verify& verify) {
   try {
-    const Json json = Json::parse(text);
+    const Json json = parse_json(text);
     check_version(json);
     verify(json);
-    return plan_from_json(json);
+    Plan plan = plan_from_json(json);
+    check_references(plan, 0);
+    return plan;
   } catch (const Json::exception& error) {
     fail("expected a kernel description, but: {}", error.what());
   }
 }
 
 }  // namespace
+
+Json parse_json(std::string_view text) {
+  return Json::parse(text, [](int depth, Json::parse_event_t, const Json&) {
+    if (depth > 64) fail("got JSON that is nested more than 64 deep, expected less");
+    return true;
+  });
+}
 
 Json launch_to_json(const Launch& launch) {
   Json json = {{"variants", Json::array()}};

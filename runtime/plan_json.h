@@ -10,6 +10,9 @@ namespace opsmith::detail {
 
 using Json = nlohmann::ordered_json;
 
+/// Refuses deep nesting, since copying and printing a value recurse.
+Json parse_json(std::string_view text);
+
 Json launch_to_json(const Launch& launch);
 Launch launch_from_json(const Json& json);
 Json plan_to_json(const Plan& plan);

@@ -47,17 +47,25 @@ void relocate(uint32_t type, std::byte* place, size_t room, const Stub& stub, in
     patch<uint32_t>(place, room, pages >> 2, 5, 19);
   };
   const auto offset_in_page = [&](uint64_t address, int scale) {
+    if (address % (1U << scale) != 0) fail("a relocation's target is not aligned");
     patch<uint32_t>(place, room, (address & 0xfff) >> scale, 10, 12);
+  };
+  const auto got_entry = [&] {
+    // Here, unlike on x86-64, the addend would be part of the entry.
+    if (addend != 0) fail("a relocation through the GOT has an addend");
+    return address_of(&stub.address);
   };
   switch (type) {
     case R_AARCH64_ABS64: return patch<uint64_t>(place, room, target);
     case R_AARCH64_PREL32: return patch<uint32_t>(place, room, distance(here, target, 32));
     case R_AARCH64_CALL26:
-    case R_AARCH64_JUMP26:
-      return patch<uint32_t>(place, room, distance(here, address_of(stub.jump) + addend, 28) >> 2, 0, 26);
+    case R_AARCH64_JUMP26:  // The stub leads only to the symbol itself, and a section's is called at an
+                            // offset.
+      return patch<uint32_t>(place, room,
+                             distance(here, addend == 0 ? address_of(stub.jump) : target, 28) >> 2, 0, 26);
     case R_AARCH64_ADR_PREL_PG_HI21: return page_of(target);
-    case R_AARCH64_ADR_GOT_PAGE: return page_of(address_of(&stub.address));
-    case R_AARCH64_LD64_GOT_LO12_NC: return offset_in_page(address_of(&stub.address), 3);
+    case R_AARCH64_ADR_GOT_PAGE: return page_of(got_entry());
+    case R_AARCH64_LD64_GOT_LO12_NC: return offset_in_page(got_entry(), 3);
     case R_AARCH64_ADD_ABS_LO12_NC:
     case R_AARCH64_LDST8_ABS_LO12_NC: return offset_in_page(target, 0);
     case R_AARCH64_LDST16_ABS_LO12_NC: return offset_in_page(target, 1);
@@ -81,7 +89,8 @@ void relocate(uint32_t type, std::byte* place, size_t room, const Stub& stub, in
   switch (type) {
     case R_X86_64_64: patch<uint64_t>(place, room, stub.address + addend); break;
     case R_X86_64_PC32: relative_to(stub.address); break;
-    case R_X86_64_PLT32: relative_to(address_of(stub.jump)); break;
+    // A call's addend of -4 means the symbol itself, which is all that the stub leads to.
+    case R_X86_64_PLT32: relative_to(addend == -4 ? address_of(stub.jump) : stub.address); break;
     case R_X86_64_GOTPCREL:
     case R_X86_64_GOTPCRELX:
     case R_X86_64_REX_GOTPCRELX: relative_to(address_of(&stub.address)); break;

@@ -1,3 +1,4 @@
+#include <elf.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -7,6 +8,7 @@
 
 #include "opsmith/runtime/arena.h"
 #include "opsmith/runtime/loader.h"
+#include "opsmith/runtime/plan.h"
 #include "opsmith/runtime/thread_pool.h"
 #include "support/kernels.h"
 #include "support/process.h"
@@ -104,6 +106,43 @@ TEST_F(Kernels, RefuseDamagedFiles) {
   for (size_t size = 0; size < object.size(); size += 37) {
     EXPECT_THROW(detail::LoadedObject(object.substr(0, size)), Error);
   }
+}
+
+TEST_F(Kernels, RefuseAPlanThatPointsOutsideItself) {
+  using namespace detail;
+  const Plan plan = parse_plan(folder.read("sum.json"));
+  const std::pair<PlanStep, const char*> steps[] = {{Jump{9}, "step 9"},
+                                                    {Jump{0, -1}, "buffer -1"},
+                                                    {BindSizes{3}, "buffer 3"},
+                                                    {Launch{}, "no last variant"},
+                                                    {Launch{{Variant{.continues = true}}}, "no last variant"},
+                                                    {Launch{{Variant{.buffers = {7}}}}, "buffer 7"}};
+  for (const auto& [step, words] : steps) {
+    Plan wrong = plan;
+    wrong.steps.push_back(step);
+    EXPECT_THAT(error_from([&] { parse_plan(serialize(wrong)); }), HasSubstr(words));
+  }
+  folder.write("sum.json", std::string(100000, '[') + std::string(100000, ']'));
+  EXPECT_ERROR_HERE(Kernel::load(folder.path() / "sum"), "nested more than 64 deep");
+}
+
+TEST_F(Kernels, RefuseObjectsThatNeedMoreThanTheLoaderDoes) {
+  const auto error_after = [&](void (*change)(Elf64_Ehdr&, Elf64_Shdr&)) {
+    std::string object = folder.read("sum.o");
+    auto& header = *reinterpret_cast<Elf64_Ehdr*>(object.data());
+    auto* code = reinterpret_cast<Elf64_Shdr*>(object.data() + header.e_shoff);
+    while ((code->sh_flags & SHF_EXECINSTR) == 0 || code->sh_size == 0) ++code;
+    change(header, *code);
+    return error_from([&] { const detail::LoadedObject loaded(object); });
+  };
+  EXPECT_EQ(error_after([](auto&, auto&) {}), "no error");
+  EXPECT_THAT(error_after([](auto& header, auto&) { header.e_ident[EI_DATA] = ELFDATA2MSB; }),
+              HasSubstr("for this machine"));
+  EXPECT_THAT(error_after([](auto&, auto& code) { code.sh_flags |= SHF_WRITE; }), HasSubstr("neither code"));
+  EXPECT_THAT(error_after([](auto&, auto& code) { code.sh_type = SHT_INIT_ARRAY; }),
+              HasSubstr("neither code"));
+  EXPECT_THAT(error_after([](auto&, auto& code) { code.sh_type = SHT_REL; }), HasSubstr("without addends"));
+  EXPECT_THAT(error_after([](auto&, auto& code) { code.sh_addralign = 8192; }), HasSubstr("aligned to 8192"));
 }
 
 TEST_F(Kernels, AreNeverWritableAndExecutable) {
