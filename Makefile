@@ -2,7 +2,7 @@ PREFIX ?= /usr/local
 
 PYTHON = PYTHONPATH=$(CURDIR)/build/python PYTHONDONTWRITEBYTECODE=1 $(CURDIR)/build/venv/bin/python
 
-.PHONY: build python demo test test-models test-packages onnx-table test-targets test-sanitize test-math fuzz lint format bench bench-kernels install install-runtime package clean
+.PHONY: build python demo test test-models test-packages onnx-table test-targets test-sanitize test-math fuzz fuzz-parsers lint format bench bench-kernels install install-runtime package clean
 
 build:
 	@scripts/install-packages build
@@ -30,6 +30,7 @@ test: python
 	cmake --preset aarch64-runtime >/dev/null && cmake --build --preset aarch64-runtime
 	ctest --preset default --parallel $$(nproc)
 	$(PYTHON) -m pytest --quiet --numprocesses $$(nproc)
+	scripts/sanitize-runtime
 
 # Public models against onnxruntime. It installs PyTorch, and downloads and exports a few gigabytes.
 test-models: python
@@ -49,19 +50,34 @@ test-targets: build
 	@scripts/install-packages test cross
 	scripts/test-targets
 
+# The whole project under AddressSanitizer and UBSan, or with SANITIZE=sanitize-threads under ThreadSanitizer.
+SANITIZE = sanitize
 test-sanitize:
 	@scripts/install-packages build test
-	cmake --preset sanitize
-	cmake --build --preset sanitize
-	ctest --preset sanitize --parallel $$(nproc) --exclude-regex '^(Command|Installation|Readme|Examples)\.'
+	cmake --preset $(SANITIZE)
+	cmake --build --preset $(SANITIZE)
+	setarch --addr-no-randomize \
+	  ctest --preset $(SANITIZE) --parallel $$(nproc) --exclude-regex '^(Command|Installation|Readme|Examples)\.'
 
-# The math functions on 10 million arguments each.
+# The math functions on 10 million arguments each, and those of one argument on each f32.
 test-math: build
-	OPSMITH_TEST_SAMPLES=10000000 build/bin/opsmith_tests --gtest_filter='*Math.High*:*Math.F64*' | grep -E 'ULP|FAILED|PASSED'
+	OPSMITH_TEST_SAMPLES=10000000 OPSMITH_TEST_STRIDE=1 ctest --preset default --parallel $$(nproc) \
+	  --tests-regex 'Math\.(High|F64|IsWithin)'
+	grep ULP build/Testing/Temporary/LastTest.log
 
 # Random programs against the interpreter, at about a second each. SEED repeats a run.
 fuzz: python
 	cd tests && $(PYTHON) -m fuzz $(if $(CASES),--cases $(CASES)) $(if $(SEED),--seed $(SEED))
+
+# libFuzzer on each parser for SECONDS. The inputs that it finds stay in build/libfuzzer for the next run.
+SECONDS = 900
+PARSERS = onnx npy npz osm object description flags
+fuzz-parsers: python
+	@scripts/install-packages libfuzzer
+	cmake --preset libfuzzer && cmake --build --preset libfuzzer
+	PYTHONPATH=build/python:tests/python PYTHONDONTWRITEBYTECODE=1 \
+	  build/venv/bin/python tests/parsers/seeds.py build/libfuzzer/corpus
+	echo $(PARSERS) | xargs -n 1 -P $$(nproc) scripts/fuzz-parsers $(SECONDS)
 
 lint: python
 	@scripts/install-packages lint

@@ -16,8 +16,17 @@ file(GLOB test_sources CONFIGURE_DEPENDS */*_test.cpp)
 add_executable(opsmith_tests ${test_sources} support/graphs.cpp support/kernels.cpp support/process.cpp)
 target_include_directories(opsmith_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_options(opsmith_tests PRIVATE -O0)
+set_source_files_properties(codegen/math_test.cpp PROPERTIES COMPILE_OPTIONS -O2)
 target_compile_definitions(opsmith_tests PRIVATE
   SOURCE_DIR="${PROJECT_SOURCE_DIR}" BUILD_DIR="${PROJECT_BINARY_DIR}")
 target_link_libraries(opsmith_tests PRIVATE opsmith::opsmith GTest::gmock GTest::gtest_main)
 add_dependencies(opsmith_tests opsmith_cli opsmith_run run_kernel steady_run)
 gtest_discover_tests(opsmith_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 900)
+
+# Preloaded, it puts a fault into the scheduler, for `verify` and the fuzzer to find.
+add_library(wrong_schedule MODULE support/wrong_schedule.cpp)
+target_link_libraries(wrong_schedule PRIVATE opsmith::opsmith)
+
+add_executable(fuzz_parsers EXCLUDE_FROM_ALL parsers/fuzz_parsers.cpp)  # For the preset `libfuzzer`.
+target_link_libraries(fuzz_parsers PRIVATE opsmith_command)
+target_link_options(fuzz_parsers PRIVATE -fsanitize=fuzzer)

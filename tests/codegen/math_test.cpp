@@ -1,6 +1,8 @@
 // The error bounds of docs/numerics.md, against the C library in extended precision.
-// OPSMITH_TEST_SAMPLES raises the number of arguments, for a long sweep.
+// For a long sweep, OPSMITH_TEST_SAMPLES raises the number of arguments, and OPSMITH_TEST_STRIDE=1 takes each
+// f32.
 
+#include <bit>
 #include <cfloat>
 #include <cmath>
 #include <random>
@@ -15,6 +17,7 @@ struct Function {
   const char* name;
   Expr (*formula)(const Expr&, const Expr&);
   Number (*exact)(Number, Number);
+  double (*wide)(double) = nullptr;  // Of one argument: exact enough for f32, and much faster.
 };
 
 void PrintTo(const Function& function, std::ostream* out) {
@@ -26,8 +29,9 @@ Number exact_power(Number x, Number y) {
   return std::isinf(x) ? std::pow(static_cast<double>(x), static_cast<double>(y)) : std::pow(x, y);
 }
 
-#define UNARY(name, exact) \
-  {#name, [](const Expr& x, const Expr&) { return name(x); }, [](Number x, Number) { return exact; }}
+#define UNARY(name, exact)                                                                            \
+  {#name, [](const Expr& x, const Expr&) { return name(x); }, [](Number x, Number) { return exact; }, \
+   [](double x) { return exact; }}
 const Function functions[] = {UNARY(exp, std::exp(x)),
                               UNARY(expm1, std::expm1(x)),
                               UNARY(log, std::log(x)),
@@ -125,6 +129,69 @@ TEST_P(Math, SixteenBitFloatsAreWithinOneUlp) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Functions, Math, ::testing::ValuesIn(functions));
+
+class UnaryMath : public Math {};
+
+/// In ULP. Where the exact result is 0, too large or no number, a result is right or infinitely wrong.
+double error_of(float got, double exact, bool may_flush) {
+  const auto nearest = static_cast<float>(exact);
+  if (std::isnan(exact)) return std::isnan(got) ? 0 : INFINITY;
+  if (exact == 0 || std::isinf(nearest)) {
+    return std::bit_cast<uint32_t>(got) == std::bit_cast<uint32_t>(nearest) ? 0 : INFINITY;
+  }
+  if (may_flush && got == 0 && std::abs(exact) < FLT_MIN) return 0;
+  const auto binade = std::bit_cast<double>(std::bit_cast<uint64_t>(exact) & 0x7ff0000000000000);
+  return std::isnan(got) ? INFINITY
+                         : std::abs(got - exact) / (std::max<double>(binade, FLT_MIN) * FLT_EPSILON);
+}
+
+TEST_P(UnaryMath, IsWithinItsBoundAcrossAllOfF32) {
+  const char* const wanted = std::getenv("OPSMITH_TEST_STRIDE");
+  const uint64_t stride = wanted != nullptr ? std::stoull(wanted) : 4099;
+  constexpr int64_t count = 1 << 14;
+  const Tensor x = placeholder({count}, f32, "x");
+  const Tensor y = compute({count}, [&](const Index& i) { return GetParam().formula(x(i), x(i)); });
+  struct Sweep {
+    ImplMode mode;
+    TestKernel kernel;
+    double worst = 0;
+    float at = 0;
+  };
+  const auto sweep_in = [&](ImplMode mode) { return Sweep{mode, TestKernel({x}, {y}, {.impl_mode = mode})}; };
+  Sweep sweeps[] = {sweep_in(ImplMode::high_performance), sweep_in(ImplMode::high_precision)};
+  const auto wide = GetParam().wide;
+  std::vector<float> xs(count);
+  std::vector<double> exact(count);
+  const std::vector<Array> inputs = {Array::view(f32, {count}, static_cast<void*>(xs.data()))};
+  for (uint64_t bits = 0; bits <= UINT32_MAX;) {
+    for (int64_t i = 0; i < count; ++i, bits += stride) {
+      xs[i] = std::bit_cast<float>(static_cast<uint32_t>(bits));
+      exact[i] = wide(xs[i]);
+    }
+    for (Sweep& sweep : sweeps) {
+      const Kernel& kernel = sweep.kernel.kernel();
+      const Array results = (runs_here(kernel.target()) ? kernel.run(inputs) : sweep.kernel.run(inputs))[0];
+      const float* const got = results.data<float>();
+      for (int64_t i = 0; i < count; ++i) {
+        const double error = error_of(got[i], exact[i], sweep.mode == ImplMode::high_performance);
+        if (error > sweep.worst) std::tie(sweep.worst, sweep.at) = std::pair(error, xs[i]);
+      }
+    }
+  }
+  for (const Sweep& sweep : sweeps) {
+    EXPECT_LE(sweep.worst, sweep.mode == ImplMode::high_performance ? 4 : 1);
+    std::cout << GetParam().name << " f32 " << to_string(sweep.mode) << ", in steps of " << stride << ": "
+              << sweep.worst << " ULP at " << std::hexfloat << sweep.at << std::defaultfloat << "\n";
+  }
+}
+
+std::vector<Function> unary_functions() {
+  std::vector<Function> unary(std::begin(functions), std::end(functions));
+  std::erase_if(unary, [](const Function& function) { return function.wide == nullptr; });
+  return unary;
+}
+
+INSTANTIATE_TEST_SUITE_P(Functions, UnaryMath, ::testing::ValuesIn(unary_functions()));
 
 TEST(ImplMode, ACallKeepsTheModeThatItNames) {
   const Tensor x = placeholder({1}, f32, "x");

@@ -3,8 +3,9 @@ import re
 import subprocess
 import sys
 
+import onnx
 import pytest
-from support import ROOT
+from support import BUILD, ROOT, command, floats, model_of
 
 
 def fuzz(*words):
@@ -19,31 +20,37 @@ def test_random_programs_keep_their_answer(seed):
     assert "25 cases, 0 failures" in done.stdout
 
 
-# As a faulty fusion would, it drops the last term of a sum, but only where that has a producer in its kernel.
-PLANTED = """
-from dataclasses import replace
-from fuzz import operations, programs, search, trials
+@pytest.fixture
+def wrong_schedule(monkeypatch, tmp_path):
+    """In the processes that a test starts, a product misses the terms beyond a multiple of four."""
+    monkeypatch.setenv("LD_PRELOAD", str(BUILD / "lib/libwrong_schedule.so"))
+    monkeypatch.setenv("OPSMITH_CACHE_DIR", str(tmp_path / "cache"))
+
+
+SHRINK = """
+from fuzz import search, trials
 from fuzz.programs import Program, Step
-from opsmith import dsl
 
-def faulty_sum(x, axis, keepdims):
-    is_fused = x.name[0] not in "xv" or not x.name[1:].isdigit()
-    return dsl.reduce_sum(operations.trim(x, axis[0], 0, 1, 1) if is_fused else x, axis, keepdims)
+def whole(*shape):
+    return Step("input", [], {"shape": list(shape), "dtype": "float32", "data": "whole", "seed": shape[0]})
 
-operations.OPERATIONS["sum"] = replace(operations.OPERATIONS["sum"], formula=faulty_sum)
 program = Program([
-    Step("input", [], {"shape": [16, 40], "dtype": "int32", "data": "whole", "seed": 1}),
-    Step("neg", [0]), Step("plus", [1], {"scalar": 100}), Step("sum", [2], {"axis": [1], "keepdims": True}),
-    Step("add", [3, 0]), Step("abs", [4])], [5], {})
+    whole(16, 43), whole(43, 32), Step("neg", [0]),
+    Step("matmul", [2, 1], {"trans_a": False, "trans_b": False}), Step("abs", [3])], [4], {})
 trial = trials.Trial("kernel")
 print(*search.shrunk(program, trial, search.outcome_of(program, trial)), sep="\\n")
 """
 
 
-def test_it_finds_a_planted_fault_and_shrinks_it():
-    done = fuzz("-c", PLANTED)
-    source, producer, total, _, outcome = done.stdout.splitlines()
-    assert re.match(r"v0 = input\(shape=\[1, \d\]", source)
-    assert producer.startswith("v1 = ")
-    assert total.startswith("v2 = sum(v1")
-    assert outcome.startswith("WrongAnswerError: v2[0, 0]")
+def test_it_finds_a_wrong_schedule_and_shrinks_its_program(wrong_schedule):
+    output = fuzz("-c", SHRINK).stdout
+    assert re.findall(r"v\d = (\w+)", output) == ["input", "input", "matmul"]
+    assert len(re.findall(r"shape=\[[12], [12]\]", output)) == 2
+    assert "WrongAnswerError: v2[" in output
+
+
+def test_verify_names_the_node_with_a_wrong_schedule(wrong_schedule, tmp_path):
+    text = "g (float[16,40] x) => (y) { a = MatMul(x, u) b = Relu(a) c = MatMul(b, v) y = Tanh(c) }"
+    onnx.save(model_of(text, u=floats(40, 43), v=floats(43, 32)), tmp_path / "m.onnx")
+    report = command("verify", tmp_path / "m.onnx", status=70)
+    assert re.search("The first difference is in .*\\n.*node `c` = MatMul", report)
