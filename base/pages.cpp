@@ -53,10 +53,10 @@ std::shared_ptr<void> allocate_poisoned(size_t bytes) {
   auto* const block =
       static_cast<char*>(mmap(nullptr, reserved, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
   if (block == MAP_FAILED) fail("cannot allocate {} bytes", bytes);
-  const std::shared_ptr<void> owner(block, [=](void*) { munmap(block, reserved); });
+  std::shared_ptr<void> owner(block, [=](void*) { munmap(block, reserved); });
   if (mprotect(block + page, room, PROT_READ | PROT_WRITE) != 0) fail("cannot allocate {} bytes", bytes);
   std::memset(block + page, 0xFF, room);
-  return {owner, block + page + ((room - bytes) / cache_line_bytes * cache_line_bytes)};
+  return {std::move(owner), block + page + ((room - bytes) / cache_line_bytes * cache_line_bytes)};
 }
 
 std::shared_ptr<void> map_pages(int descriptor, size_t bytes) {

@@ -68,8 +68,9 @@ Shape parse_shape(std::string text) {
     is_in_a_name = is_identifier_character(text[i]) && (is_in_a_name || is_identifier(text.substr(i, 1)));
   }
   Shape shape;
-  for (const std::string& size : Attribute(text).as<std::vector<std::string>>())
+  for (const std::string& size : Attribute(text).as<std::vector<std::string>>()) {
     shape.push_back(parse_dim(size));
+  }
   return shape;
 }
 
@@ -95,8 +96,9 @@ InferenceOptions options_from(const Settings& settings) {
     const auto parse = [sizes = sizes] { return parse_shape(sizes); };
     for (const Dim& size :
          options.import.shapes[name] = blaming(Location::unknown(), "--shape " + text, parse)) {
-      if (size.constant().value_or(0) < -1)
+      if (size.constant().value_or(0) < -1) {
         fail("--shape: got `{}`, expected sizes from 0 up, names or -1", text);
+      }
     }
   }
   options.outputs = settings.outputs;

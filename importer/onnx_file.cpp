@@ -218,8 +218,9 @@ std::vector<ValueInfo> inputs_of(const proto::Graph& graph, bool with_defaults) 
 std::vector<std::string_view> OnnxFile::all_bytes() const {
   std::set<proto::Text> locations;
   const auto add = [&](const proto::Tensor& tensor) {
-    if (const auto& place = tensor.external; place && place->contains("location"))
+    if (const auto& place = tensor.external; place && place->contains("location")) {
       locations.insert(place->at("location"));
+    }
   };
   for_each_tensor(*this, [&](const proto::Tensor& tensor) {
     add(tensor);

@@ -49,10 +49,10 @@ Item look_up(const Frame& frame, Text name) {
 }
 
 /// A graph that a function was given as an attribute reads the names round the place where it was written.
-const Frame& scope_of(const proto::Graph& graph, const Frame& frame) {
+const Frame* scope_of(const proto::Graph& graph, const Frame* frame) {
   const auto holds_it = [&](const auto& named) { return named.second.graph.get() == &graph; };
-  const bool was_given = frame.call != nullptr && std::ranges::any_of(frame.call->attributes, holds_it);
-  return was_given ? scope_of(graph, frame.call->frame) : frame;
+  const bool was_given = frame->call != nullptr && std::ranges::any_of(frame->call->attributes, holds_it);
+  return was_given ? scope_of(graph, &frame->call->frame) : frame;
 }
 
 /// The nodes in their own order, except that each comes after those that it reads.
@@ -157,7 +157,7 @@ Items NodeInHand::run(const char* graph, const Items& arguments) const {
   if (body.inputs.size() != arguments.size()) {
     fail("`{}`: got {} inputs, expected {}", graph, body.inputs.size(), arguments.size());
   }
-  const Frame& scope = scope_of(body, frame);
+  const Frame& scope = *scope_of(body, &frame);
   Frame inner{&scope, scope.opsets, scope.arguments, frame.prefix, scope.call};
   for (size_t i = 0; i < arguments.size(); ++i) inner.items[body.inputs[i].name] = arguments[i];
   return translator.translate(body, std::move(inner));

@@ -166,8 +166,9 @@ Model parse_model(const SharedBytes& file) {
   if (model->plans.empty()) fail("got a model with no plan, expected at least one");
   for (const auto& [plan, objects] : model->plans) {
     check_references(plan, model->constants.size());
-    if (plan.parameters.size() != model->ports.size())
+    if (plan.parameters.size() != model->ports.size()) {
       refuse_damage("ports that do not match the parameters");
+    }
   }
   model->constants_owner = file.owner;
   return Model(std::move(model));

@@ -1,4 +1,4 @@
-"""Holds the importer to ONNX's specification: each version of each operator's schema, and the rules of the file."""
+"""Holds the importer to each version of each ONNX operator's schema, and to the rules of the file."""
 
 import ast
 import re
@@ -43,9 +43,8 @@ def departures(schema, ours):
         elif not attribute.required and not ours[name]:
             yield f"needs {name}"
         elif attribute.default_value.name and ours[name] != "?":
-            if not is_same_default(
-                ours[name].removeprefix(" = "), helper.get_attribute_value(attribute.default_value)
-            ):
+            default = helper.get_attribute_value(attribute.default_value)
+            if not is_same_default(ours[name].removeprefix(" = "), default):
                 yield f"has another default for {name}"
 
 
@@ -111,7 +110,9 @@ def test_a_sparse_index_lies_on_its_axis(indices, words):
 def test_a_graph_that_a_function_is_given_reads_the_callers_names():
     model = onnx.parser.parse_model("""
         <ir_version: 9, opset_import: ["": 20, "my": 1]>
-        g (float[2] x) => (float[2] y) { t = Neg(x) y = my.Pick <branch = b () => (r) { r = Identity(t) }> (x) }
+        g (float[2] x) => (float[2] y) {
+            t = Neg(x) y = my.Pick <branch = b () => (r) { r = Identity(t) }> (x)
+        }
         <domain: "my", opset_import: ["": 20]>
         Pick <branch> (a) => (z) {
             t = Abs(a) c = Constant <value = bool {1}> ()
