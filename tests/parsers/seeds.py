@@ -47,8 +47,8 @@ def index_and_constants(model):
 
 def main(folder):
     kernels = folder / "kernels"
-    for op, *inputs in [["Relu", "x=f32[n]"], ["Softmax", "x=f16[n,m]"], ["Sort", "x=f32[4,n]"]]:
-        command("build", op, *(word for text in inputs for word in ("--input", text)), "-o", kernels)
+    for op, x in [("Relu", "x=f32[n]"), ("Softmax", "x=f16[n,m]"), ("Sort", "x=f32[4,n]")]:
+        command("build", op, "--input", x, "--kernel-name", op.lower(), "-o", kernels)
     models = [(case / "model.onnx").read_bytes() for case in conformance.cases().values()]
     seeds = {
         "onnx": [model for model in models if len(model) < 4096],
