@@ -28,10 +28,7 @@ Counts counts_from_json(const Json& json) {
   return counts;
 }
 
-}  // namespace
-
-Explanation explain(const Model& model) {
-  const Json json = Json::parse(model->explanation);
+Explanation explanation_from_json(const Json& json) {
   Explanation explanation{.graph_fusion = counts_from_json(json.at("graph_fusion")),
                           .ub_fusion = counts_from_json(json.at("ub_fusion")),
                           .compiled = json.at("compiled"),
@@ -47,6 +44,16 @@ Explanation explain(const Model& model) {
         {item.at("producer"), item.at("reader"), item.at("kind"), item.at("reason")});
   }
   return explanation;
+}
+
+}  // namespace
+
+Explanation explain(const Model& model) {
+  try {
+    return explanation_from_json(parse_json(model->explanation));
+  } catch (const Json::exception& error) {
+    fail("expected the model's explanation as it was saved, but: {}", error.what());
+  }
 }
 
 std::string to_json(const Explanation& explanation) {

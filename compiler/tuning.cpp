@@ -36,7 +36,7 @@ Tuning read_tuning(const std::filesystem::path& cache_folder) {
   const std::filesystem::path path = tuning_file(cache_folder);
   if (std::error_code ignored; cache_folder.empty() || !std::filesystem::exists(path, ignored)) return {};
   try {
-    const Json json = Json::parse(read_file(path));
+    const Json json = parse_json(read_file(path));
     if (json.at("version") != tuning_format_version) {
       fail("{}: got tuning format version {}, expected {}; a newer opsmith may read it", path.string(),
            dump(json.at("version")), tuning_format_version);

@@ -359,6 +359,9 @@ TEST(FusionSwitches, ComeFromAFile) {
     EXPECT_THAT(error_from([&, text = text] { with(text); }),
                 ::testing::AllOf(HasSubstr("switch.json: "), HasSubstr(words)));
   }
+  const std::string deep = std::string(100000, '[') + std::string(100000, ']');
+  EXPECT_THAT(error_from([&] { with(R"({"Switch": {"UBFusion": {"chain": )" + deep + "}}}"); }),
+              HasSubstr("nested more than 64 deep"));
 }
 
 TEST(Explain, SaysWhatDidNotFuseAndCounts) {

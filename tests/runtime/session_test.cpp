@@ -6,6 +6,7 @@
 
 #include "opsmith/runtime/arena.h"
 #include "opsmith/runtime/cores.h"
+#include "opsmith/runtime/model_state.h"
 #include "support/graphs.h"
 
 namespace opsmith::testing {
@@ -292,6 +293,14 @@ TEST(Model, ComesBackFromAFileOrABuffer) {
     EXPECT_THAT(error_from([&] { imported(whole.substr(0, size)); }), HasSubstr("cut short")) << size;
   }
   EXPECT_ERROR_HERE(Model::load(folder.path() / "none.osm"), "cannot read");
+}
+
+TEST(Model, RefusesAMalformedExplanation) {
+  const auto state = std::make_shared<detail::ModelState>();
+  for (const char* text : {"", "[]", R"({"graph_fusion": {"fold": {}}})"}) {
+    state->explanation = text;
+    EXPECT_THAT(error_from([&] { explain(Model(state)); }), HasSubstr("explanation as it was saved"));
+  }
 }
 
 TEST(Model, HoldsSeveralTargets) {
