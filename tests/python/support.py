@@ -59,12 +59,12 @@ def agrees(model, *all_feeds, compiles=1, tolerance=2e-5):
 
 
 def command(*words, status=0):
-    """What `opsmith` prints: on stdout, or on stderr if it refuses."""
+    """What `opsmith` prints: on stdout if it succeeds, and otherwise on stderr."""
     done = subprocess.run(
         [sys.executable, "-m", "opsmith", *map(str, words)], capture_output=True, text=True, errors="replace"
     )
     assert done.returncode == status, done.stderr
-    return done.stdout if status == 0 else done.stderr or done.stdout
+    return done.stdout if status == 0 else done.stderr
 
 
 def minilm_example():

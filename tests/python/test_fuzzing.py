@@ -5,7 +5,7 @@ import sys
 
 import onnx
 import pytest
-from support import BUILD, ROOT, command, floats, model_of
+from support import BUILD, ROOT, floats, model_of
 
 
 def fuzz(*words):
@@ -52,5 +52,6 @@ def test_it_finds_a_wrong_schedule_and_shrinks_its_program(wrong_schedule):
 def test_verify_names_the_node_with_a_wrong_schedule(wrong_schedule, tmp_path):
     text = "g (float[16,40] x) => (y) { a = MatMul(x, u) b = Relu(a) c = MatMul(b, v) y = Tanh(c) }"
     onnx.save(model_of(text, u=floats(40, 43), v=floats(43, 32)), tmp_path / "m.onnx")
-    report = command("verify", tmp_path / "m.onnx", status=70)
-    assert re.search("The first difference is in .*\\n.*node `c` = MatMul", report)
+    done = fuzz("-m", "opsmith", "verify", tmp_path / "m.onnx")
+    assert done.returncode == 70
+    assert re.search("The first difference is in .*\\n.*node `c` = MatMul", done.stdout)
