@@ -99,7 +99,7 @@ void read_group(const Json& group, const std::string& title, const std::vector<s
 
 /// The parser would keep only the last of two equal keys.
 Json parse_without_repeats(const std::string& text) {
-  parse_json(text);  // For its limit on nesting.
+  check_nesting(text);
   std::vector<std::set<std::string>> keys;
   return Json::parse(text, [&](int, Json::parse_event_t event, const Json& parsed) {
     if (event == Json::parse_event_t::object_start) keys.emplace_back();

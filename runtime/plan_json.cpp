@@ -85,11 +85,24 @@ Plan parse_verified(std::string_view text, const Verify& verify) {
 
 }  // namespace
 
-Json parse_json(std::string_view text) {
-  return Json::parse(text, [](int depth, Json::parse_event_t, const Json&) {
+// A callback of the parser could count, but with one it takes time in the square of an array's length.
+void check_nesting(std::string_view text) {
+  int64_t depth = 0;
+  bool is_in_a_string = false;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const char c = text[i];
+    if (c == '\\') ++i;
+    if (c == '"') is_in_a_string = !is_in_a_string;
+    if (is_in_a_string) continue;
+    if (c == '[' || c == '{') ++depth;
+    if (c == ']' || c == '}') --depth;
     if (depth > 64) fail("got JSON that is nested more than 64 deep, expected less");
-    return true;
-  });
+  }
+}
+
+Json parse_json(std::string_view text) {
+  check_nesting(text);
+  return Json::parse(text);
 }
 
 Json launch_to_json(const Launch& launch) {

@@ -11,6 +11,8 @@ namespace opsmith::detail {
 using Json = nlohmann::ordered_json;
 
 /// Refuses deep nesting, since copying and printing a value recurse.
+void check_nesting(std::string_view text);
+/// With that check.
 Json parse_json(std::string_view text);
 
 Json launch_to_json(const Launch& launch);

@@ -59,8 +59,8 @@ void relocate(uint32_t type, std::byte* place, size_t room, const Stub& stub, in
     case R_AARCH64_ABS64: return patch<uint64_t>(place, room, target);
     case R_AARCH64_PREL32: return patch<uint32_t>(place, room, distance(here, target, 32));
     case R_AARCH64_CALL26:
-    case R_AARCH64_JUMP26:  // The stub leads only to the symbol itself, and a section's is called at an
-                            // offset.
+    case R_AARCH64_JUMP26:
+      // The stub leads only to the symbol itself, and a section's is called at an offset.
       return patch<uint32_t>(place, room,
                              distance(here, addend == 0 ? address_of(stub.jump) : target, 28) >> 2, 0, 26);
     case R_AARCH64_ADR_PREL_PG_HI21: return page_of(target);

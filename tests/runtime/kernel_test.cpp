@@ -8,7 +8,7 @@
 
 #include "opsmith/runtime/arena.h"
 #include "opsmith/runtime/loader.h"
-#include "opsmith/runtime/plan.h"
+#include "opsmith/runtime/plan_json.h"
 #include "opsmith/runtime/thread_pool.h"
 #include "support/kernels.h"
 #include "support/process.h"
@@ -124,6 +124,14 @@ TEST_F(Kernels, RefuseAPlanThatPointsOutsideItself) {
   }
   folder.write("sum.json", std::string(100000, '[') + std::string(100000, ']'));
   EXPECT_ERROR_HERE(Kernel::load(folder.path() / "sum"), "nested more than 64 deep");
+}
+
+TEST(Json, CountsOnlyBracketsOutsideStrings) {
+  const auto error_in = [](const std::string& text) { return error_from([&] { detail::parse_json(text); }); };
+  const std::string deepest = std::string(64, '[') + std::string(64, ']');
+  EXPECT_EQ(error_in(deepest), "no error");
+  EXPECT_EQ(error_in(R"(["\")" + deepest + R"("])"), "no error");
+  EXPECT_THAT(error_in(R"(["]]\\", )" + deepest + "]"), HasSubstr("nested more than 64 deep"));
 }
 
 TEST_F(Kernels, RefuseObjectsThatNeedMoreThanTheLoaderDoes) {
