@@ -65,9 +65,9 @@ test-math: build
 	  --tests-regex 'Math\.(High|F64|IsWithin)'
 	grep ULP build/Testing/Temporary/LastTest.log
 
-# Random programs against the interpreter, at about a second each. SEED repeats a run.
+# Random programs against the interpreter, at a few a second. SEED repeats a run.
 fuzz: python
-	cd tests && $(PYTHON) -m fuzz $(if $(CASES),--cases $(CASES)) $(if $(SEED),--seed $(SEED))
+	cd tests && $(PYTHON) -m fuzz --jobs $$(nproc) $(if $(CASES),--cases $(CASES)) $(if $(SEED),--seed $(SEED))
 
 # libFuzzer on each parser for SECONDS. The inputs that it finds stay in build/libfuzzer for the next run.
 SECONDS = 900

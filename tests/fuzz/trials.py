@@ -13,7 +13,7 @@ from onnxruntime.capi import onnxruntime_pybind11_state as peer_errors
 
 import opsmith
 from fuzz.graphs import model_for
-from fuzz.programs import FLOATS, SOURCES, answers_for, formulas_for
+from fuzz.programs import FLOATS, SOURCES, Program, Step, answers_for, formulas_for
 from opsmith import dsl
 
 KNOB = re.compile(r"(\w+) = .*takes (\d+) to (\d+)")
@@ -187,3 +187,11 @@ def attempt(program, trial):
     way = {"kernel": try_kernel, "model": try_model, "onnxruntime": try_onnxruntime}[trial.way]
     with np.errstate(all="ignore"):
         return way(program, answers_for(program), trial) is not False
+
+
+def warm_up():
+    """Sets up LLVM, onnx and onnxruntime, which each forked trial would otherwise do again."""
+    x = Step("input", [], {"shape": [3], "dtype": "float32", "data": "whole", "seed": 0})
+    program = Program([x, Step("neg", [0])], [1], {})
+    for way in ("kernel", "onnxruntime"):
+        attempt(program, Trial(way))
