@@ -67,12 +67,12 @@ if(NOT OPSMITH_RUNTIME_ONLY)
   include(cmake/halide.cmake)
 
   file(GLOB compiler_sources CONFIGURE_DEPENDS
-    dsl/*.cpp ops/*.cpp ops/onnx/*.cpp schedules/*.cpp codegen/*.cpp graph/*.cpp importer/*.cpp compiler/*.cpp)
+    dsl/*.cpp ops/*.cpp ops/*/*.cpp schedules/*.cpp codegen/*.cpp graph/*.cpp importer/*.cpp compiler/*.cpp)
   add_library(opsmith SHARED ${compiler_sources})
   target_compile_features(opsmith PUBLIC cxx_std_20)
   target_link_libraries(opsmith PUBLIC opsmith_runtime PRIVATE halide ${CMAKE_DL_LIBS})
   # Operators only write formulas down, so their speed matters less than their size and the time to build them.
-  file(GLOB operator_sources ops/*.cpp ops/onnx/*.cpp)
+  file(GLOB operator_sources ops/*.cpp ops/*/*.cpp)
   set_source_files_properties(${operator_sources} PROPERTIES COMPILE_OPTIONS -O1)
   target_link_options(opsmith PRIVATE LINKER:--build-id)  # The kernel cache tells compilers apart by it.
   # An installation has its own copy of Halide. A wheel has Halide's wheel beside it.

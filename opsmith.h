@@ -31,6 +31,7 @@
 #include "opsmith/graph/builder.h"
 #include "opsmith/graph/checker.h"
 #include "opsmith/importer/onnx.h"
+#include "opsmith/runtime/decoder.h"
 #include "opsmith/runtime/kernel.h"
 #include "opsmith/runtime/session.h"
 #include "opsmith/schedules/schedule.h"

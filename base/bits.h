@@ -9,6 +9,9 @@ uint64_t to_bits(Number value, DType dtype);
 /// The inverse. Higher bits are ignored, which is how integers wrap.
 Number from_bits(uint64_t bits, DType dtype);
 
+/// The bits that an element needs: fewer than it takes in an array, for some narrow dtypes.
+int bit_width(DType dtype);
+
 /// The unsigned dtype as wide as `dtype`.
 DType bits_dtype(DType dtype);
 /// f32 for the two 16-bit floats, which are storage types only; otherwise `dtype` itself.

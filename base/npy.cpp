@@ -12,11 +12,11 @@ namespace {
 constexpr std::string_view magic = "\x93NUMPY";
 
 std::string type_code(DType dtype) {
-  const char kind = dtype == bf16              ? 'V'
-                    : is_float(dtype)          ? 'f'
-                    : dtype == boolean         ? 'b'
-                    : is_signed_integer(dtype) ? 'i'
-                                               : 'u';
+  const char kind = dtype == bf16 || is_narrow(dtype) ? 'V'
+                    : is_float(dtype)                 ? 'f'
+                    : dtype == boolean                ? 'b'
+                    : is_signed_integer(dtype)        ? 'i'
+                                                      : 'u';
   return formatted("{}{}", kind, size_of(dtype));
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
-// NumPy's `.npy` files. bf16 is the two opaque bytes that `ml_dtypes` saves it as.
+// NumPy's `.npy` files. bf16 is the two opaque bytes that `ml_dtypes` saves it as. A narrow dtype is one,
+// which does not say which, so it is written and not read.
 
 #include <string>
 

@@ -47,6 +47,8 @@ CLI::App* add_model_command(CLI::App& app, const std::string& name, const char* 
   command->add_option("--impl-mode", settings.impl_mode, "high_performance (the default) or high_precision")
       ->type_name("MODE");
   add_repeated(command, "--op-precision", settings.op_precision, "OP=MODE", "The mode for one operator type");
+  add_repeated(command, "--feed-back", settings.feed_back, "OUTPUT=INPUT",
+               "Makes an output an input of a decoder's next step. A * in both stands for any text");
   add_repeated(command, "--target", settings.targets, "TARGET,...",
                "host (the default), x86-64-v2, x86-64-v3, x86-64-v4 or aarch64")
       ->delimiter(',');

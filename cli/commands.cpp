@@ -150,8 +150,8 @@ void ops_command(const std::string& op) {
       const std::string& domain = each.options.domain;
       if (domain == onnx_steps_domain) continue;
       const int opset = each.options.first_opset;
-      std::cout << (domain == onnx_domain ? domain + "::" : "") << each.signature()
-                << (opset > 1 ? formatted("  from opset {}", opset) : "")
+      std::cout << (domain == onnx_domain || domain == onnxruntime_domain ? domain + "::" : "")
+                << each.signature() << (opset > 1 ? formatted("  from opset {}", opset) : "")
                 << (each.is_builtin() ? "" : formatted("  [{}]", each.location)) << "\n";
     }
     return;

@@ -133,9 +133,9 @@ Value emit_operation(const Expr& node, const Values& operands) {
   if (node->op == Op::multiply_add) return multiply_add(operands[0], operands[1], operands[2]);
   if (node->op == Op::look_up) return look_up(*node->table, operands[0]);
   if (node->op == Op::cast) return convert_value(operands[0], dtype, node.dtype());
-  if (node->op == Op::bitcast) {
-    return reinterpret(operands[0], arithmetic_dtype(node.dtype()) == node.dtype() ? node.dtype() : u16);
-  }
+  if (node->op == Op::bitcast) return reinterpret(operands[0], value_dtype(node.dtype()));
+  if (node->op == Op::dot) return dot(operands[0], operands[1]);
+  if (node->op == Op::widen_pair) return widen_pair(operands[0]);
   const auto widened = [&](const Value& x) { return convert_value(x, dtype, arithmetic_dtype(dtype)); };
   const Value a = widened(operands[0]);
   const Value result = operation(node, a, operands.size() > 1 ? widened(operands[1]) : a);

@@ -60,7 +60,7 @@ Value Block::constant(Number value, DType dtype) {
   if (is_signed_integer(dtype)) {
     return define(ir::IntImm::make(halide_type(dtype), static_cast<int64_t>(bits)), dtype);
   }
-  return define(ir::UIntImm::make(halide_type(dtype), bits), is_float(dtype) ? u16 : dtype);
+  return define(ir::UIntImm::make(halide_type(dtype), bits), value_dtype(dtype));
 }
 
 hl::Expr Block::variable(const Value& value) {
@@ -225,6 +225,21 @@ Value select(const Value& condition, const Value& if_true, const Value& if_false
 Value multiply_add(const Value& a, const Value& b, const Value& c) {
   const Pair pair(a, b, c.lanes);
   return pair.block->define(ir::Add::make(ir::Mul::make(pair.a, pair.b), pair.settle(c)), pair.dtype);
+}
+
+Value dot(const Value& a, const Value& b) {
+  const Pair pair(a, b);
+  const hl::Type halves = hl::Int(16, 2 * pair.lanes);
+  const hl::Expr products =
+      intrinsic(halves.widen(), ir::Call::widening_mul,
+                {ir::Reinterpret::make(halves, pair.a), ir::Reinterpret::make(halves, pair.b)});
+  return pair.block->define(ir::VectorReduce::make(ir::VectorReduce::Add, products, pair.lanes), i32);
+}
+
+Value widen_pair(const Value& bytes) {
+  const hl::Expr apart = ir::Reinterpret::make(hl::Int(8, 2 * bytes.lanes), Block::variable(bytes));
+  const hl::Expr halves = ir::Cast::make(apart.type().widen(), apart);
+  return bytes.block->define(ir::Reinterpret::make(hl::Int(32, bytes.lanes), halves), i32);
 }
 
 Value raw_cast(const Value& x, DType dtype) {

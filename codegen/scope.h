@@ -9,9 +9,7 @@ namespace opsmith::detail {
 inline hl::Expr int64(int64_t value) { return ir::make_const(hl::Int(64), value); }
 
 /// Bools lie in memory as bytes.
-inline DType memory_dtype(DType dtype) {
-  return dtype == boolean ? u8 : arithmetic_dtype(dtype) == dtype ? dtype : u16;
-}
+inline DType memory_dtype(DType dtype) { return dtype == boolean ? u8 : value_dtype(dtype); }
 
 /// What the statements of one function share: its buffers, its sizes, and the index variables in scope.
 ///

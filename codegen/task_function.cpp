@@ -109,13 +109,24 @@ class NestWriter {
     block_.run(ir::IfThenElse::make(is_in_range, scope_.with(branch.choice.index, chosen, write)));
   }
 
-  void write_call(const Apart& apart) {
-    const std::string name = variant_.function + block_.new_name();
+  ir::Stmt call_of(const std::string& name, const std::vector<Dim>& variables) {
     std::vector<hl::Expr> arguments;
     for (const char* pointer : pointer_names) arguments.push_back(ir::Variable::make(hl::Handle(), pointer));
-    for (const Dim& variable : scope_.variables()) arguments.push_back(scope_.index(variable));
-    add_function(name, scope_.variables(), [&] { write_body(apart.body); });
-    block_.run(ir::Evaluate::make(ir::Call::make(hl::Int(32), name, arguments, ir::Call::Extern)));
+    for (const Dim& variable : variables) arguments.push_back(scope_.index(variable));
+    return ir::Evaluate::make(ir::Call::make(hl::Int(32), name, arguments, ir::Call::Extern));
+  }
+
+  /// Halide cannot tell LLVM not to inline a function, but LLVM never inlines one that calls itself. So this
+  /// one does, if its scratch memory is at an address that none has.
+  void write_call(const Apart& apart) {
+    const std::string name = variant_.function + block_.new_name();
+    const std::vector<Dim> variables = scope_.variables();
+    add_function(name, variables, [&] {
+      const hl::Expr scratch = hl::reinterpret<int64_t>(ir::Variable::make(hl::Handle(), "scratch"));
+      block_.run(ir::IfThenElse::make(scratch == 1, call_of(name, variables)));
+      write_body(apart.body);
+    });
+    block_.run(call_of(name, variables));
   }
 
   void write_body(const Body& body) {

@@ -12,7 +12,12 @@ namespace opsmith::detail {
 
 class Block;
 
-/// A scalar or a vector of any dtype but the 16-bit floats, which travel as u16 bits.
+/// The 16-bit floats and the narrow dtypes travel as their bits.
+constexpr DType value_dtype(DType dtype) {
+  return is_narrow(dtype) ? u8 : dtype == f16 || dtype == bf16 ? u16 : dtype;
+}
+
+/// A scalar or a vector of such a dtype.
 /// Scalars broadcast, and a literal takes the dtype of what it meets.
 struct Value {
   template <class T>
@@ -58,6 +63,10 @@ Value select(const Value& condition, const Value& if_true, const Value& if_false
 /// `a * b + c`, as one FMA where the target has it. Halide offers that only along with all of fast-math, so
 /// the result is undefined unless everything is finite, and a chain of these through `c` may be regrouped.
 Value multiply_add(const Value& a, const Value& b, const Value& c);
+
+/// `Op::dot` and `Op::widen_pair`.
+Value dot(const Value& a, const Value& b);
+Value widen_pair(const Value& bytes);
 
 /// The machine's conversion. From a float, unless it widens, it is undefined out of range and may lose the
 /// sign of 0.

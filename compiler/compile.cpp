@@ -94,7 +94,8 @@ class Compilation {
   Model run(const Graph& source, std::vector<Tunable>* tunables) {
     optimise(source);
     FusionPolicy policy(graph_, options_.fusion, off_);
-    const LoweredGraph lowered = lower_graph(graph_, policy, on_the_host());
+    const LoweredGraph lowered =
+        lower_graph(graph_, policy, on_the_host(), find_feedback(graph_, options_.feed_back));
     ir_.save("hwopt_fusion", [&] { return list_plan(graph_, lowered, nullptr); });
 
     const std::vector<BuiltKernels> built = build_for_each_target(lowered);
@@ -111,7 +112,8 @@ class Compilation {
   std::string show(const Graph& source, const std::string& kernel, KernelView view) {
     optimise(source);
     FusionPolicy policy(graph_, options_.fusion, off_);
-    const LoweredGraph lowered = lower_graph(graph_, policy, on_the_host());
+    const LoweredGraph lowered =
+        lower_graph(graph_, policy, on_the_host(), find_feedback(graph_, options_.feed_back));
     const size_t launch = find_launch(lowered.plan, kernel);
     return view_of(graph_, lowered, launch,
                    schedule_launch(lowered, launch, targets_[0], tuning_, steering_of(lowered)), targets_[0],

@@ -44,6 +44,10 @@ struct CompileOptions {
 
   /// Overrides the knobs of kernels, which go by their names in `explain`, or by one of their nodes.
   std::map<std::string, std::map<std::string, int64_t>> schedules = {};
+
+  /// For a `Decoder`: outputs, and the input that each becomes at the next step. A `*` in both names stands
+  /// for any text, as in `{"present.*", "past.*"}`. See docs/decoding.md.
+  std::map<std::string, std::string> feed_back = {};
 };
 
 /// Checks, optimises and fuses a graph, and compiles its kernels on `thread_count()` threads.

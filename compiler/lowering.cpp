@@ -71,6 +71,24 @@ Parameter parameter_for(const std::string& name, const TensorType& type, bool is
 
 Expr only_element(const Tensor& tensor) { return element(tensor, std::vector<Dim>(tensor.rank())); }
 
+/// As the zero points of symmetric weights are.
+bool is_one_number(const Array& array) {
+  const auto* const bytes = static_cast<const char*>(array.bytes());
+  return array.size() == 1 || (array.size() > 1 && size_of(array.dtype()) == 1 &&
+                               std::equal(bytes + 1, bytes + array.size(), bytes));
+}
+
+template <class List>
+List with_first(List items, int axis) {
+  if (axis > 0) std::rotate(items.begin(), items.begin() + axis, items.begin() + axis + 1);
+  return items;
+}
+
+/// The type of a cache as it lies in memory.
+TensorType with_first(const TensorType& type, int axis) {
+  return axis > 0 ? TensorType{type.dtype, with_first(type.shape, axis)} : type;
+}
+
 class Lowering {
  public:
   Lowering(const Graph& graph, FusionPolicy& policy, const Precompute& precompute)
@@ -81,24 +99,37 @@ class Lowering {
         formulas_(formulas_of(graph)),
         crossing_(values_that_cross(graph, formulas_)) {}
 
-  LoweredGraph run() {
+  LoweredGraph run(const std::vector<Feedback>& feedback) {
     const Subgraph& entry = graph_.subgraphs[0];
+    for (const Feedback& pair : feedback)
+      first_axes_[entry.parameters[pair.input]] = pair.growing_axis.value_or(0);
     plan().name = entry.name;
     for (const int id : entry.parameters) {
       const Node& input = graph_.nodes[id];
       buffers_[{id}] = static_cast<int>(plan().parameters.size());
-      plan().parameters.push_back(parameter_for(input.name, input.types[0], /*is_output=*/false));
+      plan().parameters.push_back(
+          parameter_for(input.name, with_first(input.types[0], first_axis_of(id)), /*is_output=*/false));
       builder_.add_checks(
           placeholder_for(input.types[0], input.name, location_of(input), input.range)->checks);
     }
+    Values values;
     std::vector<Destination> outputs;
     for (size_t i = 0; i < entry.outputs.size(); ++i) {
-      outputs.push_back({static_cast<int>(plan().parameters.size()), type_of(graph_, entry.outputs[i]),
-                         entry.outputs[i].node});
-      plan().parameters.push_back(
-          parameter_for(graph_.output_names[i], outputs.back().type, /*is_output=*/true));
+      const auto pair = std::ranges::find(feedback, i, &Feedback::output);
+      const TensorType& type = type_of(graph_, entry.outputs[i]);
+      const int buffer = static_cast<int>(plan().parameters.size());
+      Parameter& parameter = plan().parameters.emplace_back(parameter_for(
+          graph_.output_names[i],
+          with_first(type, pair != feedback.end() ? pair->growing_axis.value_or(0) : 0), /*is_output=*/true));
+      if (pair != feedback.end()) {
+        parameter.updates = pair->input;
+      } else {
+        values.push_back(entry.outputs[i]);
+        outputs.push_back({buffer, type, entry.outputs[i].node});
+      }
     }
-    lower_nodes(0, entry.outputs, outputs);
+    lower_nodes(0, values, outputs);
+    for (const Feedback& pair : feedback) store_over_input(pair);
     return builder_.finish();
   }
 
@@ -124,7 +155,33 @@ class Lowering {
                elements ? builder_.add_constant(buffer, *elements) : builder_.add_buffer(buffer);
   }
 
-  /// A weight of one element becomes part of the code.
+  int first_axis_of(int input) const { return first_axes_.contains(input) ? first_axes_.at(input) : 0; }
+
+  Tensor load_stored(Value value) {
+    return builder_.load(buffer_of(value), with_first(type_of(graph_, value), first_axis_of(value.node)));
+  }
+
+  Tensor load(Value value) {
+    const Tensor stored = load_stored(value);
+    const int axis = first_axis_of(value.node);
+    if (axis == 0) return stored;
+    return Call("cache", Location::unknown())
+        .map(type_of(graph_, value).shape,
+             [&](const std::vector<Dim>& indices) { return element(stored, with_first(indices, axis)); });
+  }
+
+  void store_over_input(const Feedback& pair) {
+    const Subgraph& entry = graph_.subgraphs[0];
+    const Tensor tensor = tensor_of(entry.outputs[pair.output]);
+    Stage stage = Call("copy", Location::unknown()).copy(tensor);
+    stage.indices = with_first(stage.indices, pair.growing_axis.value_or(0));
+    stage.shape = extents_of(stage.indices);
+    stage.node = entry.outputs[pair.output].node;
+    stage.updates = load_stored({entry.parameters[pair.input]});
+    builder_.store(static_cast<int>(entry.parameters.size() + pair.output), make_tensor(std::move(stage)));
+  }
+
+  /// A weight that is one number becomes part of the code.
   Tensor tensor_of(Value value) {
     if (const auto known = tensors_.find(value); known != tensors_.end()) return known->second;
     const std::optional<Array>& elements = graph_.nodes[value.node].value;
@@ -132,7 +189,7 @@ class Lowering {
     if (is_arithmetic_on_sizes(graph_.nodes[value.node])) {
       return type.contents->as_tensor(type.dtype, type.shape);
     }
-    if (!elements || elements->size() != 1) return builder_.load(buffer_of(value), type);
+    if (!elements || !type.layout.is_plain() || !is_one_number(*elements)) return load(value);
     const Number literal = elements->get(0);
     return Call("constant", Location::unknown()).map(type.shape, [&](const auto&) {
       return constant(literal, type.dtype);
@@ -317,13 +374,15 @@ class Lowering {
   std::vector<NodeFormula> formulas_;
   std::set<Value> crossing_;
   std::map<Value, int> buffers_;
+  std::map<int, int> first_axes_;    // By input: the axis along which it grows.
   std::map<Value, Tensor> tensors_;  // Those of the open segment.
 };
 
 }  // namespace
 
-LoweredGraph lower_graph(const Graph& graph, FusionPolicy& policy, const Precompute& precompute) {
-  return Lowering(graph, policy, precompute).run();
+LoweredGraph lower_graph(const Graph& graph, FusionPolicy& policy, const Precompute& precompute,
+                         const std::vector<Feedback>& feedback) {
+  return Lowering(graph, policy, precompute).run(feedback);
 }
 
 }  // namespace opsmith::detail

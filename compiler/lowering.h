@@ -1,5 +1,6 @@
 #pragma once
 
+#include "opsmith/compiler/feedback.h"
 #include "opsmith/compiler/fusion_policy.h"
 #include "opsmith/runtime/plan.h"
 
@@ -26,6 +27,7 @@ using Precompute = std::function<std::vector<Array>(const Group& group, const st
 /// Takes a graph with inferred types and no calls. The nodes between two pieces of control flow become one
 /// formula, so fusion sees through their borders. With `precompute`, a group that reads only constants
 /// becomes more of them, unless those would be larger.
-LoweredGraph lower_graph(const Graph& graph, FusionPolicy& policy, const Precompute& precompute);
+LoweredGraph lower_graph(const Graph& graph, FusionPolicy& policy, const Precompute& precompute,
+                         const std::vector<Feedback>& feedback);
 
 }  // namespace opsmith::detail

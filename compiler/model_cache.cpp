@@ -37,6 +37,9 @@ std::string key_of(const CompileOptions& options) {
   std::string key = formatted("{} {} {} {} [{}]", host_target(), options.impl_mode, options.fusion,
                               options.check_every_pass, joined(options.targets));
   for (const auto& [name, shape] : options.shapes) key += formatted(" {}:{}{}", name.size(), name, shape);
+  for (const auto& [output, input] : options.feed_back) {
+    key += formatted(" {}:{}>{}:{}", output.size(), output, input.size(), input);
+  }
   for (const auto* modes : {&options.op_precision, &options.node_precision}) {
     for (const auto& [name, mode] : *modes) key += formatted(" {}:{}{}", name.size(), name, mode);
     key += ";";

@@ -133,6 +133,13 @@ void PlanBuilder::end_segment() {
   for (size_t i = 0; precompute_ && i < inputs_.size(); ++i) {
     options.constant_inputs.push_back(plan().array_at(positions_[i]).constant.has_value());
   }
+  const std::vector<std::optional<int>> updates = updated_inputs(inputs_, results);
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (const std::optional<int>& input = updates[i];
+        input && inputs_[*input].shape() != results[i].shape()) {
+      options.growths.push_back({static_cast<size_t>(*input), inputs_.size() + i});
+    }
+  }
   FusedProgram program = fuse_program(inputs_, results, options);
   Positions positions;
   for (size_t i = 0; i < positions_.size(); ++i) positions[stage_of(program.arguments[i])] = positions_[i];

@@ -1,6 +1,8 @@
 #include "opsmith/compiler/precompute.h"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cstring>
 
 #include "opsmith/base/pages.h"
@@ -105,8 +107,7 @@ bool is_simple_copy(const Group& group, const std::vector<Array>& inputs) {
   constexpr int64_t longest_table = 1 << 18;
   if (!group.folds.empty() || !group.sweep.empty() || group.row_writes.size() != 1) return false;
   const Expr& value = group.row_writes[0].value;
-  if (value->op != Op::read || value->operands.size() != 1 || inputs[0].size() == 0 ||
-      size_of(value.dtype()) < 4) {
+  if (value->op != Op::read || value->operands.size() != 1 || inputs[0].size() == 0) {
     return false;
   }
   return std::ranges::all_of(
@@ -121,7 +122,8 @@ void copy(const Group& group, const Array& input, const Array& output) {
   for (const std::vector<Dim>& axes : independent_axes(group.rows, from, to)) {
     tables.push_back(moves_along(axes, from, to));
   }
-  const auto copy_elements = size_of(input.dtype()) == 4 ? copy_by_tables<4> : copy_by_tables<8>;
+  constexpr std::array by_size = {copy_by_tables<1>, copy_by_tables<2>, copy_by_tables<4>, copy_by_tables<8>};
+  const auto copy_elements = by_size.at(std::countr_zero(static_cast<unsigned>(size_of(input.dtype()))));
   copy_elements(static_cast<const std::byte*>(input.bytes()), static_cast<std::byte*>(output.bytes()),
                 std::move(tables));
 }

@@ -91,6 +91,9 @@ InferenceOptions options_from(const Settings& settings) {
     const auto [op, mode] = name_and_value("--op-precision", text, "Softmax=high_precision");
     options.compile.op_precision[op] = parse_impl_mode(mode);
   }
+  for (const std::string& text : settings.feed_back) {
+    options.compile.feed_back.insert(name_and_value("--feed-back", text, "'present.*=past.*'"));
+  }
   for (const std::string& text : settings.shapes) {
     const auto [name, sizes] = name_and_value("--shape", text, "x=1,3,224,224");
     const auto parse = [sizes = sizes] { return parse_shape(sizes); };

@@ -12,6 +12,7 @@ struct Settings {
   std::vector<std::string> shapes;
   std::string impl_mode = "high_performance";
   std::vector<std::string> op_precision;
+  std::vector<std::string> feed_back;
   std::vector<std::string> targets;
   std::string device = "cpu";
   int threads = 0;

@@ -147,6 +147,7 @@ Verification verified(const Graph& source, const std::vector<Array>& inputs, Com
   const Graph graph = remove_dead_nodes(
       inline_calls(with_inferred_types(with_input_shapes(source, std::exchange(options.shapes, {})))));
   GraphInterpreter interpreter(graph, inputs, {}, Location::unknown());
+  options.feed_back.clear();
   const std::map<Value, Array> unfused = unfused_values(graph, inputs, options, context);
   const auto fused = fused_differences(graph, inputs, unfused, options, context);
 

@@ -48,6 +48,7 @@ Expr narrowed(const Expr& value, DType dtype, Rounding rounding) {
 
 Tensor rounded(Call call, const Tensor& x, DType dtype, Rounding rounding) {
   call.check_dtype("x", x, numbers);
+  if (is_narrow_float(dtype)) call.fail("argument `dtype`: got {}, which only cast_to converts to", dtype);
   return call.map(x.shape(), [&](const std::vector<Dim>& i) {
     const Expr value = element(x, i);
     if (!is_float(x.dtype())) return cast(value, dtype);

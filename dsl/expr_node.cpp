@@ -96,10 +96,11 @@ const OpTraits& traits(Op op) {
       {"constant", any_dtype, 0}, {"size", any_dtype, 0}, {"read", any_dtype, 0}, {"look_up", any_dtype, 4},
       {"cast", any_dtype, 1},
       {"bitcast", any_dtype, 0}, {"select", any_dtype, 1},
-      {"+", numbers, 1}, {"-", numbers, 1}, {"*", numbers, 1}, {"multiply_add", floats, 1}, {"/", numbers, 8}, {"%", numbers, 16},
-      {"min", any_dtype, 1}, {"max", any_dtype, 1}, {"gcd", integers, 200}, {"negate", numbers, 1},
+      {"+", numbers, 1}, {"-", numbers, 1}, {"*", numbers, 1}, {"multiply_add", floats, 1},
+      {"dot", integers, 1}, {"widen_pair", integers, 1}, {"/", numbers, 8}, {"%", numbers, 16},
+      {"min", ordered, 1}, {"max", ordered, 1}, {"gcd", integers, 200}, {"negate", numbers, 1},
       {"abs", numbers, 1},
-      {"<", any_dtype, 1}, {"<=", any_dtype, 1}, {"==", any_dtype, 1},
+      {"<", ordered, 1}, {"<=", ordered, 1}, {"==", ordered, 1},
       {"&", bit_patterns, 1}, {"|", bit_patterns, 1}, {"^", bit_patterns, 1}, {"not", bit_patterns, 1},
       {"<<", integers, 1}, {">>", integers, 1},
       {"floor", floats, 1}, {"ceil", floats, 1}, {"trunc", floats, 1}, {"round", floats, 1}, {"sqrt", floats, 8},
@@ -129,7 +130,7 @@ Expr make(Op op, std::vector<Expr> operands) {
   }
   if (const std::optional<Expr> folded = fold_conditions(op, operands)) return *folded;
   const bool compares = op == Op::less || op == Op::less_equal || op == Op::equal;
-  const DType dtype = compares ? boolean : operands.back().dtype();
+  const DType dtype = compares ? boolean : op == Op::widen_pair ? i32 : operands.back().dtype();
   return from_node({.op = op, .dtype = dtype, .operands = std::move(operands)});
 }
 
@@ -171,7 +172,7 @@ std::optional<Dim> compared_sizes(const Expr& node) {
 Expr typed(const Expr& x) { return x->is_literal ? constant(x->value, x.dtype()) : x; }
 
 Expr adapted(const Expr& x, DType dtype) {
-  if (x->is_literal && !is_float(dtype) && convert(x->value, dtype) != x->value) {
+  if (x->is_literal && !is_float(dtype) && !is_narrow_float(dtype) && convert(x->value, dtype) != x->value) {
     fail("got the literal {} beside {}, expected a value that {} holds", x, dtype, dtype);
   }
   return is_adaptable(x) ? cast(x, dtype) : x;

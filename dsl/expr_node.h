@@ -12,11 +12,13 @@
 
 namespace opsmith::detail {
 
-/// `multiply_add` may or may not round its product, so only a contraction's schedule makes one.
+/// Only a contraction's schedule makes these three. `multiply_add` may or may not round its product. `dot`
+/// takes each i32 as a pair of i16, and adds the two products. `widen_pair` makes such a pair of the two i8
+/// in a u16.
 // clang-format off
 enum class Op : uint8_t {
   constant, size, read, look_up, cast, bitcast, select,
-  add, subtract, multiply, multiply_add, divide, modulo, min, max, gcd, negate, abs,
+  add, subtract, multiply, multiply_add, dot, widen_pair, divide, modulo, min, max, gcd, negate, abs,
   less, less_equal, equal,
   bit_and, bit_or, bit_xor, bit_not, shift_left, shift_right,
   floor, ceil, trunc, round, sqrt,
@@ -31,10 +33,12 @@ struct Kinds {
   const char* name;
 };
 inline constexpr Kinds any_dtype{[](DType) { return true; }, "any dtype"};
-inline constexpr Kinds numbers{[](DType dtype) { return dtype != boolean; }, "a float or an integer"};
+inline constexpr Kinds ordered{[](DType dtype) { return !is_narrow(dtype); }, "a dtype that is not narrow"};
+inline constexpr Kinds numbers{[](DType dtype) { return dtype < boolean; }, "a float or an integer"};
 inline constexpr Kinds floats{is_float, "a float"};
 inline constexpr Kinds integers{is_integer, "an integer"};
-inline constexpr Kinds bit_patterns{[](DType dtype) { return !is_float(dtype); }, "an integer or a boolean"};
+inline constexpr Kinds bit_patterns{[](DType dtype) { return is_integer(dtype) || dtype == boolean; },
+                                    "an integer or a boolean"};
 inline constexpr Kinds booleans{[](DType dtype) { return dtype == boolean; }, "a boolean"};
 
 struct OpTraits {

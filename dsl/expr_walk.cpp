@@ -24,7 +24,7 @@ Expr with_operands(const Expr& node, std::vector<Expr> operands) {
 std::string constant_text(const Expr& x) {
   if (x.dtype() == boolean) return x->value != 0 ? "true" : "false";
   if (x.dtype() == f64) return formatted("{}", static_cast<double>(x->value));
-  if (is_float(x.dtype())) return formatted("{}", static_cast<float>(x->value));
+  if (is_float(x.dtype()) || is_narrow(x.dtype())) return formatted("{}", static_cast<float>(x->value));
   return formatted("{:.0f}", x->value);
 }
 

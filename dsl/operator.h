@@ -16,7 +16,8 @@ struct OpParameter {
 };
 
 inline bool is_builtin_domain(std::string_view domain) {
-  return domain == builtin_domain || domain == onnx_domain || domain == onnx_steps_domain;
+  return domain == builtin_domain || domain == onnx_domain || domain == onnx_steps_domain ||
+         domain == onnxruntime_domain;
 }
 
 struct Operator {

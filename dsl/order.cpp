@@ -25,6 +25,7 @@ Expr sort_key(const Expr& x) {
 std::vector<Tensor> first_in_order(Call call, const Tensor& x, const std::optional<Dim>& k, int sort_axis,
                                    SortDirection direction, SortReturn return_type, DType indices_dtype,
                                    bool need_cast) {
+  call.check_dtype("x", x, ordered);
   const int along = call.axis(sort_axis, x.rank());
   const Dim& length = x.shape()[along];
   if (!is_integer(indices_dtype)) {

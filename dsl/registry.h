@@ -30,6 +30,8 @@ inline constexpr const char* builtin_domain = "opsmith";
 inline constexpr const char* onnx_domain = "ai.onnx";
 /// So do the steps that the importer makes of those that are no single formula, such as LSTM.
 inline constexpr const char* onnx_steps_domain = "opsmith.onnx";
+/// And those that onnxruntime adds to ONNX, which models have in the domain `com.microsoft`.
+inline constexpr const char* onnxruntime_domain = "onnxruntime";
 
 struct OpOptions {
   std::string doc = {};     // What `opsmith ops` says about it.

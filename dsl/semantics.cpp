@@ -75,6 +75,7 @@ Wide apply_to_integers(Op op, int bits, Wide a, Wide b) {
     case Op::add: return a + b;
     case Op::subtract: return a - b;
     case Op::multiply: return static_cast<Wide>(static_cast<UnsignedWide>(a) * static_cast<UnsignedWide>(b));
+    case Op::dot: return (Wide{static_cast<int16_t>(a)} * static_cast<int16_t>(b)) + ((a >> 16) * (b >> 16));
     case Op::divide: return b == 0 ? 0 : floor_quotient(a, b);
     case Op::modulo: return b == 0 ? 0 : a - (b * floor_quotient(a, b));
     case Op::gcd: return std::gcd(magnitude(a), magnitude(b));
@@ -100,6 +101,10 @@ Number apply(Op op, DType dtype, Number a, Number b) {
     case Op::equal: return a == b ? 1 : 0;
     case Op::min: return b < a || std::isnan(b) ? b : a;
     case Op::max: return b > a || std::isnan(b) ? b : a;
+    case Op::widen_pair: {
+      const uint64_t bytes = to_bits(a, u16);
+      return (from_bits(bytes >> 8, i8) * 65536) + apply_cast(from_bits(bytes, i8), i8, u16);
+    }
     default: break;
   }
   if (is_float(dtype)) return convert(apply_to_floats(op, a, b), dtype);
@@ -109,7 +114,8 @@ Number apply(Op op, DType dtype, Number a, Number b) {
 }
 
 Number apply_cast(Number value, DType from, DType to) {
-  return is_integer(from) && is_integer(to) ? from_bits(to_bits(value, from), to) : convert(value, to);
+  const auto wraps = [](DType dtype) { return is_integer(dtype) || is_narrow_integer(dtype); };
+  return wraps(from) && wraps(to) ? from_bits(to_bits(value, i64), to) : convert(value, to);
 }
 
 }  // namespace opsmith::detail

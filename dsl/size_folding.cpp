@@ -105,7 +105,7 @@ std::optional<Number> value_of(const Expr& node) {
 }  // namespace
 
 std::optional<Dim> as_size_exactly(const Expr& formula) {
-  if (is_float(formula.dtype())) return std::nullopt;
+  if (is_float(formula.dtype()) || is_narrow(formula.dtype())) return std::nullopt;
   if (formula->op == Op::constant) return static_cast<int64_t>(convert(formula->value, i64));
   std::unordered_map<const ExprNode*, Ratio> ratios;
   for (const Expr& node : post_order({formula})) {

@@ -75,6 +75,7 @@ struct Stage {
   Layout layout;
   bool is_laid_out = false;       // The formula chose the layout, so `build_op` keeps it.
   std::optional<Tensor> updates;  // The input whose memory it may take.
+  Dim kept;  // If that is shorter: the positions along the first axis that are there already.
 
   std::optional<std::string> failure;  // For a bool of rank 0 that has to be true: the error if it is not.
   std::vector<Expr> requirements;      // Reads of such stages, which keep them in the formula.

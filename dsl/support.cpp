@@ -30,12 +30,12 @@ constexpr Family families[] = {
     {{[](DType) { return false; }, "left out"},
      " complex real cast_to_round round_to sum depthwise_conv2d_backprop_input "
      "depthwise_conv2d_backprop_filter "},
+    {ordered,
+     " vmax vmin vmaxs vmins vcmp vcmpsel reduce_max reduce_min argmax argmin segment unsorted_segment_min "
+     "unsorted_segment_max sort topk max_pool pooling2d pooling3d reduce_window max_pooling3d_grad_grad "},
     {any_dtype,
-     " vmax vmin vmaxs vmins vcmp vsel vcmpsel cast_to reduce_max reduce_min reduce_all reduce_any"
-     " argmax argmin broadcast reshape transpose concat split slice pad dilation set_value gather "
-     "gather_nd scatter scatter_nd segment unsorted_segment_min unsorted_segment_max "
-     "inplace_update transdata with_format in_place require sort topk max_pool pooling2d pooling3d"
-     " reduce_window max_pooling3d_grad_grad "},
+     " vsel cast_to reduce_all reduce_any broadcast reshape transpose concat split slice pad dilation "
+     "set_value gather gather_nd scatter scatter_nd inplace_update transdata with_format in_place require "},
 };
 
 }  // namespace

@@ -27,6 +27,13 @@ std::optional<std::vector<Array>> interpreted_outputs(const Graph& graph, const 
     return proves_at_most(type.shape.element_count(), most_interpreted_points);
   };
   if (!std::ranges::all_of(node.types, is_small)) return std::nullopt;
+  // Quantised weights stay as they are, so that a product can see what they are made of.
+  const auto is_quantised = [&](Value parent) {
+    return !parent.is_absent() && type_of(graph, parent).dtype != boolean &&
+           size_of(type_of(graph, parent).dtype) == 1 &&
+           !proves_at_most(type_of(graph, parent).shape.element_count(), most_known_elements);
+  };
+  if (std::ranges::any_of(node.parents, is_quantised)) return std::nullopt;
   const NodeFormula formula = formula_of(graph, node);
   std::vector<Feed> feeds;
   for (size_t i = 0; i < node.parents.size(); ++i) {

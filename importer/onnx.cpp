@@ -37,10 +37,8 @@ class Symbols {
 
 DType dtype_of(const ValueInfo& info, const char* what) {
   if (!info.dtype) {
-    fail(
-        "{} `{}`: got the unsupported type {}, expected a tensor of bools, integers of 8 to 64 bits or "
-        "floats of 16 to 64",
-        what, info.name, info.type.empty() ? "undefined" : info.type);
+    fail("{} `{}`: got the unsupported type {}, expected a tensor of bools, integers or floats", what,
+         info.name, info.type.empty() ? "undefined" : info.type);
   }
   return *info.dtype;
 }

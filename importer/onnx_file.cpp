@@ -6,6 +6,7 @@
 #include <charconv>
 #include <cstring>
 
+#include "opsmith/base/bits.h"
 #include "opsmith/base/text.h"
 #include "opsmith/ops/onnx/element_types.h"
 
@@ -178,29 +179,47 @@ Array made_dense(const Array& values, const Array& places, const std::vector<int
   return dense;
 }
 
-Array elements_of(const OnnxFile& file, const proto::Tensor& tensor) {
-  const DType dtype = ops::onnx::dtype_from(tensor.element_type);
-  if (const std::vector<proto::Tensor>& parts = tensor.sparse_parts; !parts.empty()) {
-    return made_dense(elements_of(file, parts[0]), elements_of(file, parts[1]), tensor.shape);
-  }
-  const Array model =
-      Array::view(dtype, tensor.shape, static_cast<const void*>(&tensor), Location::unknown());
+/// An array of the same type as `model`.
+Array stored_elements(const OnnxFile& file, const proto::Tensor& tensor, const Array& model) {
+  const DType dtype = model.dtype();
   if (tensor.external || tensor.raw) {
     const SharedBytes stored = tensor.external ? external_bytes(file, *tensor.external, model.byte_size())
                                                : SharedBytes{tensor.raw.value_or(""), file.contents.owner};
     if (stored.bytes.size() != model.byte_size()) {
       fail("got {} bytes, expected {} for {}", stored.bytes.size(), model.byte_size(), model);
     }
-    if (model.size() > 0) return Array::shared(dtype, tensor.shape, {stored.owner, stored.bytes.data()});
+    if (model.size() > 0) return Array::shared(dtype, model.shape(), {stored.owner, stored.bytes.data()});
   }
   const std::vector<uint64_t> bits = proto::listed_elements(tensor);
   if (std::ssize(bits) != model.size()) {
     fail("got {} elements, expected {} for {}", bits.size(), model.size(), model);
   }
-  Array array(dtype, tensor.shape);
+  Array array(dtype, model.shape());
   for (size_t i = 0; i < bits.size(); ++i) {
     std::memcpy(static_cast<std::byte*>(array.bytes()) + (i * size_of(dtype)), &bits[i], size_of(dtype));
   }
+  return array;
+}
+
+Array elements_of(const OnnxFile& file, const proto::Tensor& tensor) {
+  const DType dtype = ops::onnx::dtype_from(tensor.element_type);
+  if (const std::vector<proto::Tensor>& parts = tensor.sparse_parts; !parts.empty()) {
+    return made_dense(elements_of(file, parts[0]), elements_of(file, parts[1]), tensor.shape);
+  }
+  const void* const anywhere = &tensor;
+  const Array model = Array::view(dtype, tensor.shape, anywhere, Location::unknown());
+  const int bits = bit_width(dtype);
+  if (bits >= 8) return stored_elements(file, tensor, model);
+
+  // A file has several to a byte, from its low bits up.
+  const int64_t byte_count = (model.size() / (8 / bits)) + (model.size() % (8 / bits) != 0 ? 1 : 0);
+  const Array packed =
+      stored_elements(file, tensor, Array::view(u8, {byte_count}, anywhere, Location::unknown()));
+  const Array array = Array::uninitialised(dtype, tensor.shape, Location::unknown());
+  const auto* const from = packed.data<const uint8_t>();
+  auto* const to = static_cast<uint8_t*>(array.bytes());
+  for (int64_t i = 0; i < array.size(); ++i)
+    to[i] = (from[i * bits / 8] >> (i * bits % 8)) & ((1 << bits) - 1);
   return array;
 }
 

@@ -128,9 +128,7 @@ void parse_type(Text message, ValueInfo& info) {
       if (field.number == 2) info.shape = parse_shape(field.text());
       if (field.number != 1) return;
       info.type = formatted("tensor({})", ops::onnx::element_type_name(field.integer()));
-      for (const DType dtype : all_dtypes) {
-        if (ops::onnx::element_type_of(dtype) == field.integer()) info.dtype = dtype;
-      }
+      if (const std::optional<DType> dtype = ops::onnx::supported_dtype(field.integer())) info.dtype = dtype;
     });
   });
 }

@@ -97,7 +97,10 @@ int opset_of(const proto::Node& node, const proto::Opsets& opsets) {
 }
 
 std::optional<std::string> operator_for(const proto::Node& node, int opset) {
-  for (const Text domain : {node.domain.empty() ? Text(onnx_domain) : node.domain, Text()}) {
+  std::vector<Text> domains = {node.domain.empty() ? Text(onnx_domain) : node.domain, Text()};
+  // A user's own comes first. onnxruntime puts a few of its operators in the standard domain.
+  if (node.domain.empty() || node.domain == "com.microsoft") domains.emplace_back(onnxruntime_domain);
+  for (const Text domain : domains) {
     if (std::string name = formatted("{}::{}", domain, node.op); is_registered(name, opset)) {
       return name;
     }

@@ -99,9 +99,10 @@ nb::object as_numpy(const Array& array) {
                     : is_signed_integer(dtype) ? Code::Int
                                                : Code::UInt;
   const nb::capsule owner(new Array(array), [](void* held) noexcept { delete static_cast<Array*>(held); });
-  return numpy_of<nb::ndarray<nb::numpy>>(
+  const nb::object plain = numpy_of<nb::ndarray<nb::numpy>>(
       array.bytes(), {array.shape().begin(), array.shape().end()}, nullptr,
       {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * size_of(dtype)), 1}, owner);
+  return is_narrow(dtype) ? helper("viewed_as")(plain, to_string(dtype)) : plain;
 }
 
 void bind_arrays(nb::module_& module) {

@@ -9,12 +9,14 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <mutex>
 
 #include "arrays.h"
 #include "opsmith/compiler/explain.h"
 #include "opsmith/compiler/kernel_views.h"
 #include "opsmith/compiler/settings.h"
 #include "opsmith/compiler/verify.h"
+#include "opsmith/runtime/decoder.h"
 #include "opsmith/runtime/model_state.h"
 #include "values.h"
 
@@ -157,6 +159,43 @@ struct Handle {
   }
 };
 
+/// Its steps release the GIL, so it guards itself against other threads.
+struct DecoderHandle {
+  explicit DecoderHandle(const Handle& handle)
+      : session(handle.session), decoder(handle.model(), session.options().context, Location::unknown()) {}
+
+  nb::dict step(const nb::dict& values) {
+    Borrowings borrowings;
+    const Feeds feeds = feeds_of(values, borrowings, &session);
+    nb::dict results;
+    for (const auto& [name, array] :
+         in_turn<Feeds>([&] { return decoder.step(feeds, Location::unknown()); })) {
+      results[name.c_str()] = as_numpy(array);
+    }
+    return results;
+  }
+
+  int64_t length() {
+    return in_turn<int64_t>([&] { return decoder.length(); });
+  }
+
+  void reset() {
+    in_turn<void>([&] { decoder.reset(); });
+  }
+
+  template <class Result>
+  Result in_turn(const std::function<Result()>& work) {
+    return without_the_gil([&] {
+      const std::scoped_lock lock(mutex);
+      return work();
+    });
+  }
+
+  InferenceSession session;
+  Decoder decoder;
+  std::mutex mutex;
+};
+
 Handle open_file(const std::filesystem::path& path, nb::handle given) {
   const InferenceOptions options = options_of(given);
   return {without_the_gil([&] { return InferenceSession(path, options, Location::unknown()); })};
@@ -180,6 +219,7 @@ void bind_sessions(nb::module_& module) {
       .def_rw("shapes", &Settings::shapes)
       .def_rw("impl_mode", &Settings::impl_mode)
       .def_rw("op_precision", &Settings::op_precision)
+      .def_rw("feed_back", &Settings::feed_back)
       .def_rw("targets", &Settings::targets)
       .def_rw("device", &Settings::device)
       .def_rw("threads", &Settings::threads)
@@ -190,6 +230,12 @@ void bind_sessions(nb::module_& module) {
       .def_rw("ir_source", &Settings::ir_source)
       .def_rw("outputs", &Settings::outputs)
       .def_rw("schedules", &Settings::schedules);
+
+  nb::class_<DecoderHandle>(module, "Decoder")
+      .def(nb::init<const Handle&>())
+      .def("step", &DecoderHandle::step)
+      .def("length", &DecoderHandle::length)
+      .def("reset", &DecoderHandle::reset);
 
   nb::class_<Handle>(module, "Handle")
       .def("inputs", [](const Handle& self) { return described(self.session.inputs()); })

@@ -31,16 +31,28 @@ void* no_elements() {
   return &zero;
 }
 
+int64_t bytes_of(const Buffer& array, const Sizes& sizes) {
+  int64_t bytes = size_of(array.dtype);
+  for (const Dim& size : array.shape) bytes = checked_multiply(bytes, size.evaluate(sizes));
+  return std::max<int64_t>(bytes, 0);  // It can be negative only where a check will stop the run first.
+}
+
+bool takes_the_same_room(const Lifetime& a, const Lifetime& b) {
+  return a.first_step == b.first_step && a.last_step == b.last_step &&
+         (a.bytes == b.bytes || a.last_step < a.first_step);
+}
+
 bool is_true(const void* address) { return *static_cast<const uint8_t*>(address) != 0; }
 
 }  // namespace
 
-Binding::Binding(const Plan& plan, const int64_t* values, int threads, Sizes others)
+Binding::Binding(const Plan& plan, const int64_t* values, int threads, Sizes others, const Binding* earlier)
     : plan_(plan),
       values_(values, values + plan.symbols.size()),
       threads_(threads),
       sizes_(std::move(others)),
       loops_(plan.steps.size()),
+      first_scratch_(plan.steps.size()),
       failures_(plan.steps.size()) {
   sizes_[std::string(thread_count_symbol)] = threads;
   if (plan.is_random) sizes_.emplace(run_number_symbol, 0);
@@ -49,21 +61,33 @@ Binding::Binding(const Plan& plan, const int64_t* values, int threads, Sizes oth
     if (values[i] < 0) fail("size `{}`: got {}, expected at least 0", plan.symbols[i], values[i]);
     sizes_[plan.symbols[i]] = values[i];
   }
-  for (const SizeCheck& check : plan.checks) enforce(check, sizes_);
+  if (earlier != nullptr)
+    uses_ = earlier->uses_ ? earlier->uses_ : std::make_shared<const SizeUses>(plan, sizes_);
+  const SizeUses::Set changed = earlier != nullptr ? SizeUses::changes(earlier->sizes_, sizes_) : 0;
+  const auto is_as_before = [&](const std::vector<SizeUses::Set> SizeUses::* part, size_t i) {
+    return earlier != nullptr && (((*uses_).*part)[i] & changed) == 0;
+  };
+  for (size_t i = 0; i < plan.checks.size(); ++i) {
+    if (!is_as_before(&SizeUses::checks, i)) enforce(plan.checks[i], sizes_);
+  }
 
-  std::vector<Lifetime> blocks;
-  for (int i = 0; i < std::ssize(plan.parameters) + std::ssize(plan.buffers); ++i) {
-    const Buffer array = plan.array_at(i);
-    // It can be negative only where a check will stop the run first.
-    bytes_.push_back(
-        std::max<int64_t>((array.shape.element_count() * size_of(array.dtype)).evaluate(sizes_), 0));
-    const bool is_temporary = i >= std::ssize(plan.parameters) && !array.constant;
+  std::vector<Lifetime>& blocks = lifetimes_;
+  const size_t parameter_count = plan.parameters.size();
+  for (size_t i = 0; i < parameter_count + plan.buffers.size(); ++i) {
+    bytes_.push_back(is_as_before(&SizeUses::arrays, i)
+                         ? earlier->bytes_[i]
+                         : bytes_of(plan.array_at(static_cast<int>(i)), sizes_));
+    const bool is_temporary = i >= parameter_count && !plan.buffers[i - parameter_count].constant;
     blocks.push_back({is_temporary ? bytes_.back() : 0, INT32_MAX, 0});
   }
+
   size_t first_function = 0;
   for (int step = 0; step < std::ssize(plan.steps); ++step) {
     if (const auto* launch = std::get_if<Launch>(&plan.steps[step])) {
-      bind_launch(*launch, step, first_function, blocks);
+      loops_[step] = is_as_before(&SizeUses::steps, step)
+                         ? earlier->loops_[step]
+                         : std::make_shared<const Loops>(loops_of(*launch, first_function));
+      note_uses(*launch, step);
       first_function += launch->variants.size();
     } else if (const auto* jump = std::get_if<Jump>(&plan.steps[step])) {
       if (jump->unless) use(blocks[*jump->unless], step);
@@ -78,8 +102,9 @@ Binding::Binding(const Plan& plan, const int64_t* values, int threads, Sizes oth
       }
     }
   }
-  arena_ = lay_out(blocks);
-  lifetimes_ = std::move(blocks);
+  arena_ = earlier != nullptr && std::ranges::equal(blocks, earlier->lifetimes_, takes_the_same_room)
+               ? earlier->arena_
+               : lay_out(blocks);
 }
 
 Binding Binding::after(size_t step, const std::vector<void*>& addresses) const {
@@ -106,20 +131,29 @@ void Binding::take_over(const Binding& earlier, size_t step, const std::vector<v
   }
 }
 
-void Binding::bind_launch(const Launch& launch, int step, size_t first_function,
-                          std::vector<Lifetime>& blocks) {
+Binding::Loops Binding::loops_of(const Launch& launch, size_t first_function) const {
   const std::vector<Variant>& variants = launch.variants;
   size_t chosen = 0;
   while (chosen + 1 < variants.size() && variants[chosen].when.evaluate(sizes_) < 0) ++chosen;
+  Loops loops;
   do {
     const Variant& variant = variants[chosen];
-    for (const int buffer : variant.buffers) use(blocks[buffer], step);
     const int64_t tasks = variant.tasks.evaluate(sizes_);
-    const int64_t scratch_bytes = tasks > 0 ? variant.scratch_bytes.evaluate(sizes_) : 0;
-    loops_[step].push_back({&variant, first_function + chosen, find_routine(variant.function),
-                            Shape(variant.sizes).evaluate(sizes_), tasks, scratch_bytes, blocks.size()});
-    blocks.push_back({checked_multiply(scratch_bytes, std::min<int64_t>(threads_, tasks)), step, step});
+    loops.push_back({&variant, first_function + chosen, find_routine(variant.function),
+                     Shape(variant.sizes).evaluate(sizes_), tasks,
+                     tasks > 0 ? variant.scratch_bytes.evaluate(sizes_) : 0});
   } while (variants[chosen++].continues);
+  return loops;
+}
+
+void Binding::note_uses(const Launch& launch, int step) {
+  std::vector<Lifetime>& blocks = lifetimes_;
+  first_scratch_[step] = blocks.size();
+  for (const ParallelLoop& loop : *loops_[step]) {
+    for (const int buffer : loop.variant->buffers) use(blocks[buffer], step);
+    blocks.push_back(
+        {checked_multiply(loop.scratch_bytes, std::min<int64_t>(threads_, loop.tasks)), step, step});
+  }
   // A callback is shown these, even if the chosen code has no use for one.
   for (const int buffer : launch.inputs) use(blocks[buffer], step);
   for (const int buffer : launch.outputs) use(blocks[buffer], step);
@@ -157,7 +191,9 @@ void Binding::locate(void* const* arguments, const std::vector<Array>& constants
       addresses[i] = arguments[i];
       // The code for an update in place knows only the output.
       const std::optional<int>& input = plan_.parameters[i].updates;
-      if (input && arguments[*input] != arguments[i]) std::memcpy(arguments[i], arguments[*input], bytes_[i]);
+      if (input && arguments[*input] != arguments[i] && bytes_[*input] > 0) {
+        std::memcpy(arguments[i], arguments[*input], std::min(bytes_[*input], bytes_[i]));
+      }
     } else if (const std::optional<int>& constant = plan_.buffers[i - parameter_count].constant) {
       addresses[i] = constants[*constant].bytes();
     } else if (const std::optional<int64_t>& offset = arena_.offsets[i]) {
@@ -167,12 +203,12 @@ void Binding::locate(void* const* arguments, const std::vector<Array>& constants
 }
 
 void Binding::run_loop(const ParallelLoop& loop, const TaskFunction* functions,
-                       const std::vector<void*>& addresses, std::byte* arena) const {
+                       const std::vector<void*>& addresses, std::byte* scratch) const {
   thread_local std::vector<void*> buffers;
   buffers.clear();
   for (const int buffer : loop.variant->buffers) buffers.push_back(addresses[buffer]);
   void* const* const pointers = buffers.data();
-  std::byte* const scratch = arena + arena_.offsets[loop.scratch_block].value_or(0);
+
   const TaskFunction function = loop.routine != nullptr ? loop.routine : functions[loop.function];
   parallel_for(loop.tasks, threads_, [&](int64_t task, int thread) {
     function(pointers, loop.sizes.data(), scratch + (thread * loop.scratch_bytes), task);
@@ -185,7 +221,10 @@ Binding::Halt Binding::run(const TaskFunction* functions, const std::vector<void
     const size_t step = next++;
     if (const auto* launch = std::get_if<Launch>(&plan_.steps[step])) {
       if (observe && !observe(*launch, /*is_done=*/false)) return {Halt::Reason::stopped};
-      for (const ParallelLoop& loop : loops_[step]) run_loop(loop, functions, addresses, arena);
+      size_t block = first_scratch_[step];
+      for (const ParallelLoop& loop : *loops_[step]) {
+        run_loop(loop, functions, addresses, arena + arena_.offsets[block++].value_or(0));
+      }
       const std::optional<Verdict>& verdict = launch->verdict;
       if (verdict && !is_true(addresses[verdict->buffer])) throw Error(verdict->failure);
       if (observe && !observe(*launch, /*is_done=*/true)) return {Halt::Reason::stopped};

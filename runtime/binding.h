@@ -4,6 +4,7 @@
 
 #include "opsmith/runtime/arena.h"
 #include "opsmith/runtime/plan.h"
+#include "opsmith/runtime/size_uses.h"
 
 namespace opsmith::detail {
 
@@ -22,10 +23,12 @@ class Binding {
   };
 
   /// Takes a value for each of the plan's symbols, and throws if they fail its checks. `others` has the run's
-  /// number and the sizes that depend on data, which are otherwise 0.
-  Binding(const Plan& plan, const int64_t* values, int threads, Sizes others = {});
+  /// number and the sizes that depend on data, which are otherwise 0. With an `earlier` binding of the plan,
+  /// it works out only what has changed, which from one step of a decoder to the next is little.
+  Binding(const Plan& plan, const int64_t* values, int threads, Sizes others = {},
+          const Binding* earlier = nullptr);
   /// The same with other values for those.
-  Binding with(Sizes others) const { return {plan_, values_.data(), threads_, std::move(others)}; }
+  Binding with(Sizes others) const { return {plan_, values_.data(), threads_, std::move(others), this}; }
   /// The same for the sizes that a step has halted at. Those of later steps start again from 0.
   Binding after(size_t step, const std::vector<void*>& addresses) const;
   /// Copies the temporaries that are in use across `step` from where `earlier` had them.
@@ -55,22 +58,25 @@ class Binding {
     std::vector<int64_t> sizes;
     int64_t tasks;
     int64_t scratch_bytes;
-    size_t scratch_block;
   };
+  using Loops = std::vector<ParallelLoop>;
 
-  void bind_launch(const Launch& launch, int step, size_t first_function, std::vector<Lifetime>& blocks);
+  Loops loops_of(const Launch& launch, size_t first_function) const;
+  void note_uses(const Launch& launch, int step);
   void run_loop(const ParallelLoop& loop, const TaskFunction* functions, const std::vector<void*>& addresses,
-                std::byte* arena) const;
+                std::byte* scratch) const;
 
   const Plan& plan_;
   std::vector<int64_t> values_;
   int threads_;
   Sizes sizes_;
-  std::vector<int64_t> bytes_;                    // Of each parameter and buffer.
-  std::vector<std::vector<ParallelLoop>> loops_;  // For each step.
-  std::vector<std::optional<Error>> failures_;    // For each step that is a check, and fails.
+  std::vector<int64_t> bytes_;                       // Of each parameter and buffer.
+  std::vector<std::shared_ptr<const Loops>> loops_;  // For each step that is a launch.
+  std::vector<size_t> first_scratch_;                // Its first block in the arena.
+  std::vector<std::optional<Error>> failures_;       // For each step that is a check, and fails.
   std::vector<Lifetime> lifetimes_;
-  ArenaLayout arena_;  // A block for each parameter and buffer, then the scratch.
+  std::shared_ptr<const SizeUses> uses_;  // Found when a second binding needs them.
+  ArenaLayout arena_;                     // A block for each parameter and buffer, then the scratch.
 };
 
 }  // namespace opsmith::detail

@@ -182,8 +182,14 @@ void SessionState::resize(const std::map<std::string, std::vector<int64_t>>& sha
     values.push_back(sizes[symbol]);
   }
   if (binding && binding->is_for(values.data(), context.thread_num)) return;
-  for (const SizeCheck& check : plan.checks) enforce_with_advice(check, sizes);
-  auto resized = std::make_unique<const Binding>(plan, values.data(), context.thread_num);
+  std::unique_ptr<const Binding> resized;
+  try {
+    resized =
+        std::make_unique<const Binding>(plan, values.data(), context.thread_num, Sizes(), binding.get());
+  } catch (const Error&) {
+    for (const SizeCheck& check : plan.checks) enforce_with_advice(check, sizes);
+    throw;
+  }
   if (const std::filesystem::path& file = model->execute_ir_file; !file.empty()) {
     write_files(file.parent_path(), {{file.filename(), describe_placement(plan, *resized)}});
   }
@@ -220,7 +226,9 @@ void SessionState::locate(std::byte* arena) {
   }
   binding->locate(arguments.data(), model->constants, arena, addresses);
   located_arena = arena;
-  is_located = true;
+  // Locating copies each input that an output takes over, so that has to be done for every run.
+  is_located =
+      std::ranges::none_of(plan.parameters, [](const Parameter& each) { return each.updates.has_value(); });
 }
 
 bool SessionState::run(const StepCallback& before, const StepCallback& after) {

@@ -57,11 +57,19 @@ std::vector<Dim> with(std::vector<Dim> axes, const Dim& more) {
 
 class Attention {
  public:
-  explicit Attention(const View& view)
+  /// With a line or two, packing would take longer than the products. Then each is a task, and reads in
+  /// place.
+  Attention(const View& view, bool is_line_by_line)
       : batch_(new_index("batch", view.batches())),
-        pitch_(ceil_div(extent_of(view.point), panel_columns) * panel_columns) {
-    // Enough tasks to even the threads out, if each then still has enough blocks to repay its packing.
+        pitch_(ceil_div(extent_of(view.point), panel_columns) * panel_columns),
+        is_line_by_line_(is_line_by_line) {
     const Dim& lines = extent_of(view.line);
+    if (is_line_by_line) {
+      first_ = new_index("line", lines);
+      sequence_ = {.rule = "attention", .grid = {batch_, first_}};
+      return;
+    }
+    // Enough tasks to even the threads out, if each then still has enough blocks to repay its packing.
     const Dim blocks = ceil_div(lines, block_lines);
     const Dim threads = max(Dim(thread_count_symbol), 1);
     const Dim batches = max(view.batches(), 1);
@@ -71,7 +79,6 @@ class Attention {
     const Dim turn = new_index("block", min(each, blocks - (share * each)));
     first_ = ((share * each) + turn) * block_lines;
     count_ = min(block_lines, lines - first_);
-    // With a line or two, packing would take longer than the products.
     sequence_ = {
         .rule = "attention", .grid = {batch_, share}, .turns = {turn}, .when = lines - 3, .group_count = 3};
   }
@@ -82,7 +89,7 @@ class Attention {
     const Tensor& after = weights.point_writes[0].buffer;
     // The weights take the place of the scores, since they are written last, each by the step that reads its
     // score.
-    sequence_.scratch = {new_buffer("scores", before.dtype(), block_lines * pitch_)};
+    sequence_.scratch = {new_buffer("scores", before.dtype(), (is_line_by_line_ ? 1 : block_lines) * pitch_)};
     sequence_.parts = {packed(on_one_block(scores, written, before, after), written.point),
                        on_one_block(weights, swept, before, after),
                        packed(on_one_block(mixture, mixed, before, after), column)};
@@ -91,11 +98,11 @@ class Attention {
 
  private:
   Group on_one_block(Group group, const View& view, const Tensor& before, const Tensor& after) const {
-    const Dim line = new_index("i", count_);
+    const Dim line = is_line_by_line_ ? 0 : new_index("i", count_);
     Substitution to_block(view.batch, unflatten(batch_, extents_of(view.batch)));
     to_block.set(view.line, first_ + line);
     for (const Dim& axis : with(view.batch, view.line)) std::erase(group.rows, axis);
-    group.rows.insert(group.rows.begin(), line);
+    if (!is_line_by_line_) group.rows.insert(group.rows.begin(), line);
 
     const Tensor& local = sequence_.scratch[0];
     const Dim place = (line * pitch_) + view.point;
@@ -112,6 +119,7 @@ class Attention {
 
   /// Moves the packing of the factor that has `column` to the sequence's setup.
   Group packed(Group group, const Dim& column) {
+    if (is_line_by_line_) return group;
     const std::vector<Expr> factors = group.folds[0].value->operands;
     const int side = uses(factors[1], column) ? 1 : 0;
     const Panels panels = panels_of(factors[side], {}, column, group.sweep);
@@ -120,12 +128,14 @@ class Attention {
         sequence_.scratch.emplace_back(new_buffer("panels", panels.value.dtype(), product_of(extents)));
     sequence_.setup.push_back(
         {.rows = panels.indices, .row_writes = {{buffer, flatten(panels.indices, extents), panels.value}}});
-    group.folds[0].value = factors[1 - side] * load(buffer, flatten(panels.places, extents));
+    group.folds[0].value =
+        make(group.folds[0].value->op, {factors[1 - side], load(buffer, flatten(panels.places, extents))});
     return group;
   }
 
   Dim batch_;
   Dim pitch_;
+  bool is_line_by_line_;
   Dim first_;
   Dim count_;
   Sequence sequence_;
@@ -171,7 +181,13 @@ std::optional<Sequence> attention_sequence(const Group& scores, const Group& wei
       !proves_at_most(extent_of(columns[0]), widest_head) || proves_at_most(extent_of(written->line), 2)) {
     return std::nullopt;
   }
-  return Attention(*written).finish(scores, *written, weights, *swept, mixture, *mixed, columns[0]);
+  const auto sequence = [&](bool is_line_by_line) {
+    return Attention(*written, is_line_by_line)
+        .finish(scores, *written, weights, *swept, mixture, *mixed, columns[0]);
+  };
+  Sequence in_blocks = sequence(/*is_line_by_line=*/false);
+  in_blocks.otherwise = std::make_shared<const Sequence>(sequence(/*is_line_by_line=*/true));
+  return in_blocks;
 }
 
 }  // namespace opsmith::detail

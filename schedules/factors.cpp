@@ -49,9 +49,9 @@ bool is_filter(const Stage& stage) {
          });
 }
 
-/// The factor as a read of a stage of its own. A window's row and tap become one axis there, so that a padded
-/// image is stored once, and not once for each tap.
-Expr stored(const Stage& owner, Expr factor) {
+}  // namespace
+
+Expr stored_factor(const Stage& owner, Expr factor, const std::optional<Dim>& last) {
   std::vector<Dim> axes = owner.indices;
   std::ranges::copy(owner.inner_axes(), std::back_inserter(axes));
   std::erase_if(axes, [&](const Dim& axis) { return !uses(factor, axis); });
@@ -72,8 +72,10 @@ Expr stored(const Stage& owner, Expr factor) {
   std::vector<std::pair<Dim, Dim>> pairs(axes.size());
   std::ranges::transform(axes, positions, pairs.begin(),
                          [](const Dim& axis, const Dim& position) { return std::pair(axis, position); });
-  std::ranges::stable_sort(
-      pairs, {}, [&](const auto& pair) { return std::ranges::find(order, pair.first) - order.begin(); });
+  std::ranges::stable_sort(pairs, {}, [&](const auto& pair) {
+    return std::pair(last && depends_on(pair.second, *last),
+                     std::ranges::find(order, pair.first) - order.begin());
+  });
   for (size_t i = 0; i < pairs.size(); ++i) std::tie(axes[i], positions[i]) = pairs[i];
   return element(make_tensor({.name = "factor",
                               .location = owner.location,
@@ -85,8 +87,6 @@ Expr stored(const Stage& owner, Expr factor) {
                  positions);
 }
 
-}  // namespace
-
 bool uses(const Expr& value, const Dim& axis) { return std::ranges::count(indices_in(value), axis) > 0; }
 
 std::vector<Dim> own_rows(const Expr& own, const Expr& other, std::vector<Dim> rows) {
@@ -95,7 +95,8 @@ std::vector<Dim> own_rows(const Expr& own, const Expr& other, std::vector<Dim> r
 }
 
 bool is_sum_of_products(Op combine, const Expr& value) {
-  return combine == Op::add && value->op == Op::multiply && size_of(value.dtype()) >= 4;
+  return combine == Op::add && (value->op == Op::multiply || value->op == Op::dot) &&
+         size_of(value.dtype()) >= 4;
 }
 
 std::optional<std::pair<Expr, Expr>> contraction_factors(Op combine, const Expr& value,
@@ -103,7 +104,8 @@ std::optional<std::pair<Expr, Expr>> contraction_factors(Op combine, const Expr&
   if (!is_sum_of_products(combine, value)) return std::nullopt;
   const Expr& a = value->operands[0];
   const Expr& b = value->operands[1];
-  const bool is_packed = b->op == Op::read && holds_packed_weights(tensor_of(b));
+  const bool is_packed = std::ranges::any_of(
+      loads_in({b}), [](const Expr& node) { return holds_packed_weights(tensor_of(node)); });
   if ((own_rows(a, b, rows).empty() && !is_packed) || own_rows(b, a, rows).empty()) return std::nullopt;
   return std::pair(a, b);
 }
@@ -118,7 +120,7 @@ std::optional<Roles> contraction_roles(const Group& group) {
   if (group.folds.size() != 1 || !group.point_writes.empty() || group.row_writes.empty()) return std::nullopt;
   const Dim points = product_of(extents_of(group.sweep));
   const auto factors = contraction_factors(group.folds[0].combine, group.folds[0].value, group.rows);
-  if (!factors || points == 0 || has_index(points)) return std::nullopt;
+  if (!factors || group.sweep.empty() || points == 0 || has_index(points)) return std::nullopt;
   return assign_roles(factors->first, factors->second, group.rows, group.sweep);
 }
 
@@ -181,8 +183,8 @@ std::vector<Tensor> store_direct_factors(const std::vector<Tensor>& tensors) {
     if (const auto factors =
             reduce != nullptr ? contraction_factors(reduce->combine, reduce->value, rows) : std::nullopt) {
       const Roles roles = assign_roles(factors->first, factors->second, rows, /*sweep=*/{});
-      if (cost_of({roles.direct}) > 0) {
-        const Expr direct = stored(stage, roles.direct);
+      if (reduce->value->op != Op::dot && cost_of({roles.direct}) > 0) {
+        const Expr direct = stored_factor(stage, roles.direct);
         const bool is_first = node_of(roles.direct) == node_of(factors->first);
         stage.body = Reduce{Op::add, reduce->axes, is_first ? direct * roles.packed : roles.packed * direct};
       }

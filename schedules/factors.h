@@ -40,6 +40,10 @@ Group with_columns_joined(const Group& group);
 /// filter. Within a group, that leaves a plain contraction.
 std::vector<Tensor> split_grouped_contractions(const std::vector<Tensor>& tensors);
 
+/// The factor as a read of a stage of its own, with `last` as its last axis if that is given. A window's row
+/// and tap become one axis there, so that a padded image is stored once, and not once for each tap.
+Expr stored_factor(const Stage& owner, Expr factor, const std::optional<Dim>& last = std::nullopt);
+
 /// The direct factor is used in the innermost loop, which has no instruction to spare. So where a formula
 /// works it out in place, such as with a select for padding, this gives it a stage of its own.
 std::vector<Tensor> store_direct_factors(const std::vector<Tensor>& tensors);

@@ -114,6 +114,11 @@ class Fuser {
       place_scatter(stage, *scatter);
       return;
     }
+    if (stage->kept != 0) {
+      reason_ = "it grows in place";
+      place_new_part(stage, stage->value());
+      return;
+    }
     if (const auto* join = stage->as<Join>()) {
       reason_ = "it has many pieces, each written by a loop of its own";
       place_pieces(stage, *join);
@@ -155,9 +160,17 @@ class Fuser {
     drafts_.push_back(updates);
     add_member({stage, to_group(slice), Member::Role::update, formulas}, drafts_.size() - 1, to_group);
 
-    drafts_.push_back({.rows = new_indices(extents_of(without_units(stage->indices))), .is_sealed = true});
-    const std::vector<Dim> indices = paired(stage->indices, drafts_.back().rows);
-    add_member({stage, indices, Member::Role::stored, {scatter.initial}}, drafts_.size() - 1,
+    place_new_part(stage, scatter.initial);
+  }
+
+  /// A group that writes `value` to all of the stage but what it has kept.
+  void place_new_part(const Tensor& stage, const Expr& value) {
+    std::vector<Dim> own = stage->indices;
+    if (stage->kept != 0) own[0] = new_index("i", stage.shape()[0] - stage->kept);
+    drafts_.push_back({.rows = new_indices(extents_of(without_units(own))), .is_sealed = true});
+    std::vector<Dim> indices = paired(own, drafts_.back().rows);
+    if (stage->kept != 0) indices[0] = indices[0] + stage->kept;
+    add_member({stage, indices, Member::Role::stored, {value}}, drafts_.size() - 1,
                {stage->indices, indices});
   }
 

@@ -89,9 +89,10 @@ struct Sequence {
   std::vector<Dim> turns;    // These pick a block within the task.
   std::vector<Group> parts;  // The work on that block.
   std::vector<Tensor> scratch;
-  /// It suits the sizes and threads for which this is not negative. Otherwise the groups run one by one.
+  /// It suits the sizes and threads for which this is not negative.
   Dim when;
-  size_t group_count = 0;  // Of those that it stands for.
+  std::shared_ptr<const Sequence> otherwise;  // Without one, the groups then run one by one.
+  size_t group_count = 0;                     // Of those that it stands for.
 
   std::vector<Group> all_parts() const;
 };

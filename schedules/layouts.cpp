@@ -6,6 +6,8 @@
 #include "opsmith/base/text.h"
 #include "opsmith/schedules/draft.h"
 #include "opsmith/schedules/factors.h"
+#include "opsmith/schedules/inlining.h"
+#include "opsmith/schedules/narrow_weights.h"
 #include "opsmith/schedules/panels.h"
 #include "opsmith/schedules/rewrites.h"
 #include "opsmith/schedules/winograd.h"
@@ -45,18 +47,11 @@ std::optional<Dim> leading_axis(const Expr& index, const std::vector<Dim>& axes)
   return found != used.end() ? std::optional(*found) : std::nullopt;
 }
 
-/// An axis of one element is always at 0, and would only hide what the others do.
-void drop_unit_axes(Stage& stage) {
-  std::vector<Dim> units = stage.indices;
-  std::ranges::copy(stage.inner_axes(), std::back_inserter(units));
-  std::erase_if(units, [](const Dim& axis) { return extent_of(axis) != 1; });
-  Rewriter rewrite({units, std::vector<Dim>(units.size())});
-  if (auto* reduce = std::get_if<Reduce>(&stage.body)) reduce->value = rewrite(reduce->value);
-}
-
 class Arranger {
  public:
-  Arranger(const std::vector<Tensor>& tensors, const std::vector<bool>& is_constant) {
+  Arranger(const std::vector<Tensor>& tensors, const std::vector<bool>& is_constant,
+           const Separation& separation)
+      : separation_(separation) {
     for (size_t i = 0; i < tensors.size(); ++i) {
       arguments_.insert(stage_of(tensors[i]));
       if (i < is_constant.size() && is_constant[i]) given_constants_.insert(stage_of(tensors[i]));
@@ -83,8 +78,20 @@ class Arranger {
     });
     rewrite_body(stage, redirect);
     const bool is_argument = arguments_.contains(stage_of(original));
+    const bool is_of_weights =
+        !is_argument && stage.as<Map>() != nullptr && reads_only_weights(stage.value(), /*widened_too=*/true);
+    if (is_of_weights) {
+      // What has grown on the way, as a broadcast scale has, may leave the result no larger.
+      Stage direct = stage;
+      direct.body = Map{from_weights(stage.value(), stage)};
+      if (is_constant(direct)) stage = std::move(direct);
+    }
     if (given_constants_.contains(stage_of(original)) || (!is_argument && is_constant(stage))) {
       constants_.insert(stage_of(kept_.emplace_back(make_tensor(std::move(stage)))));
+      return kept_.back();
+    }
+    if (is_of_weights) {
+      widened_.insert(stage_of(kept_.emplace_back(make_tensor(std::move(stage)))));
       return kept_.back();
     }
     if (stage.as<Map>() == nullptr && stage.reduction() == nullptr) return make_tensor(std::move(stage));
@@ -129,11 +136,26 @@ class Arranger {
       return false;
     }
     Dim bytes = stage.shape.element_count() * size_of(stage.dtype);
+    std::unordered_set<const Stage*> sources;
     for (const Expr& node : post_order(stage.formulas())) {
       if (!node->size.symbols().empty() || (node->op == Op::read && !is_constant_read(node))) return false;
-      if (node->op == Op::read) bytes = bytes - bytes_of(tensor_of(node));
+      if (node->op == Op::read && sources.insert(stage_of(tensor_of(node))).second) {
+        bytes = bytes - bytes_of(tensor_of(node));
+      }
     }
     return proves_at_most(bytes, small_constant_bytes);
+  }
+
+  bool reads_only_weights(const Expr& value, bool widened_too = false) const {
+    return std::ranges::all_of(post_order({value}), [&](const Expr& node) {
+      return node->size.symbols().empty() && (node->op != Op::read || is_constant_read(node) ||
+                                              (widened_too && widened_.contains(stage_of(tensor_of(node)))));
+    });
+  }
+
+  Expr from_weights(const Expr& value, const Stage& reader) const {
+    return written_out(value, reader, separation_,
+                       [&](const Tensor& map) { return widened_.contains(stage_of(map)); });
   }
 
   /// Whether `factor` is a read of constants that takes each element about once.
@@ -147,20 +169,15 @@ class Arranger {
 
   /// A stored stage that holds `value` at `indices`. Readers that want the same elements share one.
   Tensor weight(const Stage& reader, const std::vector<Dim>& indices, const Expr& value, int winograd = 0) {
-    Substitution numbered;
-    for (size_t i = 0; i < indices.size(); ++i) numbered.set(indices[i], Dim(formatted("__axis{}", i)));
-    const std::string key =
-        formatted("{} {} {}", Shape(extents_of(indices)), Rewriter(numbered)(value), winograd);
-    const Tensor& source = tensor_of(value);
-    const Tensor fresh = make_tensor({.name = source.name() + " rearranged",
-                                      .location = reader.location,
-                                      .node = reader.node,
-                                      .dtype = value.dtype(),
-                                      .shape = extents_of(indices),
-                                      .indices = indices,
-                                      .body = Map{value},
-                                      .is_fence = true});
-    const Tensor& shared = shared_weights_.try_emplace({stage_of(source), key}, fresh).first->second;
+    const Tensor shared = shared_weights_[winograd].shared(
+        make_tensor({.name = tensor_of(main_load(value)).name() + " rearranged",
+                     .location = reader.location,
+                     .node = reader.node,
+                     .dtype = value.dtype(),
+                     .shape = extents_of(indices),
+                     .indices = indices,
+                     .body = Map{value},
+                     .is_fence = true}));
     result_.weights.insert(stage_of(shared));
     if (winograd > 0) result_.winograd[stage_of(shared)] = winograd;
     return shared;
@@ -171,17 +188,19 @@ class Arranger {
     if (stage.reduction() == nullptr) return std::nullopt;
     auto& reduce = std::get<Reduce>(stage.body);
     if (!is_sum_of_products(reduce.combine, reduce.value)) return std::nullopt;
-    const int side = is_weight(reduce.value->operands[1]) ? 1 : 0;
-    const Expr factor = reduce.value->operands[side];
+    const int side = reads_only_weights(reduce.value->operands[1], /*widened_too=*/true) ? 1 : 0;
+    const Expr factor = from_weights(reduce.value->operands[side], stage);
     const Expr direct = reduce.value->operands[1 - side];
     std::vector<Dim> sweep = without_units(reduce.axes);
-    if (!is_weight(factor) || is_constant_read(direct) || sweep.empty() || used_by(factor, sweep) != sweep) {
+    const std::optional<int64_t> points = product_of(extents_of(indices_in(factor))).constant();
+    if (!reads_only_weights(factor) || points <= 0 || is_constant_read(direct) || sweep.empty() ||
+        used_by(factor, sweep) != sweep ||
+        (factor->op == Op::read && site_indices(factor) && !is_weight(factor))) {
       return std::nullopt;
     }
     // A single line has no reuse to gain, only an order in which memory streams faster.
     const bool is_one_line = own_rows(direct, factor, stage.indices).empty();
-    if (own_rows(factor, direct, stage.indices).empty() ||
-        (is_one_line && !proves_at_most(1024, tensor_of(factor).shape().element_count()))) {
+    if (own_rows(factor, direct, stage.indices).empty() || (is_one_line && points < 1024)) {
       return std::nullopt;
     }
     // Rows that both factors use go outermost.
@@ -201,12 +220,18 @@ class Arranger {
     std::ranges::stable_sort(sweep, {},
                              [&](const Dim& axis) { return std::ranges::find(order, axis) - order.begin(); });
 
-    const Panels panels = panels_of(factor, outer, column, sweep);
     const bool has_channels_last = !order.empty() && order.back() == sweep.back();
-    const int winograd =
-        outer.empty() && has_channels_last ? winograd_side(direct, stage.indices, sweep, column) : 0;
-    reduce = {Op::add, sweep,
-              direct * element(weight(stage, panels.indices, panels.value, winograd), panels.places)};
+    const int winograd = outer.empty() && has_channels_last && is_weight(factor)
+                             ? winograd_side(direct, stage.indices, sweep, column)
+                             : 0;
+    const StorePanels store = [&](const Panels& panels) {
+      return element(weight(stage, panels.indices, panels.value, winograd), panels.places);
+    };
+    const std::optional<Expr> packed = is_weight(factor)
+                                           ? store(panels_of(factor, outer, column, sweep))
+                                           : in_narrow_panels(factor, outer, column, sweep, store);
+    if (!packed) return std::nullopt;
+    reduce = {Op::add, sweep, make(reduce.value->op, {direct, *packed})};
     return column;
   }
 
@@ -239,22 +264,25 @@ class Arranger {
     rewrite_body(stage, turn);
   }
 
+  const Separation& separation_;
   std::unordered_set<const Stage*> arguments_;
   std::unordered_set<const Stage*> given_constants_;
   // The rest are by rewritten stages, which `kept_` keeps alive.
   std::vector<Tensor> kept_;
   std::unordered_set<const Stage*> constants_;
+  std::unordered_set<const Stage*> widened_;  // Maps of constants that are too large to store.
   std::unordered_map<const Stage*, int> lane_axes_;
   std::unordered_map<const Stage*, Moved> moved_;
-  std::map<std::pair<const Stage*, std::string>, Tensor> shared_weights_;
+  std::map<int, SharedMaps> shared_weights_;  // By the side of Winograd's tiles.
   Arrangement result_;
 };
 
 }  // namespace
 
-Arrangement choose_layouts(const std::vector<Tensor>& tensors, const std::vector<bool>& is_constant) {
+Arrangement choose_layouts(const std::vector<Tensor>& tensors, const std::vector<bool>& is_constant,
+                           const Separation& separation) {
   if (std::ranges::none_of(is_constant, std::identity())) return {tensors};
-  return Arranger(tensors, is_constant).result();
+  return Arranger(tensors, is_constant, separation).result();
 }
 
 }  // namespace opsmith::detail

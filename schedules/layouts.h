@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "opsmith/schedules/fusion.h"
 #include "opsmith/schedules/group.h"
 
 namespace opsmith::detail {
@@ -23,6 +24,7 @@ struct Arrangement {
 /// A contraction's constant factor goes into panels. Its result then comes in vectors along that factor's
 /// columns, so that axis goes last in memory, and stays last through the maps and windows that follow. For a
 /// network of convolutions this is channels last, with no transpose between two layers.
-Arrangement choose_layouts(const std::vector<Tensor>& tensors, const std::vector<bool>& is_constant);
+Arrangement choose_layouts(const std::vector<Tensor>& tensors, const std::vector<bool>& is_constant,
+                           const Separation& separation);
 
 }  // namespace opsmith::detail

@@ -4,6 +4,8 @@
 #include <ranges>
 #include <unordered_set>
 
+#include "opsmith/base/text.h"
+
 namespace opsmith::detail {
 namespace {
 
@@ -84,7 +86,18 @@ void put_verdicts_first(std::vector<Group>& groups) {
 }
 
 void update_in_place(std::vector<Group>& groups, const Tensor& input, const Tensor& result) {
-  if (!can_overwrite(groups, input, result)) {
+  const bool only_appends = result->kept != 0 && result->as<Map>() != nullptr;
+  const bool needs_spare = !only_appends && !can_overwrite(groups, input, result);
+  if (needs_spare && result->kept != 0) {
+    fail("got a cache `{}` that is still read after it is updated, expected only its update to read it",
+         input.name());
+  }
+  // A sequence has formulas of its own, which would not follow.
+  for (Group& group : groups) {
+    if (write_to(group, result) || (needs_spare && !loads_from(group, result).empty()))
+      group.sequence = nullptr;
+  }
+  if (needs_spare) {
     const Dim i = new_index("i", result.shape().element_count());
     const Tensor spare = new_buffer(result.name(), result.dtype(), extent_of(i));
     redirect(groups, result, spare);

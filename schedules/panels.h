@@ -23,7 +23,11 @@ Panels panels_of(const Expr& factor, const std::vector<Dim>& outer, const Dim& c
 /// Whether the stage is always stored, and has such a shape.
 bool holds_packed_weights(const Tensor& stage);
 
-/// Whether `factor` is a load from such a layout, so that even its last panel can be read whole.
+/// Among a factor's loads, the one from the most memory.
+Expr main_load(const Expr& factor);
+
+/// Whether `factor` is a load from such a layout, or unpacks its weights from several, so that even its last
+/// panel can be read whole.
 bool lies_in_panels(const Expr& factor, const Dim& column, const std::vector<Dim>& sweep);
 
 }  // namespace opsmith::detail

@@ -5,6 +5,7 @@
 
 #include "opsmith/dsl/packing.h"
 #include "opsmith/schedules/buffer_names.h"
+#include "opsmith/schedules/dot_products.h"
 #include "opsmith/schedules/factors.h"
 #include "opsmith/schedules/layouts.h"
 #include "opsmith/schedules/ordering.h"
@@ -119,11 +120,13 @@ FusedProgram fuse_program(const std::vector<Tensor>& inputs, const std::vector<T
   copy_shared_results(tensors, inputs.size());
   if (options.packs_bools) tensors = pack_bools(tensors, inputs.size());
   tensors = unify_sizes(tensors, checks);
+  tensors = grow_in_place(tensors, options.growths);
   tensors = split_grouped_contractions(tensors);
   tensors = apply_impl_modes(tensors, options.impl_mode);
+  tensors = use_dot_products(tensors, options.constant_inputs, options.fusion.separation);
   tensors = store_direct_factors(tensors);
   tensors = split_long_reductions(tensors);
-  const Arrangement arrangement = choose_layouts(tensors, options.constant_inputs);
+  const Arrangement arrangement = choose_layouts(tensors, options.constant_inputs, options.fusion.separation);
   tensors = arrangement.tensors;
 
   std::vector<Tensor> stored(tensors.begin() + std::ssize(inputs), tensors.end());

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "opsmith/schedules/fusion.h"
+#include "opsmith/schedules/growth.h"
 #include "opsmith/schedules/knobs.h"
 #include "opsmith/schedules/loops.h"
 
@@ -27,6 +28,7 @@ struct ProgramOptions {
   std::vector<Knob> knobs = {};
   FusionOptions fusion = {};
   std::vector<bool> constant_inputs = {};  // Those whose elements the caller can work on beforehand.
+  std::vector<Growth> growths = {};
 };
 
 /// A formula, rewritten and fused. Nothing in it depends on the target yet.

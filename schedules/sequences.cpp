@@ -7,6 +7,7 @@
 #include "opsmith/base/text.h"
 #include "opsmith/schedules/attention.h"
 #include "opsmith/schedules/factors.h"
+#include "opsmith/schedules/panels.h"
 #include "opsmith/schedules/rules.h"
 
 namespace opsmith::detail {
@@ -337,7 +338,7 @@ std::vector<LoopNest> schedule_sequence(const Sequence& sequence, const std::vec
       one_thread.threads = 1;
       one_thread.has_panels_in_cache =
           roles && roles->is_in_panels &&
-          std::ranges::count(sequence.scratch, stage_of(tensor_of(roles->packed)), stage_of) > 0;
+          std::ranges::count(sequence.scratch, stage_of(tensor_of(main_load(roles->packed))), stage_of) > 0;
       Knobs defaults;
       const LoopNest own = schedule_group(part, one_thread, roles ? knobs : defaults);
       rules.push_back(own.rule);
@@ -354,6 +355,10 @@ std::vector<LoopNest> schedule_sequence(const Sequence& sequence, const std::vec
       !sequence.rule.empty() ? sequence.rule : formatted("{}, block by block", joined(rules, " then "));
   std::vector<LoopNest> variants = {together};
   if (proves_nonnegative(sequence.when)) return variants;
+  if (sequence.otherwise) {
+    Knobs defaults;
+    return {together, schedule_sequence(*sequence.otherwise, groups, machine, defaults)[0]};
+  }
   for (const Group& group : groups) {
     Knobs defaults;
     variants.push_back(schedule_group(group, machine, contraction_roles(group) ? knobs : defaults));

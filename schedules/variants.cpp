@@ -1,6 +1,7 @@
 #include "opsmith/schedules/variants.h"
 
 #include "opsmith/schedules/factors.h"
+#include "opsmith/schedules/panels.h"
 #include "opsmith/schedules/rules.h"
 
 namespace opsmith::detail {
@@ -29,6 +30,24 @@ std::vector<LoopNest> for_one_line(const Group& group, const Roles& roles,
   return {nest};
 }
 
+/// Weights that only one line meets are streamed from memory, and unpacked in registers.
+std::vector<LoopNest> for_one_line_of_panels(Group group, const Roles& roles,
+                                             const std::vector<SizeCheck>& checks, const Machine& machine) {
+  const Dim count = roles.line_count();
+  // The general loops do as well where the weights lie in cache, and need no unpacking.
+  const Dim elements = tensor_of(main_load(roles.packed)).shape().element_count();
+  if (roles.packed->op == Op::read &&
+      proves_at_most(elements * size_of(roles.packed.dtype()), machine.l2_bytes))
+    return {};
+  if (proves_at_most(2, count) || count.is_constant() || bounds_of(count, checks).first > 1) return {};
+  group = substituted(group, {roles.lines, std::vector<Dim>(roles.lines.size())});
+  for (const Dim& line : roles.lines) std::erase(group.rows, line);
+  Knobs defaults;
+  LoopNest nest = schedule_group(group, machine, defaults);
+  nest.when = min(count - 1, 1 - count);
+  return {nest};
+}
+
 /// Rows shorter than a vector can share one only if their length is a constant.
 std::vector<LoopNest> for_each_short_length(const Group& group, const std::vector<SizeCheck>& checks,
                                             const Machine& machine) {
@@ -54,9 +73,9 @@ std::vector<LoopNest> for_each_short_length(const Group& group, const std::vecto
 std::vector<LoopNest> special_cases(const Group& group, const std::vector<SizeCheck>& checks,
                                     const Machine& machine) {
   if (group.choices) return {};
-  const std::optional<Roles> roles = contraction_roles(with_columns_joined(group));
-  // With packed weights, even one line waits for memory and not for the multiplies.
-  if (roles && roles->is_in_panels) return {};
+  const Group joined = with_columns_joined(group);
+  const std::optional<Roles> roles = contraction_roles(joined);
+  if (roles && roles->is_in_panels) return for_one_line_of_panels(joined, *roles, checks, machine);
   return roles ? for_one_line(group, *roles, checks, machine) : for_each_short_length(group, checks, machine);
 }
 

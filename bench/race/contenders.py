@@ -12,7 +12,7 @@ from race.timing import Array, Run
 Feeds = Mapping[str, Array]
 
 
-def session(package: str, model: Path, feeds: Feeds, threads: int, **settings: object) -> Run:
+def opened(package: str, model: Path, threads: int, **settings: object) -> Any:
     """opsmith or onnxruntime, which have one interface."""
     runtime = importlib.import_module(package)
     options = runtime.SessionOptions()
@@ -20,14 +20,22 @@ def session(package: str, model: Path, feeds: Feeds, threads: int, **settings: o
     options.log_severity_level = 3
     for name, value in settings.items():
         setattr(options, name, value)
-    opened = runtime.InferenceSession(str(model), options)
-    return lambda: opened.run(None, feeds)
+    return runtime.InferenceSession(str(model), options)
+
+
+def session(package: str, model: Path, feeds: Feeds, threads: int, **settings: object) -> Run:
+    own = opened(package, model, threads, **settings)
+    return lambda: own.run(None, feeds)
+
+
+def openvino_request(model: Path, threads: int) -> Any:
+    settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
+    core = importlib.import_module("openvino").Core()
+    return core.compile_model(model, "CPU", settings).create_infer_request()
 
 
 def openvino(model: Path, feeds: Feeds, threads: int) -> Run:
-    settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
-    core = importlib.import_module("openvino").Core()
-    request = core.compile_model(model, "CPU", settings).create_infer_request()
+    request = openvino_request(model, threads)
     return lambda: request.infer(feeds, share_inputs=True, share_outputs=True).to_tuple()
 
 

@@ -18,6 +18,7 @@ from race import contenders
 from race.authoring import matching_heat, replaced_norms_heat, torch_call_heat
 from race.contenders import Feeds, session
 from race.operators import ODD, STANDARD, Operator
+from race.quantised import decoding_heat, quantised_heat
 from race.report import Row
 from race.shipping import file_heat
 from race.timing import ROOT, Run, limit, race
@@ -112,6 +113,14 @@ def startup_heat(name: str, threads: int, folder: Path) -> Iterator[Row]:
     )
 
 
+def narrow_memory_heat(threads: int, folder: Path) -> Iterator[Row]:
+    """The whole process counts, with Python and the compiler in it."""
+    (row,) = startup_heat("smollm_int4", threads, folder)
+    file = zoo().decoder(is_int4=True).with_suffix(".data").stat().st_size / 2**20
+    notes = {name: row.notes[name] for name in ("Cold, MB", "Warm, MB", "onnxruntime, MB")}
+    yield Row("Narrow weights", row.name, threads, {}, notes | {"Over the file": notes["Warm, MB"] / file})
+
+
 def sizes_heat(threads: int, folder: Path) -> Iterator[Row]:
     """One session of each runtime serves every size."""
     model, feeds = zoo().minilm()
@@ -163,6 +172,9 @@ HEATS: list[tuple[str, str, Heat]] = [
     *((name, "odd", partial(operator_heat, "Odd sizes", name, each)) for name, each in ODD.items()),
     *((name, "models", partial(model_heat, "Models", name)) for name in MODELS),
     *((name, "families", partial(model_heat, "Other families", name)) for name in OTHER_MODELS),
+    *((f"{name}_int8", "quantised", partial(quantised_heat, name)) for name in ("minilm", "resnet50")),
+    *((name, "decoding", partial(decoding_heat, name)) for name in ("smollm_f32", "smollm_int4")),
+    ("memory_int4", "decoding", narrow_memory_heat),
     ("sizes", "sizes", sizes_heat),
     ("activation", "activation", activation_heat),
     ("norms", "authoring", replaced_norms_heat),

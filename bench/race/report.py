@@ -14,8 +14,11 @@ TARGETS = {
     "Other families": (1.25, 1.0),
     "MiniLM at every size": (1.0, 1.0),
 }
+ROW_TARGETS = {"minilm_int8": 1.15, "resnet50_int8": 1.0, "smollm_f32": 1.2, "smollm_int4": 1.2}
+SHARES_OF_THE_LIMIT = {"smollm_f32": 0.85}
 CEILINGS = {
     "Over a fixed build": 1.1,
+    "Over the file": 1.3,
     "Over a built-in one": 1.03,
     "Over the original": 1.03,
     "Ours, µs": 5.0,
@@ -44,12 +47,15 @@ class Row:
         peers = [time for name, time in self.milliseconds.items() if name not in ("opsmith", "limit")]
         return min(peers) / self.milliseconds["opsmith"]
 
+    def share(self) -> float:
+        return self.milliseconds["limit"] / self.milliseconds["opsmith"]
+
     def cells(self) -> dict[str, str]:
         cells = {name: figure(time) for name, time in self.milliseconds.items() if name != "limit"}
         if self.milliseconds:
             cells["Ratio"] = f"{self.ratio():.2f}x"
         if "limit" in self.milliseconds:
-            cells["Of the limit"] = f"{self.milliseconds['limit'] / self.milliseconds['opsmith']:.0%}"
+            cells["Of the limit"] = f"{self.share():.0%}"
         return cells | {name: figure(value) for name, value in self.notes.items()}
 
 
@@ -88,6 +94,10 @@ def misses(rows: Sequence[Row]) -> Iterator[str]:
                 yield f"{where}: a geometric mean of {mean}x"
             yield from (f"{where}: {row.name}, {least}x" for row in own if row.ratio() < least)
         for row in own:
+            if row.milliseconds and row.ratio() < ROW_TARGETS.get(row.name, 0):
+                yield f"{where}: {row.name}, {ROW_TARGETS[row.name]}x"
+            if row.name in SHARES_OF_THE_LIMIT and row.share() < SHARES_OF_THE_LIMIT[row.name]:
+                yield f"{where}: {row.name}, {SHARES_OF_THE_LIMIT[row.name]:.0%} of the limit"
             ceilings = CEILINGS | {
                 name: row.notes[rival] for name, rival in RIVALS.items() if rival in row.notes
             }

@@ -7,12 +7,14 @@ from pathlib import Path
 from statistics import median
 from typing import Any, TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 Run: TypeAlias = Callable[[], Any]
 
 ROOT = Path(__file__).parents[2]
+LIMITS = str(ROOT / "build/lib/libbench_limits.so")
 ROUNDS = 11
 TURN_SECONDS = 0.04
 
@@ -47,9 +49,15 @@ def race(contenders: Mapping[str, Run]) -> dict[str, float]:
 
 def limit(operations: int, moved_bytes: int, threads: int) -> Run:
     """A loop that does only as many multiply-adds, or if there are none, only copies as many bytes."""
-    library = ctypes.CDLL(str(ROOT / "build/lib/libbench_limits.so"))
+    library = ctypes.CDLL(LIMITS)
     if operations > 0:
         return lambda: library.multiply_and_add(ctypes.c_int64(operations // 2), threads)
     count = moved_bytes // 8
     source, destination = (ctypes.c_float * count)(), (ctypes.c_float * count)()
     return lambda: library.copy_floats(source, destination, ctypes.c_int64(count), threads)
+
+
+def reading_limit(read_bytes: int, threads: int) -> Run:
+    """A loop that only reads as many bytes."""
+    library, source = ctypes.CDLL(LIMITS), np.ones(read_bytes // 4, np.int32)
+    return lambda: library.read_words(source.ctypes, ctypes.c_int64(source.size), threads)

@@ -91,6 +91,12 @@ Expr reflected(const Expr& position, const Dim& size) {
   return min(phase, period - phase);
 }
 
+Tensor saturated_to(const Tensor& x, DType dtype) {
+  if (!is_narrow_float(dtype)) return cast_to(x, dtype);
+  const Tensor wide = cast_to(x, size_of(x.dtype()) < 4 || x.dtype() == f32 ? f32 : f64);
+  return cast_to(vmins(vmaxs(wide, lowest(dtype)), highest(dtype)), dtype);
+}
+
 Tensor softmax(const Tensor& x, const Axes& axes, ImplMode impl_mode) {
   const Tensor weights = vexp(x - reduce_max(x, axes, /*keepdims=*/true));
   const Tensor total = reduce_sum(weights, axes, /*keepdims=*/true);

@@ -97,6 +97,9 @@ Tensor placed(const Tensor& x, const Exprs& before, const Shape& shape, const Ex
 /// Where a position lands among `size`, when mirrors stand at the first and the last of those.
 Expr reflected(const Expr& position, const Dim& size);
 
+/// `cast_to`, but what is too large for a narrow float becomes its largest value, and not infinity or NaN.
+Tensor saturated_to(const Tensor& x, DType dtype);
+
 /// `exp(x) / sum(exp(x))` over any axes of a wide float.
 Tensor softmax(const Tensor& x, const Axes& axes, ImplMode impl_mode);
 

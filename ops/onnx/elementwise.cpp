@@ -117,15 +117,35 @@ Tensor is_infinite(const Tensor& x, bool negative, bool positive) {
 const auto is_inf_op =
     define("IsInf", is_infinite, {"X", {"detect_negative", true}, {"detect_positive", true}});
 
-// `saturate` and `round_mode` are for 8-bit floats only.
-Tensor convert_to(const Tensor& x, int64_t to, bool /*saturate*/, const std::string& /*round_mode*/) {
-  return cast_to(x, dtype_from(to));
+enum class RoundMode : uint8_t { up, down, nearest };
+
+/// The power of two above or below the size of `x`, or the nearest. `f8e8m0` holds nothing else.
+Tensor power_of_two(const Tensor& x, bool saturate, RoundMode mode) {
+  return each(cast_to(x, f64), [&](const Expr& value) {
+    const Expr size = saturate ? min(max(abs(value), lowest(f8e8m0)), highest(f8e8m0)) : abs(value);
+    const Expr nearest = cast(cast(size, f8e8m0), f64);
+    if (mode == RoundMode::nearest) return cast(nearest, f8e8m0);
+    return cast(mode == RoundMode::up ? select(nearest < size, nearest * 2, size)
+                                      : select(nearest <= size, size, size / 2),
+                f8e8m0);
+  });
+}
+
+Tensor converted(const Tensor& x, DType dtype, bool saturate, RoundMode mode) {
+  if (x.dtype() == dtype) return x;
+  if (dtype == f8e8m0) return power_of_two(x, saturate, mode);
+  if (is_narrow_integer(dtype))
+    return cast_to(cast_to(x, size_of(x.dtype()) == 8 ? i64 : i32), dtype);  // It wraps.
+  return saturate ? saturated_to(x, dtype) : cast_to(x, dtype);
+}
+
+Tensor convert_to(const Tensor& x, int64_t to, bool saturate, RoundMode mode) {
+  return converted(x, dtype_from(to), saturate, mode);
 }
 const auto cast_op = define("Cast", convert_to, {"input", "to", {"saturate", true}, {"round_mode", "up"}});
 
-Tensor convert_like(const Tensor& x, const Tensor& model, bool /*saturate*/,
-                    const std::string& /*round_mode*/) {
-  return cast_to(x, model.dtype());
+Tensor convert_like(const Tensor& x, const Tensor& model, bool saturate, RoundMode mode) {
+  return converted(x, model.dtype(), saturate, mode);
 }
 const auto cast_like_op =
     define("CastLike", convert_like, {"input", "target_type", {"saturate", true}, {"round_mode", "up"}});

@@ -9,13 +9,15 @@ namespace {
 Tensor spread_over(const Tensor& parameter, const Tensor& x, int axis, int64_t block = 0) {
   if (count_of(parameter.shape()) == 1) return broadcast(reshape(parameter, {}), x.shape());
   const int along = axis_in(x, axis);
-  if (block <= 0) {
+  if (block < 0) refuse("block_size", std::to_string(block), "at least 0");
+  if (block == 0) {
+    expect_shape(flat(parameter), "a scale or zero point", {x.shape()[along]});
     return broadcast(reshape(parameter, replaced(std::vector<Dim>(x.rank(), 1), along, -1)), x.shape());
   }
   expect_shape(parameter, "a scale or zero point",
                replaced(x.shape(), along, ceil_div(x.shape()[along], block)));
-  return compute(x.shape(),
-                 [&](const Indices& i) { return parameter(replaced(i, along, i[along] / block)); });
+  const Tensor whole = broadcast(parameter, replaced(x.shape(), along, ceil_div(x.shape()[along], block)));
+  return compute(x.shape(), [&](const Indices& i) { return whole(replaced(i, along, i[along] / block)); });
 }
 
 /// The conversion saturates.
@@ -26,16 +28,18 @@ Tensor rounded_to(DType dtype, const Tensor& scaled, const Optional& zero, int a
 }
 
 Tensor centred(const Tensor& x, const Optional& zero, int axis, int64_t block = 0) {
-  para_check::check_dtype(x.dtype(), {i8, u8, i16, u16, i32}, "a quantised input");
+  para_check::check_dtype(x.dtype(), {i2, u2, i4, u4, i8, u8, i16, u16, i32}, "a quantised input");
   return zero ? cast_to(x, i32) - cast_to(spread_over(*zero, x, axis, block), i32) : cast_to(x, i32);
 }
 
 Tensor quantise(const Tensor& x, const Tensor& scale, const Optional& zero, int axis, int64_t block,
-                int64_t output_dtype, int64_t precision, bool /*saturate*/) {
+                int64_t output_dtype, int64_t precision, bool saturate) {
   const DType work = precision != 0 ? dtype_from(precision) : is_float(scale.dtype()) ? scale.dtype() : f32;
   const DType dtype = zero ? zero->dtype() : output_dtype != 0 ? dtype_from(output_dtype) : u8;
-  return rounded_to(dtype, cast_to(x, work) / cast_to(spread_over(scale, x, axis, block), work), zero, axis,
-                    block);
+  const Tensor scaled = cast_to(x, work) / cast_to(spread_over(scale, x, axis, block), work);
+  if (!is_narrow_float(dtype)) return rounded_to(dtype, scaled, zero, axis, block);
+  const Tensor moved = zero ? scaled + cast_to(spread_over(*zero, x, axis, block), work) : scaled;
+  return saturate ? saturated_to(moved, dtype) : cast_to(moved, dtype);
 }
 const auto quantise_op = define("QuantizeLinear", quantise,
                                 {"x",
@@ -49,9 +53,16 @@ const auto quantise_op = define("QuantizeLinear", quantise,
 
 Tensor dequantise(const Tensor& x, const Tensor& scale, const Optional& zero, int axis, int64_t block,
                   int64_t output_dtype) {
-  const Tensor factors = widened(spread_over(scale, x, axis, block));
-  return cast_to(cast_to(centred(x, zero, axis, block), factors.dtype()) * factors,
-                 output_dtype != 0 ? dtype_from(output_dtype) : scale.dtype());
+  const DType dtype = output_dtype != 0         ? dtype_from(output_dtype)
+                      : is_float(scale.dtype()) ? scale.dtype()
+                                                : f32;
+  const DType wide = scale.dtype() == f64 ? f64 : f32;
+  const Tensor factors = cast_to(spread_over(scale, x, axis, block), wide);
+  if (!is_narrow_float(x.dtype()))
+    return cast_to(cast_to(centred(x, zero, axis, block), wide) * factors, dtype);
+  const Tensor values = cast_to(x, wide);
+  return cast_to((zero ? values - cast_to(spread_over(*zero, x, axis, block), wide) : values) * factors,
+                 dtype);
 }
 const auto dequantise_op =
     define("DequantizeLinear", dequantise,

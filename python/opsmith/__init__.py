@@ -21,6 +21,7 @@ from opsmith._options import (
 )
 from opsmith._session import (
     CPU_PROVIDER,
+    Decoder,
     Explanation,
     Feeds,
     InferenceSession,
@@ -33,6 +34,7 @@ from opsmith._session import (
 
 __version__ = _version
 __all__ = [
+    "Decoder",
     "Error",
     "ExecutionMode",
     "ExecutionOrder",

@@ -31,13 +31,28 @@ _TYPES = {
     "uint32": ("u32", "uint32", 12),
     "uint64": ("u64", "uint64", 13),
     "bool": ("boolean", "bool", 9),
+    "int2": ("i2", "int2", 26),
+    "int4": ("i4", "int4", 22),
+    "uint2": ("u2", "uint2", 25),
+    "uint4": ("u4", "uint4", 21),
+    "float4_e2m1fn": ("f4e2m1", "float4e2m1", 23),
+    "float8_e4m3fn": ("f8e4m3fn", "float8e4m3fn", 17),
+    "float8_e4m3fnuz": ("f8e4m3fnuz", "float8e4m3fnuz", 18),
+    "float8_e5m2": ("f8e5m2", "float8e5m2", 19),
+    "float8_e5m2fnuz": ("f8e5m2fnuz", "float8e5m2fnuz", 20),
+    "float8_e8m0fnu": ("f8e8m0", "float8e8m0", 24),
 }
 NUMPY_NAMES = {own: name for name, (own, _, _) in _TYPES.items()}
 
 
 def _numpy_dtype(name: str) -> np.dtype[Any]:
-    """Importing ml_dtypes can take a second, so it waits until a bf16 needs it."""
-    return np.dtype(importlib.import_module("ml_dtypes").bfloat16 if name == "bfloat16" else name)
+    """Importing ml_dtypes can take a second, so it waits until a dtype needs it."""
+    is_numpys = _TYPES[name][2] < _TYPES["bfloat16"][2]
+    return np.dtype(name if is_numpys else getattr(importlib.import_module("ml_dtypes"), name))
+
+
+def viewed_as(codes: NDArray[np.uint8], dtype: str) -> Array:
+    return codes.view(_numpy_dtype(NUMPY_NAMES[dtype]))
 
 
 def dtype_from(element_type: DTypeLike | int) -> np.dtype[Any]:

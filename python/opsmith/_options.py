@@ -55,6 +55,8 @@ class SessionOptions:
     outputs: list[str] = field(default_factory=list)
     # A kernel's knobs, or their file.
     schedules: dict[str, Mapping[str, int] | FilePath] = field(default_factory=dict)
+    # For a decoder: outputs, and the input that each becomes.
+    feed_back: dict[str, str] = field(default_factory=dict)
 
     # No effect.
     inter_op_num_threads: int = 0
@@ -111,6 +113,7 @@ class SessionOptions:
         settings.shapes = [f"{name}={','.join(map(str, shape))}" for name, shape in self.shapes.items()]
         settings.impl_mode = self.impl_mode
         settings.op_precision = [f"{op}={mode}" for op, mode in self.op_precision.items()]
+        settings.feed_back = [f"{output}={name}" for output, name in self.feed_back.items()]
         settings.targets = self.target.split(",") if isinstance(self.target, str) else list(self.target)
         settings.device = self.device
         settings.threads = self.threads

@@ -98,6 +98,26 @@ def _on_fields(callback: StepCallback | None) -> Callable[..., bool] | None:
     return goes_on
 
 
+class Decoder:
+    """Runs a session's model step by step, and keeps what `SessionOptions.feed_back` passes on."""
+
+    def __init__(self, session: InferenceSession) -> None:
+        self._handle = _core.Decoder(session._handle)
+
+    def step(self, input_feed: Feeds) -> dict[str, Array]:
+        """Takes the inputs that are not fed back, and returns such outputs, by name."""
+        return self._handle.step(dict(input_feed))
+
+    @property
+    def length(self) -> int:
+        """The positions in the longest cache."""
+        return self._handle.length()
+
+    def reset(self) -> None:
+        """Forgets every step."""
+        self._handle.reset()
+
+
 class InferenceSession:
     """Compiles an ONNX model, or opens an `.osm` file. Any number of threads may run it at once."""
 

@@ -63,6 +63,16 @@ TEST_P(Elementwise, ConvertsToEveryDtype) {
   EXPECT_TRUE(agrees_with_interpreter(results, awkward()));
 }
 
+TEST_P(Elementwise, ConvertsThroughEveryNarrowDtype) {
+  std::vector<Tensor> results;
+  for (const DType to : narrow_dtypes) {
+    results.push_back(cast_to(a, to));
+    results.push_back(cast_to(results.back(), dtype));
+  }
+  EXPECT_TRUE(
+      agrees_with_interpreter(results, {.sizes = {{{"n", 3}}, {{"n", 4001}}}, .data = Data::awkward}));
+}
+
 INSTANTIATE_TEST_SUITE_P(Dtypes, Elementwise, ::testing::ValuesIn(all_dtypes));
 
 TEST(Rounding, ChoosesTheDirectionOfANarrowingConversion) {

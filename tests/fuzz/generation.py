@@ -7,6 +7,7 @@ import opsmith
 from fuzz.programs import FLOATS, INTEGERS, SOURCES, Program, Step, UnfitError, answer_for, formula_for
 
 DTYPES = FLOATS + INTEGERS + ["bool"]
+BYTES = ["int8", "uint8"]
 SIZES = [
     0,
     *[1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 15, 16, 17, 24, 31, 32, 33, 48, 64, 70] * 3,
@@ -203,6 +204,20 @@ class Generator:
                 if turn > 5:
                     self.add("sub", x, total)
 
+    def dequantised(self, narrow, dtype):
+        wide = self.add("cast", narrow, dtype=dtype)
+        if self.random.random() < 0.6:
+            wide = self.add("sub", wide, self.add("cast", self.partner(narrow), dtype=dtype))
+        return self.add("times", wide, scalar=2) if self.random.random() < 0.5 else wide
+
+    def factor(self, x, shape, op=None):
+        """`x` and a new factor for it. Now and then both come from bytes."""
+        if self.random.random() < 0.7:
+            return x, self.source(shape, self.tensors[x].dtype, op)
+        left, right, wide = self.pick(BYTES), self.pick(BYTES), self.pick(["int32", "float32"])
+        x = self.dequantised(self.add("cast", x, dtype=left), wide)
+        return x, self.dequantised(self.source(shape, right, op), wide)
+
     def product(self, x, columns=None):
         shape, trans_a, trans_b = (
             self.tensors[x].shape,
@@ -215,13 +230,7 @@ class Generator:
             :: -1 if trans_b else 1
         ]
         batch = shape[:-2] if self.random.random() < 0.4 else []
-        return self.add(
-            "matmul",
-            x,
-            self.source([*batch, *matrix], self.tensors[x].dtype),
-            trans_a=trans_a,
-            trans_b=trans_b,
-        )
+        return self.add("matmul", *self.factor(x, [*batch, *matrix]), trans_a=trans_a, trans_b=trans_b)
 
     def attention(self, x):
         scores = self.product(x)
@@ -246,8 +255,7 @@ class Generator:
         filters = [group * self.pick([1, 2] if group > 2 else SIZES[1:21]), shape[1] // group, *size]
         self.add(
             "conv",
-            x,
-            self.source(filters, self.tensors[x].dtype, self.pick(["weight", "weight", "input"])),
+            *self.factor(x, filters, self.pick(["weight", "weight", "input"])),
             group=group,
             **window,
         )

@@ -30,7 +30,18 @@ OTHER_SIZES = {
 }
 
 
-@pytest.mark.parametrize("name", zoo.MODELS)
+# onnxruntime rounds these otherwise, and one rounding that falls the other way changes all that follows.
+LEAST_COSINES = {"resnet50_int8": 0.999, "smollm_int4": 0.99}
+
+
+@pytest.mark.parametrize("name", LEAST_COSINES)
+def test_a_quantised_model_is_close_to_onnxruntimes(name):
+    path, feeds = zoo.MODELS[name]()
+    a, b = (runtime.InferenceSession(path).run(None, feeds)[0] for runtime in (opsmith, onnxruntime))
+    assert np.vdot(a, b) / np.linalg.norm(a) / np.linalg.norm(b) > LEAST_COSINES[name]
+
+
+@pytest.mark.parametrize("name", [name for name in zoo.MODELS if name not in LEAST_COSINES])
 def test_a_model_agrees_with_onnxruntime_from_one_compile(name):
     path, feeds = zoo.MODELS[name]()
     agrees(path, feeds, *OTHER_SIZES.get(name, []), tolerance=TOLERANCE)

@@ -1,5 +1,7 @@
 """Public models: downloaded, or exported once into build/models, each with inputs to try it on."""
 
+import runpy
+import types
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +9,8 @@ import timm
 import torch
 import torchvision
 import transformers
-from huggingface_hub import hf_hub_download
+from huggingface_hub import hf_hub_download, snapshot_download
+from onnxruntime import quantization
 
 FOLDER = Path(__file__).parents[2] / "build/models"
 
@@ -70,6 +73,39 @@ def transformer(name, kind, feeds, outputs, part=lambda model: model, fixed=None
 
 def minilm(file="model"):
     return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{file}.onnx")), text(1, 128)
+
+
+def statically_quantised(name):
+    """By onnxruntime's tool, with QuantizeLinear and DequantizeLinear nodes and a scale for each filter."""
+    source, feeds = MODELS[name]()
+    path = FOLDER / f"{name}-int8.onnx"
+    if not path.exists():
+        samples = iter([feeds])
+        reader = types.SimpleNamespace(get_next=lambda: next(samples, None))
+        quantization.quantize_static(
+            source, path, reader, per_channel=True, activation_type=quantization.QuantType.QUInt8
+        )
+    return path, feeds
+
+
+def decoder(is_int4):
+    """SmolLM2 with its key-value cache."""
+    path = FOLDER / ("smollm2-int4.onnx" if is_int4 else "smollm2.onnx")
+    if not path.exists():
+        FOLDER.mkdir(exist_ok=True)
+        checkpoint = snapshot_download(
+            "HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*.json", "model.safetensors"]
+        )
+        runpy.run_path(str(FOLDER.parents[1] / "examples/llama_onnx.py"))["write_model"](
+            Path(checkpoint), path, is_int4
+        )
+    return path
+
+
+def first_step():
+    caches = (f"past_key_values.{layer}.{kind}" for layer in range(30) for kind in ("key", "value"))
+    prompt = {"input_ids": tokens(1, 17), "attention_mask": np.ones((1, 17), np.int64)}
+    return prompt | dict.fromkeys(caches, floats(1, 3, 0, 64))
 
 
 class Recurrent(torch.nn.Module):
@@ -165,6 +201,8 @@ MODELS |= {
         dynamic_shapes=[{0: torch.export.Dim.AUTO}],
         optimize=False,
     ),
+    "resnet50_int8": lambda: statically_quantised("resnet50"),
+    "smollm_int4": lambda: (decoder(is_int4=True), first_step()),
     "swin": lambda: vision("swin_tiny_patch4_window7_224", pretrained=False, **traced(x=[0])),
     "efficientnet": lambda: vision("tf_efficientnet_b0", pretrained=False, **traced(x=[0, 2, 3])),
     "convnext": lambda: vision(

@@ -86,6 +86,7 @@ TEST(Readme, ThePageOnPyTorchRuns) { follow_page(source_dir() / "docs/pytorch.md
 TEST(Readme, ThePageOnReplacingRuns) { follow_page(source_dir() / "docs/replacing.md"); }
 TEST(Readme, ThePageOnDebuggingRuns) { follow_page(source_dir() / "docs/debugging.md"); }
 TEST(Readme, ThePageOnProfilingRuns) { follow_page(source_dir() / "docs/profiling.md"); }
+TEST(Readme, ThePageOnDecodingRuns) { follow_page(source_dir() / "docs/decoding.md"); }
 TEST(Readme, ThePageOnOnnxRuns) { follow_page(source_dir() / "docs/onnx.md"); }
 
 TEST(Readme, TheReferenceNamesEveryCallAndOperator) {
@@ -107,10 +108,13 @@ TEST(Readme, TheReferenceNamesEveryCallAndOperator) {
   }
   EXPECT_GT(calls, 100);
   const std::string library = detail::read_file(source_dir() / "docs/operators.md");
+  const std::string extensions = detail::read_file(source_dir() / "docs/quantisation.md");
   std::istringstream listed(run_shell(TemporaryFolder(), "opsmith ops").out);
   for (std::string line; std::getline(listed, line);) {
     if (line.starts_with("ai.onnx::")) continue;  // Their table is generated.
-    EXPECT_TRUE(names(library, line.substr(0, line.find('(')))) << line;
+    const std::string name = line.substr(0, line.find('('));
+    const bool is_extension = name.starts_with("onnxruntime::");
+    EXPECT_TRUE(names(is_extension ? extensions : library, name.substr(name.rfind(':') + 1))) << line;
   }
 }
 

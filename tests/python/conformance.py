@@ -40,6 +40,8 @@ def assert_agrees(got, expected):
     assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
     if got.dtype.name == "bfloat16":
         np.testing.assert_allclose(got.astype(np.float32), expected.astype(np.float32), rtol=2**-6, atol=1e-7)
+    elif got.dtype.name.startswith(("float8", "float4")):
+        np.testing.assert_array_equal(got.astype(np.float32), expected.astype(np.float32))
     elif got.dtype.kind == "f":
         np.testing.assert_allclose(got, expected, rtol=1e-3, atol=1e-7)
     else:

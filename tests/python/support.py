@@ -18,7 +18,8 @@ BUILD = ROOT / "build"
 
 def model_of(text, opset=18, **weights):
     """From ONNX's text syntax, with `weights` as initializers."""
-    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset}, "my" : 1]>\n{text}')
+    opsets = f'"" : {opset}, "my" : 1' + (', "com.microsoft" : 1' if "com.microsoft" in text else "")
+    model = onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{opsets}]>\n{text}")
     model.graph.initializer.extend(
         numpy_helper.from_array(np.asarray(x), name) for name, x in weights.items()
     )

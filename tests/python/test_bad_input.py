@@ -129,7 +129,7 @@ def test_unsupported_operators_are_listed_all_at_once():
         ("{ y = Relu(z) z = Relu(y) }", "earlier node's output"),
         ("{ y = Conv(x) }", "required input `W`"),
         ("{ y, z = Relu(x) }", "2 outputs, expected at most 1"),
-        ("{ y = Cast<to=17>(x) }", "float8e4m3fn"),
+        ("{ y = Cast<to=14>(x) }", "complex64"),
         (
             '{ y = my.F(x) } <domain: "my", opset_import: ["my" : 1]> F (a) => (b) { b = my.F(a) }',
             "nested more than",

@@ -36,7 +36,7 @@ MISTAKEN = {
 def test_enough_cases_are_held_to_their_stored_answers():
     assert len(CASES) == 1781
     assert REFUSALS.keys() <= CASES.keys()
-    assert len(CASES.keys() - REFUSALS.keys() - MISTAKEN.keys()) >= 1500
+    assert len(CASES.keys() - REFUSALS.keys() - MISTAKEN.keys()) >= 1650
 
 
 @pytest.mark.parametrize("name", CASES)

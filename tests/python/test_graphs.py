@@ -212,3 +212,12 @@ def test_a_sparse_initializer_is_made_dense():
     values, places = onnx.numpy_helper.from_array(floats(2), "w"), onnx.numpy_helper.from_array(ints(1, 5))
     model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(values, places, [2, 3]))
     agrees(model, {"x": floats(2, 3)})
+
+
+def test_attention_of_a_few_queries_on_any_number_of_keys():
+    text = """g (float[2,5,16] q, float[2,16,n] k, float[2,n,16] v) => (float[2,5,16] y) {
+        s = MatMul(q, k) w = Softmax(s) y = MatMul(w, v) }"""
+    agrees(
+        model_of(text),
+        *({"q": floats(2, 5, 16), "k": floats(2, 16, n), "v": floats(2, n, 16)} for n in (1, 40)),
+    )

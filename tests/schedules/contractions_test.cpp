@@ -66,6 +66,18 @@ TEST(Contractions, ServeEverySize) {
   }
 }
 
+TEST(Contractions, OfBytesAreExact) {
+  const Dim m("m");
+  const Dim n("n");
+  const Dim k("k");
+  const Trial trial{.sizes = {{{"m", 7}, {"n", 19}, {"k", 301}}, {{"m", 1}, {"n", 40}, {"k", 2}}},
+                    .data = Data::awkward};
+  for (const DType dtype : {i8, u8, i16}) {
+    EXPECT_TRUE(agrees_with_interpreter(
+        {matmul(input({m, k}, dtype), input({k, n}, dtype), {.dst_dtype = i32})}, trial));
+  }
+}
+
 TEST(Contractions, KeepALongSumAccurateInBothModes) {
   const int64_t depth = 1 << 20;
   const Tensor a = input({2, depth});
