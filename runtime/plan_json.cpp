@@ -7,6 +7,13 @@ namespace {
 
 constexpr std::string_view relation_names[] = {"equal", "atMost", "atLeast", "equalOrOne"};
 
+/// Reading one as an integer would drop its fraction, or be undefined if it is too large.
+void refuse_fractions(const Json& json) {
+  if (json.is_number_float())
+    fail("got the number {}, expected a whole one of at most 64 bits", json.get<double>());
+  if (json.is_structured()) std::ranges::for_each(json, refuse_fractions);
+}
+
 std::string text_of(const Json& object, const char* key) { return object.at(key).get<std::string>(); }
 
 template <class T>
@@ -102,7 +109,9 @@ void check_nesting(std::string_view text) {
 
 Json parse_json(std::string_view text) {
   check_nesting(text);
-  return Json::parse(text);
+  Json json = Json::parse(text);
+  refuse_fractions(json);
+  return json;
 }
 
 Json launch_to_json(const Launch& launch) {

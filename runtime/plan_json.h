@@ -12,7 +12,7 @@ using Json = nlohmann::ordered_json;
 
 /// Refuses deep nesting, since copying and printing a value recurse.
 void check_nesting(std::string_view text);
-/// With that check.
+/// With that check. Every number has to be an integer, as it is in each of opsmith's own formats.
 Json parse_json(std::string_view text);
 
 Json launch_to_json(const Launch& launch);

@@ -134,6 +134,12 @@ TEST(Json, CountsOnlyBracketsOutsideStrings) {
   EXPECT_THAT(error_in(R"(["]]\\", )" + deepest + "]"), HasSubstr("nested more than 64 deep"));
 }
 
+TEST(Json, HoldsOnlyIntegers) {
+  for (const char* text : {R"({"buffer": 1.3e49})", "[[0.5]]", "99999999999999999999"}) {
+    EXPECT_THAT(error_from([&] { detail::parse_json(text); }), HasSubstr("expected a whole one"));
+  }
+}
+
 TEST_F(Kernels, RefuseObjectsThatNeedMoreThanTheLoaderDoes) {
   const auto error_after = [&](void (*change)(Elf64_Ehdr&, Elf64_Shdr&)) {
     std::string object = folder.read("sum.o");
