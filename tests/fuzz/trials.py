@@ -113,12 +113,13 @@ def try_kernel(program, answers, trial):
     tensors = formulas_for(program, trial.is_symbolic)
     sources = [i for i, step in enumerate(program.steps) if step.op in SOURCES]
     schedule = dsl.auto_schedule([tensors[i] for i in program.outputs])
-    if trial.knob_seed is not None:
-        for launch, offers in re.findall(
-            r"launch (\d+),.*\n((?:  .*\n)*)", schedule.describe(trial.target, trial.impl_mode)
-        ):
+    # The shared axis comes first, since it may change the rule, and so the other knobs.
+    for is_first in (True, False) if trial.knob_seed is not None else ():
+        described = schedule.describe(trial.target, trial.impl_mode)
+        for launch, offers in re.findall(r"launch (\d+),.*\n((?:  .*\n)*)", described):
             for name, value in random_knobs(offers, trial.knob_seed).items():
-                schedule.set(name, value, int(launch))
+                if (name == "parallel_axis") == is_first:
+                    schedule.set(name, value, int(launch))
     arguments = [tensors[i] for i in sources + program.outputs]
     kernel = dsl.build(
         schedule,
