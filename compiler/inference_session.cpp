@@ -52,7 +52,7 @@ void check_type(const ValueInfo& input, const Array& array) {
 
 /// Exporters often give one name to sizes that need not be equal, and other runtimes ignore names.
 bool contradicts_names(const std::vector<ValueInfo>& inputs, const Feeds& feeds) {
-  std::map<std::string_view, int64_t> sizes;
+  std::map<std::string, int64_t> sizes;
   for (const ValueInfo& input : inputs) {
     const auto feed = feeds.find(input.name);
     if (feed == feeds.end()) continue;

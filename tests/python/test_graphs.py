@@ -221,3 +221,9 @@ def test_attention_of_a_few_queries_on_any_number_of_keys():
         model_of(text),
         *({"q": floats(2, 5, 16), "k": floats(2, 16, n), "v": floats(2, n, 16)} for n in (1, 40)),
     )
+
+
+def test_sizes_that_agree_with_their_names_need_no_second_compile():
+    text = """g (float[a,b] x, float[1,a] w, float[1,b,1] c, float[b,1] d) => (float[?,?,?] y) {
+        p = Gemm<transA=1, transB=1>(x, w) y = Sum(p, c, d) }"""
+    agrees(model_of(text), {"x": floats(2, 1), "w": floats(1, 2), "c": floats(1, 1, 1), "d": floats(1, 1)})
