@@ -26,7 +26,8 @@ uint32_t read_words(const uint32_t* from, int64_t count, int threads) {
   const int64_t quarter = count / 4;
   uint32_t seen = 0;
 #pragma omp parallel for simd num_threads(threads) reduction(^ : seen)
-  for (int64_t i = 0; i < quarter; ++i)
+  for (int64_t i = 0; i < quarter; ++i) {
     seen ^= from[i] ^ from[quarter + i] ^ from[(2 * quarter) + i] ^ from[(3 * quarter) + i];
+  }
   return seen;
 }

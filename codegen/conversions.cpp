@@ -68,8 +68,9 @@ Value minifloat_to_f32(const Value& byte, DType dtype) {
   const Value normal = reinterpret((code << (23 - format.fraction_bits)) + ((127 - format.bias) << 23), f32);
   const Value subnormal = raw_cast(code, f32) * std::ldexp(1.0, 1 - format.bias - format.fraction_bits);
   Value size = select(code < (1 << format.fraction_bits), subnormal, normal);
-  if (format.nan != 0)
+  if (format.nan != 0) {
     size = select(format.has_one_zero() ? bits == format.nan : code > format.largest, not_a_number, size);
+  }
   if (format.has_infinity()) size = select(code == format.overflow, infinity, size);
   return times_sign_of(size, reinterpret(bits << (32 - bit_width(dtype)), f32));
 }
@@ -127,8 +128,9 @@ Value convert_value(const Value& x, DType from, DType to) {
   if (to == f16) return f32_to_f16(to_f32_for_narrowing(x));
   if (to == bf16) return f32_to_bf16(to_f32_for_narrowing(x));
   if (is_narrow_float(to)) return f32_to_minifloat(to_f32_for_narrowing(x), to);
-  if (is_narrow(to))
+  if (is_narrow(to)) {
     return raw_cast(is_float(from) ? saturated_in_i32(x, to) : x, u8) & ((1 << bit_width(to)) - 1);
+  }
   if (from == f64 && to == f32) return f64_to_f32(x);
   return is_float(from) && is_integer(to) ? float_to_integer(x, to) : raw_cast(x, to);
 }

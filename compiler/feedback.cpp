@@ -81,8 +81,9 @@ std::vector<Feedback> find_feedback(const Graph& graph, const std::map<std::stri
             all.push_back({output, input, growing_axis(type, graph.nodes[entry.parameters[input]].types[0])});
           });
     }
-    if (all.size() == earlier)
+    if (all.size() == earlier) {
       fail("got the output `{}` to feed back, expected one of [{}]", from, joined(graph.output_names));
+    }
   }
   return all;
 }

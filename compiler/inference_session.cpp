@@ -175,8 +175,9 @@ class InferenceState {
   }
 
   Feeds run(const Feeds& feeds, const StepCallback& before, const StepCallback& after) {
-    if (!options_.compile.feed_back.empty())
+    if (!options_.compile.feed_back.empty()) {
       fail("got a run of a session with `feed_back`, expected steps of a decoder");
+    }
     check_feeds(feeds);
     for (const ValueInfo& input : inputs) {
       if (!feeds.contains(input.name)) {

@@ -101,8 +101,9 @@ class Lowering {
 
   LoweredGraph run(const std::vector<Feedback>& feedback) {
     const Subgraph& entry = graph_.subgraphs[0];
-    for (const Feedback& pair : feedback)
+    for (const Feedback& pair : feedback) {
       first_axes_[entry.parameters[pair.input]] = pair.growing_axis.value_or(0);
+    }
     plan().name = entry.name;
     for (const int id : entry.parameters) {
       const Node& input = graph_.nodes[id];
@@ -162,7 +163,7 @@ class Lowering {
   }
 
   Tensor load(Value value) {
-    const Tensor stored = load_stored(value);
+    Tensor stored = load_stored(value);
     const int axis = first_axis_of(value.node);
     if (axis == 0) return stored;
     return Call("cache", Location::unknown())

@@ -76,8 +76,9 @@ std::string Attribute::text() const {
 DType Attribute::dtype() const {
   if (const auto* text = std::get_if<std::string>(&value_)) return parse_dtype(*text);
   const Number position = number(u8);
-  if (position >= std::size(all_dtypes) + std::size(narrow_dtypes))
+  if (position >= std::size(all_dtypes) + std::size(narrow_dtypes)) {
     fail("got `{}`, expected one of {}", *this, joined(all_dtypes));
+  }
   return static_cast<DType>(position);
 }
 

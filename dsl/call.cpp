@@ -221,8 +221,9 @@ Tensor Call::map(const Shape& shape, const Formula& formula) {
 Tensor Call::reduce(Op combine, const std::vector<Dim>& indices, const std::vector<Dim>& axes,
                     const Expr& value) {
   check_extents(extents_of(axes));
-  if (is_narrow(value.dtype()))
+  if (is_narrow(value.dtype())) {
     fail("got {}, expected {}; convert it with cast_to", value.dtype(), ordered.name);
+  }
   const DType accumulator = arithmetic_dtype(value.dtype());
   Stage wide = stage(accumulator, indices);
   wide.layout = layout_passed_on(value, indices);

@@ -218,8 +218,9 @@ Array elements_of(const OnnxFile& file, const proto::Tensor& tensor) {
   const Array array = Array::uninitialised(dtype, tensor.shape, Location::unknown());
   const auto* const from = packed.data<const uint8_t>();
   auto* const to = static_cast<uint8_t*>(array.bytes());
-  for (int64_t i = 0; i < array.size(); ++i)
+  for (int64_t i = 0; i < array.size(); ++i) {
     to[i] = (from[i * bits / 8] >> (i * bits % 8)) & ((1 << bits) - 1);
+  }
   return array;
 }
 

@@ -61,8 +61,9 @@ Binding::Binding(const Plan& plan, const int64_t* values, int threads, Sizes oth
     if (values[i] < 0) fail("size `{}`: got {}, expected at least 0", plan.symbols[i], values[i]);
     sizes_[plan.symbols[i]] = values[i];
   }
-  if (earlier != nullptr)
+  if (earlier != nullptr) {
     uses_ = earlier->uses_ ? earlier->uses_ : std::make_shared<const SizeUses>(plan, sizes_);
+  }
   const SizeUses::Set changed = earlier != nullptr ? SizeUses::changes(earlier->sizes_, sizes_) : 0;
   const auto is_as_before = [&](const std::vector<SizeUses::Set> SizeUses::* part, size_t i) {
     return earlier != nullptr && (((*uses_).*part)[i] & changed) == 0;

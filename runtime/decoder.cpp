@@ -35,8 +35,9 @@ void Decoder::resize(const std::map<std::string, Array>& feeds) {
   std::vector<TypedArray> typed;
   for (const Parameter& input : inputs_) {
     const auto feed = feeds.find(input.name);
-    if (feed == feeds.end())
+    if (feed == feeds.end()) {
       fail("input `{}` is missing, expected {}", input.name, to_string(input.dtype, input.shape));
+    }
     shapes[input.name] = feed->second.shape();
     typed.push_back({input.name, input.dtype, &input.shape, &feed->second});
   }
@@ -58,8 +59,9 @@ void Decoder::bind(State& state) {
     // Pages that are never touched cost nothing, so there is room for many steps before the next move.
     const size_t room = state.grows ? std::max<size_t>(2 * bytes, 1 << 20) : bytes;
     const Array larger = Array::uninitialised(u8, {static_cast<int64_t>(room)}, Location::unknown());
-    if (state.shape && state.source.size() > 0)
+    if (state.shape && state.source.size() > 0) {
       std::memcpy(larger.bytes(), state.memory.bytes(), state.source.byte_size());
+    }
     state.memory = larger;
   }
   if (!state.shape && !state.grows && bytes > 0) std::memset(state.memory.bytes(), 0, bytes);

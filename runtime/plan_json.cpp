@@ -9,8 +9,9 @@ constexpr std::string_view relation_names[] = {"equal", "atMost", "atLeast", "eq
 
 /// Reading one as an integer would drop its fraction, or be undefined if it is too large.
 void refuse_fractions(const Json& json) {
-  if (json.is_number_float())
+  if (json.is_number_float()) {
     fail("got the number {}, expected a whole one of at most 64 bits", json.get<double>());
+  }
   if (json.is_structured()) std::ranges::for_each(json, refuse_fractions);
 }
 

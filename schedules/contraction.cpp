@@ -129,11 +129,14 @@ class ContractionWriter {
   void take_scale_out() {
     const Expr packed = roles_.packed;
     if (packs_ || packed->op != Op::multiply || !is_float(dtype_) ||
-        sweep_.taps.size() == sweep_.written_taps.size())
+        sweep_.taps.size() == sweep_.written_taps.size()) {
       return;
+    }
     for (const int side : {0, 1}) {
-      if (std::ranges::any_of(sweep_.taps, [&](const Dim& tap) { return uses(packed->operands[side], tap); }))
+      if (std::ranges::any_of(sweep_.taps,
+                              [&](const Dim& tap) { return uses(packed->operands[side], tap); })) {
         continue;
+      }
       scale_ = packed->operands[side];
       roles_.packed = packed->operands[1 - side];
       return;
@@ -237,8 +240,9 @@ class ContractionWriter {
     const int64_t size = size_of(weights_.dtype());
     const int64_t elements = tensor_of(weights_).shape().element_count().constant().value_or(0);
     if (machine_.has_panels_in_cache ||
-        elements * terms_per_element() * size_of(dtype_) < machine_.l2_bytes / 4)
+        elements * terms_per_element() * size_of(dtype_) < machine_.l2_bytes / 4) {
       return {};
+    }
     const int64_t terms_per_turn = sweep_.terms_per_turn();
     const int64_t turns = std::max<int64_t>(sweep_.terms_per_block() / terms_per_turn, 1);
     const int64_t turn_elements = terms_per_turn * panel_columns / terms_per_element();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "opsmith/schedules/draft.h"
 #include "opsmith/schedules/factors.h"
@@ -29,8 +30,9 @@ std::optional<Quantised> as_quantised(const Expr& factor, const std::vector<Dim>
   }
   if (factor.dtype() != f32) return std::nullopt;
   if (factor->op == Op::cast) return as_quantised(operands[0], sweep);
-  if (factor->op == Op::constant && convert(factor->value, i16) == factor->value)
+  if (factor->op == Op::constant && convert(factor->value, i16) == factor->value) {
     return Quantised{cast(factor, i32)};
+  }
   for (int side = 0; factor->op == Op::multiply && side < 2; ++side) {
     std::optional<Quantised> other =
         uses_any(operands[side], sweep) ? std::nullopt : as_quantised(operands[1 - side], sweep);
@@ -77,8 +79,9 @@ std::optional<Dim> axis_to_pair(const Stage& stage, const Expr& a, const Expr& b
     return !uses(a, axis) || !uses(b, axis) || (is_tap(axis) && !proves_multiple(extent_of(axis), 2));
   });
   if (sweep.empty()) return std::nullopt;
-  const auto plain = std::find_if_not(sweep.rbegin(), sweep.rend(), is_tap);
-  return plain != sweep.rend() ? *plain : sweep.front();
+  const auto backwards = std::views::reverse(sweep);
+  const auto plain = std::ranges::find_if_not(backwards, is_tap);
+  return plain != backwards.end() ? *plain : sweep.front();
 }
 
 /// Two neighbours along `axis` side by side in an unsigned integer, at the position `pair`.

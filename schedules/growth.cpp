@@ -35,8 +35,9 @@ std::optional<std::vector<Dim>> inverse_of(const std::vector<Dim>& places, const
   std::vector<Dim> inverse;
   for (const Dim& index : result.indices) {
     const size_t axis = std::ranges::find(places, index) - places.begin();
-    if (extent_of(index) != 1 && (axis == places.size() || source.shape[axis] != extent_of(index)))
+    if (extent_of(index) != 1 && (axis == places.size() || source.shape[axis] != extent_of(index))) {
       return std::nullopt;
+    }
     inverse.push_back(extent_of(index) == 1 ? 0 : source.indices[axis]);
   }
   return source.shape.element_count() == result.shape.element_count() ? std::optional(inverse) : std::nullopt;

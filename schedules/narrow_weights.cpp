@@ -19,8 +19,9 @@ int64_t run_along(const Expr& value, const Dim& axis) {
   int64_t run = 0;
   for (const Expr& node : post_order({value})) {
     for_each_atom(node->size, [&](const AtomPtr& atom) {
-      if (atom->kind == Atom::Kind::quotient && depends_on(atom->a, axis))
+      if (atom->kind == Atom::Kind::quotient && depends_on(atom->a, axis)) {
         run = std::gcd(run, atom->b.constant().value_or(1));
+      }
     });
   }
   if (run <= 1) return 1;
@@ -31,8 +32,9 @@ int64_t run_along(const Expr& value, const Dim& axis) {
 
 int64_t distinct_elements(const Expr& value) {
   int64_t count = 1;
-  for (const Dim& axis : indices_in(value))
+  for (const Dim& axis : indices_in(value)) {
     count = checked_multiply(count, ceil_div(extent_of(axis), run_along(value, axis)).evaluate());
+  }
   return count;
 }
 

@@ -94,8 +94,9 @@ void update_in_place(std::vector<Group>& groups, const Tensor& input, const Tens
   }
   // A sequence has formulas of its own, which would not follow.
   for (Group& group : groups) {
-    if (write_to(group, result) || (needs_spare && !loads_from(group, result).empty()))
+    if (write_to(group, result) || (needs_spare && !loads_from(group, result).empty())) {
       group.sequence = nullptr;
+    }
   }
   if (needs_spare) {
     const Dim i = new_index("i", result.shape().element_count());

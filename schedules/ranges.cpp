@@ -9,8 +9,9 @@ namespace {
 /// As if nothing wrapped.
 std::optional<Interval> exact_range(const Expr& node, const std::vector<Interval>& operands) {
   if (node->op == Op::constant) return Interval{node->value, node->value};
-  if (operands.empty() || node->op == Op::read || !is_whole_number(node->operands.back().dtype()))
+  if (operands.empty() || node->op == Op::read || !is_whole_number(node->operands.back().dtype())) {
     return std::nullopt;
+  }
   const Interval& a = operands[node->op == Op::select ? 1 : 0];
   const Interval& b = operands.back();
   switch (node->op) {

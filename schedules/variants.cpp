@@ -37,8 +37,9 @@ std::vector<LoopNest> for_one_line_of_panels(Group group, const Roles& roles,
   // The general loops do as well where the weights lie in cache, and need no unpacking.
   const Dim elements = tensor_of(main_load(roles.packed)).shape().element_count();
   if (roles.packed->op == Op::read &&
-      proves_at_most(elements * size_of(roles.packed.dtype()), machine.l2_bytes))
+      proves_at_most(elements * size_of(roles.packed.dtype()), machine.l2_bytes)) {
     return {};
+  }
   if (proves_at_most(2, count) || count.is_constant() || bounds_of(count, checks).first > 1) return {};
   group = substituted(group, {roles.lines, std::vector<Dim>(roles.lines.size())});
   for (const Dim& line : roles.lines) std::erase(group.rows, line);

@@ -134,8 +134,9 @@ Tensor power_of_two(const Tensor& x, bool saturate, RoundMode mode) {
 Tensor converted(const Tensor& x, DType dtype, bool saturate, RoundMode mode) {
   if (x.dtype() == dtype) return x;
   if (dtype == f8e8m0) return power_of_two(x, saturate, mode);
-  if (is_narrow_integer(dtype))
+  if (is_narrow_integer(dtype)) {
     return cast_to(cast_to(x, size_of(x.dtype()) == 8 ? i64 : i32), dtype);  // It wraps.
+  }
   return saturate ? saturated_to(x, dtype) : cast_to(x, dtype);
 }
 

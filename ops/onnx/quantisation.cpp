@@ -58,8 +58,9 @@ Tensor dequantise(const Tensor& x, const Tensor& scale, const Optional& zero, in
                                                 : f32;
   const DType wide = scale.dtype() == f64 ? f64 : f32;
   const Tensor factors = cast_to(spread_over(scale, x, axis, block), wide);
-  if (!is_narrow_float(x.dtype()))
+  if (!is_narrow_float(x.dtype())) {
     return cast_to(cast_to(centred(x, zero, axis, block), wide) * factors, dtype);
+  }
   const Tensor values = cast_to(x, wide);
   return cast_to((zero ? values - cast_to(spread_over(*zero, x, axis, block), wide) : values) * factors,
                  dtype);

@@ -13,8 +13,9 @@ std::optional<float> given(float scale) { return scale != 0 ? std::optional(scal
 /// The rows of a table of angles for `positions`, which are [batch, positions].
 Tensor rows_at(const Tensor& table, const Tensor& positions, const Dim& pairs) {
   expect_rank(table, "a table of angles", 2, 2);
-  if (min(pairs - 1, table.shape()[1]) == table.shape()[1])
+  if (min(pairs - 1, table.shape()[1]) == table.shape()[1]) {
     refuse("a table of angles", to_string(table), "a column for each pair");
+  }
   return compute(chain(positions.shape(), {pairs}),
                  [&](const Index& b, const Index& t, const Index& i) { return table(positions(b, t), i); });
 }

@@ -69,8 +69,9 @@ Tensor product_of_fields(const Tensor& a, const Tensor& b, const Tensor& scales,
                          const Optional& groups, const Optional& bias, int64_t depth, int64_t columns,
                          int bits, int64_t block, int /*accuracy_level*/) {
   if (bits != 2 && bits != 4 && bits != 8) refuse("bits", std::to_string(bits), "2, 4 or 8");
-  if (block < 16 || (block & (block - 1)) != 0)
+  if (block < 16 || (block & (block - 1)) != 0) {
     refuse("block_size", std::to_string(block), "a power of two from 16 up");
+  }
   if (groups) refuse("g_idx", to_string(*groups), "none");
   para_check::check_dtype(b.dtype(), {u8}, "B");
   const Dim blocks = ceil_div(depth, block);
