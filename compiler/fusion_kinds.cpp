@@ -4,17 +4,13 @@
 
 #include "opsmith/base/files.h"
 #include "opsmith/runtime/plan_json.h"
+#include "opsmith/schedules/factors.h"
 #include "opsmith/schedules/group.h"
 
 namespace opsmith::detail {
 namespace {
 
 using enum FusionKind;
-
-bool uses_any(const Expr& value, const std::vector<Dim>& axes) {
-  const std::vector<Dim> used = indices_in(value);
-  return std::ranges::find_first_of(used, axes) != used.end();
-}
 
 FusionKind kind_of_reduction(const Tensor& stage, const Reduce& fold) {
   const std::vector<Expr>& factors = fold.value->operands;

@@ -13,10 +13,6 @@
 namespace opsmith::detail {
 namespace {
 
-bool uses_any(const Expr& value, const std::vector<Dim>& axes) {
-  return std::ranges::any_of(axes, [&](const Dim& axis) { return uses(value, axis); });
-}
-
 /// A factor, as an i32 that fits an i16, times what does not change along the sweep.
 struct Quantised {
   Expr whole;

@@ -89,6 +89,11 @@ Expr stored_factor(const Stage& owner, Expr factor, const std::optional<Dim>& la
 
 bool uses(const Expr& value, const Dim& axis) { return std::ranges::count(indices_in(value), axis) > 0; }
 
+bool uses_any(const Expr& value, const std::vector<Dim>& axes) {
+  const std::vector<Dim> used = indices_in(value);
+  return std::ranges::find_first_of(used, axes) != used.end();
+}
+
 std::vector<Dim> own_rows(const Expr& own, const Expr& other, std::vector<Dim> rows) {
   std::erase_if(rows, [&](const Dim& row) { return !uses(own, row) || uses(other, row); });
   return rows;

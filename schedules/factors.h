@@ -18,6 +18,7 @@ bool is_contraction(const Stage& stage);
 /// The rows that `own` uses and `other` does not.
 std::vector<Dim> own_rows(const Expr& own, const Expr& other, std::vector<Dim> rows);
 bool uses(const Expr& value, const Dim& axis);
+bool uses_any(const Expr& value, const std::vector<Dim>& axes);
 
 struct Roles {
   Expr packed;
