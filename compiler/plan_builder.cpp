@@ -3,12 +3,15 @@
 #include <algorithm>
 #include <utility>
 
+#include "opsmith/codegen/kernel_key.h"
 #include "opsmith/schedules/ordering.h"
 #include "opsmith/schedules/program.h"
 #include "opsmith/schedules/sequences.h"
 
 namespace opsmith::detail {
 namespace {
+
+constexpr size_t most_candidates = 8;  // For reuse, among the launches that read the same buffers.
 
 /// The float operations of the formulas as they are written. A math function counts as one.
 Dim operations_of(const Group& group) {
@@ -149,7 +152,8 @@ void PlanBuilder::end_segment() {
   }
   add_checks(program.checks);
   for (std::vector<Group>& groups : gather_sequences(std::move(program.groups))) {
-    if (groups[0].sequence || !try_to_precompute(groups[0], positions)) {
+    if (groups[0].sequence ||
+        !(try_to_precompute(groups[0], positions) || try_to_reuse(groups[0], positions))) {
       add_launch(std::move(groups), positions);
     }
   }
@@ -157,6 +161,7 @@ void PlanBuilder::end_segment() {
   loaded_.clear();
   results_.clear();
   positions_.clear();
+  launches_by_inputs_.clear();
 }
 
 bool PlanBuilder::try_to_precompute(const Group& group, Positions& positions) {
@@ -183,6 +188,47 @@ bool PlanBuilder::try_to_precompute(const Group& group, Positions& positions) {
     lowered_.constants.push_back(arrays[i]);
   }
   return true;
+}
+
+bool PlanBuilder::try_to_reuse(const Group& group, Positions& positions) {
+  const auto is_written_once = [](const Tensor& buffer) {
+    return buffer->as<Scatter>() == nullptr && buffer->as<Join>() == nullptr && !buffer->updates;
+  };
+  const std::vector<Tensor> outputs = group.outputs();
+  if (policy_.separation() || group.routine) return false;
+  for (const Tensor& output : outputs) {
+    if (!is_written_once(output) || positions.contains(stage_of(output))) return false;
+  }
+  std::vector<int> inputs;
+  for (const Tensor& input : group.inputs()) {
+    if (!is_written_once(input) || !positions.contains(stage_of(input))) return false;
+    inputs.push_back(positions[stage_of(input)]);
+  }
+
+  std::vector<size_t>& candidates = launches_by_inputs_[inputs];
+  const KernelKey key = candidates.empty() ? KernelKey() : key_of({group}, {}, Target::host);
+  for (const size_t candidate : candidates) {
+    const PendingLaunch& earlier = lowered_.launches[candidate];
+    const KernelKey other = key_of(earlier.groups, {}, Target::host);
+    if (other.structure != key.structure) continue;
+    Positions theirs;
+    bool is_alike = true;
+    for (size_t i = 0; i < key.buffers.size(); ++i) {
+      const Tensor& own = key.buffers[i];
+      const auto position = earlier.positions.find(stage_of(other.buffers[i]));
+      if (position == earlier.positions.end()) continue;  // A fold's total.
+      theirs[stage_of(own)] = position->second;
+      is_alike &= positions.contains(stage_of(own))
+                      ? positions[stage_of(own)] == position->second
+                      : own.shape() == other.buffers[i].shape() &&
+                            own->failure.has_value() == other.buffers[i]->failure.has_value();
+    }
+    if (!is_alike) continue;
+    positions.merge(theirs);
+    return true;
+  }
+  if (candidates.size() < most_candidates) candidates.push_back(lowered_.launches.size());
+  return false;
 }
 
 void PlanBuilder::add_launch(std::vector<Group> groups, Positions& positions) {

@@ -37,6 +37,9 @@ class PlanBuilder {
   using Positions = std::unordered_map<const Stage*, int>;
 
   bool try_to_precompute(const Group& group, Positions& positions);
+  /// Takes the results of an earlier launch that has done the same work, as each layer of a decoder would do
+  /// for its positions. If there is none, the group has to be the next launch.
+  bool try_to_reuse(const Group& group, Positions& positions);
   void add_launch(std::vector<Group> groups, Positions& positions);
 
   const Graph& graph_;
@@ -52,6 +55,7 @@ class PlanBuilder {
   std::map<int, size_t> loaded_;  // Each input's place among those, by its buffer.
   std::vector<int> positions_;    // The inputs' buffers.
   std::vector<std::pair<Tensor, int>> results_;
+  std::map<std::vector<int>, std::vector<size_t>> launches_by_inputs_;
 };
 
 }  // namespace opsmith::detail
