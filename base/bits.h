@@ -12,6 +12,8 @@ Number from_bits(uint64_t bits, DType dtype);
 /// The bits that an element needs: fewer than it takes in an array, for some narrow dtypes.
 int bit_width(DType dtype);
 
+constexpr bool is_whole_number(DType dtype) { return is_integer(dtype) || is_narrow_integer(dtype); }
+
 /// The unsigned dtype as wide as `dtype`.
 DType bits_dtype(DType dtype);
 /// f32 for the two 16-bit floats, which are storage types only; otherwise `dtype` itself.

@@ -1,11 +1,15 @@
 #include "opsmith/base/target.h"
 
+#include <sys/auxv.h>
+
+#include "opsmith/base/cpu.h"
 #include "opsmith/base/text.h"
 
 namespace opsmith {
 namespace {
 
-constexpr std::string_view target_names[] = {"host", "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64"};
+constexpr std::string_view target_names[] = {"host",    "x86-64-v2", "x86-64-v3",       "x86-64-v4",
+                                             "aarch64", "zen4",      "sapphire-rapids", "aarch64-dotprod"};
 constexpr std::string_view mode_names[] = {"high_performance", "high_precision"};
 
 }  // namespace
@@ -32,7 +36,27 @@ Target host_target() {
 #endif
 }
 
+Target detail::host_with_dot_products() {
+  const Target host = host_target();
+#ifdef __aarch64__
+  return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0 ? Target::aarch64_dotprod : host;
+#else
+  // Halide turns VNNI on only along with all else that one of these two CPUs has.
+  const bool has_what_both_have =
+      host == Target::x86_64_v4 && __builtin_cpu_supports("avx512vnni") &&
+      __builtin_cpu_supports("avx512bf16") && __builtin_cpu_supports("avx512vbmi") &&
+      __builtin_cpu_supports("avx512vbmi2") && __builtin_cpu_supports("avx512bitalg") &&
+      __builtin_cpu_supports("avx512ifma") && __builtin_cpu_supports("avx512vpopcntdq") &&
+      __builtin_cpu_supports("gfni");
+  if (!has_what_both_have) return host;
+  if (__builtin_cpu_supports("sse4a")) return Target::zen4;
+  return __builtin_cpu_supports("avx512fp16") && __builtin_cpu_supports("avxvnni") ? Target::sapphire_rapids
+                                                                                   : host;
+#endif
+}
+
 bool runs_here(Target target) {
+  if (detail::level_of(target) != target) return target == detail::host_with_dot_products();
   const Target host = host_target();
   return target == Target::host || target == host || (host != Target::aarch64 && target < host);
 }

@@ -6,10 +6,20 @@
 
 namespace opsmith {
 
-/// The CPUs that a kernel runs on. Each x86-64 level runs the code of those before it.
-enum class Target : uint8_t { host, x86_64_v2, x86_64_v3, x86_64_v4, aarch64 };
+/// The CPUs that a kernel runs on. Each x86-64 level runs the code of those before it. The last three add
+/// dot products of bytes to x86-64-v4 or to aarch64.
+enum class Target : uint8_t {
+  host,
+  x86_64_v2,
+  x86_64_v3,
+  x86_64_v4,
+  aarch64,
+  zen4,
+  sapphire_rapids,
+  aarch64_dotprod,
+};
 
-/// The best target that this machine runs; never `Target::host`.
+/// The best x86-64 level that this machine runs, or `aarch64`.
 Target host_target();
 bool runs_here(Target target);
 

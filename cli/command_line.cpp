@@ -13,6 +13,9 @@
 namespace opsmith::cli {
 namespace {
 
+constexpr const char* target_help =
+    "host (the default), x86-64-v2, x86-64-v3, x86-64-v4, zen4, sapphire-rapids, aarch64 or aarch64-dotprod";
+
 CLI::Option* add_repeated(CLI::App* command, const char* flag, std::vector<std::string>& values,
                           const char* form, const char* help) {
   return command->add_option(flag, values, help)->type_name(form)->allow_extra_args(false);
@@ -49,9 +52,7 @@ CLI::App* add_model_command(CLI::App& app, const std::string& name, const char* 
   add_repeated(command, "--op-precision", settings.op_precision, "OP=MODE", "The mode for one operator type");
   add_repeated(command, "--feed-back", settings.feed_back, "OUTPUT=INPUT",
                "Makes an output an input of a decoder's next step. A * in both stands for any text");
-  add_repeated(command, "--target", settings.targets, "TARGET,...",
-               "host (the default), x86-64-v2, x86-64-v3, x86-64-v4 or aarch64")
-      ->delimiter(',');
+  add_repeated(command, "--target", settings.targets, "TARGET,...", target_help)->delimiter(',');
   command->add_option("--device", settings.device, "cpu, cuda or opencl. Models have only CPU kernels")
       ->type_name("DEVICE");
   command
@@ -110,9 +111,7 @@ int run(int argc, char** argv) {
   build->add_option("--impl-mode", flags.impl_mode, "high_performance (the default) or high_precision")
       ->type_name("MODE");
   add_repeated(build, "--op-precision", flags.op_precisions, "OP=MODE", "The mode for one operator type");
-  build
-      ->add_option("--target", flags.target, "host (the default), x86-64-v2, x86-64-v3, x86-64-v4 or aarch64")
-      ->type_name("TARGET");
+  build->add_option("--target", flags.target, target_help)->type_name("TARGET");
   build->add_option("--threads", threads, "Leaves the kernel as it is: threads are chosen when it runs")
       ->type_name("N");
   build->add_flag("--print-ir", flags.print_ir, "Print the formula, the schedule and the loops");

@@ -1,6 +1,9 @@
 #include "opsmith/codegen/block.h"
 
+#include <bit>
+
 #include "opsmith/base/bits.h"
+#include "opsmith/base/cpu.h"
 #include "opsmith/base/text.h"
 
 namespace opsmith::detail {
@@ -45,6 +48,15 @@ ir::Stmt with_registers(const std::string& name, hl::Type element, int count, co
 
 hl::Expr intrinsic(hl::Type type, ir::Call::IntrinsicOp op, const std::vector<hl::Expr>& arguments) {
   return ir::Call::make(type, op, arguments, ir::Call::PureIntrinsic);
+}
+
+hl::Expr in_any_lane(const Value& condition) {
+  const hl::Expr lanes = Block::variable(condition);
+  // Halide's own reduction takes a dozen instructions on x86, and a mask of bits takes one.
+  if (condition.lanes >= 8 && condition.lanes <= 64 && std::has_single_bit<unsigned>(condition.lanes)) {
+    return ir::Reinterpret::make(hl::UInt(condition.lanes), lanes) != 0;
+  }
+  return condition.lanes == 1 ? lanes : ir::VectorReduce::make(ir::VectorReduce::Or, lanes, 1);
 }
 
 Value Block::define(const hl::Expr& expr, DType dtype) {
@@ -135,6 +147,19 @@ struct Pair {
                          dtype);
   }
 
+  /// Of the narrower integers that lie side by side in two i32.
+  hl::Expr products(hl::Type left, hl::Type right) const {
+    const int count = lanes * 32 / left.bits();
+    return intrinsic(hl::Int(2 * left.bits(), count), ir::Call::widening_mul,
+                     {ir::Reinterpret::make(left.with_lanes(count), a),
+                      ir::Reinterpret::make(right.with_lanes(count), b)});
+  }
+
+  hl::Expr sums_of_products(hl::Type left, hl::Type right) const {
+    const hl::Expr each = products(left, right);
+    return ir::VectorReduce::make(ir::VectorReduce::Add, hl::cast(each.type().with_bits(32), each), lanes);
+  }
+
   Block* block;
   DType dtype;
   int lanes;
@@ -155,11 +180,6 @@ Value hardware_function(const char* name, const Value& x) {
 Value widen_strictly(Block& block, const hl::Expr& narrow, DType dtype) {
   const hl::Type wide = halide_type(dtype, narrow.type().lanes());
   return block.define(intrinsic(wide, ir::Call::strict_mul, {narrow, ir::make_two(wide)}), dtype) * 0.5;
-}
-
-hl::Expr in_any_lane(const Value& condition) {
-  const hl::Expr lanes = Block::variable(condition);
-  return condition.lanes == 1 ? lanes : ir::VectorReduce::make(ir::VectorReduce::Or, lanes, 1);
 }
 
 }  // namespace
@@ -229,11 +249,31 @@ Value multiply_add(const Value& a, const Value& b, const Value& c) {
 
 Value dot(const Value& a, const Value& b) {
   const Pair pair(a, b);
-  const hl::Type halves = hl::Int(16, 2 * pair.lanes);
-  const hl::Expr products =
-      intrinsic(halves.widen(), ir::Call::widening_mul,
-                {ir::Reinterpret::make(halves, pair.a), ir::Reinterpret::make(halves, pair.b)});
-  return pair.block->define(ir::VectorReduce::make(ir::VectorReduce::Add, products, pair.lanes), i32);
+  return pair.block->define(pair.sums_of_products(hl::Int(16), hl::Int(16)), i32);
+}
+
+Value dot_bytes(const Value& a, const Value& b) {
+  const Pair pair(a, b);
+  const auto word = [&](const hl::Expr& halves) {
+    return pair.block->define(ir::Reinterpret::make(pair.a.type(), halves), i32);
+  };
+  const Value left = pair.block->define(ir::Reinterpret::make(hl::UInt(16, 2 * pair.lanes), pair.a), u16);
+  const Value right = pair.block->define(ir::Reinterpret::make(hl::Int(16, 2 * pair.lanes), pair.b), i16);
+  return dot(word(Block::variable(left & 255)), word(Block::variable(right << 8 >> 8))) +
+         dot(word(Block::variable(left >> 8)), word(Block::variable(right >> 8)));
+}
+
+Value add_dot_bytes(const Value& a, const Value& b, const Value& sum) {
+  const Pair pair(a, b, sum.lanes);
+  const Target target = pair.block->target();
+  if (level_of(target) != target) {
+    const hl::Type first = target == Target::aarch64_dotprod ? hl::Int(8) : hl::UInt(8);
+    return pair.block->define(ir::Add::make(pair.sums_of_products(first, hl::Int(8)), pair.settle(sum)), i32);
+  }
+  const hl::Expr halves = ir::VectorReduce::make(ir::VectorReduce::SaturatingAdd,
+                                                 pair.products(hl::UInt(8), hl::Int(8)), 2 * pair.lanes);
+  constexpr int ones = 0x10001;
+  return dot(pair.block->define(ir::Reinterpret::make(pair.a.type(), halves), i32), ones) + sum;
 }
 
 Value widen_pair(const Value& bytes) {
@@ -254,7 +294,8 @@ Value reinterpret(const Value& x, DType dtype) {
 }
 
 bool has_f16_conversions(const Value& any) {
-  return any.block->target() == Target::x86_64_v3 || any.block->target() == Target::x86_64_v4;
+  const Target level = level_of(any.block->target());
+  return level == Target::x86_64_v3 || level == Target::x86_64_v4;
 }
 
 Value hardware_f16_to_f32(const Value& bits) {

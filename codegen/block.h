@@ -64,5 +64,6 @@ ir::Stmt counted_loop(const std::string& name, const hl::Expr& count, const ir::
 /// A small buffer that LLVM keeps in registers if its indices are constant.
 ir::Stmt with_registers(const std::string& name, hl::Type element, int count, const ir::Stmt& body);
 hl::Expr intrinsic(hl::Type type, ir::Call::IntrinsicOp op, const std::vector<hl::Expr>& arguments);
+hl::Expr in_any_lane(const Value& condition);
 
 }  // namespace opsmith::detail

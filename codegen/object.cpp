@@ -16,6 +16,10 @@ hl::Target halide_target(Target target) {
     case Target::x86_64_v3: return hl::Target("x86-64-linux-no_runtime-sse41-avx-avx2-fma-f16c");
     case Target::x86_64_v4:
       return hl::Target("x86-64-linux-no_runtime-sse41-avx-avx2-fma-f16c-avx512-avx512_skylake");
+    case Target::zen4: return halide_target(Target::x86_64_v4).with_feature(hl::Target::AVX512_Zen4);
+    case Target::sapphire_rapids:
+      return halide_target(Target::x86_64_v4).with_feature(hl::Target::AVX512_SapphireRapids);
+    case Target::aarch64_dotprod: return halide_target(Target::aarch64).with_feature(hl::Target::ARMDotProd);
     default: return hl::Target("arm-64-linux-no_runtime");
   }
 }

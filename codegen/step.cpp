@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "opsmith/base/cpu.h"
 #include "opsmith/base/memory.h"
 #include "opsmith/base/text.h"
 #include "opsmith/codegen/arithmetic.h"
@@ -213,7 +214,7 @@ class StepWriter {
                                     : define(spread(in_all_lanes(write.offset), lanes_), i64);
     // Pieces take LLVM long to compile, so the passes between a kernel's loads and its stores make do with
     // AVX2's masks.
-    const bool masks_will_do = block_.target() == Target::x86_64_v4 ||
+    const bool masks_will_do = level_of(block_.target()) == Target::x86_64_v4 ||
                                (block_.target() == Target::x86_64_v3 &&
                                 buffer.storage == Scope::Storage::scratch && stored.type().bytes() >= 4);
     if (mask_.defined() && is_dense && !masks_will_do) {
@@ -256,6 +257,11 @@ void write_step(const Step& step, Scope& scope, Block& block) { StepWriter(step,
 hl::Expr write_scalar(const Expr& value, Scope& scope, Block& block) {
   const Step step{new_index("lane", 1), 1, {}};
   return Block::variable(StepWriter(step, scope, block).evaluate_all({value}));
+}
+
+hl::Expr write_condition(const Fork& fork, Scope& scope, Block& block) {
+  const Step step{fork.lane, extent_of(fork.lane), {}};
+  return in_any_lane(StepWriter(step, scope, block).evaluate_all({fork.condition}));
 }
 
 }  // namespace opsmith::detail

@@ -109,6 +109,13 @@ class NestWriter {
     block_.run(ir::IfThenElse::make(is_in_range, scope_.with(branch.choice.index, chosen, write)));
   }
 
+  void write_fork(const Fork& fork) {
+    const hl::Expr condition = write_condition(fork, scope_, block_);
+    const ir::Stmt if_any = block_.nested_statement([&] { write_body(fork.if_any); });
+    const ir::Stmt if_none = block_.nested_statement([&] { write_body(fork.if_none); });
+    block_.run(ir::IfThenElse::make(condition, if_any, if_none));
+  }
+
   ir::Stmt call_of(const std::string& name, const std::vector<Dim>& variables) {
     std::vector<hl::Expr> arguments;
     for (const char* pointer : pointer_names) arguments.push_back(ir::Variable::make(hl::Handle(), pointer));
@@ -135,6 +142,8 @@ class NestWriter {
         write_loop(loop->index, [&] { write_body(loop->body); });
       } else if (const auto* branch = std::get_if<Branch>(&statement)) {
         write_branch(*branch);
+      } else if (const auto* fork = std::get_if<Fork>(&statement)) {
+        write_fork(*fork);
       } else if (const auto* apart = std::get_if<Apart>(&statement)) {
         write_call(*apart);
       } else {

@@ -64,8 +64,10 @@ Value select(const Value& condition, const Value& if_true, const Value& if_false
 /// the result is undefined unless everything is finite, and a chain of these through `c` may be regrouped.
 Value multiply_add(const Value& a, const Value& b, const Value& c);
 
-/// `Op::dot` and `Op::widen_pair`.
+/// The ops of these names.
 Value dot(const Value& a, const Value& b);
+Value dot_bytes(const Value& a, const Value& b);
+Value add_dot_bytes(const Value& a, const Value& b, const Value& sum);
 Value widen_pair(const Value& bytes);
 
 /// The machine's conversion. From a float, unless it widens, it is undefined out of range and may lose the

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "opsmith/base/cpu.h"
 #include "opsmith/base/interrupts.h"
 #include "opsmith/codegen/footprint.h"
 #include "opsmith/compiler/compilation.h"
@@ -38,11 +39,12 @@ std::vector<Port> ports_of(const Graph& graph) {
   return ports;
 }
 
-std::vector<Target> targets_of(const CompileOptions& options) {
-  if (options.targets.empty()) fail("targets: got none, expected at least one");
+/// `host` takes the CPU's dot products only if a kernel has a use for them.
+std::vector<Target> targets_of(const CompileOptions& options, const LoweredGraph& lowered) {
+  const bool has_dots = std::ranges::any_of(lowered.launches, has_dot_products);
   std::vector<Target> targets;
   for (const Target given : options.targets) {
-    const Target target = given == Target::host ? host_target() : given;
+    const Target target = given != Target::host ? given : has_dots ? host_with_dot_products() : host_target();
     if (std::ranges::count(targets, target) == 0) targets.push_back(target);
   }
   return targets;
@@ -85,17 +87,17 @@ class Compilation {
       : options_(options),
         tuning_(tuning),
         precomputer_(precomputer),
-        targets_(targets_of(options)),
         off_(switched_off(options.fusion_switch_file)),
         cache_(cache_folder(options)),
         cache_limit_(cache_limit(options)),
-        ir_(options) {}
+        ir_(options) {
+    if (options.targets.empty()) fail("targets: got none, expected at least one");
+  }
 
   Model run(const Graph& source, std::vector<Tunable>* tunables) {
     optimise(source);
     FusionPolicy policy(graph_, options_.fusion, off_);
-    const LoweredGraph lowered =
-        lower_graph(graph_, policy, on_the_host(), find_feedback(graph_, options_.feed_back));
+    const LoweredGraph lowered = lower(policy);
     ir_.save("hwopt_fusion", [&] { return list_plan(graph_, lowered, nullptr); });
 
     const std::vector<BuiltKernels> built = build_for_each_target(lowered);
@@ -112,12 +114,11 @@ class Compilation {
   std::string show(const Graph& source, const std::string& kernel, KernelView view) {
     optimise(source);
     FusionPolicy policy(graph_, options_.fusion, off_);
-    const LoweredGraph lowered =
-        lower_graph(graph_, policy, on_the_host(), find_feedback(graph_, options_.feed_back));
+    const LoweredGraph lowered = lower(policy);
     const size_t launch = find_launch(lowered.plan, kernel);
     return view_of(graph_, lowered, launch,
-                   schedule_launch(lowered, launch, targets_[0], tuning_, steering_of(lowered)), targets_[0],
-                   view);
+                   schedule_launch(lowered, launch, targets_[0], tuning_, steering_of(lowered)),
+                   target_for(lowered.launches[launch], targets_[0]), view);
   }
 
  private:
@@ -140,6 +141,13 @@ class Compilation {
 
     validate(graph_);
     ir_.save("validate", graph_);
+  }
+
+  LoweredGraph lower(FusionPolicy& policy) {
+    LoweredGraph lowered =
+        lower_graph(graph_, policy, on_the_host(), find_feedback(graph_, options_.feed_back));
+    targets_ = targets_of(options_, lowered);
+    return lowered;
   }
 
   Steering steering_of(const LoweredGraph& lowered) const {

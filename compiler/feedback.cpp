@@ -78,7 +78,8 @@ std::vector<Feedback> find_feedback(const Graph& graph, const std::map<std::stri
             }
             const TensorType& type = type_of(graph, entry.outputs[output]);
             refuse_sizes_from_data(graph, type);
-            all.push_back({output, input, growing_axis(type, graph.nodes[entry.parameters[input]].types[0])});
+            all.push_back({output, input,
+                           growing_axis(type, graph.nodes[entry.parameters[input]].types[0]).value_or(0)});
           });
     }
     if (all.size() == earlier) {

@@ -11,8 +11,7 @@ namespace opsmith::detail {
 struct Feedback {
   size_t output;
   size_t input;
-  /// The axis along which the output is longer, if any. In memory it goes first.
-  std::optional<int> growing_axis;
+  int first_axis;  // In memory: the one along which the output is longer, or else 0.
 };
 
 /// Takes `CompileOptions::feed_back`, and a graph with inferred types.

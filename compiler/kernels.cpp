@@ -7,9 +7,11 @@
 #include <future>
 #include <iostream>
 
+#include "opsmith/base/cpu.h"
 #include "opsmith/base/interrupts.h"
 #include "opsmith/codegen/kernel_key.h"
 #include "opsmith/runtime/kernel.h"
+#include "opsmith/schedules/contraction.h"
 #include "opsmith/schedules/program.h"
 #include "opsmith/schedules/rules.h"
 #include "opsmith/schedules/sequences.h"
@@ -151,6 +153,14 @@ std::vector<std::string> symbols_in(const Plan& plan) {
 
 }  // namespace
 
+bool has_dot_products(const PendingLaunch& launch) {
+  return std::ranges::any_of(launch.groups, multiplies_words);
+}
+
+Target target_for(const PendingLaunch& launch, Target target) {
+  return has_dot_products(launch) ? target : level_of(target);
+}
+
 BuiltKernels build_kernels(const LoweredGraph& lowered, Target target, const KernelCache& cache,
                            const Tuning& tuning, const Steering& steering) {
   const std::vector<SizeCheck> ranges = ranges_in(lowered.plan);
@@ -162,7 +172,7 @@ BuiltKernels build_kernels(const LoweredGraph& lowered, Target target, const Ker
   std::map<std::string, LaunchCode> codes;
   std::vector<size_t> missing;
   for (const PendingLaunch& launch : lowered.launches) {
-    const KernelKey& key = keys.emplace_back(key_of(launch.groups, ranges, target));
+    const KernelKey& key = keys.emplace_back(key_of(launch.groups, ranges, target_for(launch, target)));
     const std::string& hash = hashes.emplace_back(
         content_hash(compiler_identity() +
                      to_string(Tuning{{key.structure, knobs_for(keys.size() - 1, key, tuning, steering)}})));
@@ -179,7 +189,8 @@ BuiltKernels build_kernels(const LoweredGraph& lowered, Target target, const Ker
     const std::vector<LoopNest> nests =
         scheduled(lowered, missing[i], ranges, target, knobs_for(missing[i], key, tuning, steering), false)
             .nests;
-    codes.at(hash) = compile_launch(nests, key.buffers, "k" + hash, target);
+    codes.at(hash) =
+        compile_launch(nests, key.buffers, "k" + hash, target_for(lowered.launches[missing[i]], target));
     cache.store(hash, codes.at(hash));
     progress.count_one();
   });
@@ -213,7 +224,8 @@ BuiltKernels build_kernels(const LoweredGraph& lowered, Target target, const Ker
 ScheduledLaunch schedule_launch(const LoweredGraph& lowered, size_t launch, Target target,
                                 const Tuning& tuning, const Steering& steering) {
   const std::vector<SizeCheck> ranges = ranges_in(lowered.plan);
-  const KernelKey key = key_of(lowered.launches[launch].groups, ranges, target);
+  const PendingLaunch& pending = lowered.launches[launch];
+  const KernelKey key = key_of(pending.groups, ranges, target_for(pending, target));
   ScheduledLaunch result = scheduled(lowered, launch, ranges, target,
                                      knobs_for(launch, key, tuning, steering), steering.contains(launch));
   result.buffers = key.buffers;
@@ -225,7 +237,7 @@ std::vector<Tunable> tunables_of(const LoweredGraph& lowered, Target target) {
   std::map<std::string, Knobs> asked;
   std::vector<Tunable> tunables;
   for (const PendingLaunch& launch : lowered.launches) {
-    const std::string structure = key_of(launch.groups, ranges, target).structure;
+    const std::string structure = key_of(launch.groups, ranges, target_for(launch, target)).structure;
     const auto [knobs, is_new] = asked.try_emplace(structure);
     if (is_new) nests_of(launch.groups, ranges, target, knobs->second);
     tunables.push_back(

@@ -41,4 +41,8 @@ struct Tunable {
 
 std::vector<Tunable> tunables_of(const LoweredGraph& lowered, Target target);
 
+bool has_dot_products(const PendingLaunch& launch);
+/// What the launch is compiled for, in a plan for `target`.
+Target target_for(const PendingLaunch& launch, Target target);
+
 }  // namespace opsmith::detail

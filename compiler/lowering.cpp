@@ -102,7 +102,7 @@ class Lowering {
   LoweredGraph run(const std::vector<Feedback>& feedback) {
     const Subgraph& entry = graph_.subgraphs[0];
     for (const Feedback& pair : feedback) {
-      first_axes_[entry.parameters[pair.input]] = pair.growing_axis.value_or(0);
+      first_axes_[entry.parameters[pair.input]] = pair.first_axis;
     }
     plan().name = entry.name;
     for (const int id : entry.parameters) {
@@ -119,9 +119,9 @@ class Lowering {
       const auto pair = std::ranges::find(feedback, i, &Feedback::output);
       const TensorType& type = type_of(graph_, entry.outputs[i]);
       const int buffer = static_cast<int>(plan().parameters.size());
-      Parameter& parameter = plan().parameters.emplace_back(parameter_for(
-          graph_.output_names[i],
-          with_first(type, pair != feedback.end() ? pair->growing_axis.value_or(0) : 0), /*is_output=*/true));
+      Parameter& parameter = plan().parameters.emplace_back(
+          parameter_for(graph_.output_names[i],
+                        with_first(type, pair != feedback.end() ? pair->first_axis : 0), /*is_output=*/true));
       if (pair != feedback.end()) {
         parameter.updates = pair->input;
       } else {
@@ -175,7 +175,7 @@ class Lowering {
     const Subgraph& entry = graph_.subgraphs[0];
     const Tensor tensor = tensor_of(entry.outputs[pair.output]);
     Stage stage = Call("copy", Location::unknown()).copy(tensor);
-    stage.indices = with_first(stage.indices, pair.growing_axis.value_or(0));
+    stage.indices = with_first(stage.indices, pair.first_axis);
     stage.shape = extents_of(stage.indices);
     stage.node = entry.outputs[pair.output].node;
     stage.updates = load_stored({entry.parameters[pair.input]});

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "opsmith/base/cpu.h"
 #include "opsmith/base/text.h"
 #include "opsmith/codegen/footprint.h"
 #include "opsmith/codegen/kernel_key.h"
@@ -34,7 +35,7 @@ bool has_only_our_operators() {
 }
 
 std::string key_of(const CompileOptions& options) {
-  std::string key = formatted("{} {} {} {} [{}]", host_target(), options.impl_mode, options.fusion,
+  std::string key = formatted("{} {} {} {} [{}]", host_with_dot_products(), options.impl_mode, options.fusion,
                               options.check_every_pass, joined(options.targets));
   for (const auto& [name, shape] : options.shapes) key += formatted(" {}:{}{}", name.size(), name, shape);
   for (const auto& [output, input] : options.feed_back) {

@@ -97,7 +97,8 @@ const OpTraits& traits(Op op) {
       {"cast", any_dtype, 1},
       {"bitcast", any_dtype, 0}, {"select", any_dtype, 1},
       {"+", numbers, 1}, {"-", numbers, 1}, {"*", numbers, 1}, {"multiply_add", floats, 1},
-      {"dot", integers, 1}, {"widen_pair", integers, 1}, {"/", numbers, 8}, {"%", numbers, 16},
+      {"dot", integers, 1}, {"dot_bytes", integers, 1}, {"add_dot_bytes", integers, 1},
+      {"widen_pair", integers, 1}, {"/", numbers, 8}, {"%", numbers, 16},
       {"min", ordered, 1}, {"max", ordered, 1}, {"gcd", integers, 200}, {"negate", numbers, 1},
       {"abs", numbers, 1},
       {"<", ordered, 1}, {"<=", ordered, 1}, {"==", ordered, 1},
@@ -130,7 +131,9 @@ Expr make(Op op, std::vector<Expr> operands) {
   }
   if (const std::optional<Expr> folded = fold_conditions(op, operands)) return *folded;
   const bool compares = op == Op::less || op == Op::less_equal || op == Op::equal;
-  const DType dtype = compares ? boolean : op == Op::widen_pair ? i32 : operands.back().dtype();
+  const DType dtype = compares                                      ? boolean
+                      : op == Op::widen_pair || op == Op::dot_bytes ? i32
+                                                                    : operands.back().dtype();
   return from_node({.op = op, .dtype = dtype, .operands = std::move(operands)});
 }
 

@@ -12,13 +12,19 @@
 
 namespace opsmith::detail {
 
-/// Only a contraction's schedule makes these three. `multiply_add` may or may not round its product. `dot`
-/// takes each i32 as a pair of i16, and adds the two products. `widen_pair` makes such a pair of the two i8
-/// in a u16.
+/// Only a contraction's schedule makes these:
+/// - `multiply_add` may or may not round its product.
+/// - `dot` takes each i32 as a pair of i16, and adds the two products.
+/// - `dot_bytes` takes the first as four u8, and the second as four i8. A third operand is only a hint: see
+///   `saturation_risks`.
+/// - `add_dot_bytes` adds to its third operand what the target's own instruction makes of two such words: see
+///   `ByteProducts`.
+/// - `widen_pair` makes a pair of i16 of the two i8 in a u16.
 // clang-format off
 enum class Op : uint8_t {
   constant, size, read, look_up, cast, bitcast, select,
-  add, subtract, multiply, multiply_add, dot, widen_pair, divide, modulo, min, max, gcd, negate, abs,
+  add, subtract, multiply, multiply_add, dot, dot_bytes, add_dot_bytes, widen_pair,
+  divide, modulo, min, max, gcd, negate, abs,
   less, less_equal, equal,
   bit_and, bit_or, bit_xor, bit_not, shift_left, shift_right,
   floor, ceil, trunc, round, sqrt,

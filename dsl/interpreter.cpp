@@ -98,7 +98,9 @@ class Evaluator {
       case Op::cast: return apply_cast(operand(0), node.operands[0].dtype(), node.dtype);
       case Op::bitcast: return from_bits(to_bits(operand(0), node.operands[0].dtype()), node.dtype);
       case Op::select: return operand(operand(0) != 0 ? 1 : 2);
-      default: return apply(node.op, node.operands[0].dtype(), operand(0), operand(slot.operands.size() - 1));
+      default:
+        return apply(node.op, node.operands[0].dtype(), operand(0),
+                     operand(slot.operands.size() > 1 ? 1 : 0));
     }
   }
 

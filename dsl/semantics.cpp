@@ -67,6 +67,12 @@ uint64_t power(Wide base, Wide exponent) {
   return result;
 }
 
+Wide dot_bytes(Wide a, Wide b) {
+  Wide sum = 0;
+  for (int shift = 0; shift < 32; shift += 8) sum += ((a >> shift) & 255) * static_cast<int8_t>(b >> shift);
+  return sum;
+}
+
 /// The caller keeps the low bits.
 Wide apply_to_integers(Op op, int bits, Wide a, Wide b) {
   const auto magnitude = [](Wide value) { return static_cast<uint64_t>(value < 0 ? -value : value); };
@@ -76,6 +82,7 @@ Wide apply_to_integers(Op op, int bits, Wide a, Wide b) {
     case Op::subtract: return a - b;
     case Op::multiply: return static_cast<Wide>(static_cast<UnsignedWide>(a) * static_cast<UnsignedWide>(b));
     case Op::dot: return (Wide{static_cast<int16_t>(a)} * static_cast<int16_t>(b)) + ((a >> 16) * (b >> 16));
+    case Op::dot_bytes: return dot_bytes(a, b);
     case Op::divide: return b == 0 ? 0 : floor_quotient(a, b);
     case Op::modulo: return b == 0 ? 0 : a - (b * floor_quotient(a, b));
     case Op::gcd: return std::gcd(magnitude(a), magnitude(b));
@@ -114,8 +121,8 @@ Number apply(Op op, DType dtype, Number a, Number b) {
 }
 
 Number apply_cast(Number value, DType from, DType to) {
-  const auto wraps = [](DType dtype) { return is_integer(dtype) || is_narrow_integer(dtype); };
-  return wraps(from) && wraps(to) ? from_bits(to_bits(value, i64), to) : convert(value, to);
+  return is_whole_number(from) && is_whole_number(to) ? from_bits(to_bits(value, i64), to)
+                                                      : convert(value, to);
 }
 
 }  // namespace opsmith::detail

@@ -143,7 +143,9 @@ class Attention {
 
 /// Whether the group is a product of one factor that has `line` with another that has `column`.
 bool is_product(const Group& group, const Dim& line, const Dim& column) {
-  if (!contraction_roles(group) || group.sweep.size() != 1) return false;
+  if (!contraction_roles(group) || group.sweep.size() != 1 || group.folds[0].value->op == Op::dot_bytes) {
+    return false;
+  }
   const std::vector<Expr>& factors = group.folds[0].value->operands;
   const int side = uses(factors[1], column) ? 1 : 0;
   return !uses(factors[side], line) && !uses(factors[1 - side], column);

@@ -8,10 +8,13 @@
 #include "opsmith/schedules/factors.h"
 #include "opsmith/schedules/inlining.h"
 #include "opsmith/schedules/ranges.h"
+#include "opsmith/schedules/scaled_blocks.h"
 #include "opsmith/schedules/sliding.h"
 
 namespace opsmith::detail {
 namespace {
+
+constexpr int64_t bytes_per_run = 16;  // The fewest that `risk_loads` looks at.
 
 /// A factor, as an i32 that fits an i16, times what does not change along the sweep.
 struct Quantised {
@@ -48,20 +51,33 @@ std::optional<Quantised> as_quantised(const Expr& factor, const std::vector<Dim>
                                                           : std::nullopt;
 }
 
-/// Weights, as what fits an i8 plus what does not change along the sweep.
+bool has_small_integers(const Expr& factor) {
+  return std::ranges::any_of(post_order({factor}), [](const Expr& node) {
+    return is_whole_number(node.dtype()) && node.dtype() != i64;
+  });
+}
+
+/// A factor, as what fits a byte plus what does not change along the sweep.
 struct Bytes {
   Expr byte;
   std::optional<Expr> offset = std::nullopt;
 };
 
-std::optional<Bytes> as_bytes(const Expr& whole, const std::vector<Dim>& sweep) {
+std::optional<Bytes> as_bytes(const Expr& whole, DType dtype, const std::vector<Dim>& sweep) {
+  const std::vector<Expr>& operands = whole->operands;
   const Interval range = range_of(whole);
-  if (range.fits(i8)) return Bytes{whole};
-  const Expr middle = constant(range.low + 128, i32);
-  if (range.high - range.low <= 255) return Bytes{whole - middle, middle};
-  if (whole->op != Op::subtract || uses_any(whole->operands[1], sweep)) return std::nullopt;
-  std::optional<Bytes> bytes = as_bytes(whole->operands[0], sweep);
-  if (bytes) bytes->offset = bytes->offset.value_or(constant(0, i32)) - whole->operands[1];
+  if (range.fits(dtype)) return Bytes{whole};
+  const Expr shift = constant(range.low - lowest(dtype), i32);
+  if (range.high - range.low <= 255) return Bytes{whole - shift, shift};
+  if (whole->op == Op::select && operands[2]->op == Op::constant) {
+    const std::optional<Bytes> inner = as_bytes(operands[1], dtype, sweep);
+    const Expr padding = inner && inner->offset ? operands[2] - *inner->offset : operands[2];
+    if (!inner || !range_of(padding).fits(dtype)) return std::nullopt;
+    return Bytes{select(operands[0], inner->byte, padding), inner->offset};
+  }
+  if (whole->op != Op::subtract || uses_any(operands[1], sweep)) return std::nullopt;
+  std::optional<Bytes> bytes = as_bytes(operands[0], dtype, sweep);
+  if (bytes) bytes->offset = bytes->offset.value_or(constant(0, i32)) - operands[1];
   return bytes;
 }
 
@@ -80,12 +96,40 @@ std::optional<Dim> axis_to_pair(const Stage& stage, const Expr& a, const Expr& b
   return plain != backwards.end() ? *plain : sweep.front();
 }
 
-/// Two neighbours along `axis` side by side in an unsigned integer, at the position `pair`.
-Expr paired_up(const Expr& value, const Dim& axis, const Dim& pair, DType half, DType both) {
-  const auto part = [&](int which) {
-    return cast(cast(Rewriter({{axis}, {(2 * pair) + which}})(value), half), both);
-  };
-  return part(0) | (part(1) << (8 * size_of(half)));
+/// The sweep's axis, as words of a few terms each. Terms are added to fill the last ones.
+struct Words {
+  Words(const Dim& axis, int terms_per_word, int64_t unit)
+      : axis(axis),
+        count(terms_per_word),
+        term(new_index("k", proves_multiple(extent_of(axis), unit) ? extent_of(axis)
+                                                                   : unit * ceil_div(extent_of(axis), unit))),
+        word(new_index("k", ceil_div(extent_of(term), count))) {}
+
+  /// The terms that are added repeat the last one.
+  Expr at_terms(const Expr& value) const {
+    return Rewriter({{axis}, {min(term, extent_of(axis) - 1)}})(value);
+  }
+  Expr padded(const Expr& value) const { return select(Expr(term) < extent_of(axis), at_terms(value), 0); }
+
+  /// The terms of a word, each as `part`, side by side in `whole`.
+  Expr side_by_side(const Expr& value, DType part, DType whole) const {
+    const auto at = [&](int i) {
+      return cast(cast(Rewriter({{term}, {(count * word) + i}})(value), part), whole);
+    };
+    Expr bits = at(0);
+    for (int i = 1; i < count; ++i) bits = bits | (at(i) << (8 * size_of(part) * i));
+    return bits;
+  }
+
+  Dim axis;
+  int count;
+  Dim term;
+  Dim word;
+};
+
+std::vector<Dim> with_replaced(std::vector<Dim> axes, const Dim& axis, const Dim& replacement) {
+  std::ranges::replace(axes, axis, replacement);
+  return axes;
 }
 
 class DotProducts {
@@ -107,11 +151,14 @@ class DotProducts {
     drop_unit_axes(stage);
     const std::vector<Dim> sweep = without_units(reduce->axes);
     const Dim terms = product_of(extents_of(sweep));
-    const std::optional<Quantised> b = as_quantised(made_of(reduce->value->operands[1], stage), sweep);
-    const std::optional<Quantised> a =
-        b ? as_quantised(made_of(reduce->value->operands[0], stage), sweep) : std::nullopt;
-    if (!a || !b || has_index(terms) || proves_at_most(terms, 2)) return std::nullopt;
-    return is_weight(a->whole) ? with_pairs(stage, *b, *a, sweep) : with_pairs(stage, *a, *b, sweep);
+    if (has_index(terms) || proves_at_most(terms, 2)) return std::nullopt;
+    const Expr second = made_of(reduce->value->operands[1], stage);
+    if (!has_small_integers(second)) return std::nullopt;
+    const Expr first = made_of(reduce->value->operands[0], stage);
+    const std::optional<Quantised> a = as_quantised(first, sweep);
+    const std::optional<Quantised> b = as_quantised(second, sweep);
+    if (a && b) return is_weight(a->whole) ? in_words(stage, *b, *a, sweep) : in_words(stage, *a, *b, sweep);
+    return is_weight(first) ? in_blocks(stage, first, second, sweep) : in_blocks(stage, second, first, sweep);
   }
 
  private:
@@ -127,14 +174,14 @@ class DotProducts {
         loads_in({value}), [&](const Expr& node) { return constants_.contains(stage_of(tensor_of(node))); });
   }
 
-  /// A read of the factor from a stage of i16, which may have `last` as its last axis.
-  Expr as_halves(const Stage& owner, const Expr& whole, const std::optional<Dim>& last) {
-    const Expr own = stored_factor(owner, cast(whole, i16), last);
-    return read(halves_.shared(tensor_of(own)), own->operands);
+  /// A read of the factor from a stage of `dtype`, which may have `last` as its last axis.
+  Expr stored_as(DType dtype, const Stage& owner, const Expr& whole, const std::optional<Dim>& last) {
+    const Expr own = stored_factor(owner, cast(whole, dtype), last);
+    return read(factors_.shared(tensor_of(own)), own->operands);
   }
 
-  std::optional<Stage> with_pairs(Stage stage, const Quantised& a, const Quantised& b,
-                                  const std::vector<Dim>& sweep) {
+  std::optional<Stage> in_words(Stage stage, const Quantised& a, const Quantised& b,
+                                const std::vector<Dim>& sweep) {
     const std::vector<Dim> rows = without_units(stage.indices);
     const std::optional<Dim> axis = axis_to_pair(stage, a.whole, b.whole, sweep);
     const Number largest_term =
@@ -147,34 +194,38 @@ class DotProducts {
       return std::nullopt;
     }
 
-    // An odd axis gains a term, in which `b` is 0.
-    const Dim& length = extent_of(*axis);
-    const Dim pair = new_index("k", ceil_div(length, 2));
-    const Dim even = new_index("k", proves_multiple(length, 2) ? length : 2 * extent_of(pair));
-    Rewriter to_even({{*axis}, {min(even, length - 1)}});
-    const auto with_axis = [&](const Dim& replacement) {
-      std::vector<Dim> axes = sweep;
-      std::ranges::replace(axes, *axis, replacement);
-      return axes;
-    };
+    const std::optional<Bytes> weights = is_weight(b.whole) ? as_bytes(b.whole, i8, sweep) : std::nullopt;
+    const std::optional<Bytes> bytes =
+        weights && suits_bytes(stage, a.whole, *axis) ? as_bytes(a.whole, u8, sweep) : std::nullopt;
+    const Words words(*axis, bytes ? 4 : 2, bytes ? bytes_per_run : 2);
     Stage total = stage;
     total.dtype = i32;
-    total.body = Reduce{Op::add, with_axis(even), 0};
+    total.body = Reduce{Op::add, with_replaced(sweep, *axis, words.term), 0};
+    const Expr left =
+        stored_as(bytes ? u8 : i16, total, words.at_terms(bytes ? bytes->byte : a.whole), words.term);
+    const Expr right = weights              ? words.padded(weights->byte)
+                       : is_weight(b.whole) ? words.padded(b.whole)
+                                            : stored_as(i16, total, words.padded(b.whole), std::nullopt);
+    const auto word = [&](const Expr& value) {
+      return cast(words.side_by_side(value, bytes ? u8 : u16, u32), i32);
+    };
+    const Expr second =
+        weights && !bytes ? make(Op::widen_pair, {words.side_by_side(right, u8, u16)}) : word(right);
+    total.body = Reduce{Op::add, with_replaced(sweep, *axis, words.word),
+                        make(bytes ? Op::dot_bytes : Op::dot, {word(left), second})};
 
-    const Expr left = as_halves(total, to_even(a.whole), even);
-    const std::optional<Bytes> bytes = is_weight(b.whole) ? as_bytes(b.whole, sweep) : std::nullopt;
-    Expr right = select(Expr(even) < length, to_even(bytes ? bytes->byte : b.whole), 0);
-    if (!is_weight(b.whole)) right = as_halves(total, right, std::nullopt);
-    const Expr words = bytes ? make(Op::widen_pair, {paired_up(right, even, pair, u8, u16)})
-                             : cast(paired_up(right, even, pair, u16, u32), i32);
-    total.body = Reduce{Op::add, with_axis(pair),
-                        make(Op::dot, {cast(paired_up(left, even, pair, u16, u32), i32), words})};
-    const std::optional<Expr> offset = bytes ? bytes->offset : std::nullopt;
-    if (stage.dtype == i32 && !offset) return total;
+    // (A + p)(B + q) is AB + qA + p(B + q).
+    std::vector<Expr> corrections;
+    if (weights && weights->offset) {
+      corrections.push_back(*weights->offset *
+                            sums_of(Rewriter({{words.term}, {*axis}})(left), stage, sweep));
+    }
+    if (bytes && bytes->offset) corrections.push_back(*bytes->offset * sums_of(b.whole, stage, sweep));
+    if (stage.dtype == i32 && corrections.empty()) return total;
 
     total.is_fence = false;
     Expr value = element(make_tensor(total), stage.indices);
-    if (offset) value = value + (*offset * line_sums(stage, Rewriter({{even}, {*axis}})(left), sweep));
+    for (const Expr& correction : corrections) value = value + correction;
     value = cast(value, stage.dtype);
     std::vector<Expr> scales = a.scales;
     scales.insert(scales.end(), b.scales.begin(), b.scales.end());
@@ -183,8 +234,37 @@ class DotProducts {
     return stage;
   }
 
-  /// What the weights' offset is multiplied by. It is stored, or it would claim the contraction's loop.
-  static Expr line_sums(const Stage& stage, const Expr& factor, const std::vector<Dim>& sweep) {
+  /// Cuts the sweep into the longest blocks that have one scale, and stores the activations' two parts.
+  std::optional<Stage> in_blocks(Stage stage, const Expr& weights, const Expr& activations,
+                                 std::vector<Dim> sweep) const {
+    if (!is_weight(weights) || is_weight(activations)) return std::nullopt;
+    const Dim axis = sweep.back();
+    for (int64_t block = 256; block >= bytes_per_run; block /= 2) {
+      if (!proves_multiple(extent_of(axis), block)) continue;
+      const std::vector<Dim> halves = new_indices({extent_of(axis) / block, block}, "k");
+      Rewriter split({{axis}, {(halves[0] * block) + halves[1]}});
+      std::optional<ScaledBlocks> blocks = as_scaled_blocks(split(weights), split(activations), halves[1]);
+      if (!blocks) continue;
+      sweep.back() = halves[0];
+      sweep.push_back(halves[1]);
+      stage.body = Reduce{Op::add, sweep, 0};
+      Scaled& bytes = blocks->activations;
+      bytes = {stored_factor(stage, cast(bytes.whole, i8)), std::nullopt, stored_factor(stage, bytes.scale)};
+      stage.body = Reduce{Op::add, sweep, bytes.value() * blocks->weights.value()};
+      return stage;
+    }
+    return std::nullopt;
+  }
+
+  /// A short axis would be mostly padding, and a window's taps cannot be padded.
+  static bool suits_bytes(const Stage& stage, const Expr& activations, const Dim& axis) {
+    return proves_multiple(extent_of(axis), bytes_per_run) ||
+           (proves_at_most(4 * bytes_per_run, extent_of(axis)) &&
+            find_slides(activations, stage.indices, {axis}).slides.empty());
+  }
+
+  /// What the other factor's offset is multiplied by. It is stored, or it would claim the contraction's loop.
+  static Expr sums_of(const Expr& factor, const Stage& stage, const std::vector<Dim>& sweep) {
     std::vector<Dim> lines = stage.indices;
     std::erase_if(lines, [&](const Dim& row) { return !uses(factor, row); });
     return element(make_tensor({.name = stage.name + " sums",
@@ -200,7 +280,7 @@ class DotProducts {
 
   const Separation& separation_;
   std::unordered_set<const Stage*> constants_;
-  SharedMaps halves_;
+  SharedMaps factors_;
 };
 
 }  // namespace

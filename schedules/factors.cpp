@@ -100,7 +100,7 @@ std::vector<Dim> own_rows(const Expr& own, const Expr& other, std::vector<Dim> r
 }
 
 bool is_sum_of_products(Op combine, const Expr& value) {
-  return combine == Op::add && (value->op == Op::multiply || value->op == Op::dot) &&
+  return combine == Op::add && (value->op == Op::multiply || is_dot_product(value)) &&
          size_of(value.dtype()) >= 4;
 }
 
@@ -188,7 +188,7 @@ std::vector<Tensor> store_direct_factors(const std::vector<Tensor>& tensors) {
     if (const auto factors =
             reduce != nullptr ? contraction_factors(reduce->combine, reduce->value, rows) : std::nullopt) {
       const Roles roles = assign_roles(factors->first, factors->second, rows, /*sweep=*/{});
-      if (reduce->value->op != Op::dot && cost_of({roles.direct}) > 0) {
+      if (cost_of({roles.direct}) > 0) {
         const Expr direct = stored_factor(stage, roles.direct);
         const bool is_first = node_of(roles.direct) == node_of(factors->first);
         stage.body = Reduce{Op::add, reduce->axes, is_first ? direct * roles.packed : roles.packed * direct};

@@ -6,6 +6,7 @@
 
 namespace opsmith::detail {
 
+inline bool is_dot_product(const Expr& value) { return value->op == Op::dot || value->op == Op::dot_bytes; }
 bool is_sum_of_products(Op combine, const Expr& value);
 
 /// The two factors of a sum of products, if each has one of `rows` to itself, so that every element of either

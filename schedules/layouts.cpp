@@ -4,6 +4,7 @@
 #include <map>
 
 #include "opsmith/base/text.h"
+#include "opsmith/schedules/byte_products.h"
 #include "opsmith/schedules/draft.h"
 #include "opsmith/schedules/factors.h"
 #include "opsmith/schedules/inlining.h"
@@ -183,6 +184,17 @@ class Arranger {
     return shared;
   }
 
+  /// The first of the four risks of the row of a panel that `packed` reads.
+  Expr risks_of(const Expr& packed) {
+    const Tensor& panels = tensor_of(packed);
+    auto risks = risks_.find(stage_of(panels));
+    if (risks == risks_.end()) risks = risks_.emplace(stage_of(panels), saturation_risks(panels)).first;
+    result_.weights.insert(stage_of(risks->second));
+    std::vector<Expr> places = packed->operands;
+    places.back() = Dim(0);
+    return read(risks->second, places);
+  }
+
   /// Returns the axis of the columns, if one factor is constant.
   std::optional<Dim> pack_weights(Stage& stage) {
     if (stage.reduction() == nullptr) return std::nullopt;
@@ -231,7 +243,9 @@ class Arranger {
                                            ? store(panels_of(factor, outer, column, sweep))
                                            : in_narrow_panels(factor, outer, column, sweep, store);
     if (!packed) return std::nullopt;
-    reduce = {Op::add, sweep, make(reduce.value->op, {direct, *packed})};
+    std::vector<Expr> operands = {direct, *packed};
+    if (reduce.value->op == Op::dot_bytes && (*packed)->op == Op::read) operands.push_back(risks_of(*packed));
+    reduce = {Op::add, sweep, make(reduce.value->op, operands)};
     return column;
   }
 
@@ -273,7 +287,8 @@ class Arranger {
   std::unordered_set<const Stage*> widened_;  // Maps of constants that are too large to store.
   std::unordered_map<const Stage*, int> lane_axes_;
   std::unordered_map<const Stage*, Moved> moved_;
-  std::map<int, SharedMaps> shared_weights_;  // By the side of Winograd's tiles.
+  std::map<int, SharedMaps> shared_weights_;        // By the side of Winograd's tiles.
+  std::unordered_map<const Stage*, Tensor> risks_;  // By the panels.
   Arrangement result_;
 };
 

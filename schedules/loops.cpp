@@ -35,6 +35,15 @@ std::string describe_body(const Body& body, const std::string& indent, const Nam
       text += describe_body(branch->body, indent + "  ", name_of);
       continue;
     }
+    if (const auto* fork = std::get_if<Fork>(&statement)) {
+      std::vector<std::string> lines;
+      const std::string condition = to_strings({fork->condition}, lines, name_of)[0];
+      lines.push_back(formatted("if {} for any {}:", condition, range_text(fork->lane)));
+      for (const std::string& line : lines) text += formatted("{}{}\n", indent, line);
+      text += formatted("{}{}else:\n{}", describe_body(fork->if_any, indent + "  ", name_of), indent,
+                        describe_body(fork->if_none, indent + "  ", name_of));
+      continue;
+    }
     const auto& [lane, active, writes] = std::get<Step>(statement);
     text += formatted("{}vector {}{}:\n", indent, range_text(lane),
                       active == extent_of(lane) ? "" : formatted(", masked to {}", active));
@@ -58,6 +67,9 @@ void for_each_buffer(const Body& body, const std::function<void(const Tensor&)>&
     } else if (const auto* branch = std::get_if<Branch>(&statement)) {
       for (const Expr& node : loads_in({branch->choice.value})) visit(tensor_of(node));
       for_each_buffer(branch->body, visit);
+    } else if (const auto* fork = std::get_if<Fork>(&statement)) {
+      for (const Expr& node : loads_in({fork->condition})) visit(tensor_of(node));
+      for_each_buffer(fork->if_any + fork->if_none, visit);
     } else {
       const std::vector<Write>& writes = std::get<Step>(statement).writes;
       for (const Expr& node : loads_in(values_of(writes))) visit(tensor_of(node));

@@ -29,13 +29,21 @@ struct Branch {
   Body body;
 };
 
+/// Runs one body if `condition` holds in any lane, and otherwise the other.
+struct Fork {
+  Dim lane;
+  Expr condition;
+  Body if_any;
+  Body if_none;
+};
+
 /// Runs `body` as a function of its own, with no values left in the nest's registers before or after. LLVM
 /// would otherwise keep the constants of the code round a hot loop in the registers that the loop needs.
 struct Apart {
   Body body;
 };
 
-struct Statement : std::variant<Step, Loop, Branch, Apart> {
+struct Statement : std::variant<Step, Loop, Branch, Fork, Apart> {
   using variant::variant;
 };
 

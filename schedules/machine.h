@@ -5,11 +5,20 @@
 
 namespace opsmith::detail {
 
+/// What `Op::add_dot_bytes` makes of its two words of bytes.
+enum class ByteProducts : uint8_t {
+  none,
+  in_16_bits,          // Unsigned by signed. Two neighbouring products have to add up to an i16.
+  unsigned_by_signed,  // VNNI
+  signed_by_signed,    // sdot
+};
+
 /// What the rules know about a target. It never comes from the machine that compiles, so that a target
 /// always gets the same code, and so the same bits.
 struct Machine {
   int vector_bytes;
   int vector_registers;
+  ByteProducts byte_products;
   int64_t l1_bytes = int64_t{32} << 10;
   int64_t l2_bytes = int64_t{512} << 10;
   Dim threads = max(Dim(thread_count_symbol), 1);  // Those that will share a nest.
@@ -17,11 +26,17 @@ struct Machine {
 };
 
 inline Machine machine_for(Target target) {
+  using enum ByteProducts;
   switch (target == Target::host ? host_target() : target) {
-    case Target::x86_64_v2: return {.vector_bytes = 16, .vector_registers = 16};
-    case Target::x86_64_v3: return {.vector_bytes = 32, .vector_registers = 16};
-    case Target::x86_64_v4: return {.vector_bytes = 64, .vector_registers = 32};
-    default: return {.vector_bytes = 16, .vector_registers = 32};
+    case Target::x86_64_v2: return {.vector_bytes = 16, .vector_registers = 16, .byte_products = in_16_bits};
+    case Target::x86_64_v3: return {.vector_bytes = 32, .vector_registers = 16, .byte_products = in_16_bits};
+    case Target::x86_64_v4: return {.vector_bytes = 64, .vector_registers = 32, .byte_products = in_16_bits};
+    case Target::zen4:
+    case Target::sapphire_rapids:
+      return {.vector_bytes = 64, .vector_registers = 32, .byte_products = unsigned_by_signed};
+    case Target::aarch64_dotprod:
+      return {.vector_bytes = 16, .vector_registers = 32, .byte_products = signed_by_signed};
+    default: return {.vector_bytes = 16, .vector_registers = 32, .byte_products = none};
   }
 }
 

@@ -118,6 +118,7 @@ class Fields {
   }
 
   /// Neighbours along the last axis share the 32 bits of a lane, so two shifts take a vector of them out.
+  /// Each four go to the four bytes, so that one mask leaves them ready for a product of bytes.
   Expr in_words(const Expr& value, std::vector<Dim> axes, Width width, const StorePanels& store) const {
     const bool is_code = is_narrow_float(value.dtype());
     const int count = word_bits / width.bits;
@@ -125,13 +126,14 @@ class Fields {
     const Dim axis = axes.back();
     const Dim word = axes.back() = new_index("k", ceil_div(extent_of(axis), count));
     const Expr code = cast(is_code ? bitcast(value, u8) : value, i32) & mask;
+    const auto shift_of = [&](const Dim& i) { return (i % 4 * 8) + (i % count / 4 * width.bits); };
     Expr bits = constant(0, i32);
     for (int i = 0; i < count; ++i) {
-      bits = bits |
-             (Rewriter({{axis}, {min((word * count) + i, extent_of(axis) - 1)}})(code) << (i * width.bits));
+      bits = bits | (Rewriter({{axis}, {min((word * count) + i, extent_of(axis) - 1)}})(code)
+                     << shift_of(i).evaluate());
     }
     const Expr loaded = Rewriter({{word}, {axis / count}})(in_panels(bits, axes, store));
-    const Dim shift = axis % count * width.bits;
+    const Dim shift = shift_of(axis);
     const Expr taken = width.is_signed
                            ? loaded << cast(word_bits - width.bits - shift, i32) >> (word_bits - width.bits)
                            : (loaded >> cast(shift, i32)) & mask;

@@ -123,8 +123,8 @@ FusedProgram fuse_program(const std::vector<Tensor>& inputs, const std::vector<T
   tensors = grow_in_place(tensors, options.growths);
   tensors = split_grouped_contractions(tensors);
   tensors = apply_impl_modes(tensors, options.impl_mode);
-  tensors = use_dot_products(tensors, options.constant_inputs, options.fusion.separation);
   tensors = store_direct_factors(tensors);
+  tensors = use_dot_products(tensors, options.constant_inputs, options.fusion.separation);
   tensors = split_long_reductions(tensors);
   const Arrangement arrangement = choose_layouts(tensors, options.constant_inputs, options.fusion.separation);
   tensors = arrangement.tensors;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "opsmith/base/bits.h"
 #include "opsmith/dsl/expr_node.h"
 
 namespace opsmith::detail {
@@ -11,8 +12,6 @@ struct Interval {
   bool fits(DType dtype) const { return low >= lowest(dtype) && high <= highest(dtype); }
   Number magnitude() const { return std::max(-low, high); }
 };
-
-inline bool is_whole_number(DType dtype) { return is_integer(dtype) || is_narrow_integer(dtype); }
 
 /// What a formula of whole numbers can come to, whatever it reads.
 Interval range_of(const Expr& value);

@@ -12,7 +12,6 @@ struct RegisterTile {
 
 /// The quickest tile for these sizes. With `has_edge_tiles`, tiles of half the height take the last few
 /// lines.
-RegisterTile best_tile(const Dim& line_count, const Dim& vector_count, bool has_edge_tiles,
-                       const Machine& machine);
+RegisterTile best_tile(const Dim& line_count, const Dim& vector_count, bool has_edge_tiles, int registers);
 
 }  // namespace opsmith::detail

@@ -28,6 +28,21 @@ Substitution SweepBlocks::at_term(const Dim& first, const Dim& term) const {
   return point;
 }
 
+Body SweepBlocks::over_turns(const SweepBlock& block,
+                             const std::function<Body(const Dim&, const PointAt&)>& body) const {
+  std::vector<Dim> extents = extents_of(taps);
+  extents.insert(extents.begin(), block.count);
+  extents.back() = extents.back() / unrolling;
+  const std::vector<Dim> looped = new_indices(extents, "k");
+  return nest(looped, body(flatten(looped, extents), [&](const Dim& term) {
+                std::vector<Dim> values = looped;
+                values.back() = (values.back() * unrolling) + term;
+                Substitution point(taps, {values.begin() + 1, values.end()});
+                point.set(cut, block.first + values[0]);
+                return point;
+              }));
+}
+
 Body SweepBlocks::over_terms(const SweepBlock& block, const std::function<Body(const Dim&)>& first,
                              const std::function<Body(const Substitution&, const Dim&)>& body,
                              const std::function<Body(const Substitution&, const Body&)>& around) const {
@@ -62,15 +77,16 @@ SweepBlocks with_written_taps(const std::vector<Dim>& sweep, int64_t most_writte
   return blocks;
 }
 
-SweepBlocks cut_into_blocks(SweepBlocks blocks, int64_t terms, bool is_in_panels) {
+SweepBlocks cut_into_blocks(SweepBlocks blocks, int64_t terms, bool is_in_panels, int64_t most_taps) {
   blocks.taps = blocks.written_taps;
-  if (is_in_panels) take_last_axes(blocks.outer, blocks.taps, terms + (terms / 2));
+  if (is_in_panels) take_last_axes(blocks.outer, blocks.taps, most_taps);
   blocks.cut = blocks.outer.back();
   blocks.outer.pop_back();
   int64_t size = (terms + blocks.tap_count() - 1) / blocks.tap_count();
   if (const std::optional<int64_t> length = blocks.depth().constant(); length && is_in_panels) {
     const int64_t count = std::max<int64_t>((*length + (size / 2)) / size, 1);
-    size = std::min(rounded_up((*length + count - 1) / count, blocks.taps.empty() ? 4 : 1), *length);
+    const int64_t unit = blocks.taps.empty() ? std::max<int64_t>(blocks.unrolling, 4) : 1;
+    size = std::min(rounded_up((*length + count - 1) / count, unit), *length);
   }
   blocks.size = !is_in_panels && !blocks.taps.empty() ? rounded_up(size, 16) : size;  // Cache lines.
   return blocks;

@@ -17,10 +17,8 @@ Dim capacity_of(const Dim& axis) {
 
 std::optional<int64_t> constant_bound(const Dim& size) {
   const Atom* atom = as_atom(size);
-  if (atom != nullptr && atom->kind == Atom::Kind::min) {
-    if (atom->a.is_constant() || atom->b.is_constant()) {
-      return atom->a.is_constant() ? atom->a.constant() : atom->b.constant();
-    }
+  if (atom != nullptr && atom->kind == Atom::Kind::min && (atom->a.is_constant() || atom->b.is_constant())) {
+    return atom->a.is_constant() ? atom->a.constant() : atom->b.constant();
   }
   // What is left of a short axis loses its `min`, since it can never fill a block.
   return proves_at_most(size, constant_term(size)) ? std::optional(constant_term(size)) : std::nullopt;

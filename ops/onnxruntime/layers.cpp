@@ -64,10 +64,20 @@ Expr field_of(const Tensor& bytes, const Index& row, const Index& position, int 
   return (byte >> cast(position % (8 / bits) * bits, i32)) & ((1 << bits) - 1);
 }
 
-/// `accuracy_level` allows the activations to be rounded, and they never are.
+/// Each block of a row, as bytes times a scale that takes the largest to 127. Zeros fill the last block.
+Tensor rounded_to_bytes(const Tensor& x, int64_t block) {
+  const Dim count = ceil_div(x.shape()[-1], block);
+  const std::vector<Dim> none(x.rank());
+  const Shape rows = part(x.shape(), 0, x.rank() - 1);
+  const Tensor blocks = reshape(pad(x, none, replaced(none, x.rank() - 1, (count * block) - x.shape()[-1])),
+                                chain(rows, {count, block}));
+  const Tensor scales = reduce_max(vabs(blocks), -1, /*keepdims=*/true) / 127;
+  return reshape(cast_to(round(blocks / scales, i8), f32) * scales, chain(rows, {count * block}));
+}
+
 Tensor product_of_fields(const Tensor& a, const Tensor& b, const Tensor& scales, const Optional& zero_points,
                          const Optional& groups, const Optional& bias, int64_t depth, int64_t columns,
-                         int bits, int64_t block, int /*accuracy_level*/) {
+                         int bits, int64_t block, int accuracy_level, ImplMode impl_mode) {
   if (bits != 2 && bits != 4 && bits != 8) refuse("bits", std::to_string(bits), "2, 4 or 8");
   if (block < 16 || (block & (block - 1)) != 0) {
     refuse("block_size", std::to_string(block), "a power of two from 16 up");
@@ -83,6 +93,12 @@ Tensor product_of_fields(const Tensor& a, const Tensor& b, const Tensor& scales,
                                      : std::nullopt;
 
   const DType wide = factors.dtype();
+  Tensor left = widened(a, "A");
+  expect_rank(a, "A", 1, INT32_MAX);
+  if (accuracy_level == 4 && impl_mode == ImplMode::high_performance && bits < 8 && left.dtype() == f32) {
+    left = rounded_to_bytes(reshape(left, replaced(a.shape(), a.rank() - 1, depth)), block);
+    depth = (blocks * block).evaluate();
+  }
   const Tensor weights = compute({depth, columns}, [&](const Index& k, const Index& n) {
     const Expr code = field_of(bytes, n, k, bits);
     const Expr centred = !zeros       ? cast(code - (1 << (bits - 1)), wide)
@@ -90,7 +106,7 @@ Tensor product_of_fields(const Tensor& a, const Tensor& b, const Tensor& scales,
                                       : cast(code, wide) - cast((*zeros)(n, k / block), wide);
     return centred * factors(n, k / block);
   });
-  return cast_to(plus_any(standard("MatMul", {widened(a, "A"), weights}), bias), a.dtype());
+  return cast_to(plus_any(standard("MatMul", {left, weights}), bias), a.dtype());
 }
 const auto product_of_fields_op = define_extension("MatMulNBits", product_of_fields,
                                                    {"A",

@@ -24,7 +24,7 @@ def saved_bytes(session, folder):
     return (folder / "m.osm").stat().st_size
 
 
-@pytest.mark.parametrize("depth", [K, 77])
+@pytest.mark.parametrize(("depth", "product"), [(K, "dot_bytes("), (77, "dot_bytes("), (21, "widen_pair(")])
 @pytest.mark.parametrize(
     ("left", "right", "zero"),
     [
@@ -33,7 +33,7 @@ def saved_bytes(session, folder):
         (np.int8, np.int8, whole(np.int8, N)),
     ],
 )
-def test_an_integer_product_is_exact_at_the_ends_of_its_range(depth, left, right, zero):
+def test_an_integer_product_is_exact_at_the_ends_of_its_range(depth, product, left, right, zero):
     b = whole(right, depth, N)
     b[:, 0], b[:, 1] = np.iinfo(right).min, np.iinfo(right).max
     name = np.dtype(left).name
@@ -42,12 +42,29 @@ def test_an_integer_product_is_exact_at_the_ends_of_its_range(depth, left, right
         b=b,
         bz=zero,
     )
-    assert "widen_pair(" in loops_of(session)
+    assert product in loops_of(session)
     for rows, own_zero in [(1, 0), (13, np.iinfo(left).min), (0, 1), (50, np.iinfo(left).max)]:
         a = whole(left, rows, depth)
         a[:1] = np.iinfo(left).max
         expected = (a.astype(np.int64) - own_zero) @ (b.astype(np.int64) - zero)
         np.testing.assert_array_equal(session.run(None, {"a": a, "z": np.array(own_zero, left)})[0], expected)
+
+
+@pytest.mark.parametrize("depth", [16, 64, 2080])
+def test_a_lone_pair_of_terms_that_overflows_16_bits_is_found(depth):
+    """Each column has one pair of weights at the limit, and each row one of activations."""
+    pairs = [(64, 64), (64, 65), (-64, -64), (-65, -64), (127, 127), (-128, -128), (127, -128), (2, 127)]
+    random = np.random.default_rng(depth)
+    b = random.integers(-20, 20, (depth, 16 * len(pairs) + 3)).astype(np.int8)
+    places = 2 * random.integers(0, depth // 2, len(pairs))
+    for panel, (place, pair) in enumerate(zip(places, pairs, strict=True)):
+        b[place : place + 2, 16 * panel + random.integers(16)] = pair
+    session = session_of(f"g (uint8[m,{depth}] a) => (int32[m,?] y) {{ y = MatMulInteger(a, b) }}", b=b)
+    for row, place in enumerate(places):
+        for large in [(255, 255), (127, 127), (128, 129), (255, 2), (2, 255)]:
+            a = np.full((11, depth), 127, np.uint8)
+            a[row + 3, place : place + 2] = large
+            np.testing.assert_array_equal(session.run(None, {"a": a})[0], a.astype(np.int64) @ b)
 
 
 def test_an_integer_product_of_two_inputs_is_exact():
@@ -93,7 +110,7 @@ def test_dequantised_factors_are_multiplied_as_integers(node, x, w, axis):
     }
     session, feeds = session_of(text, **weights), {"x": floats(*x)}
     precise = session_of(text, options=opsmith.SessionOptions(impl_mode="high_precision"), **weights)
-    assert "dot(" in loops_of(session) and "dot(" not in loops_of(precise)
+    assert "dot_bytes(" in loops_of(session) and "dot_bytes(" not in loops_of(precise)
     assert_same(session.run(None, feeds), precise.run(None, feeds), 1e-6)
     assert session.verify(feeds)
 
@@ -187,7 +204,7 @@ def test_a_convolution_in_f16_keeps_its_filters_so(tmp_path):
     assert saved_bytes(agrees(model, {"x": x}, tolerance=2e-3), tmp_path) < 1.3 * w.nbytes
 
 
-def fields_model(bits, block, depth, zero_points=None, **changes):
+def fields_model(bits, block, depth, zero_points=None, level=0, **changes):
     blocks = -(-depth // block)
     weights = {"b": whole(np.uint8, 50, blocks, block * bits // 8), "s": floats(50, blocks), "c": floats(50)}
     if zero_points:
@@ -195,7 +212,8 @@ def fields_model(bits, block, depth, zero_points=None, **changes):
             floats(50, blocks) if zero_points == "float" else whole(np.uint8, 50, -(-blocks * bits // 8))
         )
     text = f"""g (float[2,m,{depth}] x) => (float[2,m,50] y) {{ [product] y = com.microsoft.MatMulNBits
-        <K={depth}, N=50, bits={bits}, block_size={block}>(x, b, s, {"z" if zero_points else ""}, , c) }}"""
+        <K={depth}, N=50, bits={bits}, block_size={block}, accuracy_level={level}>
+        (x, b, s, {"z" if zero_points else ""}, , c) }}"""
     return model_of(text, **weights | changes)
 
 
@@ -205,6 +223,27 @@ def fields_model(bits, block, depth, zero_points=None, **changes):
 )
 def test_matmul_nbits(layout):
     agrees(fields_model(*layout), *({"x": floats(2, rows, layout[2])} for rows in (1, 20)))
+
+
+@pytest.mark.parametrize(
+    "layout", [(4, 32, 2080), (4, 16, 85, "packed"), (4, 128, 384, "float"), (2, 64, 192), (4, 32, 32)]
+)
+def test_matmul_nbits_rounds_its_activations_where_that_is_allowed(layout):
+    """Blocks of whole numbers that reach 127 lose nothing by it."""
+    _, block, depth = layout[:3]
+    model = fields_model(*layout, level=4)
+    precise = opsmith.SessionOptions(impl_mode="high_precision")
+    rounding, exact = (opsmith.InferenceSession(model.SerializeToString(), each) for each in (None, precise))
+    assert "dot_bytes(" in loops_of(rounding) and "dot_bytes(" not in loops_of(exact)
+    for rows in (0, 1, 20):
+        x = np.maximum(whole(np.int8, 2, rows, depth), -127).astype(np.float32)
+        x[..., ::block], x[:, :1] = -127, 127
+        x *= np.repeat(np.resize([1, 0.25, 0], depth), block)[:depth].astype(np.float32)
+        assert_same(rounding.run(None, {"x": x}), exact.run(None, {"x": x}), 2e-6)
+    feeds = {"x": floats(2, 5, depth)}
+    assert_same(rounding.run(None, feeds), exact.run(None, feeds), 2e-2)
+    feeds["x"][1, 2, 3] = np.nan
+    assert np.array_equal(np.isnan(rounding.run(None, feeds)[0]), np.isnan(exact.run(None, feeds)[0]))
 
 
 @pytest.mark.parametrize(

@@ -21,19 +21,18 @@ AARCH64 = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"]
 X86 = {
     "x86-64-v2": ["qemu-x86_64", "-cpu", "Nehalem"],
     "x86-64-v3": ["qemu-x86_64", "-cpu", "Haswell"],
-    "x86-64-v4": [],
 }
+CPU_FLAGS = set(Path("/proc/cpuinfo").read_text().split())
+NEEDS = {"x86-64-v4": {"avx512vl"}, "zen4": {"avx512_vnni", "sse4a"}, "sapphire-rapids": {"avx512_fp16"}}
 RELEASED = Path(__file__).parents[1] / "formats"
 
 
 def program_for(target, name):
-    if target == "x86-64-v4" and " avx512vl " not in Path("/proc/cpuinfo").read_text():
-        pytest.skip("neither this CPU nor QEMU has AVX-512")
-    return (
-        [*AARCH64, BUILD / "aarch64/bin" / name]
-        if target == "aarch64"
-        else [*X86[target], BUILD / "bin" / name]
-    )
+    if not NEEDS.get(target, set()) <= CPU_FLAGS:
+        pytest.skip(f"neither this CPU nor QEMU runs {target}")
+    if target.startswith("aarch64"):
+        return [*AARCH64, BUILD / "aarch64/bin" / name]
+    return [*X86.get(target, []), BUILD / "bin" / name]
 
 
 def run(program, model, feeds, folder):
@@ -66,6 +65,66 @@ def test_a_kernel(target, tmp_path):
     subprocess.run([*program, tmp_path, "softmax", "n=5"], check=True)
     assert_same(
         [np.fromfile(tmp_path / "1.bin", np.float32).reshape(5, 37)], [dsl.interpret(y, {x: floats(5, 37)})]
+    )
+
+
+DOT_PRODUCTS = {
+    "x86-64-v2": "pmaddubsw",
+    "x86-64-v3": "vpmaddubsw",
+    "x86-64-v4": "vpmaddubsw",
+    "zen4": "vpdpbusd",
+    "sapphire-rapids": "vpdpbusd",
+    "aarch64": "smull",
+    "aarch64-dotprod": "sdot",
+}
+
+
+def integer_model():
+    random = np.random.default_rng(0)
+    weights = {
+        "b": random.integers(-128, 128, (80, 70)).astype(np.int8),
+        "w": random.integers(0, 256, (40, 32, 3, 3)).astype(np.uint8),
+    }
+    weights["b"][:48] //= 2
+    text = """g (uint8[m,80] a, uint8 z, int8[1,32,h,7] x) => (int32[m,70] p, int32[1,40,h,7] y) {
+        p = MatMulInteger(a, b, z) y = ConvInteger<pads=[1,1,1,1]>(x, w, xz, wz) }"""
+    return model_of(text, **weights, xz=np.int8(-7), wz=np.uint8(131)).SerializeToString(), weights
+
+
+@pytest.mark.parametrize("target", DOT_PRODUCTS)
+def test_bytes_are_multiplied_by_the_targets_own_instruction(target):
+    options = opsmith.SessionOptions(target=[target, "host"])
+    session = opsmith.InferenceSession(integer_model()[0], options)
+    products = [kernel for kernel in session.explain()["kernels"] if kernel["schedule"] == "contraction"]
+    assert len(products) == 2
+    for kernel in products:
+        assert f"\t{DOT_PRODUCTS[target]}\t" in session.explain_kernel(kernel["name"], "asm")
+
+
+@pytest.mark.parametrize("target", DOT_PRODUCTS)
+def test_products_of_bytes_are_exact(target, tmp_path):
+    program, (model, weights) = program_for(target, "opsmith-run"), integer_model()
+    opsmith.compile(model, tmp_path / "m.osm", opsmith.SessionOptions(target=target))
+    random = np.random.default_rng(1)
+    for rows in (1, 19):
+        a = random.integers(0, 256, (rows, 80)).astype(np.uint8)
+        x = random.integers(-128, 128, (1, 32, rows, 7)).astype(np.int8)
+        p, y = run(program, tmp_path / "m.osm", {"a": a, "z": np.uint8(9), "x": x}, tmp_path)
+        np.testing.assert_array_equal(p, (a.astype(np.int64) - 9) @ weights["b"])
+        padded = np.pad(x.astype(np.int64) + 7, [(0, 0), (0, 0), (1, 1), (1, 1)])
+        windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3))
+        filters = weights["w"].astype(np.int64) - 131
+        np.testing.assert_array_equal(y, np.einsum("nchwij,fcij->nfhw", windows, filters))
+
+
+def test_an_arm_cpu_without_dot_products_gets_the_plain_kernels(tmp_path):
+    model, program = integer_model()[0], [*AARCH64, "-cpu", "cortex-a53", BUILD / "aarch64/bin/opsmith-run"]
+    feeds = {"a": np.ones((2, 80), np.uint8), "z": np.uint8(0), "x": np.ones((1, 32, 2, 7), np.int8)}
+    opsmith.compile(model, tmp_path / "m.osm", opsmith.SessionOptions(target="aarch64-dotprod"))
+    assert "compile it with --target aarch64 too" in run(program, tmp_path / "m.osm", feeds, tmp_path)
+    opsmith.compile(model, tmp_path / "m.osm", opsmith.SessionOptions(target="aarch64,aarch64-dotprod"))
+    assert_same(
+        run(program, tmp_path / "m.osm", feeds, tmp_path), opsmith.InferenceSession(model).run(None, feeds)
     )
 
 
