@@ -137,6 +137,7 @@ Value emit_operation(const Expr& node, const Values& operands) {
   if (node->op == Op::dot) return dot(operands[0], operands[1]);
   if (node->op == Op::dot_bytes) return dot_bytes(operands[0], operands[1]);
   if (node->op == Op::add_dot_bytes) return add_dot_bytes(operands[0], operands[1], operands[2]);
+  if (node->op == Op::add_byte_pairs) return add_byte_pairs(operands[0], operands[1], operands[2]);
   if (node->op == Op::widen_pair) return widen_pair(operands[0]);
   const auto widened = [&](const Value& x) { return convert_value(x, dtype, arithmetic_dtype(dtype)); };
   const Value a = widened(operands[0]);

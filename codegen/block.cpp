@@ -270,10 +270,16 @@ Value add_dot_bytes(const Value& a, const Value& b, const Value& sum) {
     const hl::Type first = target == Target::aarch64_dotprod ? hl::Int(8) : hl::UInt(8);
     return pair.block->define(ir::Add::make(pair.sums_of_products(first, hl::Int(8)), pair.settle(sum)), i32);
   }
+  constexpr int ones = 0x10001;
+  return dot(add_byte_pairs(a, b, sum.constant(0)), ones) + sum;
+}
+
+Value add_byte_pairs(const Value& a, const Value& b, const Value& sum) {
+  const Pair pair(a, b, sum.lanes);
   const hl::Expr halves = ir::VectorReduce::make(ir::VectorReduce::SaturatingAdd,
                                                  pair.products(hl::UInt(8), hl::Int(8)), 2 * pair.lanes);
-  constexpr int ones = 0x10001;
-  return dot(pair.block->define(ir::Reinterpret::make(pair.a.type(), halves), i32), ones) + sum;
+  const hl::Expr total = ir::Add::make(halves, ir::Reinterpret::make(halves.type(), pair.settle(sum)));
+  return pair.block->define(ir::Reinterpret::make(pair.a.type(), total), i32);
 }
 
 Value widen_pair(const Value& bytes) {

@@ -68,6 +68,7 @@ Value multiply_add(const Value& a, const Value& b, const Value& c);
 Value dot(const Value& a, const Value& b);
 Value dot_bytes(const Value& a, const Value& b);
 Value add_dot_bytes(const Value& a, const Value& b, const Value& sum);
+Value add_byte_pairs(const Value& a, const Value& b, const Value& sum);
 Value widen_pair(const Value& bytes);
 
 /// The machine's conversion. From a float, unless it widens, it is undefined out of range and may lose the

@@ -98,6 +98,7 @@ const OpTraits& traits(Op op) {
       {"bitcast", any_dtype, 0}, {"select", any_dtype, 1},
       {"+", numbers, 1}, {"-", numbers, 1}, {"*", numbers, 1}, {"multiply_add", floats, 1},
       {"dot", integers, 1}, {"dot_bytes", integers, 1}, {"add_dot_bytes", integers, 1},
+      {"add_byte_pairs", integers, 1},
       {"widen_pair", integers, 1}, {"/", numbers, 8}, {"%", numbers, 16},
       {"min", ordered, 1}, {"max", ordered, 1}, {"gcd", integers, 200}, {"negate", numbers, 1},
       {"abs", numbers, 1},

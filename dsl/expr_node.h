@@ -19,11 +19,12 @@ namespace opsmith::detail {
 ///   `saturation_risks`.
 /// - `add_dot_bytes` adds to its third operand what the target's own instruction makes of two such words: see
 ///   `ByteProducts`.
+/// - `add_byte_pairs` adds two of those products to each i16 of its third operand. They have to fit.
 /// - `widen_pair` makes a pair of i16 of the two i8 in a u16.
 // clang-format off
 enum class Op : uint8_t {
   constant, size, read, look_up, cast, bitcast, select,
-  add, subtract, multiply, multiply_add, dot, dot_bytes, add_dot_bytes, widen_pair,
+  add, subtract, multiply, multiply_add, dot, dot_bytes, add_dot_bytes, add_byte_pairs, widen_pair,
   divide, modulo, min, max, gcd, negate, abs,
   less, less_equal, equal,
   bit_and, bit_or, bit_xor, bit_not, shift_left, shift_right,

@@ -7,23 +7,10 @@
 #include "opsmith/base/algebra.h"
 #include "opsmith/base/interrupts.h"
 #include "opsmith/base/text.h"
-#include "opsmith/runtime/routines.h"
 #include "opsmith/runtime/thread_pool.h"
 
 namespace opsmith::detail {
 namespace {
-
-void use(Lifetime& block, int step) {
-  block.first_step = std::min(block.first_step, step);
-  block.last_step = std::max(block.last_step, step);
-}
-
-/// What a loop takes from before it has to last through all of its turns.
-void extend_over_loop(std::vector<Lifetime>& blocks, int first_step, int last_step) {
-  for (Lifetime& block : blocks) {
-    if (block.first_step < first_step && block.last_step >= first_step) use(block, last_step);
-  }
-}
 
 /// Stands in for every empty tensor. A clamped read of one lands on offset 0, and gives 0.
 void* no_elements() {
@@ -37,11 +24,6 @@ int64_t bytes_of(const Buffer& array, const Sizes& sizes) {
   return std::max<int64_t>(bytes, 0);  // It can be negative only where a check will stop the run first.
 }
 
-bool takes_the_same_room(const Lifetime& a, const Lifetime& b) {
-  return a.first_step == b.first_step && a.last_step == b.last_step &&
-         (a.bytes == b.bytes || a.last_step < a.first_step);
-}
-
 bool is_true(const void* address) { return *static_cast<const uint8_t*>(address) != 0; }
 
 }  // namespace
@@ -50,10 +32,7 @@ Binding::Binding(const Plan& plan, const int64_t* values, int threads, Sizes oth
     : plan_(plan),
       values_(values, values + plan.symbols.size()),
       threads_(threads),
-      sizes_(std::move(others)),
-      loops_(plan.steps.size()),
-      first_scratch_(plan.steps.size()),
-      failures_(plan.steps.size()) {
+      sizes_(std::move(others)) {
   sizes_[std::string(thread_count_symbol)] = threads;
   if (plan.is_random) sizes_.emplace(run_number_symbol, 0);
   for (const std::string& symbol : plan.data_symbols()) sizes_.emplace(symbol, 0);
@@ -61,51 +40,57 @@ Binding::Binding(const Plan& plan, const int64_t* values, int threads, Sizes oth
     if (values[i] < 0) fail("size `{}`: got {}, expected at least 0", plan.symbols[i], values[i]);
     sizes_[plan.symbols[i]] = values[i];
   }
-  if (earlier != nullptr) {
-    uses_ = earlier->uses_ ? earlier->uses_ : std::make_shared<const SizeUses>(plan, sizes_);
-  }
+  uses_ = earlier != nullptr ? earlier->uses_ : std::make_shared<const SizeUses>(plan, sizes_);
   const SizeUses::Set changed = earlier != nullptr ? SizeUses::changes(earlier->sizes_, sizes_) : 0;
-  const auto is_as_before = [&](const std::vector<SizeUses::Set> SizeUses::* part, size_t i) {
-    return earlier != nullptr && (((*uses_).*part)[i] & changed) == 0;
-  };
+  const auto is_as_before = [&](SizeUses::Set uses) { return earlier != nullptr && (uses & changed) == 0; };
   for (size_t i = 0; i < plan.checks.size(); ++i) {
-    if (!is_as_before(&SizeUses::checks, i)) enforce(plan.checks[i], sizes_);
+    if (!is_as_before(uses_->checks[i])) enforce(plan.checks[i], sizes_);
   }
-
-  std::vector<Lifetime>& blocks = lifetimes_;
-  const size_t parameter_count = plan.parameters.size();
-  for (size_t i = 0; i < parameter_count + plan.buffers.size(); ++i) {
-    bytes_.push_back(is_as_before(&SizeUses::arrays, i)
-                         ? earlier->bytes_[i]
-                         : bytes_of(plan.array_at(static_cast<int>(i)), sizes_));
-    const bool is_temporary = i >= parameter_count && !plan.buffers[i - parameter_count].constant;
-    blocks.push_back({is_temporary ? bytes_.back() : 0, INT32_MAX, 0});
-  }
-
-  size_t first_function = 0;
-  for (int step = 0; step < std::ssize(plan.steps); ++step) {
-    if (const auto* launch = std::get_if<Launch>(&plan.steps[step])) {
-      loops_[step] = is_as_before(&SizeUses::steps, step)
-                         ? earlier->loops_[step]
-                         : std::make_shared<const Loops>(loops_of(*launch, first_function));
-      note_uses(*launch, step);
-      first_function += launch->variants.size();
-    } else if (const auto* jump = std::get_if<Jump>(&plan.steps[step])) {
-      if (jump->unless) use(blocks[*jump->unless], step);
-      if (jump->target <= step) extend_over_loop(blocks, jump->target, step);
-    } else if (const auto* bind = std::get_if<BindSizes>(&plan.steps[step])) {
-      use(blocks[bind->buffer], step);
-    } else {
-      try {
-        enforce(std::get<SizeCheck>(plan.steps[step]), sizes_);
-      } catch (const Error& error) {
-        failures_[step] = error;
-      }
+  for (const size_t step : uses_->checking_steps) {
+    try {
+      enforce(std::get<SizeCheck>(plan.steps[step]), sizes_);
+    } catch (const Error& error) {
+      failures_.emplace(step, error);
     }
   }
-  arena_ = earlier != nullptr && std::ranges::equal(blocks, earlier->lifetimes_, takes_the_same_room)
-               ? earlier->arena_
-               : lay_out(blocks);
+
+  std::vector<int64_t> kind_bytes;
+  for (const auto& [first, uses] : uses_->arrays.all) {
+    kind_bytes.push_back(is_as_before(uses) ? earlier->bytes_[first]
+                                            : bytes_of(plan.array_at(first), sizes_));
+  }
+  for (const int kind : uses_->arrays.of) bytes_.push_back(kind_bytes[kind]);
+
+  if (earlier != nullptr) route_ = earlier->route_;
+  for (const auto& [first, uses] : uses_->launches.all) {
+    const size_t kind = work_.size();
+    work_.push_back(is_as_before(uses)
+                        ? earlier->work_[kind]
+                        : std::make_shared<const Work>(work_of(std::get<Launch>(plan.steps[first]))));
+    if (earlier != nullptr && work_[kind]->variant != earlier->work_[kind]->variant) route_.reset();
+  }
+  if (!route_) {
+    route_ = std::make_shared<const Route>(
+        plan, [&](int step) { return work_[uses_->launches.of[step]]->variant; });
+  }
+  place_blocks(earlier);
+}
+
+void Binding::place_blocks(const Binding* earlier) {
+  block_bytes_.reserve(route_->lifetimes.size());
+  for (size_t i = 0; i < bytes_.size(); ++i) block_bytes_.push_back(route_->is_temporary[i] ? bytes_[i] : 0);
+  for (const Route::Call& call : route_->calls) {
+    const ParallelLoop& loop = loop_of(call);
+    block_bytes_.push_back(checked_multiply(loop.scratch_bytes, std::min<int64_t>(threads_, loop.tasks)));
+  }
+  std::vector<Lifetime> blocks = route_->lifetimes;
+  for (size_t i = 0; i < blocks.size(); ++i) {
+    if (blocks[i].last_step < blocks[i].first_step) block_bytes_[i] = 0;
+    blocks[i].bytes = block_bytes_[i];
+  }
+  const bool is_as_before =
+      earlier != nullptr && route_ == earlier->route_ && block_bytes_ == earlier->block_bytes_;
+  arena_ = is_as_before ? earlier->arena_ : std::make_shared<const ArenaLayout>(lay_out(std::move(blocks)));
 }
 
 Binding Binding::after(size_t step, const std::vector<void*>& addresses) const {
@@ -124,40 +109,26 @@ Binding Binding::after(size_t step, const std::vector<void*>& addresses) const {
 void Binding::take_over(const Binding& earlier, size_t step, const std::vector<void*>& from,
                         const std::vector<void*>& to) const {
   for (size_t i = plan_.parameters.size(); i < bytes_.size(); ++i) {
-    const Lifetime& block = earlier.lifetimes_[i];
+    const Lifetime& block = earlier.route_->lifetimes[i];
     if (std::cmp_greater(block.first_step, step) || std::cmp_less(block.last_step, step)) continue;
-    if (arena_.offsets[i] && earlier.arena_.offsets[i]) {
-      std::memcpy(to[i], from[i], std::min(bytes_[i], block.bytes));
+    if (arena_->offsets[i] && earlier.arena_->offsets[i]) {
+      std::memcpy(to[i], from[i], std::min(bytes_[i], earlier.bytes_[i]));
     }
   }
 }
 
-Binding::Loops Binding::loops_of(const Launch& launch, size_t first_function) const {
+Binding::Work Binding::work_of(const Launch& launch) const {
   const std::vector<Variant>& variants = launch.variants;
   size_t chosen = 0;
   while (chosen + 1 < variants.size() && variants[chosen].when.evaluate(sizes_) < 0) ++chosen;
-  Loops loops;
+  Work work{chosen};
   do {
     const Variant& variant = variants[chosen];
     const int64_t tasks = variant.tasks.evaluate(sizes_);
-    loops.push_back({&variant, first_function + chosen, find_routine(variant.function),
-                     Shape(variant.sizes).evaluate(sizes_), tasks,
-                     tasks > 0 ? variant.scratch_bytes.evaluate(sizes_) : 0});
+    work.loops.push_back({Shape(variant.sizes).evaluate(sizes_), tasks,
+                          tasks > 0 ? variant.scratch_bytes.evaluate(sizes_) : 0});
   } while (variants[chosen++].continues);
-  return loops;
-}
-
-void Binding::note_uses(const Launch& launch, int step) {
-  std::vector<Lifetime>& blocks = lifetimes_;
-  first_scratch_[step] = blocks.size();
-  for (const ParallelLoop& loop : *loops_[step]) {
-    for (const int buffer : loop.variant->buffers) use(blocks[buffer], step);
-    blocks.push_back(
-        {checked_multiply(loop.scratch_bytes, std::min<int64_t>(threads_, loop.tasks)), step, step});
-  }
-  // A callback is shown these, even if the chosen code has no use for one.
-  for (const int buffer : launch.inputs) use(blocks[buffer], step);
-  for (const int buffer : launch.outputs) use(blocks[buffer], step);
+  return work;
 }
 
 bool Binding::is_for(const int64_t* values, int threads) const {
@@ -195,22 +166,26 @@ void Binding::locate(void* const* arguments, const std::vector<Array>& constants
       if (input && arguments[*input] != arguments[i] && bytes_[*input] > 0) {
         std::memcpy(arguments[i], arguments[*input], std::min(bytes_[*input], bytes_[i]));
       }
+    } else if (const std::optional<int64_t>& offset = arena_->offsets[i]) {
+      addresses[i] = arena + *offset;
     } else if (const std::optional<int>& constant = plan_.buffers[i - parameter_count].constant) {
       addresses[i] = constants[*constant].bytes();
-    } else if (const std::optional<int64_t>& offset = arena_.offsets[i]) {
-      addresses[i] = arena + *offset;
     }
   }
 }
 
-void Binding::run_loop(const ParallelLoop& loop, const TaskFunction* functions,
-                       const std::vector<void*>& addresses, std::byte* scratch) const {
+void Binding::run_call(size_t number, const TaskFunction* functions, const std::vector<void*>& addresses,
+                       std::byte* arena) const {
+  const Route::Call& call = route_->calls[number];
   thread_local std::vector<void*> buffers;
   buffers.clear();
-  for (const int buffer : loop.variant->buffers) buffers.push_back(addresses[buffer]);
+  for (const int buffer : std::span(route_->buffers).subspan(call.first_buffer, call.buffer_count)) {
+    buffers.push_back(addresses[buffer]);
+  }
   void* const* const pointers = buffers.data();
-
-  const TaskFunction function = loop.routine != nullptr ? loop.routine : functions[loop.function];
+  std::byte* const scratch = arena + arena_->offsets[bytes_.size() + number].value_or(0);
+  const ParallelLoop& loop = loop_of(call);
+  const TaskFunction function = call.routine != nullptr ? call.routine : functions[call.function];
   parallel_for(loop.tasks, threads_, [&](int64_t task, int thread) {
     function(pointers, loop.sizes.data(), scratch + (thread * loop.scratch_bytes), task);
   });
@@ -222,9 +197,8 @@ Binding::Halt Binding::run(const TaskFunction* functions, const std::vector<void
     const size_t step = next++;
     if (const auto* launch = std::get_if<Launch>(&plan_.steps[step])) {
       if (observe && !observe(*launch, /*is_done=*/false)) return {Halt::Reason::stopped};
-      size_t block = first_scratch_[step];
-      for (const ParallelLoop& loop : *loops_[step]) {
-        run_loop(loop, functions, addresses, arena + arena_.offsets[block++].value_or(0));
+      for (size_t call = route_->first_call[step]; call < route_->first_call[step + 1]; ++call) {
+        run_call(call, functions, addresses, arena);
       }
       const std::optional<Verdict>& verdict = launch->verdict;
       if (verdict && !is_true(addresses[verdict->buffer])) throw Error(verdict->failure);
@@ -238,8 +212,8 @@ Binding::Halt Binding::run(const TaskFunction* functions, const std::vector<void
         if (!symbol.empty() && sizes_.at(symbol) != *values) return {Halt::Reason::new_sizes, step};
         ++values;
       }
-    } else if (const std::optional<Error>& failure = failures_[step]) {
-      throw Error(*failure);
+    } else if (failures_.contains(step)) {
+      throw Error(failures_.at(step));
     }
   }
   return {Halt::Reason::finished};

@@ -2,8 +2,7 @@
 
 #include <functional>
 
-#include "opsmith/runtime/arena.h"
-#include "opsmith/runtime/plan.h"
+#include "opsmith/runtime/route.h"
 #include "opsmith/runtime/size_uses.h"
 
 namespace opsmith::detail {
@@ -37,7 +36,7 @@ class Binding {
 
   bool is_for(const int64_t* values, int threads) const;
   const Sizes& sizes() const { return sizes_; }
-  const ArenaLayout& arena() const { return arena_; }
+  const ArenaLayout& arena() const { return *arena_; }
 
   /// Throws if an argument is null, or an output shares memory that it may not.
   void check_arguments(void* const* arguments) const;
@@ -52,31 +51,35 @@ class Binding {
 
  private:
   struct ParallelLoop {
-    const Variant* variant;
-    size_t function;
-    TaskFunction routine;
     std::vector<int64_t> sizes;
     int64_t tasks;
     int64_t scratch_bytes;
   };
-  using Loops = std::vector<ParallelLoop>;
+  /// What a kind of launch comes to.
+  struct Work {
+    size_t variant;
+    std::vector<ParallelLoop> loops;
+  };
 
-  Loops loops_of(const Launch& launch, size_t first_function) const;
-  void note_uses(const Launch& launch, int step);
-  void run_loop(const ParallelLoop& loop, const TaskFunction* functions, const std::vector<void*>& addresses,
-                std::byte* scratch) const;
+  Work work_of(const Launch& launch) const;
+  const ParallelLoop& loop_of(const Route::Call& call) const {
+    return work_[uses_->launches.of[call.step]]->loops[call.place];
+  }
+  void place_blocks(const Binding* earlier);
+  void run_call(size_t number, const TaskFunction* functions, const std::vector<void*>& addresses,
+                std::byte* arena) const;
 
   const Plan& plan_;
   std::vector<int64_t> values_;
   int threads_;
   Sizes sizes_;
-  std::vector<int64_t> bytes_;                       // Of each parameter and buffer.
-  std::vector<std::shared_ptr<const Loops>> loops_;  // For each step that is a launch.
-  std::vector<size_t> first_scratch_;                // Its first block in the arena.
-  std::vector<std::optional<Error>> failures_;       // For each step that is a check, and fails.
-  std::vector<Lifetime> lifetimes_;
-  std::shared_ptr<const SizeUses> uses_;  // Found when a second binding needs them.
-  ArenaLayout arena_;                     // A block for each parameter and buffer, then the scratch.
+  std::shared_ptr<const SizeUses> uses_;
+  std::vector<int64_t> bytes_;                     // Of each parameter and buffer.
+  std::vector<std::shared_ptr<const Work>> work_;  // For each kind of launch.
+  std::map<size_t, Error> failures_;               // By step, of the checks that fail.
+  std::shared_ptr<const Route> route_;
+  std::vector<int64_t> block_bytes_;  // For each of the route's lifetimes.
+  std::shared_ptr<const ArenaLayout> arena_;
 };
 
 }  // namespace opsmith::detail

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
+#include <utility>
 
 #include "opsmith/base/sizes.h"
 #include "opsmith/base/text.h"
@@ -45,7 +47,14 @@ void Decoder::resize(const std::map<std::string, Array>& feeds) {
     if (!shapes.contains(name)) fail("got the input `{}`, expected only those that are not fed back", name);
   }
   const Sizes sizes = bind_sizes(typed, {});
+  const State* previous = nullptr;
   for (const State& state : states_) {
+    // Most layers' caches say what the last one did.
+    const State* const last = std::exchange(previous, &state);
+    if (last != nullptr && last->shape == state.shape && last->grows == state.grows &&
+        last->input.shape == state.input.shape) {
+      continue;
+    }
     Shape first = state.input.shape;
     if (state.grows) first[0] = 0;
     shapes[state.input.name] = state.shape ? *state.shape : first.evaluate(sizes);
@@ -54,7 +63,9 @@ void Decoder::resize(const std::map<std::string, Array>& feeds) {
 }
 
 void Decoder::bind(State& state) {
-  const size_t bytes = state.result.byte_size(Location::unknown());
+  const std::vector<int64_t> shape = state.result.shape();
+  const size_t bytes =
+      std::accumulate(shape.begin(), shape.end(), int64_t{size_of(state.input.dtype)}, std::multiplies());
   if (bytes > state.memory.byte_size()) {
     // Pages that are never touched cost nothing, so there is room for many steps before the next move.
     const size_t room = state.grows ? std::max<size_t>(2 * bytes, 1 << 20) : bytes;

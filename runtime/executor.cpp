@@ -8,7 +8,7 @@ std::shared_ptr<const Binding> Executor::binding_for(const int64_t* sizes) const
   const int threads = thread_count();
   const std::scoped_lock lock(mutex_);
   if (!last_binding_ || !last_binding_->is_for(sizes, threads)) {
-    last_binding_ = std::make_shared<const Binding>(plan_, sizes, threads);
+    last_binding_ = std::make_shared<const Binding>(plan_, sizes, threads, Sizes(), last_binding_.get());
   }
   return last_binding_;
 }

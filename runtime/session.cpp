@@ -79,11 +79,12 @@ std::vector<SessionTensor> Session::tensors(bool outputs) const {
 }
 
 SessionTensor Session::tensor_named(bool is_output, const std::string& name, Location caller) const {
-  std::vector<std::string> names;
-  for (const SessionTensor& tensor : tensors(is_output)) {
-    if (tensor.name() == name) return tensor;
-    names.push_back(tensor.name());
+  const std::vector<Parameter>& parameters = state_->plan.parameters;
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    if (parameters[i].is_output == is_output && parameters[i].name == name) return {state_, i};
   }
+  std::vector<std::string> names;
+  for (const SessionTensor& tensor : tensors(is_output)) names.push_back(tensor.name());
   fail_at(caller, "got the {} `{}`, expected one of [{}]", kind_name(is_output), name, joined(names));
 }
 

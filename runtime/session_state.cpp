@@ -200,7 +200,9 @@ void SessionState::resize(const std::map<std::string, std::vector<int64_t>>& sha
 void SessionState::adopt(std::unique_ptr<const Binding> next) {
   std::vector<std::vector<int64_t>> shapes(slots.size());
   for (size_t i = 0; i < slots.size(); ++i) {
-    shapes[i] = plan.parameters[i].shape.evaluate(next->sizes());
+    const Shape& shape = plan.parameters[i].shape;
+    shapes[i] =
+        i > 0 && shape == plan.parameters[i - 1].shape ? shapes[i - 1] : shape.evaluate(next->sizes());
     // A size that waits for data may be nonsense until then.
     for (int64_t& size : shapes[i]) size = std::max<int64_t>(size, 0);
   }

@@ -101,10 +101,10 @@ class ContractionWriter : ContractionShape {
   /// A loop of three turns is mostly overhead, and the fields of a word need constant shifts. But LLVM
   /// regroups integer sums that are written out together, and then runs out of registers.
   void cut_sweep(bool packs, Knobs& knobs) {
-    const std::optional<BlocksOfWords>& blocks = products_.blocks;
-    const std::vector<Dim>& axes = blocks ? blocks->sweep : group_.sweep;
+    const std::optional<ScaledBlocks>& blocks = products_.blocks;
+    const std::vector<Dim> axes = blocks ? std::vector{blocks->block, blocks->term} : group_.sweep;
     const int64_t words = blocks ? extent_of(axes.back()).evaluate() : 0;
-    sweep = blocks ? with_written_taps(axes, 1, words % 8 == 0 ? 8 : 4)
+    sweep = blocks ? with_written_taps(axes, 1, words)
             : products_.op != Op::multiply
                 ? with_written_taps(axes, 1, products_.risks ? products_.risks->run : 1)
                 : with_written_taps(axes, is_unpacked() ? 16 : 9, 4);

@@ -234,26 +234,19 @@ class DotProducts {
     return stage;
   }
 
-  /// Cuts the sweep into the longest blocks that have one scale, and stores the activations' two parts.
+  /// The contraction's loop unpacks both factors, so the activations' bytes get a stage of their own.
   std::optional<Stage> in_blocks(Stage stage, const Expr& weights, const Expr& activations,
-                                 std::vector<Dim> sweep) const {
-    if (!is_weight(weights) || is_weight(activations)) return std::nullopt;
-    const Dim axis = sweep.back();
-    for (int64_t block = 256; block >= bytes_per_run; block /= 2) {
-      if (!proves_multiple(extent_of(axis), block)) continue;
-      const std::vector<Dim> halves = new_indices({extent_of(axis) / block, block}, "k");
-      Rewriter split({{axis}, {(halves[0] * block) + halves[1]}});
-      std::optional<ScaledBlocks> blocks = as_scaled_blocks(split(weights), split(activations), halves[1]);
-      if (!blocks) continue;
-      sweep.back() = halves[0];
-      sweep.push_back(halves[1]);
-      stage.body = Reduce{Op::add, sweep, 0};
-      Scaled& bytes = blocks->activations;
-      bytes = {stored_factor(stage, cast(bytes.whole, i8)), std::nullopt, stored_factor(stage, bytes.scale)};
-      stage.body = Reduce{Op::add, sweep, bytes.value() * blocks->weights.value()};
-      return stage;
-    }
-    return std::nullopt;
+                                 const std::vector<Dim>& sweep) const {
+    std::optional<ScaledBlocks> blocks = is_weight(weights) && !is_weight(activations)
+                                             ? as_scaled_blocks(weights, activations, sweep)
+                                             : std::nullopt;
+    if (!blocks) return std::nullopt;
+    Reduce& reduce = stage.body.emplace<Reduce>(Reduce{Op::add, {blocks->block, blocks->term}, 0});
+    Scaled& bytes = blocks->activations;
+    bytes.whole = stored_factor(stage, cast(bytes.whole, i8));
+    if (cost_of({bytes.scale}) > 1) bytes.scale = stored_factor(stage, bytes.scale);
+    reduce.value = bytes.value() * blocks->weights.value();
+    return stage;
   }
 
   /// A short axis would be mostly padding, and a window's taps cannot be padded.

@@ -1,6 +1,6 @@
 #include "opsmith/schedules/scaled_blocks.h"
 
-#include <algorithm>
+#include <utility>
 
 #include "opsmith/schedules/ranges.h"
 
@@ -8,7 +8,6 @@ namespace opsmith::detail {
 namespace {
 
 constexpr int largest_code = 15;
-constexpr int64_t longest_block = 4096;  // Its sum is then exact in f32 too.
 
 void add_to_offset(Scaled& scaled, const Expr& term) {
   scaled.offset = scaled.offset ? *scaled.offset + term : term;
@@ -42,41 +41,41 @@ std::optional<Scaled> as_scaled(const Expr& factor, const Dim& within) {
 Expr Scaled::value() const { return (offset ? cast(whole, f32) + *offset : cast(whole, f32)) * scale; }
 
 std::optional<ScaledBlocks> as_scaled_blocks(const Expr& weights, const Expr& activations,
-                                             const Dim& within) {
-  const std::optional<Scaled> bytes = as_scaled(activations, within);
-  std::optional<Scaled> codes = bytes && !bytes->offset ? as_scaled(weights, within) : std::nullopt;
-  if (!bytes || !codes) return std::nullopt;
-  const auto [low, high] = range_of(codes->whole);
-  if (high - low > largest_code) return std::nullopt;
-  if (low < 0 || high > largest_code) {
-    codes->whole = codes->whole - constant(low, i32);
-    add_to_offset(*codes, constant(low, f32));
+                                             const std::vector<Dim>& sweep) {
+  const int64_t terms = product_of(extents_of(sweep)).constant().value_or(0);
+  for (const int64_t size : {32, 16}) {
+    if (activations->op != Op::multiply || terms <= size || terms % size != 0) continue;
+    const Dim block = new_index("k", terms / size);
+    const Dim term = new_index("k", size);
+    Rewriter split({sweep, unflatten((block * size) + term, extents_of(sweep))});
+    const std::optional<Scaled> bytes = as_scaled(split(activations), term);
+    std::optional<Scaled> codes = bytes && !bytes->offset ? as_scaled(split(weights), term) : std::nullopt;
+    if (!bytes || !codes) continue;
+    const auto [low, high] = range_of(codes->whole);
+    if (high - low > largest_code) break;
+    if (low < 0 || high > largest_code) {
+      codes->whole = codes->whole - constant(low, i32);
+      add_to_offset(*codes, constant(low, f32));
+    }
+    return ScaledBlocks{*codes, *bytes, block, term};
   }
-  return ScaledBlocks{*codes, *bytes};
+  return std::nullopt;
 }
 
-std::optional<BlocksOfWords> blocks_of_words(const Roles& roles, const std::vector<Dim>& sweep) {
-  const std::optional<ScaledBlocks> blocks =
-      roles.is_in_panels ? as_scaled_blocks(roles.packed, roles.direct, sweep.back()) : std::nullopt;
+std::optional<ScaledBlocks> blocks_of_words(const Roles& roles, const std::vector<Dim>& sweep) {
+  std::optional<ScaledBlocks> blocks =
+      roles.is_in_panels ? as_scaled_blocks(roles.packed, roles.direct, sweep) : std::nullopt;
   if (!blocks) return std::nullopt;
-  BlocksOfWords words{*blocks, sweep};
-  const Expr steady = words.weights.scale + words.weights.offset.value_or(0) + words.activations.scale;
-  std::vector<Dim> within;
-  while (words.sweep.size() > 1 && !uses(steady, words.sweep.back())) {
-    within.insert(within.begin(), words.sweep.back());
-    words.sweep.pop_back();
-  }
-  const int64_t terms = product_of(extents_of(within)).constant().value_or(0);
-  if (terms == 0 || terms % 16 != 0 || terms > longest_block) return std::nullopt;
-
-  const Dim word = words.sweep.emplace_back(new_index("k", terms / 4));
-  for (Expr* whole : {&words.weights.whole, &words.activations.whole}) {
-    const auto byte = [&](int i) {
-      return cast(cast(Rewriter({within, unflatten((4 * word) + i, extents_of(within))})(*whole), u8), u32);
-    };
-    *whole = cast(byte(0) | (byte(1) << 8) | (byte(2) << 16) | (byte(3) << 24), i32);
-  }
-  return words;
+  const Dim word = new_index("k", extent_of(blocks->term) / 4);
+  const Dim term = std::exchange(blocks->term, word);
+  const auto side_by_side = [&](const Expr& value) {
+    const auto byte = [&](int i) { return Rewriter({{term}, {(4 * word) + i}})(value) << (8 * i); };
+    return byte(0) | byte(1) | byte(2) | byte(3);
+  };
+  // LLVM makes one shift and one mask of the first, and one load of the second.
+  blocks->weights.whole = side_by_side(blocks->weights.whole);
+  blocks->activations.whole = side_by_side(cast(cast(blocks->activations.whole, u8), i32));
+  return blocks;
 }
 
 }  // namespace opsmith::detail

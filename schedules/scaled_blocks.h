@@ -19,17 +19,15 @@ struct Scaled {
 struct ScaledBlocks {
   Scaled weights;      // From 0 to 15.
   Scaled activations;  // They fit an i8, and have no offset.
+  Dim block;
+  Dim term;  // One of 16 or 32, so that half of them add up to an i16. A longer block counts as several.
 };
 
-/// The factors of a product, if they have that form for blocks along `within`.
-std::optional<ScaledBlocks> as_scaled_blocks(const Expr& weights, const Expr& activations, const Dim& within);
+/// The factors of a product, if they have that form along a constant sweep.
+std::optional<ScaledBlocks> as_scaled_blocks(const Expr& weights, const Expr& activations,
+                                             const std::vector<Dim>& sweep);
 
-/// The same in *words*: each `whole` holds four terms side by side.
-struct BlocksOfWords : ScaledBlocks {
-  std::vector<Dim> sweep;  // Its last axis runs over the words of a block, and those before it over blocks.
-};
-
-/// Nothing, unless the weights lie in panels, and a block is at least 16 terms.
-std::optional<BlocksOfWords> blocks_of_words(const Roles& roles, const std::vector<Dim>& sweep);
+/// The same for weights in panels, in *words*: each `whole` holds four terms side by side.
+std::optional<ScaledBlocks> blocks_of_words(const Roles& roles, const std::vector<Dim>& sweep);
 
 }  // namespace opsmith::detail

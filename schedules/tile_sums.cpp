@@ -57,8 +57,9 @@ Body TileSums::cleared(const Tensor& registers, int64_t lines, int64_t vectors) 
 
 Expr TileSums::with_product(const Expr& sum, const Expr& scalar, const Expr& vector, ByteProducts way) const {
   if (products_.blocks) {  // The weights are small enough to pass as signed or as unsigned.
-    return way == ByteProducts::none ? make(Op::dot_bytes, {vector, scalar}) + sum
-                                     : make(Op::add_dot_bytes, {vector, scalar, sum});
+    if (way == ByteProducts::none) return make(Op::dot_bytes, {vector, scalar}) + sum;
+    return make(way == ByteProducts::in_16_bits ? Op::add_byte_pairs : Op::add_dot_bytes,
+                {vector, scalar, sum});
   }
   if (products_.op == Op::multiply) return product_added(vector, scalar, sum);
   if (way == ByteProducts::none) {
@@ -110,7 +111,7 @@ Body TileSums::add_run(const RiskLoads& loads, const PointAt& point_at, const Ti
 }
 
 Body TileSums::add_scaled(const Substitution& point, const TilePart& part) const {
-  const std::optional<BlocksOfWords>& blocks = products_.blocks;
+  const std::optional<ScaledBlocks>& blocks = products_.blocks;
   return step(shape_.lanes, [&](const Dim& lane) {
     const auto in_vectors = [&](const std::optional<Expr>& value) {
       return value ? shape_.in_vectors(*value, point, part.panel, lane) : std::vector<Expr>();
@@ -123,7 +124,9 @@ Body TileSums::add_scaled(const Substitution& point, const TilePart& part) const
     for (int64_t line = 0; line < part.count; ++line) {
       const auto unscaled = [&](int64_t v) {
         const int64_t place = (line * (vectors_ + vectors_of_ones())) + v;
-        return cast(load(unscaled_sums(), (place * shape_.lanes) + lane), shape_.dtype);
+        const Expr sum = load(unscaled_sums(), (place * shape_.lanes) + lane);
+        const bool is_in_halves = blocks && products_.bytes == ByteProducts::in_16_bits;
+        return cast(is_in_halves ? make(Op::dot, {sum, constant(0x10001, i32)}) : sum, shape_.dtype);
       };
       for (int64_t v = 0; v < vectors_; ++v) {
         const Dim slot = (std::ssize(writes) * shape_.lanes) + lane;

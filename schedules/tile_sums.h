@@ -13,9 +13,9 @@ struct Products {
   Op op;
   bool packs_second_factor;
   ByteProducts bytes = ByteProducts::none;
-  std::optional<RiskLoads> risks = std::nullopt;       // If those are in 16 bits, and could saturate.
-  std::optional<Expr> scale = std::nullopt;            // What has been taken out of the packed factor.
-  std::optional<BlocksOfWords> blocks = std::nullopt;  // Instead of the roles' factors.
+  std::optional<RiskLoads> risks = std::nullopt;      // If those are in 16 bits, and could saturate.
+  std::optional<Expr> scale = std::nullopt;           // What has been taken out of the packed factor.
+  std::optional<ScaledBlocks> blocks = std::nullopt;  // Instead of the roles' factors.
 
   /// How many of the machine's registers are left for a plain tile.
   int registers(const Machine& machine) const;

@@ -71,7 +71,7 @@ Tensor rounded_to_bytes(const Tensor& x, int64_t block) {
   const Shape rows = part(x.shape(), 0, x.rank() - 1);
   const Tensor blocks = reshape(pad(x, none, replaced(none, x.rank() - 1, (count * block) - x.shape()[-1])),
                                 chain(rows, {count, block}));
-  const Tensor scales = reduce_max(vabs(blocks), -1, /*keepdims=*/true) / 127;
+  const Tensor scales = reduce_max(vabs(blocks), -1, /*keepdims=*/true) * (1.0 / 127);
   return reshape(cast_to(round(blocks / scales, i8), f32) * scales, chain(rows, {count * block}));
 }
 

@@ -1,3 +1,4 @@
+import re
 import runpy
 
 import ml_dtypes
@@ -234,7 +235,8 @@ def test_matmul_nbits_rounds_its_activations_where_that_is_allowed(layout):
     model = fields_model(*layout, level=4)
     precise = opsmith.SessionOptions(impl_mode="high_precision")
     rounding, exact = (opsmith.InferenceSession(model.SerializeToString(), each) for each in (None, precise))
-    assert "dot_bytes(" in loops_of(rounding) and "dot_bytes(" not in loops_of(exact)
+    products = re.compile("dot_bytes|add_byte_pairs")
+    assert products.search(loops_of(rounding)) and not products.search(loops_of(exact))
     for rows in (0, 1, 20):
         x = np.maximum(whole(np.int8, 2, rows, depth), -127).astype(np.float32)
         x[..., ::block], x[:, :1] = -127, 127
