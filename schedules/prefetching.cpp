@@ -95,7 +95,8 @@ Prefetches prefetches_of(const ContractionShape& shape, const SweepBlock& block,
     const bool is_in_cache =
         machine.has_panels_in_cache ||
         elements * next.terms_per_element() * size_of(shape.dtype) < machine.l2_bytes / 4;
-    if (is_in_cache) return {{}, nothing};
+    // One line streams through its panels at memory's own pace, which the CPU's prefetcher keeps best alone.
+    if (is_in_cache || shape.roles.lines.empty()) return {{}, nothing};
     return {{}, [next](const Dim& turn) { return next.from_panels(turn); }};
   }
   const int64_t lines = next.lines_to_pack();
