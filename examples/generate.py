@@ -74,7 +74,9 @@ def main() -> None:
             break
     print(tokenizer.decode(tokens), f"\n\n{len(tokens) / (time.perf_counter() - start):.0f} tokens a second")
 
-    if not arguments.int4:  # There onnxruntime rounds the activations too, so its tokens drift apart.
+    if (
+        not arguments.int4
+    ):  # There activations are rounded, and one that falls the other way changes the rest.
         expected = list(
             islice(greedy(onnxruntime_steps(onnxruntime.InferenceSession(path)), prompt), len(tokens))
         )

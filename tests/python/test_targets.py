@@ -117,6 +117,26 @@ def test_products_of_bytes_are_exact(target, tmp_path):
         np.testing.assert_array_equal(y, np.einsum("nchwij,fcij->nfhw", windows, filters))
 
 
+def blocked_model():
+    random = np.random.default_rng(0)
+    weights = {"b": random.integers(0, 256, (70, 3, 16)).astype(np.uint8), "s": floats(70, 3)}
+    weights["b"][0] = 255
+    text = """g (float[m,96] x) => (float[m,70] y) {
+        y = com.microsoft.MatMulNBits<K=96, N=70, block_size=32, accuracy_level=4>(x, b, s) }"""
+    return model_of(text, **weights).SerializeToString()
+
+
+@pytest.mark.parametrize("target", DOT_PRODUCTS)
+def test_blocks_of_narrow_weights_are_summed_as_integers(target, tmp_path):
+    session = opsmith.InferenceSession(blocked_model(), opsmith.SessionOptions(target=[target, "host"]))
+    product = session.explain()["kernels"][-1]["name"]
+    assert f"\t{DOT_PRODUCTS[target]}\t" in session.explain_kernel(product, "asm")
+    program = program_for(target, "opsmith-run")
+    opsmith.compile(blocked_model(), tmp_path / "m.osm", opsmith.SessionOptions(target=target))
+    for x in (-np.ones((1, 96), np.float32), floats(11, 96)):
+        assert_same(run(program, tmp_path / "m.osm", {"x": x}, tmp_path), session.run(None, {"x": x}), 1e-6)
+
+
 def test_an_arm_cpu_without_dot_products_gets_the_plain_kernels(tmp_path):
     model, program = integer_model()[0], [*AARCH64, "-cpu", "cortex-a53", BUILD / "aarch64/bin/opsmith-run"]
     feeds = {"a": np.ones((2, 80), np.uint8), "z": np.uint8(0), "x": np.ones((1, 32, 2, 7), np.int8)}
