@@ -28,9 +28,12 @@ class ContractionWriter : ContractionShape {
       roles.direct = products_.blocks->activations.whole;
     }
     const std::optional<int64_t> columns = constant_bound(extent_of(roles.column));
+    const bool streams = roles.lines.empty() && roles.is_in_panels && !is_unpacked();
     const RegisterTile tile =
-        best_tile(roles.line_count(), ceil_div(columns ? *columns : extent_of(roles.column), lanes),
-                  has_edge_tiles(), products_.registers(machine));
+        (streams ? streaming_tile(extent_of(roles.column), lanes) : std::nullopt)
+            .value_or(best_tile(roles.line_count(),
+                                ceil_div(columns ? *columns : extent_of(roles.column), lanes),
+                                has_edge_tiles(), products_.registers(machine)));
     height = knobs.choose({"tile_lines", 1, 16, "the rows of the register tile"}, tile.lines).evaluate();
     width = lanes * knobs.choose({"tile_vectors", 1, 8, "its width in vectors"}, tile.vectors).evaluate();
     // Narrow weights are unpacked in registers, unless many tiles would each do it again.

@@ -14,4 +14,8 @@ struct RegisterTile {
 /// lines.
 RegisterTile best_tile(const Dim& line_count, const Dim& vector_count, bool has_edge_tiles, int registers);
 
+/// For one line of weights that come from memory, where each panel is a stream, and a core has more lines in
+/// flight if it follows three or four. Nothing, if that would leave two threads with uneven shares.
+std::optional<RegisterTile> streaming_tile(const Dim& column_count, int64_t lanes);
+
 }  // namespace opsmith::detail
