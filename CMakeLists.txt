@@ -53,8 +53,8 @@ foreach(name runtime runtime_static)
   add_library(opsmith::${name} ALIAS opsmith_${name})
 endforeach()
 set_target_properties(opsmith_runtime PROPERTIES SOVERSION 0)
-target_link_libraries(opsmith_runtime PRIVATE Threads::Threads)
-target_link_libraries(opsmith_runtime_static INTERFACE stdc++ m pthread)  # A project in C alone would lack them.
+target_link_libraries(opsmith_runtime PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(opsmith_runtime_static INTERFACE stdc++ m pthread dl)  # A project in C alone would lack them.
 # The pool's threads run this library's code until the process ends.
 target_link_options(opsmith_runtime PRIVATE LINKER:-z,nodelete LINKER:--build-id)
 

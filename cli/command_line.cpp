@@ -13,6 +13,7 @@
 namespace opsmith::cli {
 namespace {
 
+constexpr const char* device_help = "cpu (the default), cuda or opencl. The CPU does what a GPU cannot";
 constexpr const char* target_help =
     "host (the default), x86-64-v2, x86-64-v3, x86-64-v4, zen4, sapphire-rapids, aarch64 or aarch64-dotprod";
 
@@ -53,8 +54,9 @@ CLI::App* add_model_command(CLI::App& app, const std::string& name, const char* 
   add_repeated(command, "--feed-back", settings.feed_back, "OUTPUT=INPUT",
                "Makes an output an input of a decoder's next step. A * in both stands for any text");
   add_repeated(command, "--target", settings.targets, "TARGET,...", target_help)->delimiter(',');
-  command->add_option("--device", settings.device, "cpu, cuda or opencl. Models have only CPU kernels")
-      ->type_name("DEVICE");
+  command->add_option("--device", settings.device, device_help)->type_name("DEVICE");
+  command->add_flag("--require-device", settings.require_device,
+                    "Fail if none of the model can run on that device");
   command
       ->add_option_function<int>(
           "--threads", [](int count) { set_thread_count(count, Location::unknown()); },
@@ -112,6 +114,7 @@ int run(int argc, char** argv) {
       ->type_name("MODE");
   add_repeated(build, "--op-precision", flags.op_precisions, "OP=MODE", "The mode for one operator type");
   build->add_option("--target", flags.target, target_help)->type_name("TARGET");
+  build->add_option("--device", flags.device, device_help)->type_name("DEVICE");
   build->add_option("--threads", threads, "Leaves the kernel as it is: threads are chosen when it runs")
       ->type_name("N");
   build->add_flag("--print-ir", flags.print_ir, "Print the formula, the schedule and the loops");

@@ -10,6 +10,7 @@
 #include "opsmith/compiler/settings.h"
 #include "opsmith/dsl/operator.h"
 #include "opsmith/dsl/placeholder.h"
+#include "opsmith/runtime/driver.h"
 
 namespace opsmith::cli {
 
@@ -126,7 +127,8 @@ void build_command(const BuildFlags& flags) {
                      .bool_storage_as_1bit = flags.bool_storage_as_1bit,
                      .target = parse_target(flags.target),
                      .print_ir = flags.print_ir,
-                     .output_dir = flags.output_dir};
+                     .output_dir = flags.output_dir,
+                     .device = detail::parse_device(flags.device)};
   std::ranges::transform(flags.knobs, std::back_inserter(config.knobs), parse_knob);
   std::ranges::transform(flags.output_formats, std::back_inserter(config.output_formats), parse_format);
   const Kernel kernel = build_op(flags.op, inputs, attributes, config, Location::unknown());

@@ -18,6 +18,7 @@ struct BuildFlags {
   std::string impl_mode = "high_performance";
   std::vector<std::string> op_precisions;
   std::string target = "host";
+  std::string device = "cpu";
   bool bool_storage_as_1bit = false;
   bool print_ir = false;
 };

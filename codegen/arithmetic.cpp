@@ -1,5 +1,6 @@
 #include "opsmith/codegen/arithmetic.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "opsmith/base/text.h"
@@ -125,6 +126,21 @@ Value operation(const Expr& node, const Value& a, const Value& b) {
   }
 }
 
+/// A product of words, in one lane. A GPU has no shorter integers to take them apart into.
+Value in_parts(Op op, const Value& a, const Value& b) {
+  const auto part = [](const Value& word, int first, int bits) {
+    return word << (32 - first - bits) >> (32 - bits);
+  };
+  if (op == Op::widen_pair)
+    return (part(raw_cast(a, i32), 0, 8) & 0xffff) | (part(raw_cast(a, i32), 8, 8) << 16);
+  const int bits = op == Op::dot ? 16 : 8;
+  Value sum = a.constant(0);
+  for (int first = 0; first < 32; first += bits) {
+    sum = sum + ((op == Op::dot ? part(a, first, bits) : (a >> first) & 255) * part(b, first, bits));
+  }
+  return sum;
+}
+
 }  // namespace
 
 Value emit_operation(const Expr& node, const Values& operands) {
@@ -134,6 +150,10 @@ Value emit_operation(const Expr& node, const Values& operands) {
   if (node->op == Op::look_up) return look_up(*node->table, operands[0]);
   if (node->op == Op::cast) return convert_value(operands[0], dtype, node.dtype());
   if (node->op == Op::bitcast) return reinterpret(operands[0], value_dtype(node.dtype()));
+  if ((node->op == Op::dot || node->op == Op::dot_bytes || node->op == Op::widen_pair) &&
+      std::ranges::max(operands, {}, &Value::lanes).lanes == 1) {
+    return in_parts(node->op, operands[0], operands[operands.size() > 1 ? 1 : 0]);
+  }
   if (node->op == Op::dot) return dot(operands[0], operands[1]);
   if (node->op == Op::dot_bytes) return dot_bytes(operands[0], operands[1]);
   if (node->op == Op::add_dot_bytes) return add_dot_bytes(operands[0], operands[1], operands[2]);

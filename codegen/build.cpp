@@ -24,8 +24,9 @@ namespace {
 class DefinitionCall {
  public:
   DefinitionCall(const BuildConfig& config, std::vector<Tensor> arguments)
-      : defaults{config.name,     config.impl_mode,  config.bool_storage_as_1bit, config.target,
-                 config.print_ir, config.need_build, config.output_dir,           config.knobs},
+      : defaults{config.name,       config.impl_mode, config.bool_storage_as_1bit,
+                 config.target,     config.print_ir,  config.need_build,
+                 config.output_dir, config.knobs,     config.device},
         arguments(std::move(arguments)),
         outer_(std::exchange(current, this)) {}
   ~DefinitionCall() { current = outer_; }
@@ -109,7 +110,11 @@ Kernel compile_kernel(const Signature& signature, const std::vector<Knob>& knobs
   }
   check_callers_formats(plan.parameters);
   const Program program = schedule_program(signature.inputs, signature.results,
-                                           {plan.target, plan.impl_mode, plan.bool_storage_as_1bit, knobs});
+                                           {.target = plan.target,
+                                            .impl_mode = plan.impl_mode,
+                                            .packs_bools = plan.bool_storage_as_1bit,
+                                            .knobs = knobs,
+                                            .is_for_gpu = config.device != Device::cpu});
   if (config.print_ir) {
     std::cout << formatted("== formula ==\n{}\n== schedule and loops, for {} ==\n{}",
                            describe_stages(signature.results), plan.target,
@@ -123,7 +128,7 @@ Kernel compile_kernel(const Signature& signature, const std::vector<Knob>& knobs
   }
   if (!config.need_build) return KernelState::make(plan, {});
 
-  const std::string object = compile_object(program, plan);
+  const std::string object = compile_object(program, plan, config.device);
   Kernel kernel = KernelState::make(plan, object);
   if (!config.output_dir.empty()) {
     write_files(config.output_dir, {{plan.name + ".o", object},

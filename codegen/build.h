@@ -21,6 +21,7 @@ struct BuildDefaults {
   bool need_build = true;
   std::filesystem::path output_dir = "kernel_meta";
   std::vector<Knob> knobs = {};
+  Device device = Device::cpu;
 };
 const BuildDefaults& build_defaults();
 
@@ -45,6 +46,8 @@ struct BuildConfig {
   std::vector<Knob> knobs = detail::build_defaults().knobs;
   /// For `build_op` only: the format of each result. By default it follows the inputs; see docs/formats.md.
   std::vector<Format> output_formats = {};
+  /// A GPU to make kernels for, beside the CPU's. Calls still take the host's memory. See docs/gpu.md.
+  Device device = detail::build_defaults().device;
 };
 
 /// Compiles a schedule, writes `<name>.o`, `<name>.json` and `<name>.h`, and returns the kernel, ready to

@@ -4,8 +4,8 @@
 
 #include "opsmith/base/files.h"
 #include "opsmith/base/text.h"
+#include "opsmith/codegen/gpu_kernel.h"
 #include "opsmith/codegen/task_function.h"
-#include "opsmith/runtime/routines.h"
 
 namespace opsmith::detail {
 namespace {
@@ -41,8 +41,8 @@ ir::LoweredFunc entry_function(const Plan& plan) {
   for (hl::Expr& pointer : pointers) pointer = next_argument(hl::Handle());
   for (hl::Expr& size : sizes) size = next_argument(hl::Int(64));
   for (const std::string& name : plan.functions()) {
-    functions.push_back(find_routine(name) != nullptr ? ir::make_zero(hl::Handle())
-                                                      : ir::Variable::make(hl::Handle(), "::" + name));
+    functions.push_back(plan.is_in_an_object(name) ? ir::Variable::make(hl::Handle(), "::" + name)
+                                                   : ir::make_zero(hl::Handle()));
   }
 
   const std::string text = serialize(plan);
@@ -107,14 +107,23 @@ std::string compile_module(const std::string& name, Target target,
                            const std::function<void(hl::Module&)>& fill,
                            std::string (*emit)(const hl::Module&) = object_of) {
   std::string object;
+  with_halide(name, [&] {
+    hl::Module module(name, halide_target(target));
+    module.set_any_strict_float(true);
+    fill(module);
+    if (!module.functions().empty()) object = emit(module);
+  });
+  return object;
+}
+
+}  // namespace
+
+void with_halide(const std::string& name, const std::function<void()>& work) {
   std::exception_ptr failure;
   // Halide's passes and destructors recurse once per instruction.
   ir::run_with_large_stack([&] {
     try {
-      hl::Module module(name, halide_target(target));
-      module.set_any_strict_float(true);
-      fill(module);
-      if (!module.functions().empty()) object = emit(module);
+      work();
     } catch (const hl::Error& error) {
       const bool is_wanted = std::getenv("OPSMITH_DEBUG") != nullptr;
       failure = std::make_exception_ptr(
@@ -125,16 +134,22 @@ std::string compile_module(const std::string& name, Target target,
     }
   });
   if (failure) std::rethrow_exception(failure);
-  return object;
 }
 
-}  // namespace
-
-std::string compile_object(const Program& program, Plan& plan) {
+std::string compile_object(const Program& program, Plan& plan, Device device) {
   const Positions positions = positions_of(program.buffers);
   return compile_module(plan.name, plan.target, [&](hl::Module& module) {
     for (const ProgramStep& step : program.steps) {
       Launch launch{add_variants(module, step.variants, positions, plan.target)};
+      if (step.on_gpu) {
+        const std::string name = formatted("{}_gpu{}", plan.name, plan.steps.size());
+        const LaunchCode code = compile_gpu_kernel(*step.on_gpu, program.buffers, name, device);
+        launch.variants.insert(launch.variants.begin(), code.variants[0]);
+        plan.device_code[name] = code.object;
+      }
+      for (const Tensor& output : device != Device::cpu ? step.outputs : std::vector<Tensor>()) {
+        launch.outputs.push_back(positions.at(stage_of(output)));
+      }
       if (step.verdict) {
         launch.verdict = {positions.at(stage_of(*step.verdict)), (*step.verdict)->failure.value_or("")};
       }

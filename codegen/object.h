@@ -6,8 +6,12 @@
 namespace opsmith::detail {
 
 /// Compiles `program` into a relocatable object, and adds its launches to `plan`, which is otherwise
-/// complete. The object holds a function per launch, and `<name>_run` with a copy of the plan.
-std::string compile_object(const Program& program, Plan& plan);
+/// complete. The object holds a function per launch, and `<name>_run` with a copy of the plan. The plan
+/// holds any kernels for `device`.
+std::string compile_object(const Program& program, Plan& plan, Device device);
+
+/// Halide's own errors become ours.
+void with_halide(const std::string& name, const std::function<void()>& work);
 
 /// The code of one launch by itself.
 struct LaunchCode {

@@ -48,10 +48,10 @@ void Scope::set_lane(const Dim& lane, const hl::Expr& value) {
 }
 
 std::string Scope::add_buffer(const Tensor& tensor, Storage storage) {
-  return buffers_.emplace(stage_of(tensor), Buffer{formatted("buffer{}", buffers_.size()), storage})
-      .first->second.name;
+  return buffers_.emplace(stage_of(tensor), Buffer{buffer_name(buffers_.size()), storage}).first->second.name;
 }
 
+std::string Scope::buffer_name(size_t number) { return formatted("buffer{}", number); }
 std::string Scope::size_name(size_t slot) { return formatted("size{}", slot); }
 
 hl::Expr Scope::index(const AtomPtr& atom) {

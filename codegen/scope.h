@@ -37,6 +37,8 @@ class Scope {
   /// A step asks for its offsets in various lanes, so nothing that uses one is kept.
   void set_lane(const Dim& lane, const hl::Expr& value);
 
+  /// Buffers are numbered as they are added.
+  static std::string buffer_name(size_t number);
   std::string add_buffer(const Tensor& tensor, Storage storage);
   const Buffer& buffer(const Tensor& tensor) const { return buffers_.at(stage_of(tensor)); }
 

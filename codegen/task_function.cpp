@@ -18,25 +18,45 @@ class NestWriter {
     const Dim first = task * nest_.tiles_per_task;
     const Dim turn =
         new_index("tile", nest_.tiles_per_task == 1 ? 1 : min(nest_.tiles_per_task, tiles - first));
-    add_function(variant_.function, {task}, [&] {
-      write_loop(turn, [&] {
-        std::vector<std::function<hl::Expr()>> point;
-        for (const Dim& position : unflatten(first + turn, extents_of(nest_.grid))) {
-          point.emplace_back([this, position] { return scope_.index(position); });
-        }
-        write_with(nest_.grid, point, [&] { write_body(nest_.body); });
-      });
-    });
-
-    Substitution spell_out;
-    for (const auto& [symbol, value] : nest_.named_sizes) spell_out.set(symbol, spell_out(value));
-    variant_.sizes = spell_out(scope_.sizes());
-    variant_.tasks = spell_out(extent_of(task));
-    variant_.scratch_bytes = spell_out(variant_.scratch_bytes);
+    add_function(variant_.function, {task}, [&] { write_loop(turn, [&] { write_tile(first + turn); }); });
+    note_sizes(extent_of(task));
     return functions_;
   }
 
+  ir::Stmt write_for_gpu(const std::string& block_name, const std::string& thread_name) {
+    const std::vector<Dim> coordinates = {new_index("block", product_of(extents_of(nest_.grid))),
+                                          nest_.thread.value_or(0)};
+    std::vector<std::function<hl::Expr()>> values;
+    for (const std::string& name : {block_name, thread_name}) {
+      values.emplace_back([name] { return hl::cast<int64_t>(ir::Variable::make(hl::Int(32), name)); });
+    }
+    ir::Stmt body = block_.nested_statement([&] {
+      for (const Tensor& buffer : buffers_) scope_.add_buffer(buffer, Scope::Storage::shared);
+      for (const Tensor& buffer : nest_.scratch) scope_.add_buffer(buffer, Scope::Storage::scratch);
+      declare_registers();
+      write_with(coordinates, values, [&] { write_tile(coordinates[0]); });
+    });
+    note_sizes(extent_of(coordinates[0]));
+    return body;
+  }
+
  private:
+  void write_tile(const Dim& number) {
+    std::vector<std::function<hl::Expr()>> point;
+    for (const Dim& position : unflatten(number, extents_of(nest_.grid))) {
+      point.emplace_back([this, position] { return scope_.index(position); });
+    }
+    write_with(nest_.grid, point, [&] { write_body(nest_.body); });
+  }
+
+  void note_sizes(const Dim& tasks) {
+    Substitution spell_out;
+    for (const auto& [symbol, value] : nest_.named_sizes) spell_out.set(symbol, spell_out(value));
+    variant_.sizes = spell_out(scope_.sizes());
+    variant_.tasks = spell_out(tasks);
+    variant_.scratch_bytes = spell_out(variant_.scratch_bytes);
+  }
+
   /// It takes the nest's buffers, sizes and scratch memory, and then a value for each of `variables`.
   void add_function(const std::string& name, const std::vector<Dim>& variables,
                     const std::function<void()>& write) {
@@ -73,6 +93,10 @@ class NestWriter {
       offset = offset + (ceil_div(bytes, cache_line_bytes) * cache_line_bytes);
     }
     variant_.scratch_bytes = offset;
+    declare_registers();
+  }
+
+  void declare_registers() {
     for (const Tensor& buffer : nest_.registers) {
       block_.enclose_rest(
           [name = scope_.add_buffer(buffer, Scope::Storage::registers), buffer](const ir::Stmt& rest) {
@@ -146,6 +170,10 @@ class NestWriter {
         write_fork(*fork);
       } else if (const auto* apart = std::get_if<Apart>(&statement)) {
         write_call(*apart);
+      } else if (std::holds_alternative<Barrier>(statement)) {
+        block_.run(
+            ir::Evaluate::make(ir::Call::make(hl::Int(32), ir::Call::gpu_thread_barrier,
+                                              {int{ir::CodeGen_GPU_Dev::Shared}}, ir::Call::Intrinsic)));
       } else {
         block_.run(block_.nested_statement([&] { write_step(std::get<Step>(statement), scope_, block_); }));
       }
@@ -172,6 +200,12 @@ hl::Argument scalar_argument(const std::string& name, hl::Type type) {
 std::vector<ir::LoweredFunc> lower_nest(const LoopNest& nest, const std::vector<Tensor>& buffers,
                                         Target target, Variant& variant) {
   return NestWriter(nest, buffers, target, variant).write();
+}
+
+ir::Stmt lower_gpu_nest(const LoopNest& nest, const std::vector<Tensor>& buffers, const std::string& block,
+                        const std::string& thread, Variant& variant) {
+  // The plainest CPU's arithmetic needs no instruction that a GPU lacks.
+  return NestWriter(nest, buffers, Target::x86_64_v2, variant).write_for_gpu(block, thread);
 }
 
 }  // namespace opsmith::detail

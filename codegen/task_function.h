@@ -12,6 +12,11 @@ namespace opsmith::detail {
 std::vector<ir::LoweredFunc> lower_nest(const LoopNest& nest, const std::vector<Tensor>& buffers,
                                         Target target, Variant& variant);
 
+/// The same for a GPU: the statement of one thread, given the names of its two i32 coordinates. It names
+/// `buffers` and then the nest's scratch memory as `Scope` does, and the sizes too.
+ir::Stmt lower_gpu_nest(const LoopNest& nest, const std::vector<Tensor>& buffers, const std::string& block,
+                        const std::string& thread, Variant& variant);
+
 hl::Argument scalar_argument(const std::string& name, hl::Type type);
 
 }  // namespace opsmith::detail

@@ -1,11 +1,13 @@
 #include "opsmith/compiler/compile.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "opsmith/base/cpu.h"
 #include "opsmith/base/interrupts.h"
 #include "opsmith/codegen/footprint.h"
 #include "opsmith/compiler/compilation.h"
+#include "opsmith/compiler/device_kernels.h"
 #include "opsmith/compiler/ir_files.h"
 #include "opsmith/compiler/kernel_views.h"
 #include "opsmith/compiler/overrides.h"
@@ -92,6 +94,9 @@ class Compilation {
         cache_limit_(cache_limit(options)),
         ir_(options) {
     if (options.targets.empty()) fail("targets: got none, expected at least one");
+    for (const Device device : options.devices) {
+      if (device != Device::cpu && std::ranges::count(devices_, device) == 0) devices_.push_back(device);
+    }
   }
 
   Model run(const Graph& source, std::vector<Tunable>* tunables) {
@@ -116,6 +121,11 @@ class Compilation {
     FusionPolicy policy(graph_, options_.fusion, off_);
     const LoweredGraph lowered = lower(policy);
     const size_t launch = find_launch(lowered.plan, kernel);
+    if (!devices_.empty() && (view == KernelView::loops || view == KernelView::assembly)) {
+      const Placement placement = place_launches(lowered)[launch];
+      if (!placement.nests.empty())
+        return device_view_of(placement, devices_[0], view == KernelView::assembly);
+    }
     return view_of(graph_, lowered, launch,
                    schedule_launch(lowered, launch, targets_[0], tuning_, steering_of(lowered)),
                    target_for(lowered.launches[launch], targets_[0]), view);
@@ -144,8 +154,8 @@ class Compilation {
   }
 
   LoweredGraph lower(FusionPolicy& policy) {
-    LoweredGraph lowered =
-        lower_graph(graph_, policy, on_the_host(), find_feedback(graph_, options_.feed_back));
+    LoweredGraph lowered = lower_graph(graph_, policy, on_the_host(),
+                                       find_feedback(graph_, options_.feed_back), !devices_.empty());
     targets_ = targets_of(options_, lowered);
     return lowered;
   }
@@ -186,6 +196,10 @@ class Compilation {
     for (const Target target : targets_) {
       built.push_back(build_kernels(lowered, target, cache_, tuning_, steering_of(lowered)));
     }
+    const std::vector<Placement> placements =
+        devices_.empty() ? std::vector<Placement>() : place_launches(lowered);
+    for (const Device device : devices_ | std::views::reverse)
+      add_device_kernels(lowered, placements, device, cache_, built);
     precomputer_.compile(cache_);
     if (std::ranges::any_of(built, &BuiltKernels::compiled_count)) cache_.trim(cache_limit_);
     return built;
@@ -210,6 +224,7 @@ class Compilation {
   const Tuning& tuning_;
   Precomputer& precomputer_;
   std::vector<Target> targets_;
+  std::vector<Device> devices_;
   std::set<std::string> off_;
   KernelCache cache_;
   int64_t cache_limit_;

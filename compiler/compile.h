@@ -1,6 +1,7 @@
 #pragma once
 
 #include "opsmith/graph/graph.h"
+#include "opsmith/runtime/context.h"
 #include "opsmith/runtime/model.h"
 
 namespace opsmith {
@@ -48,6 +49,9 @@ struct CompileOptions {
   /// For a `Decoder`: outputs, and the input that each becomes at the next step. A `*` in both names stands
   /// for any text, as in `{"present.*", "past.*"}`. See docs/decoding.md.
   std::map<std::string, std::string> feed_back = {};
+
+  /// GPUs to make kernels for, beside the CPU's. That needs no GPU and no driver. See docs/gpu.md.
+  std::vector<Device> devices = {};
 };
 
 /// Checks, optimises and fuses a graph, and compiles its kernels on `thread_count()` threads.

@@ -37,7 +37,8 @@ Explanation explanation_from_json(const Json& json) {
     explanation.kernels.push_back({item.at("name"), item.at("nodes").get<std::vector<std::string>>(),
                                    item.at("device"), item.at("schedule"), item.at("source"), item.at("code"),
                                    item.value("module", ""), item.value("structure", ""),
-                                   item.value("lines", std::vector<std::string>())});
+                                   item.value("lines", std::vector<std::string>()),
+                                   item.value("fallback", "")});
   }
   for (const Json& item : json.at("not_fused")) {
     explanation.not_fused.push_back(
@@ -63,7 +64,7 @@ std::string to_json(const Explanation& explanation) {
                {"ub_fusion", counts_to_json(explanation.ub_fusion)},
                {"compiled", explanation.compiled},
                {"cached", explanation.cached}};
-  for (const auto& [name, nodes, device, schedule, source, code, module, structure, lines] :
+  for (const auto& [name, nodes, device, schedule, source, code, module, structure, lines, fallback] :
        explanation.kernels) {
     json["kernels"].push_back({{"name", name},
                                {"nodes", nodes},
@@ -74,6 +75,7 @@ std::string to_json(const Explanation& explanation) {
                                {"module", module},
                                {"structure", structure},
                                {"lines", lines}});
+    if (!fallback.empty()) json["kernels"].back()["fallback"] = fallback;
   }
   for (const auto& [producer, reader, kind, reason] : explanation.not_fused) {
     json["not_fused"].push_back(
@@ -87,6 +89,7 @@ std::string to_string(const Explanation& explanation) {
   for (const Explanation::Launch& kernel : explanation.kernels) {
     text +=
         formatted("  {} ({}, {}): {}\n", kernel.name, kernel.device, kernel.schedule, joined(kernel.nodes));
+    if (!kernel.fallback.empty()) text += formatted("      on the CPU, since {}\n", kernel.fallback);
     if (!kernel.module.empty()) text += formatted("      from {}\n", kernel.module);
   }
   if (!explanation.not_fused.empty()) text += "Not fused:\n";

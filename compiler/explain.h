@@ -18,6 +18,7 @@ struct Explanation {
     std::string module = {};  // Where PyTorch recorded one for its first node: that, and the line of Python.
     std::string structure = {};           // Its name in tuning records.
     std::vector<std::string> lines = {};  // "net.py:12": those of its nodes, and of a user's operators.
+    std::string fallback = {};            // Why it runs on the CPU, if a GPU is preferred.
   };
 
   /// A value that goes through memory from one node to another.

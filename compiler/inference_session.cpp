@@ -132,6 +132,7 @@ class InferenceState {
         given_(model),
         source_(edited(model, options)),
         options_(std::move(options)) {
+    if (options_.compile.devices.empty()) options_.compile.devices = {options_.context.device};
     outputs = source().outputs();
     std::erase_if(inputs,
                   [&](const ValueInfo& input) { return options_.import.values.contains(input.name); });
@@ -156,6 +157,8 @@ class InferenceState {
       try {
         const auto made = std::make_shared<Specialisation>(
             key_of(options), options, compile_or_recall(source(), options, options_.compile));
+        if (options_.context.requires_device)
+          made->idle.emplace_back(made->model, options_.context, Location::unknown());
         ++compile_count;
         const std::scoped_lock lock(mutex_);
         if (recent_.size() == most_specialisations) recent_.pop_back();

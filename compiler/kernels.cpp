@@ -49,28 +49,6 @@ class Progress {
   bool is_shown_ = false;
 };
 
-/// On threads of its own: the runtime's pool would keep sessions waiting, and its tasks may not throw.
-void for_each_in_parallel(size_t count, const std::function<void(size_t)>& body) {
-  std::atomic<size_t> next = 0;
-  const auto work = [&] {
-    try {
-      for (size_t i = next++; i < count; i = next++) {
-        check_for_interrupt();
-        body(i);
-      }
-    } catch (...) {
-      next = count;
-      throw;
-    }
-  };
-  std::vector<std::future<void>> helpers;
-  while (helpers.size() + 1 < std::min<size_t>(thread_count(), count)) {
-    helpers.push_back(std::async(std::launch::async | std::launch::deferred, work));
-  }
-  work();
-  for (std::future<void>& helper : helpers) helper.get();
-}
-
 /// The checks that can change a schedule: constant bounds on one symbol.
 std::vector<SizeCheck> ranges_in(const Plan& plan) {
   std::set<std::string> seen;
@@ -153,6 +131,29 @@ std::vector<std::string> symbols_in(const Plan& plan) {
 
 }  // namespace
 
+void compile_in_parallel(size_t count, const std::function<void(size_t)>& compile_one) {
+  Progress progress(count);
+  std::atomic<size_t> next = 0;
+  const auto work = [&] {
+    try {
+      for (size_t i = next++; i < count; i = next++) {
+        check_for_interrupt();
+        compile_one(i);
+        progress.count_one();
+      }
+    } catch (...) {
+      next = count;
+      throw;
+    }
+  };
+  std::vector<std::future<void>> helpers;
+  while (helpers.size() + 1 < std::min<size_t>(thread_count(), count)) {
+    helpers.push_back(std::async(std::launch::async | std::launch::deferred, work));
+  }
+  work();
+  for (std::future<void>& helper : helpers) helper.get();
+}
+
 bool has_dot_products(const PendingLaunch& launch) {
   return std::ranges::any_of(launch.groups, multiplies_words);
 }
@@ -182,8 +183,7 @@ BuiltKernels build_kernels(const LoweredGraph& lowered, Target target, const Ker
     if (!cached) missing.push_back(keys.size() - 1);
   }
 
-  Progress progress(missing.size());
-  for_each_in_parallel(missing.size(), [&](size_t i) {
+  compile_in_parallel(missing.size(), [&](size_t i) {
     const KernelKey& key = keys[missing[i]];
     const std::string& hash = hashes[missing[i]];
     const std::vector<LoopNest> nests =
@@ -192,7 +192,6 @@ BuiltKernels build_kernels(const LoweredGraph& lowered, Target target, const Ker
     codes.at(hash) =
         compile_launch(nests, key.buffers, "k" + hash, target_for(lowered.launches[missing[i]], target));
     cache.store(hash, codes.at(hash));
-    progress.count_one();
   });
 
   BuiltKernels built{.compiled = {lowered.plan},
@@ -211,6 +210,8 @@ BuiltKernels build_kernels(const LoweredGraph& lowered, Target target, const Ker
     built.keys.push_back(hashes[i]);
     built.structures.push_back(keys[i].structure);
     built.schedules.push_back(code.rule);
+    built.devices.emplace_back("cpu");
+    built.fallbacks.emplace_back();
   }
   for (auto& [hash, code] : codes) {
     if (!code.object.empty()) built.compiled.objects.push_back(std::move(code.object));

@@ -12,6 +12,8 @@ struct BuiltKernels {
   std::vector<std::string> keys;        // For each launch.
   std::vector<std::string> structures;  // Likewise.
   std::vector<std::string> schedules;   // Likewise.
+  std::vector<std::string> devices;     // Likewise: the one that is preferred, or the CPU.
+  std::vector<std::string> fallbacks;   // Likewise: why it is the CPU, if another is preferred.
   int compiled_count = 0;
   int cached_count = 0;
 };
@@ -40,6 +42,9 @@ struct Tunable {
 };
 
 std::vector<Tunable> tunables_of(const LoweredGraph& lowered, Target target);
+
+/// On threads of its own: the runtime's pool would keep sessions waiting, and its tasks may not throw.
+void compile_in_parallel(size_t count, const std::function<void(size_t)>& compile_one);
 
 bool has_dot_products(const PendingLaunch& launch);
 /// What the launch is compiled for, in a plan for `target`.

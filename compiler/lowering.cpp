@@ -91,10 +91,10 @@ TensorType with_first(const TensorType& type, int axis) {
 
 class Lowering {
  public:
-  Lowering(const Graph& graph, FusionPolicy& policy, const Precompute& precompute)
+  Lowering(const Graph& graph, FusionPolicy& policy, const Precompute& precompute, bool is_for_gpu)
       : graph_(graph),
         policy_(policy),
-        builder_(graph, policy, precompute),
+        builder_(graph, policy, precompute, is_for_gpu),
         members_(members_of(graph)),
         formulas_(formulas_of(graph)),
         crossing_(values_that_cross(graph, formulas_)) {}
@@ -382,8 +382,8 @@ class Lowering {
 }  // namespace
 
 LoweredGraph lower_graph(const Graph& graph, FusionPolicy& policy, const Precompute& precompute,
-                         const std::vector<Feedback>& feedback) {
-  return Lowering(graph, policy, precompute).run(feedback);
+                         const std::vector<Feedback>& feedback, bool is_for_gpu) {
+  return Lowering(graph, policy, precompute, is_for_gpu).run(feedback);
 }
 
 }  // namespace opsmith::detail

@@ -28,6 +28,6 @@ using Precompute = std::function<std::vector<Array>(const Group& group, const st
 /// formula, so fusion sees through their borders. With `precompute`, a group that reads only constants
 /// becomes more of them, unless those would be larger.
 LoweredGraph lower_graph(const Graph& graph, FusionPolicy& policy, const Precompute& precompute,
-                         const std::vector<Feedback>& feedback);
+                         const std::vector<Feedback>& feedback, bool is_for_gpu);
 
 }  // namespace opsmith::detail

@@ -37,6 +37,7 @@ bool has_only_our_operators() {
 std::string key_of(const CompileOptions& options) {
   std::string key = formatted("{} {} {} {} [{}]", host_with_dot_products(), options.impl_mode, options.fusion,
                               options.check_every_pass, joined(options.targets));
+  for (const Device device : options.devices) key += " " + to_string(device);
   for (const auto& [name, shape] : options.shapes) key += formatted(" {}:{}{}", name.size(), name, shape);
   for (const auto& [output, input] : options.feed_back) {
     key += formatted(" {}:{}>{}:{}", output.size(), output, input.size(), input);

@@ -132,7 +132,8 @@ void PlanBuilder::end_segment() {
     results.push_back(tensor);
     positions_.push_back(buffer);
   }
-  ProgramOptions options{.fusion = {policy_.separation(), /*finds_sequences=*/true}};
+  ProgramOptions options{.fusion = {policy_.separation(), /*finds_sequences=*/true},
+                         .is_for_gpu = is_for_gpu_};
   for (size_t i = 0; precompute_ && i < inputs_.size(); ++i) {
     options.constant_inputs.push_back(plan().array_at(positions_[i]).constant.has_value());
   }

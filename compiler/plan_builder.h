@@ -9,8 +9,8 @@ namespace opsmith::detail {
 /// the next. Ending a segment fuses them, and adds their launches.
 class PlanBuilder {
  public:
-  PlanBuilder(const Graph& graph, const FusionPolicy& policy, const Precompute& precompute)
-      : graph_(graph), policy_(policy), precompute_(precompute) {}
+  PlanBuilder(const Graph& graph, const FusionPolicy& policy, const Precompute& precompute, bool is_for_gpu)
+      : graph_(graph), policy_(policy), precompute_(precompute), is_for_gpu_(is_for_gpu) {}
 
   Plan& plan() { return lowered_.plan; }
   int add_buffer(Buffer buffer);
@@ -45,6 +45,7 @@ class PlanBuilder {
   const Graph& graph_;
   const FusionPolicy& policy_;
   const Precompute& precompute_;
+  bool is_for_gpu_;
   LoweredGraph lowered_;
   std::map<const void*, int> constants_;  // By their elements, which the copies of a function's weight share.
   std::set<std::string> bound_symbols_;

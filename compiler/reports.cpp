@@ -86,7 +86,8 @@ Explanation explanation_of(const Graph& graph, const FusionPolicy& policy, const
   for (const Launch* launch : lowered.plan.launches()) {
     const size_t i = explanation.kernels.size();
     explanation.kernels.push_back(
-        {launch->name, launch->nodes, "cpu", built.schedules[i], launch->source, built.keys[i]});
+        {launch->name, launch->nodes, built.devices[i], built.schedules[i], launch->source, built.keys[i]});
+    explanation.kernels.back().fallback = built.fallbacks[i];
     explanation.kernels.back().structure = built.structures[i];
     for (const int id : lowered.launches[i].nodes) {
       std::string& module = explanation.kernels.back().module;
@@ -158,7 +159,10 @@ Listing list_plan(const Graph& graph, const LoweredGraph& lowered, const BuiltKe
       entry.types = {signature_of(plan, *launch, users_type)};
       if (built != nullptr) {
         entry.types.push_back(signature_of(plan, *launch, stored_type));
-        entry.attributes = formatted("device: cpu, schedule: {}", built->schedules[kernel]);
+        entry.attributes =
+            formatted("device: {}, schedule: {}", built->devices[kernel], built->schedules[kernel]);
+        if (!built->fallbacks[kernel].empty())
+          entry.attributes += formatted(", fallback: \"{}\"", built->fallbacks[kernel]);
       }
       ++kernel;
     } else if (const auto* jump = std::get_if<Jump>(&step)) {

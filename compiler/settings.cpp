@@ -7,6 +7,7 @@
 #include "opsmith/compiler/plugins.h"
 #include "opsmith/compiler/samples.h"
 #include "opsmith/compiler/steering.h"
+#include "opsmith/runtime/driver.h"
 #include "opsmith/runtime/model_state.h"
 
 namespace opsmith::detail {
@@ -75,7 +76,6 @@ Shape parse_shape(std::string text) {
 }
 
 InferenceOptions options_from(const Settings& settings) {
-  constexpr std::string_view devices[] = {"cpu", "cuda", "opencl"};
   constexpr std::string_view sources[] = {"full", "line"};
   InferenceOptions options{
       .compile = {.impl_mode = parse_impl_mode(settings.impl_mode),
@@ -84,7 +84,9 @@ InferenceOptions options_from(const Settings& settings) {
                   .save_graphs = settings.save_graphs,
                   .save_graphs_path = settings.save_graphs_path,
                   .ir_source = parse_enum<IrSource>("IR source", settings.ir_source, sources)},
-      .context = {parse_enum<Device>("device", settings.device, devices), settings.threads}};
+      .context = {.device = parse_device(settings.device),
+                  .thread_num = settings.threads,
+                  .requires_device = settings.require_device}};
   if (!settings.targets.empty()) options.compile.targets.clear();
   for (const std::string& target : settings.targets) options.compile.targets.push_back(parse_target(target));
   for (const std::string& text : settings.op_precision) {

@@ -15,6 +15,7 @@ struct Settings {
   std::vector<std::string> feed_back;
   std::vector<std::string> targets;
   std::string device = "cpu";
+  bool require_device = false;
   int threads = 0;
   bool no_fusion = false;
   std::string fusion_switch_file;

@@ -3,6 +3,7 @@
 #include "arrays.h"
 #include "calls.h"
 #include "opsmith/dsl/interpreter.h"
+#include "opsmith/runtime/driver.h"
 
 namespace opsmith::python {
 namespace {
@@ -79,6 +80,7 @@ void add_building(Calls& calls) {
   calls.add("_run_kernel", run_kernel);
   calls.add("Kernel.name", [](const Kernel& kernel) { return kernel.name(); });
   calls.add("Kernel.target", [](const Kernel& kernel) { return kernel.target(); });
+  calls.add("Kernel.device", [](const Kernel& kernel) { return detail::to_string(kernel.device()); });
   calls.add("Kernel.parameters", [](const Kernel& kernel) { return kernel.parameters(); });
   calls.add("Kernel.symbols", [](const Kernel& kernel) { return kernel.symbols(); });
   calls.add("Kernel.launch_count", [](const Kernel& kernel) { return kernel.launch_count(); });

@@ -17,6 +17,7 @@
 #include "opsmith/compiler/settings.h"
 #include "opsmith/compiler/verify.h"
 #include "opsmith/runtime/decoder.h"
+#include "opsmith/runtime/driver.h"
 #include "opsmith/runtime/model_state.h"
 #include "values.h"
 
@@ -212,6 +213,7 @@ Handle open_bytes(const nb::bytes& contents, const std::string& folder, nb::hand
 void bind_sessions(nb::module_& module) {
   module.def("open_file", open_file);
   module.def("open_bytes", open_bytes);
+  module.def("has_device", [](const std::string& name) { return is_available(detail::parse_device(name)); });
 
   nb::class_<Settings>(module, "Settings")
       .def(nb::init())
@@ -222,6 +224,7 @@ void bind_sessions(nb::module_& module) {
       .def_rw("feed_back", &Settings::feed_back)
       .def_rw("targets", &Settings::targets)
       .def_rw("device", &Settings::device)
+      .def_rw("require_device", &Settings::require_device)
       .def_rw("threads", &Settings::threads)
       .def_rw("no_fusion", &Settings::no_fusion)
       .def_rw("fusion_switch_file", &Settings::fusion_switch_file)

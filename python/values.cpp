@@ -4,6 +4,7 @@
 #include <nanobind/stl/string.h>
 
 #include "arrays.h"
+#include "opsmith/runtime/driver.h"
 
 namespace opsmith::python {
 
@@ -249,6 +250,7 @@ Kernel converted(nb::handle object, As<Kernel>) { return unwrapped<Kernel>(objec
 BuildConfig converted(nb::handle object, As<BuildConfig>) {
   BuildConfig config;
   Sizes knobs;
+  std::string device = detail::to_string(config.device);
   Fields(object)
       .take("name", config.name)
       .take("tensor_list", config.tensor_list)
@@ -260,7 +262,9 @@ BuildConfig converted(nb::handle object, As<BuildConfig>) {
       .take("output_dir", config.output_dir)
       .take("knobs", knobs)
       .take("output_formats", config.output_formats)
+      .take("device", device)
       .refuse_the_rest();
+  config.device = detail::parse_device(device);
   for (const auto& [name, value] : knobs) config.knobs.push_back({name, value});
   return config;
 }

@@ -24,12 +24,22 @@ int64_t bytes_of(const Buffer& array, const Sizes& sizes) {
   return std::max<int64_t>(bytes, 0);  // It can be negative only where a check will stop the run first.
 }
 
-bool is_true(const void* address) { return *static_cast<const uint8_t*>(address) != 0; }
+void bring_to_host(DeviceRun* device, std::span<const int> buffers) {
+  if (device == nullptr) return;
+  for (const int buffer : buffers) device->bring_to_host(buffer);
+}
+
+void note_written(DeviceRun* device, const Launch& launch, bool on_device) {
+  if (device == nullptr) return;
+  for (const int buffer : launch.outputs) device->note_written(buffer, on_device);
+}
 
 }  // namespace
 
-Binding::Binding(const Plan& plan, const int64_t* values, int threads, Sizes others, const Binding* earlier)
+Binding::Binding(const Plan& plan, const int64_t* values, int threads, Sizes others, const Binding* earlier,
+                 const DeviceCode* device)
     : plan_(plan),
+      device_(device),
       values_(values, values + plan.symbols.size()),
       threads_(threads),
       sizes_(std::move(others)) {
@@ -81,7 +91,9 @@ void Binding::place_blocks(const Binding* earlier) {
   for (size_t i = 0; i < bytes_.size(); ++i) block_bytes_.push_back(route_->is_temporary[i] ? bytes_[i] : 0);
   for (const Route::Call& call : route_->calls) {
     const ParallelLoop& loop = loop_of(call);
-    block_bytes_.push_back(checked_multiply(loop.scratch_bytes, std::min<int64_t>(threads_, loop.tasks)));
+    block_bytes_.push_back(
+        call.gpu_threads > 0 ? 0
+                             : checked_multiply(loop.scratch_bytes, std::min<int64_t>(threads_, loop.tasks)));
   }
   std::vector<Lifetime> blocks = route_->lifetimes;
   for (size_t i = 0; i < blocks.size(); ++i) {
@@ -109,17 +121,29 @@ Binding Binding::after(size_t step, const std::vector<void*>& addresses) const {
 void Binding::take_over(const Binding& earlier, size_t step, const std::vector<void*>& from,
                         const std::vector<void*>& to) const {
   for (size_t i = plan_.parameters.size(); i < bytes_.size(); ++i) {
-    const Lifetime& block = earlier.route_->lifetimes[i];
-    if (std::cmp_greater(block.first_step, step) || std::cmp_less(block.last_step, step)) continue;
-    if (arena_->offsets[i] && earlier.arena_->offsets[i]) {
+    if (earlier.is_live(i, step) && arena_->offsets[i] && earlier.arena_->offsets[i]) {
       std::memcpy(to[i], from[i], std::min(bytes_[i], earlier.bytes_[i]));
     }
   }
 }
 
+bool Binding::is_live(size_t buffer, size_t step) const {
+  const Lifetime& block = route_->lifetimes[buffer];
+  return std::cmp_less_equal(block.first_step, step) && std::cmp_less_equal(step, block.last_step);
+}
+
 Binding::Work Binding::work_of(const Launch& launch) const {
   const std::vector<Variant>& variants = launch.variants;
   size_t chosen = 0;
+  while (variants[chosen].device != Device::cpu) {
+    size_t next = chosen;
+    bool suits = device_ != nullptr;
+    do {
+      suits = suits && device_->has(variants[next]) && variants[next].when.evaluate(sizes_) >= 0;
+    } while (variants[next++].continues && variants[next].device != Device::cpu);
+    if (suits) break;
+    chosen = next;
+  }
   while (chosen + 1 < variants.size() && variants[chosen].when.evaluate(sizes_) < 0) ++chosen;
   Work work{chosen};
   do {
@@ -175,48 +199,76 @@ void Binding::locate(void* const* arguments, const std::vector<Array>& constants
 }
 
 void Binding::run_call(size_t number, const TaskFunction* functions, const std::vector<void*>& addresses,
-                       std::byte* arena) const {
+                       std::byte* arena, DeviceRun* device) const {
   const Route::Call& call = route_->calls[number];
+  const ParallelLoop& loop = loop_of(call);
+  const std::span used = std::span(route_->buffers).subspan(call.first_buffer, call.buffer_count);
+  if (device != nullptr && call.gpu_threads > 0) {
+    device->launch(call.function, {loop.tasks, call.gpu_threads, loop.scratch_bytes}, used, loop.sizes);
+    return;
+  }
+  bring_to_host(device, used);
   thread_local std::vector<void*> buffers;
   buffers.clear();
-  for (const int buffer : std::span(route_->buffers).subspan(call.first_buffer, call.buffer_count)) {
-    buffers.push_back(addresses[buffer]);
-  }
+  for (const int buffer : used) buffers.push_back(addresses[buffer]);
   void* const* const pointers = buffers.data();
   std::byte* const scratch = arena + arena_->offsets[bytes_.size() + number].value_or(0);
-  const ParallelLoop& loop = loop_of(call);
   const TaskFunction function = call.routine != nullptr ? call.routine : functions[call.function];
   parallel_for(loop.tasks, threads_, [&](int64_t task, int thread) {
     function(pointers, loop.sizes.data(), scratch + (thread * loop.scratch_bytes), task);
   });
 }
 
+/// The host then has the outputs, and all that the rest of the run would need.
+Binding::Halt Binding::halt(Halt::Reason reason, size_t step, DeviceRun* device) const {
+  for (int i = 0; device != nullptr && i < std::ssize(bytes_); ++i) {
+    if (i < std::ssize(plan_.parameters) || is_live(i, step)) device->bring_to_host(i);
+  }
+  return {reason, step};
+}
+
 Binding::Halt Binding::run(const TaskFunction* functions, const std::vector<void*>& addresses,
-                           std::byte* arena, const Observer& observe, size_t first_step) const {
+                           std::byte* arena, DeviceRun* device, const Observer& observe,
+                           size_t first_step) const {
+  if (device != nullptr) device->start(bytes_, addresses, *arena_, /*resumes=*/first_step > 0);
+  const auto on_host = [&](int buffer) {
+    bring_to_host(device, {&buffer, 1});
+    return addresses[buffer];
+  };
+  const auto is_true = [&](int buffer) { return *static_cast<const uint8_t*>(on_host(buffer)) != 0; };
+  const auto goes_on = [&](const Launch& launch, bool is_done) {
+    if (!observe) return true;
+    bring_to_host(device, launch.inputs);
+    bring_to_host(device, launch.outputs);
+    if (is_done) note_written(device, launch, /*on_device=*/false);  // The callback may change them.
+    return observe(launch, is_done);
+  };
   for (size_t next = first_step; next < plan_.steps.size();) {
     const size_t step = next++;
     if (const auto* launch = std::get_if<Launch>(&plan_.steps[step])) {
-      if (observe && !observe(*launch, /*is_done=*/false)) return {Halt::Reason::stopped};
+      if (!goes_on(*launch, /*is_done=*/false)) return {Halt::Reason::stopped};
       for (size_t call = route_->first_call[step]; call < route_->first_call[step + 1]; ++call) {
-        run_call(call, functions, addresses, arena);
+        run_call(call, functions, addresses, arena, device);
       }
+      note_written(device, *launch, route_->calls[route_->first_call[step]].gpu_threads > 0);
       const std::optional<Verdict>& verdict = launch->verdict;
-      if (verdict && !is_true(addresses[verdict->buffer])) throw Error(verdict->failure);
-      if (observe && !observe(*launch, /*is_done=*/true)) return {Halt::Reason::stopped};
+      if (verdict && !is_true(verdict->buffer)) throw Error(verdict->failure);
+      if (!goes_on(*launch, /*is_done=*/true)) return {Halt::Reason::stopped};
     } else if (const auto* jump = std::get_if<Jump>(&plan_.steps[step])) {
-      if (!jump->unless || !is_true(addresses[*jump->unless])) next = jump->target;
+      if (!jump->unless || !is_true(*jump->unless)) next = jump->target;
       if (next <= step) check_for_interrupt();
     } else if (const auto* bind = std::get_if<BindSizes>(&plan_.steps[step])) {
-      const auto* values = static_cast<const int64_t*>(addresses[bind->buffer]);
+      const auto* values = static_cast<const int64_t*>(on_host(bind->buffer));
       for (const std::string& symbol : bind->symbols) {
-        if (!symbol.empty() && sizes_.at(symbol) != *values) return {Halt::Reason::new_sizes, step};
+        if (!symbol.empty() && sizes_.at(symbol) != *values)
+          return halt(Halt::Reason::new_sizes, step, device);
         ++values;
       }
     } else if (failures_.contains(step)) {
       throw Error(failures_.at(step));
     }
   }
-  return {Halt::Reason::finished};
+  return halt(Halt::Reason::finished, plan_.steps.size(), device);
 }
 
 }  // namespace opsmith::detail

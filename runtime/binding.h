@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "opsmith/runtime/device_run.h"
 #include "opsmith/runtime/route.h"
 #include "opsmith/runtime/size_uses.h"
 
@@ -24,10 +25,13 @@ class Binding {
   /// Takes a value for each of the plan's symbols, and throws if they fail its checks. `others` has the run's
   /// number and the sizes that depend on data, which are otherwise 0. With an `earlier` binding of the plan,
   /// it works out only what has changed, which from one step of a decoder to the next is little.
+  /// A launch goes to `device` if that has its kernels.
   Binding(const Plan& plan, const int64_t* values, int threads, Sizes others = {},
-          const Binding* earlier = nullptr);
+          const Binding* earlier = nullptr, const DeviceCode* device = nullptr);
   /// The same with other values for those.
-  Binding with(Sizes others) const { return {plan_, values_.data(), threads_, std::move(others), this}; }
+  Binding with(Sizes others) const {
+    return {plan_, values_.data(), threads_, std::move(others), this, device_};
+  }
   /// The same for the sizes that a step has halted at. Those of later steps start again from 0.
   Binding after(size_t step, const std::vector<void*>& addresses) const;
   /// Copies the temporaries that are in use across `step` from where `earlier` had them.
@@ -45,9 +49,10 @@ class Binding {
   void locate(void* const* arguments, const std::vector<Array>& constants, std::byte* arena,
               std::vector<void*>& addresses) const;
 
-  /// Takes `plan.functions()`, with null for each routine.
+  /// Takes `plan.functions()`, with null for each that is in no object. It needs `device` if it was given
+  /// one.
   Halt run(const TaskFunction* functions, const std::vector<void*>& addresses, std::byte* arena,
-           const Observer& observe = {}, size_t first_step = 0) const;
+           DeviceRun* device, const Observer& observe = {}, size_t first_step = 0) const;
 
  private:
   struct ParallelLoop {
@@ -61,15 +66,18 @@ class Binding {
     std::vector<ParallelLoop> loops;
   };
 
+  bool is_live(size_t buffer, size_t step) const;
   Work work_of(const Launch& launch) const;
   const ParallelLoop& loop_of(const Route::Call& call) const {
     return work_[uses_->launches.of[call.step]]->loops[call.place];
   }
   void place_blocks(const Binding* earlier);
   void run_call(size_t number, const TaskFunction* functions, const std::vector<void*>& addresses,
-                std::byte* arena) const;
+                std::byte* arena, DeviceRun* device) const;
+  Halt halt(Halt::Reason reason, size_t step, DeviceRun* device) const;
 
   const Plan& plan_;
+  const DeviceCode* device_;
   std::vector<int64_t> values_;
   int threads_;
   Sizes sizes_;

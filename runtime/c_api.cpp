@@ -153,6 +153,10 @@ int opsmith_context_set_device(opsmith_context* context, int device) {
       [&] { given(context, "context")->context.device = enumerator(device, Device::opencl, "device"); });
 }
 
+int opsmith_context_require_device(opsmith_context* context, int is_required) {
+  return status_of([&] { given(context, "context")->context.requires_device = is_required != 0; });
+}
+
 int opsmith_context_set_cpu_bind_mode(opsmith_context* context, int mode) {
   return status_of([&] {
     given(context, "context")->context.cpu_bind_mode =

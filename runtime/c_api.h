@@ -62,6 +62,8 @@ void opsmith_context_free(opsmith_context* context);
 int opsmith_context_set_thread_count(opsmith_context* context, int count);
 /* A preference: the CPU runs whatever has no kernel for it. */
 int opsmith_context_set_device(opsmith_context* context, int device);
+/* If it is not 0, a session fails, and does not warn, if none of its model can run on that device. */
+int opsmith_context_require_device(opsmith_context* context, int is_required);
 int opsmith_context_set_cpu_bind_mode(opsmith_context* context, int mode);
 
 /* Runs a model, for one thread at a time. After any failure it is still usable. */

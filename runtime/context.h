@@ -28,6 +28,9 @@ class Allocator {
 
 enum class Device : uint8_t { cpu, cuda, opencl };
 
+/// Whether this machine has such a device, with a driver that works.
+bool is_available(Device device);
+
 enum class CpuBindMode : uint8_t {
   no_bind,
   big_cores_first,     // In order of falling maximum frequency.
@@ -42,6 +45,8 @@ struct Context {
   int thread_num = 0;
   CpuBindMode cpu_bind_mode = CpuBindMode::no_bind;
   Allocator allocator = {};
+  /// Makes it an error, and not a warning, if none of the model can run on `device`.
+  bool requires_device = false;
 };
 
 /// "0.1.0"

@@ -13,6 +13,8 @@ class Executor {
   explicit Executor(Plan plan) : plan_(std::move(plan)) {}
 
   const Plan& plan() const { return plan_; }
+  /// Null, unless the plan has kernels for a GPU that can be used. It is loaded once.
+  const std::shared_ptr<const DeviceCode>& device_code() const;
 
   /// Takes `plan.functions()`, with null for each routine, then a pointer per parameter and a value per
   /// symbol. Throws before anything is written if the sizes or the pointers are wrong.
@@ -22,6 +24,8 @@ class Executor {
   std::shared_ptr<const Binding> binding_for(const int64_t* sizes) const;
 
   Plan plan_;
+  mutable std::once_flag has_looked_for_a_device_;
+  mutable std::shared_ptr<const DeviceCode> device_code_;
   mutable std::mutex mutex_;
   mutable std::shared_ptr<const Binding> last_binding_;
 };

@@ -6,7 +6,6 @@
 #include "opsmith/base/files.h"
 #include "opsmith/base/text.h"
 #include "opsmith/runtime/kernel_state.h"
-#include "opsmith/runtime/routines.h"
 
 namespace opsmith {
 namespace detail {
@@ -98,7 +97,7 @@ Kernel KernelState::make(Plan plan, std::string_view object) {
     code.name_for_perf(kept.name);
     for (const std::string& name : kept.functions()) {
       state->functions.push_back(
-          find_routine(name) != nullptr ? nullptr : reinterpret_cast<TaskFunction>(code.symbol(name)));
+          kept.is_in_an_object(name) ? reinterpret_cast<TaskFunction>(code.symbol(name)) : nullptr);
     }
   }
   return Kernel(std::move(state));
@@ -148,6 +147,10 @@ std::vector<Array> Kernel::run(const std::vector<Array>& inputs, const Sizes& si
 
 const std::string& Kernel::name() const { return state_->executor.plan().name; }
 Target Kernel::target() const { return state_->executor.plan().target; }
+Device Kernel::device() const {
+  const std::shared_ptr<const detail::DeviceCode>& code = state_->executor.device_code();
+  return code ? code->device() : Device::cpu;
+}
 const std::vector<Parameter>& Kernel::parameters() const { return state_->executor.plan().parameters; }
 const std::vector<std::string>& Kernel::symbols() const { return state_->executor.plan().symbols; }
 int Kernel::launch_count() const { return static_cast<int>(state_->executor.plan().launches().size()); }

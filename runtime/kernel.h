@@ -8,6 +8,7 @@
 #include "opsmith/base/array.h"
 #include "opsmith/base/layout.h"
 #include "opsmith/base/target.h"
+#include "opsmith/runtime/context.h"
 
 namespace opsmith {
 
@@ -49,6 +50,8 @@ class Kernel {
 
   const std::string& name() const;
   Target target() const;
+  /// Where its calls run: the GPU that it was built for, if that can be used.
+  Device device() const;
   const std::vector<Parameter>& parameters() const;
   /// The symbolic sizes, in order of first use.
   const std::vector<std::string>& symbols() const;

@@ -8,7 +8,6 @@
 #include "opsmith/base/version.h"
 #include "opsmith/runtime/context.h"
 #include "opsmith/runtime/model_state.h"
-#include "opsmith/runtime/routines.h"
 
 namespace opsmith {
 
@@ -47,9 +46,9 @@ LoadedPlan load_plan(const CompiledPlan& compiled) {
     for (const auto& symbol : loaded.objects.emplace_back(object).symbols()) symbols.insert(symbol);
   }
   for (const std::string& name : compiled.plan.functions()) {
-    const bool is_routine = find_routine(name) != nullptr;
-    if (!is_routine && !symbols.contains(name)) fail("the model's objects do not define `{}`", name);
-    loaded.functions.push_back(is_routine ? nullptr : reinterpret_cast<TaskFunction>(symbols[name]));
+    const bool is_ours = compiled.plan.is_in_an_object(name);
+    if (is_ours && !symbols.contains(name)) fail("the model's objects do not define `{}`", name);
+    loaded.functions.push_back(is_ours ? reinterpret_cast<TaskFunction>(symbols[name]) : nullptr);
   }
   name_for_perf(loaded);
   return loaded;
@@ -79,6 +78,13 @@ const CompiledPlan& ModelState::best_plan() const {
 const LoadedPlan& ModelState::loaded_plan() const {
   const std::scoped_lock lock(mutex);
   return loaded ? *loaded : loaded.emplace(load_plan(best_plan()));
+}
+
+std::shared_ptr<const DeviceCode> ModelState::code_on(Device device) const {
+  const std::scoped_lock lock(mutex);
+  std::shared_ptr<const DeviceCode>& code = device_codes[device];
+  if (!code) code = std::make_shared<const DeviceCode>(best_plan().plan, device, constants);
+  return code;
 }
 
 Model Model::load(const std::filesystem::path& path, Location caller) {

@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "opsmith/base/files.h"
+#include "opsmith/runtime/device_code.h"
 #include "opsmith/runtime/loader.h"
 #include "opsmith/runtime/model.h"
 #include "opsmith/runtime/plan.h"
@@ -36,6 +37,8 @@ struct ModelState {
   const CompiledPlan& best_plan() const;
   /// That plan, which is loaded once.
   const LoadedPlan& loaded_plan() const;
+  /// Its kernels on a GPU, likewise. Throws if that cannot be used.
+  std::shared_ptr<const DeviceCode> code_on(Device device) const;
 
   std::vector<Port> ports;  // One for each parameter, which all the plans have alike.
   std::vector<CompiledPlan> plans;
@@ -48,6 +51,7 @@ struct ModelState {
   mutable std::atomic<int64_t> run_count = 0;  // Counted only if the plan is random.
   mutable std::mutex mutex;
   mutable std::optional<LoadedPlan> loaded;
+  mutable std::map<Device, std::shared_ptr<const DeviceCode>> device_codes;
 };
 
 /// The contents of an `.osm` file, and back. See docs/model-file.md.

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "opsmith/base/text.h"
+#include "opsmith/runtime/routines.h"
 
 namespace opsmith::detail {
 namespace {
@@ -15,7 +16,8 @@ void check_position(const char* kind, std::optional<int> position, size_t count)
 }
 
 void check_launch(const Launch& launch, size_t buffer_count) {
-  if (launch.variants.empty() || launch.variants.back().continues) {
+  if (launch.variants.empty() || launch.variants.back().continues ||
+      launch.variants.back().device != Device::cpu) {
     fail("got a launch with no last variant, expected one");
   }
   const auto check_all = [&](const std::vector<int>& buffers) {
@@ -56,6 +58,21 @@ std::vector<std::string> Plan::functions() const {
   return names;
 }
 
+bool Plan::is_in_an_object(const std::string& function) const {
+  return find_routine(function) == nullptr && !device_code.contains(function);
+}
+
+std::vector<Device> Plan::devices() const {
+  std::vector<Device> found;
+  for (const Launch* launch : launches()) {
+    for (const Variant& variant : launch->variants) {
+      if (variant.device != Device::cpu && std::ranges::count(found, variant.device) == 0)
+        found.push_back(variant.device);
+    }
+  }
+  return found;
+}
+
 Buffer Plan::array_at(int position) const {
   if (position >= std::ssize(parameters)) return buffers[position - parameters.size()];
   const Parameter& parameter = parameters[position];
@@ -73,6 +90,11 @@ void check_references(const Plan& plan, size_t constant_count) {
   for (const PlanStep& step : plan.steps) {
     if (const auto* launch = std::get_if<Launch>(&step)) {
       check_launch(*launch, buffer_count);
+      for (const Variant& variant : launch->variants) {
+        if (plan.device_code.contains(variant.function) == (variant.device == Device::cpu)) {
+          fail("got a plan whose code for `{}` is not for its device, expected that", variant.function);
+        }
+      }
     } else if (const auto* jump = std::get_if<Jump>(&step)) {
       check_position("step", jump->target, plan.steps.size() + 1);  // The last is the end.
       check_position("buffer", jump->unless, buffer_count);

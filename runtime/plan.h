@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <variant>
 #include <vector>
@@ -24,6 +25,10 @@ struct Variant {
   Dim tasks;
   Dim scratch_bytes;
   bool continues = false;  // The next variant runs after it, whatever its `when`.
+  /// On a GPU, a task is a block of `threads`, and its scratch memory is the block's shared memory. Such a
+  /// variant suits only if all of those that it continues to do.
+  Device device = Device::cpu;
+  int threads = 0;
 };
 
 /// A bool that a launch has worked out, and the error if it is false.
@@ -80,13 +85,18 @@ struct Plan {
   std::vector<SizeCheck> checks;
   std::vector<Buffer> buffers;  // Their positions follow the parameters'.
   std::vector<PlanStep> steps;
-  bool is_random = false;  // Then it uses `run_number_symbol`.
+  bool is_random = false;                          // Then it uses `run_number_symbol`.
+  std::map<std::string, std::string> device_code;  // The source of each function that is for a GPU.
 
   /// The symbols that steps bind, from `first_step` on. None of them is among `symbols`.
   std::vector<std::string> data_symbols(size_t first_step = 0) const;
   std::vector<const Launch*> launches() const;
   /// The function of each variant of each launch, in order.
   std::vector<std::string> functions() const;
+  /// Whether a function is neither a routine nor for a GPU.
+  bool is_in_an_object(const std::string& function) const;
+  /// The GPUs that it has kernels for.
+  std::vector<Device> devices() const;
   /// The array at a position among the parameters and buffers.
   Buffer array_at(int position) const;
 };

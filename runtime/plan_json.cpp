@@ -1,6 +1,7 @@
 #include "opsmith/runtime/plan_json.h"
 
 #include "opsmith/base/text.h"
+#include "opsmith/runtime/driver.h"
 
 namespace opsmith::detail {
 namespace {
@@ -125,16 +126,19 @@ Json launch_to_json(const Launch& launch) {
                                 {"tasks", variant.tasks},
                                 {"scratchBytes", variant.scratch_bytes}});
     if (variant.continues) json["variants"].back()["continues"] = true;
+    if (variant.device == Device::cpu) continue;
+    json["variants"].back()["device"] = to_string(variant.device);
+    json["variants"].back()["threads"] = variant.threads;
   }
   if (launch.verdict) {
     json["verdict"] = {{"buffer", launch.verdict->buffer}, {"failure", launch.verdict->failure}};
   }
+  if (!launch.outputs.empty()) json["outputs"] = launch.outputs;
   if (launch.name.empty()) return json;
   json["name"] = launch.name;
   json["nodes"] = launch.nodes;
   json["source"] = launch.source;
   json["inputs"] = launch.inputs;
-  json["outputs"] = launch.outputs;
   json["operations"] = launch.operations;
   return json;
 }
@@ -146,6 +150,8 @@ Launch launch_from_json(const Json& json) {
                                item.at("buffers").get<std::vector<int>>(),
                                item.at("sizes").get<std::vector<Dim>>(), item.at("tasks").get<Dim>(),
                                item.at("scratchBytes").get<Dim>(), item.contains("continues")});
+    if (item.contains("device")) launch.variants.back().device = parse_device(text_of(item, "device"));
+    read_if_present(item, "threads", launch.variants.back().threads);
   }
   if (json.contains("verdict")) {
     launch.verdict = {json["verdict"].at("buffer"), json["verdict"].at("failure")};
@@ -181,6 +187,7 @@ Json plan_to_json(const Plan& plan) {
     if (parameter.updates) json["parameters"].back()["updates"] = *parameter.updates;
   }
   if (plan.is_random) json["isRandom"] = true;
+  if (!plan.device_code.empty()) json["deviceCode"] = plan.device_code;
   for (const SizeCheck& check : plan.checks) json["checks"].push_back(step_to_json(check));
   for (const Buffer& buffer : plan.buffers) {
     json["buffers"].push_back({{"name", buffer.name},
@@ -202,6 +209,7 @@ Plan plan_from_json(const Json& json) {
   json.at("boolStorageAs1Bit").get_to(plan.bool_storage_as_1bit);
   json.at("symbolicSizes").get_to(plan.symbols);
   read_if_present(json, "isRandom", plan.is_random);
+  read_if_present(json, "deviceCode", plan.device_code);
   for (const Json& item : json.at("parameters")) {
     const DType dtype = parse_dtype(text_of(item, "dtype"));
     plan.parameters.push_back({.name = text_of(item, "name"),

@@ -33,7 +33,8 @@ Route::Route(const Plan& plan, const std::function<size_t(int)>& variant_at)
       do {
         const Variant& variant = launch->variants[chosen];
         calls.push_back({step, static_cast<int>(calls.size() - first_call.back()), first_function + chosen,
-                         find_routine(variant.function), buffers.size(), variant.buffers.size()});
+                         find_routine(variant.function), buffers.size(), variant.buffers.size(),
+                         variant.device == Device::cpu ? 0 : variant.threads});
         buffers.insert(buffers.end(), variant.buffers.begin(), variant.buffers.end());
         for (const int buffer : variant.buffers) use(lifetimes[buffer], step);
         lifetimes.push_back({0, step, step});

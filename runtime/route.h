@@ -17,6 +17,7 @@ struct Route {
     TaskFunction routine;  // Instead of that, unless it is null.
     size_t first_buffer;
     size_t buffer_count;
+    int gpu_threads;  // 0 on the CPU.
   };
 
   /// `variant_at` takes the step of a launch.

@@ -15,10 +15,6 @@ Context completed(Context context) {
     fail("thread_num: got {}, expected 1 to {}, or 0 for the default", context.thread_num, max_threads);
   }
   if (context.thread_num == 0) context.thread_num = thread_count();
-  if (context.device != Device::cpu) {
-    warn_once("the model has no kernels for the preferred device, so it runs on the CPU");
-  }
-  context.device = Device::cpu;
   return context;
 }
 
@@ -121,6 +117,13 @@ SessionState::SessionState(const Model& model, const Context& context)
     Slot& slot = slots.emplace_back();
     for (const Dim& size : parameter.shape) slot.shape.push_back(size.constant().value_or(-1));
   }
+  try {
+    if (context.device != Device::cpu)
+      device = std::make_unique<DeviceRun>(plan, model->code_on(context.device));
+  } catch (const Error& error) {
+    if (context.requires_device) fail("{} is required, but {}", to_string(context.device), error.message());
+    warn_of_fallback(std::exchange(this->context.device, Device::cpu), error);
+  }
   if (plan.symbols.empty()) resize({}, {});
 }
 
@@ -184,8 +187,8 @@ void SessionState::resize(const std::map<std::string, std::vector<int64_t>>& sha
   if (binding && binding->is_for(values.data(), context.thread_num)) return;
   std::unique_ptr<const Binding> resized;
   try {
-    resized =
-        std::make_unique<const Binding>(plan, values.data(), context.thread_num, Sizes(), binding.get());
+    resized = std::make_unique<const Binding>(plan, values.data(), context.thread_num, Sizes(), binding.get(),
+                                              device ? &device->code() : nullptr);
   } catch (const Error&) {
     for (const SizeCheck& check : plan.checks) enforce_with_advice(check, sizes);
     throw;
@@ -254,7 +257,8 @@ bool SessionState::run(const StepCallback& before, const StepCallback& after) {
     };
   }
   for (size_t next = 0;;) {
-    const auto [reason, step] = binding->run(code.functions.data(), addresses, located_arena, observe, next);
+    const auto [reason, step] =
+        binding->run(code.functions.data(), addresses, located_arena, device.get(), observe, next);
     if (reason != Binding::Halt::Reason::new_sizes) return reason == Binding::Halt::Reason::finished;
     const Binding earlier = *binding;
     const std::vector<void*> earlier_addresses = addresses;

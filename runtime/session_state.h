@@ -38,7 +38,8 @@ struct SessionState {
   Context context;
   const LoadedPlan& code;
   const Plan& plan;
-  std::vector<Slot> slots;  // One for each parameter.
+  std::vector<Slot> slots;            // One for each parameter.
+  std::unique_ptr<DeviceRun> device;  // Null on the CPU.
   std::unique_ptr<const Binding> binding;
   std::optional<CoreBinding> cores;
   std::atomic<bool> is_busy = false;

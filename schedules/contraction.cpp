@@ -7,6 +7,7 @@
 
 #include <algorithm>
 
+#include "opsmith/schedules/locality.h"
 #include "opsmith/schedules/prefetching.h"
 #include "opsmith/schedules/register_tile.h"
 #include "opsmith/schedules/tile_sums.h"

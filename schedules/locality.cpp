@@ -84,6 +84,24 @@ int contiguity(const Group& group, const Dim& axis) {
   return score;
 }
 
+bool is_contiguous(const Expr& value, const Dim& axis) {
+  return std::ranges::any_of(loads_in({value}), [&](const Expr& node) {
+    const Dim& offset = node->operands[0]->size;
+    return Substitution({axis}, {1})(offset) - Substitution({axis}, {0})(offset) == 1;
+  });
+}
+
+void put_contiguous_axes_last(Group& group, const Group& whole) {
+  const auto score = [&](const Dim& axis) {
+    return proves_at_most(extent_of(axis), 7) ? 0 : contiguity(whole, axis);
+  };
+  for (std::vector<Dim>* axes : {&group.rows, &group.sweep}) {
+    const auto best = std::max_element(axes->rbegin(), axes->rend(),
+                                       [&](const Dim& a, const Dim& b) { return score(a) < score(b); });
+    if (best != axes->rend() && score(*best) > 0) std::rotate(best.base() - 1, best.base(), axes->end());
+  }
+}
+
 std::optional<Crossing> crossing_of(const std::vector<Dim>& axes, const std::vector<Expr>& values) {
   if (axes.size() < 2) return std::nullopt;
   for (const Expr& node : loads_in(values)) {

@@ -23,6 +23,11 @@ std::vector<Write> prefetches_over_jumps(const Group& tiled, const std::vector<D
 
 /// How well lanes along `axis` suit the loads: one up for each that is contiguous, one down for each gather.
 int contiguity(const Group& group, const Dim& axis);
+/// Whether one of the loads of `value` moves an element at a time along `axis`.
+bool is_contiguous(const Expr& value, const Dim& axis);
+/// Among the rows and among the sweep, moves the axis that suits lanes best to the end, if any suits them.
+/// `whole` is the group with all of its rows.
+void put_contiguous_axes_last(Group& group, const Group& whole);
 
 /// An outer axis that a load runs along, while the lanes run across that load's rows, as in a transpose.
 struct Crossing {

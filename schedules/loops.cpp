@@ -44,6 +44,10 @@ std::string describe_body(const Body& body, const std::string& indent, const Nam
                         describe_body(fork->if_none, indent + "  ", name_of));
       continue;
     }
+    if (std::holds_alternative<Barrier>(statement)) {
+      text += indent + "barrier\n";
+      continue;
+    }
     const auto& [lane, active, writes] = std::get<Step>(statement);
     text += formatted("{}vector {}{}:\n", indent, range_text(lane),
                       active == extent_of(lane) ? "" : formatted(", masked to {}", active));
@@ -70,10 +74,9 @@ void for_each_buffer(const Body& body, const std::function<void(const Tensor&)>&
     } else if (const auto* fork = std::get_if<Fork>(&statement)) {
       for (const Expr& node : loads_in({fork->condition})) visit(tensor_of(node));
       for_each_buffer(fork->if_any + fork->if_none, visit);
-    } else {
-      const std::vector<Write>& writes = std::get<Step>(statement).writes;
-      for (const Expr& node : loads_in(values_of(writes))) visit(tensor_of(node));
-      for (const Write& write : writes) visit(write.buffer);
+    } else if (const auto* step = std::get_if<Step>(&statement)) {
+      for (const Expr& node : loads_in(values_of(step->writes))) visit(tensor_of(node));
+      for (const Write& write : step->writes) visit(write.buffer);
     }
   }
 }
@@ -149,6 +152,7 @@ std::string describe(const LoopNest& nest, const Namer& name_of) {
   if (nest.routine) text = formatted("call {}({})\n", nest.routine->name, joined(nest.routine->sizes));
   for (const auto& [symbol, size] : nest.named_sizes) text += formatted("{} = {}\n", symbol, size);
   for (const Dim& index : nest.grid) text += formatted("parallel {}\n", range_text(index));
+  if (nest.thread) text += formatted("in each block, {}\n", range_text(*nest.thread));
   if (nest.tiles_per_task != 1) text += formatted("{} tiles to a task\n", nest.tiles_per_task);
   for (const Tensor& buffer : nest.scratch) text += formatted("scratch {}: {}\n", name_of(buffer), buffer);
   for (const Tensor& buffer : nest.registers) text += formatted("register {}: {}\n", name_of(buffer), buffer);

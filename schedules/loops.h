@@ -43,7 +43,11 @@ struct Apart {
   Body body;
 };
 
-struct Statement : std::variant<Step, Loop, Branch, Fork, Apart> {
+/// On a GPU, waits until all of the block's threads have got here, and their writes to its scratch memory
+/// show.
+struct Barrier {};
+
+struct Statement : std::variant<Step, Loop, Branch, Fork, Apart, Barrier> {
   using variant::variant;
 };
 
@@ -59,7 +63,8 @@ struct LoopNest {
   std::optional<RoutineCall> routine;            // Instead of a body.
   std::optional<Dim> parallel;                   // The group's, in terms of the grid.
   Dim when;  // Among the variants of a launch, it suits the sizes for which this is not negative.
-  bool continues = false;  // The next variant runs after it.
+  bool continues = false;     // The next variant runs after it.
+  std::optional<Dim> thread;  // Only on a GPU: see gpu_rules.h.
 };
 
 /// Where a step's lanes stride through memory, this many loads from consecutive offsets are done together, as

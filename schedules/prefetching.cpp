@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "opsmith/base/memory.h"
+#include "opsmith/schedules/locality.h"
 #include "opsmith/schedules/panels.h"
 #include "opsmith/schedules/tiling.h"
 
@@ -107,13 +108,6 @@ Prefetches prefetches_of(const ContractionShape& shape, const SweepBlock& block,
   const Dim burst = ceil_div(lines, shape.patch.most_lines / shape.height);
   return {loop("p", burst, [&](const Dim& i) { return next.line_to_pack((part.tile * burst) + i); }),
           nothing};
-}
-
-bool is_contiguous(const Expr& value, const Dim& axis) {
-  return std::ranges::any_of(loads_in({value}), [&](const Expr& node) {
-    const Dim& offset = node->operands[0]->size;
-    return Substitution({axis}, {1})(offset) - Substitution({axis}, {0})(offset) == 1;
-  });
 }
 
 }  // namespace opsmith::detail

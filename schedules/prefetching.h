@@ -16,7 +16,4 @@ struct Prefetches {
 Prefetches prefetches_of(const ContractionShape& shape, const SweepBlock& block, const TilePart& part,
                          const std::vector<Dim>& grid, const Machine& machine);
 
-/// Whether one of the loads of `value` moves an element at a time along `axis`.
-bool is_contiguous(const Expr& value, const Dim& axis);
-
 }  // namespace opsmith::detail

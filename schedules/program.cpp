@@ -7,6 +7,7 @@
 #include "opsmith/schedules/buffer_names.h"
 #include "opsmith/schedules/dot_products.h"
 #include "opsmith/schedules/factors.h"
+#include "opsmith/schedules/gpu_rules.h"
 #include "opsmith/schedules/layouts.h"
 #include "opsmith/schedules/ordering.h"
 #include "opsmith/schedules/rewrites.h"
@@ -73,7 +74,12 @@ ProgramStep schedule_step(Group group, int launch, const ProgramOptions& options
   group = simplify_axes(std::move(group));
   check_sweep(group, checks);
   const std::vector<LoopNest> variants = variants_of(group, checks, options.target, knobs);
-  return {variants, knobs.offers(), verdict_of(group)};
+  ProgramStep step{variants, knobs.offers(), verdict_of(group), std::nullopt, group.outputs()};
+  if (options.is_for_gpu) {
+    const std::variant<LoopNest, std::string> scheduled = schedule_for_gpu(group);
+    if (const auto* nest = std::get_if<LoopNest>(&scheduled)) step.on_gpu = *nest;
+  }
+  return step;
 }
 
 /// Whatever is read or written but is no argument. One with no elements has readers but no writer.
@@ -81,7 +87,9 @@ void add_temporaries(Program& program) {
   std::unordered_set<const Stage*> known;
   for (const Tensor& tensor : program.buffers) known.insert(stage_of(tensor));
   for (const ProgramStep& step : program.steps) {
-    for (const LoopNest& nest : step.variants) {
+    std::vector<LoopNest> nests = step.variants;
+    if (step.on_gpu) nests.push_back(*step.on_gpu);
+    for (const LoopNest& nest : nests) {
       for (const Tensor& buffer : shared_buffers(nest)) {
         if (known.insert(stage_of(buffer)).second) program.buffers.push_back(buffer);
       }
@@ -126,7 +134,8 @@ FusedProgram fuse_program(const std::vector<Tensor>& inputs, const std::vector<T
   tensors = store_direct_factors(tensors);
   tensors = use_dot_products(tensors, options.constant_inputs, options.fusion.separation);
   tensors = split_long_reductions(tensors);
-  const Arrangement arrangement = choose_layouts(tensors, options.constant_inputs, options.fusion.separation);
+  Arrangement arrangement = choose_layouts(tensors, options.constant_inputs, options.fusion.separation);
+  if (options.is_for_gpu) arrangement.winograd.clear();
   tensors = arrangement.tensors;
 
   std::vector<Tensor> stored(tensors.begin() + std::ssize(inputs), tensors.end());
@@ -186,6 +195,10 @@ std::string describe(const Program& program, bool with_loops) {
                         is_general ? "" : formatted(" where {} >= 0", nest.when), nest.rule);
       if (is_general && !step.knobs.empty()) text += formatted("  {}\n", joined(step.knobs, "\n  "));
       if (with_loops) text += describe(nest, std::ref(name_of));
+    }
+    if (step.on_gpu) {
+      text += formatted("\nlaunch {} on the GPU, rule: {}\n{}", i, step.on_gpu->rule,
+                        describe(*step.on_gpu, std::ref(name_of)));
     }
   }
   return text;

@@ -12,6 +12,8 @@ struct ProgramStep {
   std::vector<LoopNest> variants;  // The last suits all sizes.
   std::vector<Offer> knobs;
   std::optional<Tensor> verdict;  // A bool that it writes, which ends the run if it is false.
+  std::optional<LoopNest> on_gpu = std::nullopt;
+  std::vector<Tensor> outputs = {};
 };
 
 /// A whole formula, scheduled.
@@ -29,6 +31,7 @@ struct ProgramOptions {
   FusionOptions fusion = {};
   std::vector<bool> constant_inputs = {};  // Those whose elements the caller can work on beforehand.
   std::vector<Growth> growths = {};
+  bool is_for_gpu = false;  // As well as for the CPU. Each group then has to stand by itself.
 };
 
 /// A formula, rewritten and fused. Nothing in it depends on the target yet.

@@ -18,15 +18,6 @@ using Folder = Body (*)(const Tile&, const Pass&, LoopNest&);
 
 Dim sweep_points(const Group& group) { return product_of(extents_of(group.sweep)); }
 
-/// Moves the axis that suits lanes best to the end, if any suits them.
-template <class Score>
-void move_best_last(std::vector<Dim>& axes, const Score& score) {
-  if (axes.empty()) return;
-  const auto best = std::max_element(axes.rbegin(), axes.rend(),
-                                     [&](const Dim& a, const Dim& b) { return score(a) < score(b); });
-  if (score(*best) > 0) std::rotate(best.base() - 1, best.base(), axes.end());
-}
-
 /// Gives each task a tile of rows, and runs the group's passes over it one after another.
 LoopNest in_passes(std::string rule, Group group, const Dim& tile_rows, Folder folder, const Machine& machine,
                    Knobs& knobs) {
@@ -172,13 +163,7 @@ LoopNest schedule_by_rows(const Group& original, const std::vector<Dim>& tasks, 
                           Knobs& knobs) {
   Group group = original;
   std::erase_if(group.rows, [&](const Dim& row) { return std::ranges::count(tasks, row) > 0; });
-  if (!group.sweep.empty() && !is_in_order(group)) {
-    const auto score = [&](const Dim& axis) {
-      return is_short(extent_of(axis)) ? 0 : contiguity(original, axis);
-    };
-    move_best_last(group.rows, score);
-    move_best_last(group.sweep, score);
-  }
+  if (!group.sweep.empty() && !is_in_order(group)) put_contiguous_axes_last(group, original);
   for (const auto rule : {scatter_rule, scan_rule, transpose_rule, map_rule, window_rule,
                           short_reduction_rule, column_rule, row_rule}) {
     if (std::optional<LoopNest> nest = rule(group, machine, knobs)) {

@@ -9,6 +9,7 @@ from typing import Any
 from opsmith import _halide  # isort: skip  # noqa: F401
 from opsmith._arrays import OrtValue
 from opsmith._binding import IOBinding
+from opsmith._core import has_device as _has_device
 from opsmith._core import version as _version
 from opsmith._errors import Error
 from opsmith._options import (
@@ -21,6 +22,7 @@ from opsmith._options import (
 )
 from opsmith._session import (
     CPU_PROVIDER,
+    CUDA_PROVIDER,
     Decoder,
     Explanation,
     Feeds,
@@ -108,15 +110,15 @@ def replace_onnxruntime() -> None:
 
 
 def get_available_providers() -> list[str]:
-    return [CPU_PROVIDER]
+    return get_all_providers() if _has_device("cuda") else [CPU_PROVIDER]
 
 
 def get_all_providers() -> list[str]:
-    return get_available_providers()
+    return [CUDA_PROVIDER, CPU_PROVIDER]
 
 
 def get_device() -> str:
-    return "CPU"
+    return "GPU" if _has_device("cuda") else "CPU"
 
 
 def get_version_string() -> str:

@@ -57,6 +57,8 @@ class SessionOptions:
     schedules: dict[str, Mapping[str, int] | FilePath] = field(default_factory=dict)
     # For a decoder: outputs, and the input that each becomes.
     feed_back: dict[str, str] = field(default_factory=dict)
+    # Whether it is an error if none of the model can run on `device`.
+    require_device: bool = field(default=False, kw_only=True)
 
     # No effect.
     inter_op_num_threads: int = 0
@@ -116,6 +118,7 @@ class SessionOptions:
         settings.feed_back = [f"{output}={name}" for output, name in self.feed_back.items()]
         settings.targets = self.target.split(",") if isinstance(self.target, str) else list(self.target)
         settings.device = self.device
+        settings.require_device = self.require_device
         settings.threads = self.threads
         settings.no_fusion = self.no_fusion
         settings.fusion_switch_file = os.fspath(self.fusion_switch_file)

@@ -5,7 +5,7 @@ import os
 import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from opsmith import _core
@@ -15,6 +15,7 @@ from opsmith._errors import Error
 from opsmith._options import FilePath, RunOptions, SessionOptions
 
 CPU_PROVIDER = "CPUExecutionProvider"
+CUDA_PROVIDER = "CUDAExecutionProvider"
 
 Providers: TypeAlias = Sequence[str | tuple[str, Mapping[str, Any]]] | None
 Feeds: TypeAlias = Mapping[str, object]
@@ -98,6 +99,11 @@ def _on_fields(callback: StepCallback | None) -> Callable[..., bool] | None:
     return goes_on
 
 
+def _names_of(providers: Providers) -> list[str]:
+    listed = [providers] if isinstance(providers, str) else providers or ()
+    return [provider if isinstance(provider, str) else provider[0] for provider in listed]
+
+
 class Decoder:
     """Runs a session's model step by step, and keeps what `SessionOptions.feed_back` passes on."""
 
@@ -129,8 +135,10 @@ class InferenceSession:
         provider_options: Sequence[Mapping[str, Any]] | None = None,
         **ignored: object,
     ) -> None:
-        self.set_providers(providers, provider_options)
         self._options = sess_options or SessionOptions()
+        if _names_of(providers)[:1] == [CUDA_PROVIDER] and _core.has_device("cuda"):
+            self._options = replace(self._options, device="cuda")
+        self.set_providers(providers, provider_options)
         if isinstance(path_or_bytes, bytes | bytearray | memoryview):
             self._handle = _core.open_bytes(
                 bytes(path_or_bytes), self._options._side_file_folder(), self._options
@@ -252,20 +260,19 @@ class InferenceSession:
         return self._options
 
     def get_providers(self) -> list[str]:
-        return [CPU_PROVIDER]
+        has_cuda = self._options.device == "cuda" and _core.has_device("cuda")
+        return [CUDA_PROVIDER, CPU_PROVIDER] if has_cuda else [CPU_PROVIDER]
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        return {CPU_PROVIDER: {}}
+        return {name: {} for name in self.get_providers()}
 
     def set_providers(
         self, providers: Providers = None, provider_options: Sequence[Mapping[str, Any]] | None = None
     ) -> None:
-        for provider in [providers] if isinstance(providers, str) else providers or ():
-            name = provider if isinstance(provider, str) else provider[0]
-            if name != CPU_PROVIDER:
-                warnings.warn(
-                    f"the provider {name} is not available, so the model runs on the CPU", stacklevel=3
-                )
+        """A session keeps the device that it was made for."""
+        for name in _names_of(providers):
+            if name not in self.get_providers():
+                warnings.warn(f"the provider {name} is not available, so it is not used", stacklevel=3)
 
     def enable_fallback(self) -> None:
         """No effect."""

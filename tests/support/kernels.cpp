@@ -11,12 +11,18 @@
 #include "opsmith/base/bits.h"
 #include "opsmith/base/text.h"
 #include "opsmith/dsl/stage.h"
+#include "opsmith/runtime/driver.h"
 #include "support/process.h"
 
 namespace opsmith::testing {
 namespace {
 
 const char* runner() { return std::getenv("OPSMITH_TEST_RUNNER"); }
+
+Device device_under_test() {
+  const char* name = std::getenv("OPSMITH_TEST_DEVICE");
+  return name != nullptr ? detail::parse_device(name) : Device::cpu;
+}
 
 Target target_under_test() {
   const char* name = std::getenv("OPSMITH_TEST_TARGET");
@@ -173,7 +179,8 @@ TestKernel::TestKernel(const std::vector<Tensor>& inputs, const std::vector<Tens
                                               .target = target_under_test(),
                                               .print_ir = std::getenv("OPSMITH_TEST_PRINT_IR") != nullptr,
                                               .output_dir = folder_ ? folder_->path() : "",
-                                              .knobs = trial.knobs});
+                                              .knobs = trial.knobs,
+                                              .device = device_under_test()});
       }()) {}
 
 std::vector<Array> TestKernel::run(const std::vector<Array>& inputs, const Sizes& all_sizes) const {

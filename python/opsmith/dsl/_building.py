@@ -85,6 +85,9 @@ class Kernel:
     def target(self) -> str: ...
     @property
     @_native
+    def device(self) -> str: ...
+    @property
+    @_native
     def parameters(self) -> list[Parameter]: ...
     @property
     @_native

@@ -1,0 +1,70 @@
+#pragma once
+
+// The little that a plan needs of a GPU. Each driver's library is opened when it is first wanted, so nothing
+// is built or linked against one.
+
+#include <span>
+#include <string>
+
+#include "opsmith/runtime/context.h"
+
+namespace opsmith::detail {
+
+/// One device's one queue, in which all that follows takes place in order. Any thread may use it. Each
+/// function throws an `Error` if the device refuses.
+class Driver {
+ public:
+  /// An allocation or a kernel, which lasts as long as its handle.
+  using Handle = std::shared_ptr<void>;
+
+  struct Shape {
+    int64_t blocks;
+    int threads;
+    int64_t shared_bytes;
+  };
+
+  Driver() = default;
+  virtual ~Driver() = default;
+  Driver(const Driver&) = delete;
+  Driver& operator=(const Driver&) = delete;
+
+  virtual Handle allocate(int64_t bytes) = 0;
+  /// Both return once the host's memory may be used again.
+  virtual void upload(void* memory, int64_t offset, const void* from, int64_t bytes) = 0;
+  virtual void download(void* memory, int64_t offset, void* to, int64_t bytes) = 0;
+
+  /// It also throws if the kernel cannot run in blocks of that shape.
+  virtual Handle load(const std::string& source, const std::string& name, const Shape& shape) = 0;
+  /// The kernel takes an allocation for each buffer. Its numbers are each buffer's first element there, and
+  /// then the sizes. This does not wait for it.
+  virtual void launch(void* kernel, const Shape& shape, std::span<void*> memories,
+                      std::span<int64_t> numbers) = 0;
+};
+
+/// Throws if there is no usable device of that kind, and says why.
+Driver& driver_of(Device device);
+Driver& cuda_driver();
+Driver& opencl_driver();
+
+std::string to_string(Device device);
+Device parse_device(std::string_view name);
+
+/// A library that stays open. Its functions return 0 if they succeed.
+class DriverLibrary {
+ public:
+  explicit DriverLibrary(const char* file);
+
+  /// The headers are not needed: each argument has to have the type that the function declares.
+  template <class Result = int, class... Arguments>
+  Result call(const char* name, Arguments... arguments) const {
+    return reinterpret_cast<Result (*)(Arguments...)>(find(name))(arguments...);
+  }
+  /// Throws if the library lacks it.
+  void* find(const char* name) const;
+
+ private:
+  const char* file_;
+  void* library_;
+};
+
+}  // namespace opsmith::detail
