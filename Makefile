@@ -2,7 +2,7 @@ PREFIX ?= /usr/local
 
 PYTHON = PYTHONPATH=$(CURDIR)/build/python PYTHONDONTWRITEBYTECODE=1 $(CURDIR)/build/venv/bin/python
 
-.PHONY: build python demo test test-models test-packages onnx-table test-targets test-sanitize test-math fuzz fuzz-parsers lint format bench bench-kernels install install-runtime package clean
+.PHONY: build python demo test test-models test-packages onnx-table test-targets test-opencl gpu-check test-sanitize test-math fuzz fuzz-parsers lint format bench bench-kernels install install-runtime package clean
 
 build:
 	@scripts/install-packages build
@@ -34,6 +34,7 @@ test: python
 
 # Public models against onnxruntime. It installs PyTorch, and downloads and exports a few gigabytes.
 test-models: python
+	@scripts/install-packages test
 	@scripts/install-python-packages models
 	$(PYTHON) -m pytest tests/models -rP --show-capture=stdout
 
@@ -49,6 +50,16 @@ onnx-table: python
 test-targets: build
 	@scripts/install-packages test cross
 	scripts/test-targets
+
+# The kernel tests, ONNX's test data and the fuzzer on OpenCL: on PoCL, unless there is a GPU.
+test-opencl: python
+	@scripts/install-packages test
+	scripts/test-opencl
+
+# build/gpu-check, which checks and races the GPU's kernels on another machine. See docs/gpu.md.
+gpu-check:
+	@$(MAKE) --no-print-directory python TARGETS=_core
+	$(PYTHON) bench/gpu/pack.py build/gpu-check --runtime build/lib/libopsmith_runtime.so $(GPU_CHECK)
 
 # The whole project under AddressSanitizer and UBSan, or with SANITIZE=sanitize-threads under ThreadSanitizer.
 SANITIZE = sanitize

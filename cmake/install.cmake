@@ -2,7 +2,8 @@
 set(public_headers
   base/array.h base/dim.h base/dtype.h base/error.h base/layout.h base/metadata.h base/shape.h
   base/target.h base/version.h
-  runtime/c_api.h runtime/context.h runtime/decoder.h runtime/kernel.h runtime/model.h runtime/session.h)
+  runtime/c_api.h runtime/context.h runtime/decoder.h runtime/device_array.h
+  runtime/kernel.h runtime/model.h runtime/session.h)
 set(libraries opsmith_runtime)
 set(packages opsmith-runtime opsmith-runtime-static)
 install(TARGETS opsmith_run DESTINATION bin)

@@ -54,6 +54,15 @@ class ForDevice : public ir::IRMutator {
         number->type, ir::UIntImm::make(hl::UInt(number->type.bits()), to_bits(number->value, dtype)));
   }
 
+  /// It also misspells a negative number or a bool that has been given a name, so those are written in place.
+  ir::Stmt visit(const ir::LetStmt* let) override {
+    return note_constant(let->name, let->value) ? mutate(let->body) : IRMutator::visit(let);
+  }
+
+  hl::Expr visit(const ir::Variable* variable) override {
+    return constants_.contains(variable->name) ? constants_.at(variable->name) : variable;
+  }
+
   /// The only plain sum of floats is that of `multiply_add`.
   hl::Expr visit(const ir::Add* add) override {
     const auto* product = add->a.as<ir::Mul>();
@@ -89,9 +98,10 @@ class ForDevice : public ir::IRMutator {
 
   /// A kernel has no constant data, so a table becomes a chain of selects.
   hl::Expr visit(const ir::Let* let) override {
+    if (note_constant(let->name, let->value)) return mutate(let->body);
     const ir::Call* table = ir::Call::as_intrinsic(let->value, {ir::Call::make_struct});
     if (table == nullptr) return IRMutator::visit(let);
-    const hl::Expr index = let->body.as<ir::Load>()->index;
+    const hl::Expr index = mutate(let->body.as<ir::Load>()->index);
     hl::Expr entry = table->args[0];
     for (int i = 1; i < std::ssize(table->args); ++i)
       entry = ir::Select::make(index == i, table->args[i], entry);
@@ -99,6 +109,14 @@ class ForDevice : public ir::IRMutator {
   }
 
  private:
+  bool note_constant(const std::string& name, const hl::Expr& value) {
+    const auto* variable = value.as<ir::Variable>();
+    const bool is_constant = value.as<ir::IntImm>() != nullptr || value.as<ir::UIntImm>() != nullptr ||
+                             (variable != nullptr && constants_.contains(variable->name));
+    if (is_constant) constants_[name] = mutate(value);
+    return is_constant;
+  }
+
   hl::Expr call(std::string name, hl::Type type, std::vector<hl::Expr> arguments) {
     for (hl::Expr& argument : arguments) argument = hl::cast(type, mutate(argument));
     if (device_ == Device::cuda) name += type.bits() == 32 ? ".f" : ".d";
@@ -107,6 +125,7 @@ class ForDevice : public ir::IRMutator {
 
   Device device_;
   std::map<std::string, Place> places_;
+  std::map<std::string, hl::Expr> constants_;
   bool uses_f64_ = false;
 };
 

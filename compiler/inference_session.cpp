@@ -7,6 +7,7 @@
 
 #include "opsmith/base/files.h"
 #include "opsmith/base/text.h"
+#include "opsmith/compiler/device_feeds.h"
 #include "opsmith/compiler/model_cache.h"
 #include "opsmith/compiler/settings.h"
 #include "opsmith/ops/onnx/element_types.h"
@@ -148,12 +149,12 @@ class InferenceState {
     return found_or_compiled(feeds);
   }
 
-  std::shared_ptr<Specialisation> found_or_compiled(const Feeds& feeds) {
-    if (const auto known = find(feeds)) return known;
+  std::shared_ptr<Specialisation> found_or_compiled(const Feeds& feeds, const DeviceFeeds& on_device = {}) {
+    if (const auto known = find(options_for(feeds, on_device))) return known;
     const std::scoped_lock compiling(compile_mutex_);
     while (true) {
-      if (const auto known = find(feeds)) return known;
-      const ImportOptions options = options_for(feeds);
+      const ImportOptions options = options_for(feeds, on_device);
+      if (const auto known = find(options)) return known;
       try {
         const auto made = std::make_shared<Specialisation>(
             key_of(options), options, compile_or_recall(source(), options, options_.compile));
@@ -165,7 +166,7 @@ class InferenceState {
         return recent_.emplace_front(made);
       } catch (const InputsNeeded& needed) {
         learn(needed);
-        if (key_of(options_for(feeds)) == key_of(options)) throw;
+        if (key_of(options_for(feeds, on_device)) == key_of(options)) throw;
       }
     }
   }
@@ -177,7 +178,7 @@ class InferenceState {
     return source_ ? source_->replaced_nodes() : std::vector<ReplacedNode>();
   }
 
-  Feeds run(const Feeds& feeds, const StepCallback& before, const StepCallback& after) {
+  std::shared_ptr<Specialisation> ready_for(const Feeds& feeds, const DeviceFeeds& on_device = {}) {
     if (!options_.compile.feed_back.empty()) {
       fail("got a run of a session with `feed_back`, expected steps of a decoder");
     }
@@ -187,15 +188,35 @@ class InferenceState {
         fail("input `{}` is missing, expected {}", input.name, described(input));
       }
     }
-    const std::shared_ptr<Specialisation> chosen = found_or_compiled(feeds);
-    std::vector<Array> arrays;
-    arrays.reserve(chosen->inputs.size());
+    std::shared_ptr<Specialisation> chosen = found_or_compiled(feeds, on_device);
     for (const Parameter& input : chosen->inputs) {
       if (!feeds.contains(input.name)) {
         fail("input `{}` is missing, expected {}", input.name, to_string(input.dtype, input.shape));
       }
-      arrays.push_back(feeds.at(input.name));
     }
+    return chosen;
+  }
+
+  DeviceFeeds run_on_device(Feeds feeds, const DeviceFeeds& on_device, const DeviceFeeds& given) {
+    for (const auto& [name, array] : on_device) {
+      if (!feeds.emplace(name, Array::view(array.dtype(), array.shape(), static_cast<const void*>(this)))
+               .second) {
+        fail("got the input `{}` on both sides, expected it once", name);
+      }
+    }
+    const std::shared_ptr<Specialisation> chosen = ready_for(feeds, on_device);
+    Session session = borrow(*chosen);
+    DeviceFeeds results = run_with_device_arrays(session, options_.context.device, feeds, on_device, given);
+    const std::scoped_lock lock(mutex_);
+    chosen->idle.push_back(std::move(session));
+    return results;
+  }
+
+  Feeds run(const Feeds& feeds, const StepCallback& before, const StepCallback& after) {
+    const std::shared_ptr<Specialisation> chosen = ready_for(feeds);
+    std::vector<Array> arrays;
+    arrays.reserve(chosen->inputs.size());
+    for (const Parameter& input : chosen->inputs) arrays.push_back(feeds.at(input.name));
     Session session = borrow(*chosen);
     arrays = session.predict(arrays, before, after, Location::unknown());
     Feeds results;
@@ -238,7 +259,8 @@ class InferenceState {
     needed_shapes_.insert(needed.shapes.begin(), needed.shapes.end());
   }
 
-  ImportOptions options_for(const Feeds& feeds) {
+  /// Of an input that is `on_device`, `feeds` has only the type.
+  ImportOptions options_for(const Feeds& feeds, const DeviceFeeds& on_device) {
     ImportOptions options = options_.import;
     if (!source_) return options;
     const bool opens_all = contradicts_names(inputs, feeds);
@@ -246,7 +268,8 @@ class InferenceState {
     for (const auto& [name, array] : feeds) {
       const ValueInfo& input = info_for(name);
       if (needed_values_.contains(name)) {
-        options.values.emplace(name, array.clone());
+        options.values.emplace(
+            name, on_device.contains(name) ? on_device.at(name).to_host(Location::unknown()) : array.clone());
       } else if (needed_shapes_.contains(name)) {
         options.shapes[name] = array.shape();
       } else if (opens_all || !input.shape || std::ranges::count(initializers, name, &ValueInfo::name) > 0) {
@@ -256,8 +279,8 @@ class InferenceState {
     return options;
   }
 
-  std::shared_ptr<Specialisation> find(const Feeds& feeds) {
-    const std::string key = key_of(options_for(feeds));
+  std::shared_ptr<Specialisation> find(const ImportOptions& options) {
+    const std::string key = key_of(options);
     const std::scoped_lock lock(mutex_);
     const auto found = std::ranges::find(recent_, key, &Specialisation::key);
     if (found == recent_.end()) return nullptr;
@@ -339,6 +362,11 @@ int InferenceSession::compile_count() const { return state_->compile_count; }
 Feeds InferenceSession::run(const Feeds& feeds, const StepCallback& before, const StepCallback& after,
                             Location caller) const {
   return called_from(caller, [&] { return state_->run(feeds, before, after); });
+}
+
+DeviceFeeds InferenceSession::run_on_device(const Feeds& on_host, const DeviceFeeds& on_device,
+                                            const DeviceFeeds& outputs, Location caller) const {
+  return called_from(caller, [&] { return state_->run_on_device(on_host, on_device, outputs); });
 }
 
 Model InferenceSession::model(const Feeds& feeds, Location caller) const {

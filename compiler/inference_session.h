@@ -21,6 +21,7 @@ struct InferenceOptions {
 
 /// Arrays by name.
 using Feeds = std::map<std::string, Array>;
+using DeviceFeeds = std::map<std::string, DeviceArray>;
 
 /// Runs an ONNX model or an `.osm` file, from any number of threads at once.
 ///
@@ -49,6 +50,11 @@ class InferenceSession {
   /// Reads the inputs in place, and returns every output as a new array; or none, if a callback stopped it.
   Feeds run(const Feeds& feeds, const StepCallback& before = {}, const StepCallback& after = {},
             Location caller = {}) const;
+
+  /// Takes inputs from either side, and returns every output on the context's GPU, without waiting for it.
+  /// Those in `outputs` are written where they are.
+  DeviceFeeds run_on_device(const Feeds& on_host, const DeviceFeeds& on_device,
+                            const DeviceFeeds& outputs = {}, Location caller = {}) const;
 
   /// What runs for these feeds, of which only those that decide the structure have to be given.
   Model model(const Feeds& feeds = {}, Location caller = {}) const;

@@ -87,6 +87,7 @@ InferenceOptions options_from(const Settings& settings) {
       .context = {.device = parse_device(settings.device),
                   .thread_num = settings.threads,
                   .requires_device = settings.require_device}};
+  options.compile.devices = {options.context.device};
   if (!settings.targets.empty()) options.compile.targets.clear();
   for (const std::string& target : settings.targets) options.compile.targets.push_back(parse_target(target));
   for (const std::string& text : settings.op_precision) {

@@ -91,17 +91,20 @@ Array Borrowings::converted(nb::object parts, bool is_written) {
   return Array::view(dtype, std::move(shape), static_cast<const void*>(bytes->bytes()), Location::unknown());
 }
 
-nb::object as_numpy(const Array& array) {
-  const DType dtype = array.dtype();
+nb::dlpack::dtype dlpack_type_of(DType dtype) {
   const Code code = dtype == boolean           ? Code::Bool
                     : dtype == bf16            ? Code::Bfloat
                     : is_float(dtype)          ? Code::Float
                     : is_signed_integer(dtype) ? Code::Int
                                                : Code::UInt;
+  return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * size_of(dtype)), 1};
+}
+
+nb::object as_numpy(const Array& array) {
+  const DType dtype = array.dtype();
   const nb::capsule owner(new Array(array), [](void* held) noexcept { delete static_cast<Array*>(held); });
   const nb::object plain = numpy_of<nb::ndarray<nb::numpy>>(
-      array.bytes(), {array.shape().begin(), array.shape().end()}, nullptr,
-      {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * size_of(dtype)), 1}, owner);
+      array.bytes(), {array.shape().begin(), array.shape().end()}, nullptr, dlpack_type_of(dtype), owner);
   return is_narrow(dtype) ? helper("viewed_as")(plain, to_string(dtype)) : plain;
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <nanobind/ndarray.h>
+
 #include "core.h"
 #include "opsmith/base/array.h"
 
@@ -17,6 +19,8 @@ class Borrowings {
 
   std::vector<nb::object> owners_;
 };
+
+nb::dlpack::dtype dlpack_type_of(DType dtype);
 
 /// It shares the elements, and keeps them alive.
 nb::object as_numpy(const Array& array);

@@ -64,6 +64,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the 
   module.attr("version") = OPSMITH_VERSION;
   module.def("run_command", run_command, nb::call_guard<nb::gil_scoped_release>());
   bind_arrays(module);
+  bind_device_arrays(module);
   bind_sessions(module);
   bind_calls(module);
   bind_operators(module);

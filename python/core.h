@@ -12,6 +12,7 @@ namespace opsmith::python {
 namespace nb = nanobind;
 
 void bind_arrays(nb::module_& module);
+void bind_device_arrays(nb::module_& module);
 void bind_sessions(nb::module_& module);
 void bind_calls(nb::module_& module);
 void bind_torch_call(nb::module_& module);

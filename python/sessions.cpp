@@ -17,7 +17,6 @@
 #include "opsmith/compiler/settings.h"
 #include "opsmith/compiler/verify.h"
 #include "opsmith/runtime/decoder.h"
-#include "opsmith/runtime/driver.h"
 #include "opsmith/runtime/model_state.h"
 #include "values.h"
 
@@ -112,6 +111,14 @@ struct Handle {
     if (outputs.empty()) return results;
     for (const ValueInfo& output : session.outputs()) results.append(as_numpy(outputs.at(output.name)));
     return results;
+  }
+
+  DeviceFeeds run_on_device(const nb::dict& values, const DeviceFeeds& on_device,
+                            const DeviceFeeds& outputs) const {
+    Borrowings borrowings;
+    const Feeds feeds = feeds_of(values, borrowings, &session);
+    return without_the_gil(
+        [&] { return session.run_on_device(feeds, on_device, outputs, Location::unknown()); });
   }
 
   Model model(const nb::dict& values = {}) const {
@@ -213,7 +220,6 @@ Handle open_bytes(const nb::bytes& contents, const std::string& folder, nb::hand
 void bind_sessions(nb::module_& module) {
   module.def("open_file", open_file);
   module.def("open_bytes", open_bytes);
-  module.def("has_device", [](const std::string& name) { return is_available(detail::parse_device(name)); });
 
   nb::class_<Settings>(module, "Settings")
       .def(nb::init())
@@ -253,6 +259,7 @@ void bind_sessions(nb::module_& module) {
            })
       .def("compile_count", [](const Handle& self) { return self.session.compile_count(); })
       .def("run", &Handle::run, nb::arg("feeds"), nb::arg("before").none(), nb::arg("after").none())
+      .def("run_on_device", &Handle::run_on_device)
       .def("contents", &Handle::contents)
       .def("save", [](const Handle& self,
                       const std::filesystem::path& path) { self.model().save(path, Location::unknown()); })

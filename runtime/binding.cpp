@@ -219,10 +219,14 @@ void Binding::run_call(size_t number, const TaskFunction* functions, const std::
   });
 }
 
-/// The host then has the outputs, and all that the rest of the run would need.
+/// The caller then has the outputs, and the host all that the rest of the run would need.
 Binding::Halt Binding::halt(Halt::Reason reason, size_t step, DeviceRun* device) const {
   for (int i = 0; device != nullptr && i < std::ssize(bytes_); ++i) {
-    if (i < std::ssize(plan_.parameters) || is_live(i, step)) device->bring_to_host(i);
+    if (i < std::ssize(plan_.parameters)) {
+      device->deliver(i);
+    } else if (is_live(i, step)) {
+      device->bring_to_host(i);
+    }
   }
   return {reason, step};
 }

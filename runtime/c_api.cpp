@@ -285,6 +285,15 @@ int opsmith_tensor_set(opsmith_tensor* input, const void* data, size_t size) {
   });
 }
 
+int opsmith_tensor_bind_cuda(opsmith_tensor* tensor, void* address, size_t size) {
+  return status_of([&] {
+    const SessionTensor& own = given(tensor, "tensor")->tensor;
+    const Array type = view_for(own, address, size);
+    const std::shared_ptr<void> unowned(std::shared_ptr<void>(), address);
+    own.bind_on_device(DeviceArray::cuda_view(type.dtype(), type.shape(), unowned, nowhere()), nowhere());
+  });
+}
+
 int opsmith_tensor_bind(opsmith_tensor* tensor, void* data, size_t size) {
   return status_of([&] {
     const SessionTensor& own = given(tensor, "tensor")->tensor;

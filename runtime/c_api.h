@@ -107,6 +107,9 @@ int opsmith_tensor_data(opsmith_tensor* tensor, void** data);
 int opsmith_tensor_set(opsmith_tensor* input, const void* data, size_t size);
 /* Makes runs read or write the caller's memory, which needs no alignment. An input's is never written. */
 int opsmith_tensor_bind(opsmith_tensor* tensor, void* data, size_t size);
+/* The same for an address in CUDA's primary context. A run then queues its work on the default stream, and
+ * does not wait for an output. */
+int opsmith_tensor_bind_cuda(opsmith_tensor* tensor, void* address, size_t size);
 
 #ifdef __cplusplus
 }

@@ -13,6 +13,9 @@ class DeviceRun {
 
   const DeviceCode& code() const { return *code_; }
 
+  /// For each parameter, the caller's own memory on the device, or null.
+  void use_callers_memory(std::vector<void*> memories) { callers_ = std::move(memories); }
+
   /// Takes the bytes and the host's address of each parameter and buffer. The host then has the inputs and
   /// the constants, or with `resumes`, all that it had before. Throws if the device has no room.
   void start(const std::vector<int64_t>& bytes, const std::vector<void*>& addresses, const ArenaLayout& arena,
@@ -20,6 +23,8 @@ class DeviceRun {
 
   /// Waits for the device if only that has the buffer.
   void bring_to_host(int buffer);
+  /// To the side where the caller has its memory.
+  void deliver(int parameter);
   void note_written(int buffer, bool on_device);
 
   /// Uploads those of the buffers that only the host has.
@@ -38,10 +43,16 @@ class DeviceRun {
     int element_bytes = 1;
   };
 
+  void* callers_memory(size_t parameter) const {
+    return parameter < callers_.size() ? callers_[parameter] : nullptr;
+  }
+  void refuse_overlaps(const std::vector<int64_t>& bytes) const;
   void reserve(int64_t bytes);
+  void bring_to_device(Place& place);
 
   const Plan& plan_;
   std::shared_ptr<const DeviceCode> code_;
+  std::vector<void*> callers_;
   Driver::Handle memory_;
   int64_t capacity_ = 0;
   std::vector<Place> places_;

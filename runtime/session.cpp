@@ -61,11 +61,34 @@ void SessionTensor::bind(const Array& memory, Location caller) const {
   blaming(caller, "bind", [&] {
     const Turn turn(*session_);
     check_type(*session_, position_, memory);
-    session_->slots[position_].array = memory;
-    session_->slots[position_].is_callers = true;
+    session_->slots[position_] = {memory.shape(), memory, /*is_callers=*/true};
     session_->is_located = false;
   });
 }
+
+void SessionTensor::bind_on_device(const DeviceArray& memory, Location caller) const {
+  blaming(caller, "bind", [&] {
+    const Turn turn(*session_);
+    if (memory.device() != session_->context.device) {
+      fail("{}: got memory on {}, expected it on {}, where the session runs", session_->describe(position_),
+           to_string(memory.device()), to_string(session_->context.device));
+    }
+    const auto is_fed_back = [&](const Parameter& each) {
+      return each.updates == static_cast<int>(position_);
+    };
+    if (session_->plan.parameters[position_].updates ||
+        std::ranges::any_of(session_->plan.parameters, is_fed_back)) {
+      fail("{}: got memory on a GPU, expected the host's for what is fed back",
+           session_->describe(position_));
+    }
+    const Array spare = Array::uninitialised(memory.dtype(), memory.shape(), Location::unknown());
+    check_type(*session_, position_, spare);
+    session_->slots[position_] = {memory.shape(), spare, /*is_callers=*/true, memory};
+    session_->is_located = false;
+  });
+}
+
+bool SessionTensor::is_on_device() const { return session_->slots[position_].on_device.has_value(); }
 
 Session::Session(const Model& model, const Context& context, Location caller)
     : state_(blaming(caller, "Session", [&] { return std::make_shared<SessionState>(model, context); })) {}
@@ -183,12 +206,9 @@ std::vector<Array> Session::predict(const std::vector<Array>& inputs, const Step
     for (size_t i = 0; i < inputs.size(); ++i) check_type(*state_, i, inputs[i]);
 
     // The session must not keep the caller's memory, even if the run fails.
-    const auto empty_slots = [](SessionState* state) {
-      for (Slot& slot : state->slots) slot = {std::move(slot.shape)};
-      state->is_located = false;
-    };
+    const auto empty_slots = [](SessionState* state) { state->empty_slots(); };
     const std::unique_ptr<SessionState, decltype(empty_slots)> at_the_end(state_.get());
-    empty_slots(state_.get());
+    state_->empty_slots();
     for (size_t i = 0; i < inputs.size(); ++i) state_->slots[i].array = inputs[i];
     for (size_t i = inputs.size(); i < state_->slots.size(); ++i) {
       Slot& slot = state_->slots[i];
@@ -198,6 +218,13 @@ std::vector<Array> Session::predict(const std::vector<Array>& inputs, const Step
     if (!state_->run(before, after)) return results;
     for (size_t i = inputs.size(); i < state_->slots.size(); ++i) results.push_back(state_->array_at(i));
     return results;
+  });
+}
+
+void Session::unbind_all(Location caller) {
+  blaming(caller, "unbind_all", [&] {
+    const Turn turn(*state_);
+    state_->empty_slots();
   });
 }
 

@@ -3,7 +3,7 @@
 #include <functional>
 #include <map>
 
-#include "opsmith/runtime/context.h"
+#include "opsmith/runtime/device_array.h"
 #include "opsmith/runtime/model.h"
 
 namespace opsmith {
@@ -37,6 +37,10 @@ class SessionTensor {
   void set(const Array& values, Location caller = {}) const;
   /// Makes runs read or write `memory` itself, until it is bound to other memory, set or resized.
   void bind(const Array& memory, Location caller = {}) const;
+  /// The same for memory on the session's GPU. A run then does not wait for an output, and `array` does not
+  /// show it.
+  void bind_on_device(const DeviceArray& memory, Location caller = {}) const;
+  bool is_on_device() const;
 
  private:
   friend class Session;
@@ -103,6 +107,9 @@ class Session {
   /// The same with callbacks. It returns no arrays if one of them stopped it.
   std::vector<Array> predict(const std::vector<Array>& inputs, const StepCallback& before,
                              const StepCallback& after, Location caller = {});
+
+  /// Lets go of every tensor's memory, so that each is unset.
+  void unbind_all(Location caller = {});
 
   /// With a `cpu_bind_mode`, each run binds its threads and then frees them. This keeps them bound in
   /// between, and `false` restores their affinity. Without a mode it takes the big cores first.

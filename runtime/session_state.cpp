@@ -216,6 +216,11 @@ void SessionState::adopt(std::unique_ptr<const Binding> next) {
   }
 }
 
+void SessionState::empty_slots() {
+  for (Slot& slot : slots) slot = {std::move(slot.shape)};
+  is_located = false;
+}
+
 void SessionState::locate(std::byte* arena) {
   if (is_located && arena == located_arena) return;
   if (!is_located) {
@@ -227,7 +232,13 @@ void SessionState::locate(std::byte* arena) {
       }
       arguments.push_back(array_at(i).bytes());
     }
+    std::vector<void*> callers;
+    for (size_t i = 0; device && i < slots.size(); ++i) {
+      const std::optional<DeviceArray>& bound = slots[i].on_device;
+      callers.push_back(bound ? bound->memory() : nullptr);
+    }
     binding->check_arguments(arguments.data());
+    if (device) device->use_callers_memory(std::move(callers));
   }
   binding->locate(arguments.data(), model->constants, arena, addresses);
   located_arena = arena;

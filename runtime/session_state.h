@@ -16,6 +16,7 @@ struct Slot {
   std::vector<int64_t> shape;
   std::optional<Array> array;  // Without one, an input is unset.
   bool is_callers = false;
+  std::optional<DeviceArray> on_device = std::nullopt;  // Then `array` is only for steps on the CPU.
 };
 
 struct SessionState {
@@ -32,6 +33,7 @@ struct SessionState {
   bool run(const StepCallback& before, const StepCallback& after);
   /// Tensors whose shapes change lose their memory.
   void adopt(std::unique_ptr<const Binding> next);
+  void empty_slots();
   void locate(std::byte* arena);
 
   Model model;

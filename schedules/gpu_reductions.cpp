@@ -10,7 +10,7 @@
 namespace opsmith::detail {
 namespace {
 
-constexpr int64_t longest_run = 256;  // A thread adds this many terms at a time, so that a sum keeps growing.
+constexpr int64_t longest_run = 64;  // A thread adds this many terms at a time, so that a sum keeps growing.
 
 struct Teams {
   const char* rule;

@@ -12,6 +12,7 @@
 #include "opsmith/cli/exit_status.h"
 #include "opsmith/cli/run/output_files.h"
 #include "opsmith/runtime/c_api.h"
+#include "opsmith/runtime/driver.h"
 
 namespace {
 
@@ -26,6 +27,8 @@ Runs a model that `opsmith compile` wrote, and writes DIR/NAME.npy for each outp
   -i, --input [NAME=]FILE  An input. Without a name, it is the model's next one
   -o, --output-dir DIR     The folder to write to
   --threads N              By default, one for each CPU
+  --device DEVICE          cpu (the default), cuda or opencl, if the model was compiled for it
+  --require-device         Fail if none of the model can run on that device
   --info                   Print the model's targets, inputs, outputs and metadata
   --version, --help
 )";
@@ -35,6 +38,8 @@ struct Flags {
   std::vector<std::string> inputs;
   std::string output;
   bool describes = false;
+  Device device = Device::cpu;
+  bool requires_device = false;
 };
 
 void check(int status) {
@@ -140,7 +145,13 @@ void open_and_use(const Flags& flags) {
   check(opsmith_model_load(flags.model.c_str(), &model));
   const std::unique_ptr<opsmith_model, decltype(&opsmith_model_free)> frees_model(model, opsmith_model_free);
   opsmith_session* session = nullptr;
-  check(opsmith_session_create(model, nullptr, &session));
+  opsmith_context* context = nullptr;
+  check(opsmith_context_create(&context));
+  const std::unique_ptr<opsmith_context, decltype(&opsmith_context_free)> frees_context(context,
+                                                                                        opsmith_context_free);
+  check(opsmith_context_set_device(context, static_cast<int>(flags.device)));
+  check(opsmith_context_require_device(context, static_cast<int>(flags.requires_device)));
+  check(opsmith_session_create(model, context, &session));
   const std::unique_ptr<opsmith_session, decltype(&opsmith_session_free)> frees_session(session,
                                                                                         opsmith_session_free);
   flags.describes ? describe(model, session) : run(session, flags);
@@ -155,6 +166,8 @@ int parse_and_run(int argc, char** argv) {
   const option options[] = {{"input", required_argument, nullptr, 'i'},
                             {"output-dir", required_argument, nullptr, 'o'},
                             {"threads", required_argument, nullptr, 't'},
+                            {"device", required_argument, nullptr, 'd'},
+                            {"require-device", no_argument, nullptr, 'r'},
                             {"info", no_argument, nullptr, 'n'},
                             {"version", no_argument, nullptr, 'v'},
                             {"help", no_argument, nullptr, 'h'},
@@ -166,6 +179,8 @@ int parse_and_run(int argc, char** argv) {
     switch (letter) {
       case 'i': flags.inputs.emplace_back(value); break;
       case 'o': flags.output = value; break;
+      case 'd': flags.device = detail::parse_device(value); break;
+      case 'r': flags.requires_device = true; break;
       case 'n': flags.describes = true; break;
       case 't':
         if (std::from_chars(value.begin(), value.end(), threads).ptr != value.end()) {

@@ -73,15 +73,25 @@ class OrtValue:
 
     @classmethod
     def ortvalue_from_numpy(cls, numpy_obj: Array, device_type: str = "cpu", device_id: int = 0) -> OrtValue:
-        require_cpu(device_type)
-        return cls(np.asarray(numpy_obj))
+        if device_type == "cpu":
+            return cls(np.asarray(numpy_obj))
+        from opsmith._devices import copied_to
+
+        return copied_to(device_type, device_id, np.asarray(numpy_obj))
+
+    @classmethod
+    def from_dlpack(cls, data: object, /) -> OrtValue:
+        """Shares the memory of a tensor on the host or on CUDA."""
+        from opsmith._devices import DeviceValue, on_device
+
+        array = on_device(data, "from_dlpack")
+        return OrtValue(_shared_by_dlpack(data, "from_dlpack")) if array is None else DeviceValue(array)
 
     @classmethod
     def ortvalue_from_shape_and_type(
         cls, shape: list[int], element_type: DTypeLike | int, device_type: str = "cpu", device_id: int = 0
     ) -> OrtValue:
-        require_cpu(device_type)
-        return cls(np.zeros(shape, dtype_from(element_type)))
+        return cls.ortvalue_from_numpy(np.zeros(shape, dtype_from(element_type)), device_type, device_id)
 
     def numpy(self) -> Array:
         return self._array
@@ -90,10 +100,10 @@ class OrtValue:
         return list(self._array.shape)
 
     def data_type(self) -> str:
-        return f"tensor({_TYPES[self._array.dtype.name][1]})"
+        return f"tensor({_TYPES[self._dtype_name()][1]})"
 
     def element_type(self) -> int:
-        return _TYPES[self._array.dtype.name][2]
+        return _TYPES[self._dtype_name()][2]
 
     def data_ptr(self) -> int:
         return int(self._array.ctypes.data)
@@ -113,10 +123,14 @@ class OrtValue:
     def update_inplace(self, np_arr: Array) -> None:
         np.copyto(self._array, np_arr.reshape(self._array.shape), casting="no")
 
+    def _dtype_name(self) -> str:
+        return self._array.dtype.name
 
-def require_cpu(device_type: str) -> None:
-    if device_type != "cpu":
-        raise Error(f"got memory on the device `{device_type}`, expected `cpu`")
+
+def own_dtype_name(dtype: np.dtype[Any]) -> str:
+    if dtype.name not in _TYPES:
+        raise Error(f"got the dtype {dtype}, expected a bool, an integer or a float")
+    return _TYPES[dtype.name][0]
 
 
 def dtype_name(dtype: object) -> str:
@@ -172,6 +186,8 @@ def to_read(value: object, name: str, declared: str) -> RawArray:
 
 def to_write(value: object, name: str) -> RawArray:
     subject = f"output `{name}`"
+    if isinstance(value, OrtValue) and value.device_name() != "cpu":
+        raise Error(f"{subject}: got a tensor on another device, expected one in the host's memory")
     array = _shared(value, subject)
     if array is None:
         raise Error(f"{subject}: got a {type(value).__name__}, expected an array to write to")

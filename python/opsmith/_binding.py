@@ -7,22 +7,40 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
-from opsmith._arrays import Array, OrtValue, dtype_from, require_cpu
+from opsmith._arrays import Array, OrtValue, dtype_from
+from opsmith._devices import DeviceValue, at_cuda_address, check_device_id
 from opsmith._errors import Error
 
 
-def _at_address(address: int, element_type: DTypeLike | int, shape: Sequence[int]) -> OrtValue:
+def _at_address(device: str, address: int, element_type: DTypeLike | int, shape: Sequence[int]) -> OrtValue:
+    if device == "cuda":
+        return at_cuda_address(address, element_type, shape)
+    if device != "cpu":
+        raise Error(f"got an address on the device `{device}`, expected `cpu` or `cuda`")
     dtype = dtype_from(element_type)
     memory = (ctypes.c_uint8 * (math.prod(shape) * dtype.itemsize)).from_address(address)
     return OrtValue(np.frombuffer(memoryview(memory), dtype).reshape(shape))
 
 
+def _described(value: OrtValue) -> str:
+    return f"{value._dtype_name()}{value.shape()}"
+
+
+def _moved(result: OrtValue, destination: OrtValue | str) -> OrtValue:
+    if isinstance(destination, str):
+        is_there = destination == result.device_name()
+        return result if is_there else OrtValue.ortvalue_from_numpy(result.numpy(), destination)
+    if destination.data_ptr() != result.data_ptr():
+        destination.update_inplace(result.numpy())
+    return destination
+
+
 class IOBinding:
-    """For `run_with_iobinding`. Inputs are read in place, and outputs are copied to their memory."""
+    """For `run_with_iobinding`. Inputs are read in place, and so are outputs written on a GPU."""
 
     def __init__(self, session: object = None) -> None:
         self._inputs: dict[str, object] = {}
-        self._destinations: dict[str, OrtValue | None] = {}
+        self._destinations: dict[str, OrtValue | str] = {}  # Memory, or only its device.
         self._outputs: list[OrtValue] = []
 
     def bind_cpu_input(self, name: str, arr_on_cpu: object) -> None:
@@ -40,8 +58,8 @@ class IOBinding:
         shape: Sequence[int],
         buffer_ptr: int,
     ) -> None:
-        require_cpu(device_type)
-        self._inputs[name] = _at_address(buffer_ptr, element_type, shape)
+        check_device_id(device_id)
+        self._inputs[name] = _at_address(device_type, buffer_ptr, element_type, shape)
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
         self._destinations[name] = ortvalue
@@ -55,13 +73,13 @@ class IOBinding:
         shape: Sequence[int] | None = None,
         buffer_ptr: int | None = None,
     ) -> None:
-        require_cpu(device_type)
+        check_device_id(device_id)
         if buffer_ptr is None:
-            self._destinations[name] = None
+            self._destinations[name] = device_type
         elif element_type is None or shape is None:
             raise Error(f"output `{name}`: got an address alone, expected its element type and shape too")
         else:
-            self._destinations[name] = _at_address(buffer_ptr, element_type, shape)
+            self._destinations[name] = _at_address(device_type, buffer_ptr, element_type, shape)
 
     def get_outputs(self) -> list[OrtValue]:
         return list(self._outputs)
@@ -77,21 +95,18 @@ class IOBinding:
         self._outputs = []
 
     def synchronize_inputs(self) -> None:
-        """No effect: all memory is the host's."""
+        """No effect: a run is queued behind whatever writes them on the default stream."""
 
     def synchronize_outputs(self) -> None:
-        """No effect."""
+        for value in self._outputs:
+            if isinstance(value, DeviceValue):
+                value._on_device.wait()
 
-    def _deliver(self, results: list[Array]) -> None:
+    def _deliver(self, results: list[OrtValue]) -> None:
         bound = list(zip(self._destinations.items(), results, strict=True))
-        for (name, destination), result in bound:
-            memory = result if destination is None else destination.numpy()
-            if (memory.dtype, memory.shape) != (result.dtype, result.shape):
+        for (name, memory), result in bound:
+            if isinstance(memory, OrtValue) and _described(memory) != _described(result):
                 raise Error(
-                    f"output `{name}`: got memory for {memory.dtype}{list(memory.shape)}, "
-                    f"expected {result.dtype}{list(result.shape)}"
+                    f"output `{name}`: got memory for {_described(memory)}, expected {_described(result)}"
                 )
-        for (_, destination), result in bound:
-            if destination is not None:
-                destination.update_inplace(result)
-        self._outputs = [destination or OrtValue(result) for (_, destination), result in bound]
+        self._outputs = [_moved(result, destination) for (_, destination), result in bound]

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 from opsmith import _core
 from opsmith._arrays import Array, OrtValue
 from opsmith._binding import IOBinding
+from opsmith._devices import DeviceValue, on_device
 from opsmith._errors import Error
 from opsmith._options import FilePath, RunOptions, SessionOptions
 
@@ -168,12 +169,13 @@ class InferenceSession:
         after: StepCallback | None = None,
     ) -> list[Array]:
         """Returns new arrays, or none if a callback, which sees each kernel, stops it by returning False."""
-        for name in output_names or ():
-            if name not in self._output_names:
-                raise Error(f"got the output `{name}`, expected one of [{', '.join(self._output_names)}]")
-        if run_options is not None and run_options.terminate:
-            raise Error("the run was stopped, since `terminate` is set in its options")
+        self._check_run(output_names, run_options)
         feeds = input_feed if type(input_feed) is dict else dict(input_feed)
+        if self._options.device != "cpu":
+            arrays = self._on_device(feeds)
+            if arrays and before is None and after is None:
+                return [value.numpy() for value in self._run_on_device(output_names, feeds, {})]
+            feeds = feeds | {name: array.to_host() for name, array in arrays.items()}
         results = self._handle.run(feeds, _on_fields(before), _on_fields(after))
         if results and output_names:
             return [results[self._output_names.index(name)] for name in output_names]
@@ -185,7 +187,31 @@ class InferenceSession:
         input_dict_ort_values: Feeds,
         run_options: RunOptions | None = None,
     ) -> list[OrtValue]:
+        """If any input is on the session's GPU, the outputs stay there."""
+        if self._options.device != "cpu" and self._on_device(input_dict_ort_values):
+            self._check_run(output_names, run_options)
+            return self._run_on_device(output_names, input_dict_ort_values, {})
         return [OrtValue(array) for array in self.run(output_names, input_dict_ort_values, run_options)]
+
+    def _check_run(self, output_names: Sequence[str] | None, run_options: RunOptions | None) -> None:
+        for name in output_names or ():
+            if name not in self._output_names:
+                raise Error(f"got the output `{name}`, expected one of [{', '.join(self._output_names)}]")
+        if run_options is not None and run_options.terminate:
+            raise Error("the run was stopped, since `terminate` is set in its options")
+
+    @staticmethod
+    def _on_device(values: Feeds) -> dict[str, _core.DeviceArray]:
+        arrays = {name: on_device(value, f"`{name}`") for name, value in values.items()}
+        return {name: array for name, array in arrays.items() if array is not None}
+
+    def _run_on_device(
+        self, output_names: Sequence[str] | None, feeds: Feeds, outputs: Feeds
+    ) -> list[OrtValue]:
+        arrays = self._on_device(feeds)
+        on_host = {name: value for name, value in feeds.items() if name not in arrays}
+        results = self._handle.run_on_device(on_host, arrays, self._on_device(outputs))
+        return [DeviceValue(results[name]) for name in output_names or self._output_names]
 
     def run_async(
         self,
@@ -212,7 +238,15 @@ class InferenceSession:
     def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
         if not iobinding._destinations:
             raise Error("got a binding with no outputs, expected at least one")
-        iobinding._deliver(self.run(list(iobinding._destinations), iobinding._inputs, run_options))
+        names, device = list(iobinding._destinations), self._options.device
+        sides = [
+            each if isinstance(each, str) else each.device_name() for each in iobinding._destinations.values()
+        ]
+        if device != "cpu" and device in sides:
+            self._check_run(names, run_options)
+            iobinding._deliver(self._run_on_device(names, iobinding._inputs, iobinding._destinations))
+        else:
+            iobinding._deliver(self.run_with_ort_values(names, iobinding._inputs, run_options))
 
     def explain(self, input_feed: Feeds | None = None) -> Explanation:
         """What fused, what did not, and why. It needs only the inputs that decide the graph's structure."""

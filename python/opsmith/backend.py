@@ -9,6 +9,11 @@ import onnx
 from onnx.backend.base import Backend, BackendRep, namedtupledict
 
 from opsmith import InferenceSession, SessionOptions
+from opsmith._core import has_device
+
+
+def _own_name(device: str) -> str:
+    return device.split(":")[0].lower()
 
 
 class PreparedModel(BackendRep):
@@ -28,7 +33,9 @@ class PreparedModel(BackendRep):
 class OpsmithBackend(Backend):
     @classmethod
     def supports_device(cls, device: str) -> bool:
-        return device.split(":")[0] == "CPU"
+        return device.split(":")[0] == "CPU" or (
+            device in ("CUDA", "CUDA:0", "OPENCL") and has_device(_own_name(device))
+        )
 
     @classmethod
     def prepare(
@@ -36,9 +43,10 @@ class OpsmithBackend(Backend):
     ) -> PreparedModel:
         """Keywords that are fields of `SessionOptions` set those."""
         if not cls.supports_device(device):
-            raise ValueError(f"got the device {device}, expected CPU")
+            raise ValueError(f"got the device {device}, expected CPU, or CUDA or OPENCL where there is one")
         options = SessionOptions(
-            **{key: value for key, value in kwargs.items() if key in SessionOptions.__slots__}
+            **{key: value for key, value in kwargs.items() if key in SessionOptions.__slots__},
+            device=_own_name(device),
         )
         return PreparedModel(
             InferenceSession(

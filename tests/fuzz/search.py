@@ -95,11 +95,11 @@ def shrunk(program, trial, outcome):
     return program, outcome
 
 
-def search(seed, targets, counts):
+def search(seed, targets, counts, device="cpu"):
     """Yields a report for each trial of one case that fails, and counts the others by their way."""
     with np.errstate(all="ignore"):
         program = random_program(seed)
-        for trial in random_trials(seed, targets):
+        for trial in random_trials(seed, targets, device):
             outcome = outcome_of(program, trial)
             counts[trial.way] += outcome != UNTRIED
             if outcome not in (PASSED, UNTRIED):

@@ -32,6 +32,7 @@ class Trial:
     is_fused: bool = True
     is_standard: bool = False
     knob_seed: int | None = None
+    device: str = "cpu"
 
 
 def targets_here():
@@ -43,7 +44,7 @@ def targets_here():
     return levels[: levels.index(host) + 1] if platform.machine() == "x86_64" else [host]
 
 
-def random_trials(seed, targets):
+def random_trials(seed, targets, device):
     pick = random.Random(f"trials {seed}").choice
 
     def settings():
@@ -52,6 +53,7 @@ def random_trials(seed, targets):
             "target": pick([*targets, targets[-1]]),
             "impl_mode": pick(["high_performance"] * 4 + ["high_precision"]),
             "knob_seed": pick([None, None, seed]),
+            "device": device,
         }
 
     model = Trial("model", is_fused=pick([True] * 5 + [False]), is_standard=pick([True, False]), **settings())
@@ -128,6 +130,7 @@ def try_kernel(program, answers, trial):
         output_dir=None,
         target=trial.target,
         impl_mode=trial.impl_mode,
+        device=trial.device,
     )
 
     def run(guard):
@@ -145,7 +148,7 @@ def feeds_for(program, answers, guard=np.asarray):
 def try_model(program, answers, trial):
     model = model_for(program, answers, trial.is_symbolic, trial.is_standard).SerializeToString()
     options = opsmith.SessionOptions(
-        target=trial.target, impl_mode=trial.impl_mode, no_fusion=not trial.is_fused
+        target=trial.target, impl_mode=trial.impl_mode, no_fusion=not trial.is_fused, device=trial.device
     )
     session = opsmith.InferenceSession(model, options)
     if trial.knob_seed is not None:

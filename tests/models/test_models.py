@@ -47,6 +47,18 @@ def test_a_model_agrees_with_onnxruntime_from_one_compile(name):
     agrees(path, feeds, *OTHER_SIZES.get(name, []), tolerance=TOLERANCE)
 
 
+@pytest.mark.parametrize("name", ["resnet18", "minilm"])
+def test_a_model_agrees_with_onnxruntime_on_opencl(name, capfd):
+    path, feeds = zoo.MODELS[name]()
+    session = opsmith.InferenceSession(path, opsmith.SessionOptions(device="opencl", require_device=True))
+    assert_same(session.run(None, feeds), onnxruntime.InferenceSession(path).run(None, feeds), TOLERANCE)
+    assert all(
+        kernel["device"] == "opencl" or "waits" in kernel["fallback"]
+        for kernel in session.explain()["kernels"]
+    )
+    assert "opsmith: warning" not in capfd.readouterr().err
+
+
 @pytest.mark.parametrize("name", ["minilm", "mobilenetv3"])
 def test_verify_finds_no_difference(name):
     assert opsmith.verify(*zoo.MODELS[name]())

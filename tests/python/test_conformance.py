@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 from conformance import assert_agrees, cases, refusals, tensors
@@ -40,13 +42,13 @@ def test_enough_cases_are_held_to_their_stored_answers():
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_case(name):
+def test_case(name, capfd):
     path = str(CASES[name] / "model.onnx")
     if name in REFUSALS:
         with pytest.raises(opsmith.Error, match=f"(?s)unsupported.*{REFUSALS[name]}"):
             opsmith.backend.prepare(path)
         return
-    model = opsmith.backend.prepare(path, threads=1)
+    model = opsmith.backend.prepare(path, os.environ.get("OPSMITH_TEST_DEVICE", "cpu").upper(), threads=1)
     data_sets = list(CASES[name].glob("test_data_set_*"))
     assert data_sets
     for data_set in data_sets:
@@ -57,3 +59,4 @@ def test_case(name):
             expected = [MISTAKEN[name](*inputs)]
         for got, wanted in zip(model.run(inputs), expected, strict=True):
             assert_agrees(got, wanted)
+    assert "refuses the kernel" not in capfd.readouterr().err

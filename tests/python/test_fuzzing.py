@@ -7,6 +7,8 @@ import onnx
 import pytest
 from support import BUILD, ROOT, floats, model_of
 
+import opsmith.backend
+
 
 def fuzz(*words):
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT / "tests"), *sys.path])}
@@ -18,6 +20,12 @@ def test_random_programs_keep_their_answer(seed):
     done = fuzz("-m", "fuzz", "--seed", seed, "--cases", 25)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "25 cases, 0 failures" in done.stdout
+
+
+def test_random_programs_keep_their_answer_on_opencl():
+    done = fuzz("-m", "fuzz", "--seed", 50, "--cases", 6, "--device", "opencl")
+    assert "6 cases, 0 failures" in done.stdout and "refuses" not in done.stderr, done.stdout + done.stderr
+    assert opsmith.backend.supports_device("OPENCL")
 
 
 @pytest.fixture

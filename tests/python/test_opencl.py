@@ -1,0 +1,162 @@
+"""Kernels for a GPU, which really run: on PoCL, unless the machine has a GPU."""
+
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import onnxruntime
+import pytest
+from gpu_cases import RULES, split_model
+from support import assert_same, command, floats, model_of
+
+import opsmith
+from opsmith import dsl
+
+
+def on_device(model, **options):
+    options = opsmith.SessionOptions(device="opencl", require_device=True, **options)
+    return opsmith.InferenceSession(model.SerializeToString(), options)
+
+
+def placed(session):
+    return [(kernel["device"], kernel["schedule"]) for kernel in session.explain()["kernels"]]
+
+
+def assert_agrees(session, model, *all_feeds):
+    peer = onnxruntime.InferenceSession(model.SerializeToString())
+    for feeds in all_feeds:
+        assert_same(session.run(None, feeds), peer.run(None, feeds))
+
+
+@pytest.fixture(autouse=True)
+def nothing_falls_back(capfd):
+    yield
+    assert "opsmith: warning" not in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("name", RULES)
+def test_a_rule(name):
+    rule, model, all_feeds = RULES[name]()
+    session = on_device(model)
+    assert ("opencl", rule) in placed(session)
+    assert_agrees(session, model, *all_feeds)
+
+
+def test_a_long_sum_keeps_growing():
+    model = model_of("g (float[n] x) => (float y) { y = ReduceSum<keepdims=0>(x) }")
+    assert on_device(model).run(None, {"x": np.ones(2**24 + 2**15, np.float32)})[0] == 2**24 + 2**15
+
+
+def test_a_graph_is_split_between_the_devices(tmp_path):
+    model = split_model()
+    session = on_device(model, save_graphs=2, save_graphs_path=tmp_path)
+    assert [device for device, _ in placed(session)].count("cpu") == 1
+    assert "on the CPU, since opsmith.sort_u32 is a routine" in str(session.explain())
+    listing = next(tmp_path.rglob("*kernel_select*.ir")).read_text()
+    assert (
+        "device: opencl, schedule: contraction" in listing
+        and "device: cpu, schedule: routine, fallback" in listing
+    )
+    feeds = [{"x": floats(rows, 24)} for rows in (5, 70, 0, 5)]
+    assert_agrees(session, model, *feeds)
+
+    def watched(runner):
+        seen = []
+        runner.run(
+            None, feeds[0], after=lambda step: seen.extend([*step.inputs.values(), *step.outputs.values()])
+        )
+        return seen
+
+    assert_same(watched(session), watched(opsmith.InferenceSession(model.SerializeToString())))
+    with ThreadPoolExecutor(3) as threads:
+        for results in threads.map(lambda _: session.run(None, feeds[1]), range(6)):
+            assert_same(results, session.run(None, feeds[1]), 0)
+
+
+def test_the_host_follows_what_the_device_decides():
+    text = """g (float[n] x, int64 turns) => (float[n] y, float[?] z) {
+        y = Loop(turns, , x) <body = b (int64 i, bool c, float[n] v) => (bool d, float[n] w) {
+            s = ReduceSum<keepdims=0>(v) d = Less(s, limit) w = Add(v, v) }>
+        t = Neg(y) large = Greater(y, limit) picked = Compress(y, large) m = ReduceMin(t) z = Add(picked, m) }"""
+    model = model_of(text, limit=np.float32(40))
+    ramp = np.arange(9, dtype=np.float32)
+    feeds = [
+        {"x": x, "turns": np.array(turns)} for x, turns in [(ramp / 99, 9), (ramp * 9, 1), (ramp * 7, 0)]
+    ]
+    assert_agrees(on_device(model), model, *feeds)
+
+
+def test_a_failed_check_names_its_node_and_leaves_the_session_usable():
+    model = model_of("g (float[9] x, int64[n] i) => (float[n] y) { j = Abs(i) [pick] y = Gather(x, j) }")
+    session, x = on_device(model), floats(9)
+    with pytest.raises(opsmith.Error, match="pick"):
+        session.run(None, {"x": x, "i": np.array([1, -9])})
+    assert_agrees(session, model, {"x": x, "i": np.array([1, -8])})
+
+
+def test_a_cache_grows():
+    text = """g (float[1,n] x, float[1,p] past) => (float[1,1] sum, float[1,?] present) {
+        present = Concat<axis=1>(past, x) sum = ReduceSum(present) }"""
+    decoder = opsmith.Decoder(on_device(model_of(text), feed_back={"present": "past"}))
+    assert [decoder.step({"x": np.float32([x])})["sum"].item() for x in ([1, 2, 3], [4], [5])] == [6, 10, 15]
+
+
+def test_a_file_holds_kernels_for_both(tmp_path):
+    model, x = split_model(), floats(5, 24)
+    (tmp_path / "m.onnx").write_bytes(model.SerializeToString())
+    command("compile", tmp_path / "m.onnx", "--device", "opencl", "-o", tmp_path / "m.osm")
+    for device in ("cpu", "opencl"):
+        session = opsmith.InferenceSession(
+            tmp_path / "m.osm", opsmith.SessionOptions(device=device, require_device=True)
+        )
+        assert_agrees(pickle.loads(pickle.dumps(session)), model, {"x": x})
+
+
+def test_tensors_stay_on_the_device():
+    model, x = split_model(), floats(5, 24)
+    session = on_device(model)
+    expected, value = session.run(None, {"x": x}), opsmith.OrtValue.ortvalue_from_numpy(x, "opencl")
+    results = session.run_with_ort_values(None, {"x": value})
+    assert [(each.device_name(), each.data_type()) for each in results] == [("opencl", "tensor(float)")]
+    assert_same([results[0].numpy()], expected, 0)
+    assert_same(session.run(None, {"x": value}), expected, 0)
+
+    binding, room = (
+        session.io_binding(),
+        opsmith.OrtValue.ortvalue_from_shape_and_type([5, 3], np.float32, "opencl"),
+    )
+    binding.bind_cpu_input("x", x)
+    binding.bind_ortvalue_output("y", room)
+    session.run_with_iobinding(binding)
+    assert_same([room.numpy()], expected, 0)
+    binding.bind_cpu_input("x", floats(6, 24))
+    with pytest.raises(opsmith.Error, match=r"output `y`.*got f32\[5, 3\], expected f32\[6, 3\]"):
+        session.run_with_iobinding(binding)
+
+
+def test_sizes_may_come_from_tensors_on_the_device():
+    model = model_of(
+        "g (float[2,3] x, int64[1] axes) => (float[?,?] y, int64[2,?] z) { y = ReduceMax(x, axes) z = NonZero(x) }"
+    )
+    feeds = {"x": np.float32([[0, 2, 3], [4, 0, 1]]), "axes": np.array([1])}
+    values = {name: opsmith.OrtValue.ortvalue_from_numpy(array, "opencl") for name, array in feeds.items()}
+    results = [value.numpy() for value in on_device(model).run_with_ort_values(None, values)]
+    assert_same(results, onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds))
+
+
+@pytest.mark.parametrize("packs_bools", [False, True])
+@pytest.mark.parametrize("impl_mode", ["high_performance", "high_precision"])
+def test_a_kernel_is_built_for_the_device(impl_mode, packs_bools, tmp_path):
+    x = dsl.placeholder(["m", "n"], "float32", "x")
+    results = [y := dsl.vexp(x), y > 1]
+    config = {
+        "name": "k",
+        "tensor_list": [x, *results],
+        "impl_mode": impl_mode,
+        "bool_storage_as_1bit": packs_bools,
+    }
+    dsl.build(dsl.auto_schedule(results), config, device="opencl", output_dir=tmp_path)
+    kernel, array = dsl.Kernel.load(tmp_path / "k"), floats(7, 21)
+    assert kernel.device == "opencl"
+    is_large = np.packbits(array > 0, axis=1, bitorder="little") if packs_bools else array > 0
+    assert_same(kernel.run(array), [np.exp(array), is_large], 1e-6)
