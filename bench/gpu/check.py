@@ -63,7 +63,7 @@ def race(workload: Workload, ours: Callable[[], Any], inputs: list[Any], output:
     eager = partial(workload.torch, torch.nn.functional, *inputs)
     compiled = partial(torch.compile(workload.torch), torch.nn.functional, *inputs)
     source = torch.empty(sum(tensor.nbytes for tensor in [*inputs, output]) // 8, device="cuda")
-    runs = [ours, compiled, eager, partial(torch.empty_like(source).copy_, source)]
+    runs: list[Callable[[], Any]] = [ours, compiled, eager, partial(torch.empty_like(source).copy_, source)]
     rounds = [[milliseconds(run) for run in runs] for _ in range(1 + ROUNDS)][1:]
     times = [median(column) for column in zip(*rounds, strict=True)]
     over_compiled, over_eager, over_copy = (median(each[i] / each[0] for each in rounds) for i in (1, 2, 3))
@@ -78,7 +78,8 @@ def main() -> None:
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
     torch.manual_seed(0)
     print(f"On {torch.cuda.get_device_name() if IS_CUDA else 'OpenCL'}, with PyTorch {torch.__version__}\n")
-    print("| Workload | Error | opsmith, ms | torch.compile | Eager | Ratio | Speed |\n|---|--:|--:|--:|--:|--:|--:|")
+    print("| Workload | Error | opsmith, ms | torch.compile | Eager | Ratio | Speed |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
     wrong = []
     for name in names:
         workload = WORKLOADS[name]

@@ -25,17 +25,24 @@ def main() -> None:
     folder = arguments.folder
     folder.mkdir(parents=True, exist_ok=True)
     for name, workload in WORKLOADS.items():
-        inputs = ", ".join(f"float{list(shape)} {x}" for x, shape in shapes_of(workload, arguments.shrink).items())
+        inputs = ", ".join(
+            f"float{list(shape)} {x}" for x, shape in shapes_of(workload, arguments.shrink).items()
+        )
         constants = f"<{workload.constants}>" if workload.constants else ""
         model = onnx.parser.parse_model(
-            f'<ir_version: 10, opset_import: ["" : 20]> g ({inputs}) => (float[] y) {constants} {{ {workload.nodes} }}'
+            '<ir_version: 10, opset_import: ["" : 20]> '
+            f"g ({inputs}) => (float[] y) {constants} {{ {workload.nodes} }}"
         )
         options = opsmith.SessionOptions(device=arguments.device, target="x86-64-v2,aarch64")
-        opsmith.compile(onnx.shape_inference.infer_shapes(model).SerializeToString(), folder / f"{name}.osm", options)
+        opsmith.compile(
+            onnx.shape_inference.infer_shapes(model).SerializeToString(), folder / f"{name}.osm", options
+        )
     for script in ("check.py", "workloads.py"):
         shutil.copy(HERE / script, folder)
     subprocess.run(["strip", "-o", folder / "libopsmith_runtime.so", arguments.runtime], check=True)
-    (folder / "settings.json").write_text(json.dumps({"device": arguments.device, "shrink": arguments.shrink}))
+    (folder / "settings.json").write_text(
+        json.dumps({"device": arguments.device, "shrink": arguments.shrink})
+    )
     print(f"Copy {folder} to a machine with a GPU and PyTorch, and run `python check.py` there")
 
 

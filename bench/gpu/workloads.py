@@ -21,7 +21,9 @@ WORKLOADS = {
         lambda nn, x: nn.leaky_relu(x, 0.01).clamp(max=6),
         "float six = {6}",
     ),
-    "bias_gelu": Workload({"x": (32768, 3072), "b": (3072,)}, "a = Add (x, b) y = Gelu (a)", lambda nn, x, b: nn.gelu(x + b)),
+    "bias_gelu": Workload(
+        {"x": (32768, 3072), "b": (3072,)}, "a = Add (x, b) y = Gelu (a)", lambda nn, x, b: nn.gelu(x + b)
+    ),
     "mish": Workload({"x": (4096, 112, 112)}, "y = Mish (x)", lambda nn, x: nn.mish(x)),
     "softmax": Workload({"x": (65536, 1024)}, "y = Softmax (x)", lambda nn, x: x.softmax(-1)),
     "layer_norm": Workload(
@@ -29,11 +31,17 @@ WORKLOADS = {
         "y = LayerNormalization (x, s, b)",
         lambda nn, x, s, b: nn.layer_norm(x, (768,), s, b),
     ),
-    "row_sums": Workload({"x": (65536, 1024)}, "y = ReduceSum (x, a)", lambda nn, x: x.sum(1, True), "int64[1] a = {1}"),
-    "column_sums": Workload({"x": (16384, 4096)}, "y = ReduceSum (x, a)", lambda nn, x: x.sum(0, True), "int64[1] a = {0}"),
+    "row_sums": Workload(
+        {"x": (65536, 1024)}, "y = ReduceSum (x, a)", lambda nn, x: x.sum(1, True), "int64[1] a = {1}"
+    ),
+    "column_sums": Workload(
+        {"x": (16384, 4096)}, "y = ReduceSum (x, a)", lambda nn, x: x.sum(0, True), "int64[1] a = {0}"
+    ),
     "maximum": Workload({"x": (65536, 1024)}, "y = ReduceMax <keepdims = 0> (x)", lambda nn, x: x.max()),
     "transpose": Workload({"x": (8192, 8192)}, "y = Transpose (x)", lambda nn, x: x.t().contiguous()),
-    "matmul": Workload({"x": (4096, 4096), "w": (4096, 4096)}, "y = MatMul (x, w)", lambda nn, x, w: x @ w, is_a_product=True),
+    "matmul": Workload(
+        {"x": (4096, 4096), "w": (4096, 4096)}, "y = MatMul (x, w)", lambda nn, x, w: x @ w, is_a_product=True
+    ),
     "linear_gelu": Workload(
         {"x": (8192, 768), "w": (768, 3072), "b": (3072,)},
         "p = MatMul (x, w) a = Add (p, b) y = Gelu (a)",

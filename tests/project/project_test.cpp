@@ -87,6 +87,7 @@ TEST(Readme, ThePageOnReplacingRuns) { follow_page(source_dir() / "docs/replacin
 TEST(Readme, ThePageOnDebuggingRuns) { follow_page(source_dir() / "docs/debugging.md"); }
 TEST(Readme, ThePageOnProfilingRuns) { follow_page(source_dir() / "docs/profiling.md"); }
 TEST(Readme, ThePageOnDecodingRuns) { follow_page(source_dir() / "docs/decoding.md"); }
+TEST(Readme, ThePageOnGpusRuns) { follow_page(source_dir() / "docs/gpu.md"); }
 TEST(Readme, ThePageOnOnnxRuns) { follow_page(source_dir() / "docs/onnx.md"); }
 
 TEST(Readme, TheReferenceNamesEveryCallAndOperator) {

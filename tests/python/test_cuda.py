@@ -1,5 +1,6 @@
 """CUDA with no GPU: its code is assembled, and the host's side meets a driver that only takes notes."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -18,7 +19,8 @@ import numpy as np, opsmith, pytest
 from gpu_cases import split_model
 from support import *
 def on_cuda(model, **options):
-    return opsmith.InferenceSession(model.SerializeToString(), opsmith.SessionOptions(device="cuda", **options))
+    options = opsmith.SessionOptions(device="cuda", **options)
+    return opsmith.InferenceSession(model.SerializeToString(), options)
 def mark():
     print("--", flush=True)
 NEGATE = model_of("g (float[n] x) => (float[n] y) { y = Neg(x) }")
@@ -127,16 +129,12 @@ def test_a_device_that_cannot_be_used_is_one_warning_or_an_error(settings, reaso
 def test_a_step_with_a_dtype_that_the_device_lacks_runs_on_the_cpu():
     (notes,), warnings = with_fake_driver(
         """
-        model = model_of("g (float[n] x, double[5] d) => (float[n] y, double[5] e) { y = Neg(x) e = Add(d, d) }")
+        model = model_of("g (float[n] x, double[5] d) => (float[n] y, double[5] e) { y=Neg(x) e=Add(d, d) }")
         assert on_cuda(model).run(None, {"x": floats(9), "d": np.ones(5)})[1].tolist() == [2] * 5
     """,
         lacks="f64",
     )
-    assert (
-        kinds(notes).count("launch") == 1
-        and len(warnings) == 1
-        and "_Add`" in warnings[0]
-    )
+    assert kinds(notes).count("launch") == 1 and len(warnings) == 1 and "_Add`" in warnings[0]
 
 
 def test_running_out_of_memory_leaves_the_session_usable():
@@ -159,3 +157,17 @@ def test_a_model_with_no_kernels_for_the_device_says_how_to_get_them(tmp_path):
         opsmith.InferenceSession(
             tmp_path / "m.osm", opsmith.SessionOptions(device="cuda", require_device=True)
         )
+
+
+def test_a_kernel_suits_only_the_sizes_that_fit_a_grid(tmp_path):
+    x = opsmith.dsl.placeholder(["n"], "float32", "x")
+    opsmith.dsl.build(
+        opsmith.dsl.auto_schedule(y := -x), name="k", tensor_list=[x, y], device="cuda", output_dir=tmp_path
+    )
+    on_gpu, *on_cpu = json.loads((tmp_path / "k.json").read_text())["steps"][0]["variants"]
+    assert on_gpu["device"] == "cuda" and on_cpu
+    most = 1024 * (2**31 - 1)
+    assert [eval(on_gpu["when"], {"div": int.__floordiv__, "n": n}) >= 0 for n in (most, most + 1)] == [
+        True,
+        False,
+    ]

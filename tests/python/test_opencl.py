@@ -77,7 +77,8 @@ def test_the_host_follows_what_the_device_decides():
     text = """g (float[n] x, int64 turns) => (float[n] y, float[?] z) {
         y = Loop(turns, , x) <body = b (int64 i, bool c, float[n] v) => (bool d, float[n] w) {
             s = ReduceSum<keepdims=0>(v) d = Less(s, limit) w = Add(v, v) }>
-        t = Neg(y) large = Greater(y, limit) picked = Compress(y, large) m = ReduceMin(t) z = Add(picked, m) }"""
+        t = Neg(y) large = Greater(y, limit) picked = Compress(y, large)
+        m = ReduceMin(t) z = Add(picked, m) }"""
     model = model_of(text, limit=np.float32(40))
     ramp = np.arange(9, dtype=np.float32)
     feeds = [
@@ -136,7 +137,8 @@ def test_tensors_stay_on_the_device():
 
 def test_sizes_may_come_from_tensors_on_the_device():
     model = model_of(
-        "g (float[2,3] x, int64[1] axes) => (float[?,?] y, int64[2,?] z) { y = ReduceMax(x, axes) z = NonZero(x) }"
+        "g (float[2,3] x, int64[1] axes) => (float[?,?] y, int64[2,?] z) "
+        "{ y = ReduceMax(x, axes) z = NonZero(x) }"
     )
     feeds = {"x": np.float32([[0, 2, 3], [4, 0, 1]]), "axes": np.array([1])}
     values = {name: opsmith.OrtValue.ortvalue_from_numpy(array, "opencl") for name, array in feeds.items()}
