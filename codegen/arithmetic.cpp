@@ -131,8 +131,9 @@ Value in_parts(Op op, const Value& a, const Value& b) {
   const auto part = [](const Value& word, int first, int bits) {
     return word << (32 - first - bits) >> (32 - bits);
   };
-  if (op == Op::widen_pair)
+  if (op == Op::widen_pair) {
     return (part(raw_cast(a, i32), 0, 8) & 0xffff) | (part(raw_cast(a, i32), 8, 8) << 16);
+  }
   const int bits = op == Op::dot ? 16 : 8;
   Value sum = a.constant(0);
   for (int first = 0; first < 32; first += bits) {

@@ -91,8 +91,9 @@ class ForDevice : public ir::IRMutator {
     if (node->is_intrinsic(ir::Call::strict_div)) return call("llvm.nvvm.div.rn", node->type, node->args);
     const std::string stem = node->name.substr(0, node->name.find("_f"));
     if (stem == "sqrt") return call("llvm.nvvm.sqrt.rn", node->type, node->args);
-    if (stem == "floor" || stem == "ceil" || stem == "trunc")
+    if (stem == "floor" || stem == "ceil" || stem == "trunc") {
       return call("llvm.nvvm." + stem, node->type, node->args);
+    }
     return IRMutator::visit(node);
   }
 
@@ -103,8 +104,9 @@ class ForDevice : public ir::IRMutator {
     if (table == nullptr) return IRMutator::visit(let);
     const hl::Expr index = mutate(let->body.as<ir::Load>()->index);
     hl::Expr entry = table->args[0];
-    for (int i = 1; i < std::ssize(table->args); ++i)
+    for (int i = 1; i < std::ssize(table->args); ++i) {
       entry = ir::Select::make(index == i, table->args[i], entry);
+    }
     return entry;
   }
 

@@ -123,8 +123,9 @@ class Compilation {
     const size_t launch = find_launch(lowered.plan, kernel);
     if (!devices_.empty() && (view == KernelView::loops || view == KernelView::assembly)) {
       const Placement placement = place_launches(lowered)[launch];
-      if (!placement.nests.empty())
+      if (!placement.nests.empty()) {
         return device_view_of(placement, devices_[0], view == KernelView::assembly);
+      }
     }
     return view_of(graph_, lowered, launch,
                    schedule_launch(lowered, launch, targets_[0], tuning_, steering_of(lowered)),
@@ -198,8 +199,9 @@ class Compilation {
     }
     const std::vector<Placement> placements =
         devices_.empty() ? std::vector<Placement>() : place_launches(lowered);
-    for (const Device device : devices_ | std::views::reverse)
+    for (const Device device : devices_ | std::views::reverse) {
       add_device_kernels(lowered, placements, device, cache_, built);
+    }
     precomputer_.compile(cache_);
     if (std::ranges::any_of(built, &BuiltKernels::compiled_count)) cache_.trim(cache_limit_);
     return built;

@@ -87,8 +87,9 @@ void add_device_kernels(const LoweredGraph& lowered, const std::vector<Placement
   std::map<size_t, std::vector<Variant>> chains;
   for (const auto& [launch, nest, buffers, hash] : all) {
     Variant& variant = chains[launch].emplace_back(codes.at(hash).variants[0]);
-    for (int& buffer : variant.buffers)
+    for (int& buffer : variant.buffers) {
       buffer = lowered.launches[launch].positions.at(stage_of(buffers[buffer]));
+    }
     variant.continues = nest != &placements[launch].nests.back();
   }
   for (BuiltKernels& each : built) {

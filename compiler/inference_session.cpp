@@ -158,8 +158,9 @@ class InferenceState {
       try {
         const auto made = std::make_shared<Specialisation>(
             key_of(options), options, compile_or_recall(source(), options, options_.compile));
-        if (options_.context.requires_device)
+        if (options_.context.requires_device) {
           made->idle.emplace_back(made->model, options_.context, Location::unknown());
+        }
         ++compile_count;
         const std::scoped_lock lock(mutex_);
         if (recent_.size() == most_specialisations) recent_.pop_back();

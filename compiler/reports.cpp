@@ -161,8 +161,9 @@ Listing list_plan(const Graph& graph, const LoweredGraph& lowered, const BuiltKe
         entry.types.push_back(signature_of(plan, *launch, stored_type));
         entry.attributes =
             formatted("device: {}, schedule: {}", built->devices[kernel], built->schedules[kernel]);
-        if (!built->fallbacks[kernel].empty())
+        if (!built->fallbacks[kernel].empty()) {
           entry.attributes += formatted(", fallback: \"{}\"", built->fallbacks[kernel]);
+        }
       }
       ++kernel;
     } else if (const auto* jump = std::get_if<Jump>(&step)) {

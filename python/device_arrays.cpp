@@ -44,8 +44,8 @@ void bind_device_arrays(nb::module_& module) {
       .def_static("at_address",
                   [=](uintptr_t address, const std::string& dtype, const std::vector<int64_t>& shape) {
                     // NOLINTNEXTLINE(performance-no-int-to-ptr): that is how Python has it.
-                    const std::shared_ptr<void> unowned(std::shared_ptr<void>(),
-                                                        reinterpret_cast<void*>(address));
+                    void* const pointer = reinterpret_cast<void*>(address);
+                    const std::shared_ptr<void> unowned(std::shared_ptr<void>(), pointer);
                     return DeviceArray::cuda_view(parse_dtype(dtype), shape, unowned, here);
                   })
       .def_static("from_dlpack", imported, nb::arg().noconvert())

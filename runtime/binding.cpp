@@ -102,7 +102,7 @@ void Binding::place_blocks(const Binding* earlier) {
   }
   const bool is_as_before =
       earlier != nullptr && route_ == earlier->route_ && block_bytes_ == earlier->block_bytes_;
-  arena_ = is_as_before ? earlier->arena_ : std::make_shared<const ArenaLayout>(lay_out(std::move(blocks)));
+  arena_ = is_as_before ? earlier->arena_ : std::make_shared<const ArenaLayout>(lay_out(blocks));
 }
 
 Binding Binding::after(size_t step, const std::vector<void*>& addresses) const {
@@ -136,13 +136,14 @@ Binding::Work Binding::work_of(const Launch& launch) const {
   const std::vector<Variant>& variants = launch.variants;
   size_t chosen = 0;
   while (variants[chosen].device != Device::cpu) {
-    size_t next = chosen;
-    bool suits = device_ != nullptr;
-    do {
-      suits = suits && device_->has(variants[next]) && variants[next].when.evaluate(sizes_) >= 0;
-    } while (variants[next++].continues && variants[next].device != Device::cpu);
-    if (suits) break;
-    chosen = next;
+    size_t last = chosen;
+    while (variants[last].continues && variants[last + 1].device != Device::cpu) ++last;
+    const auto suits = [&](const Variant& variant) {
+      return device_->has(variant) && variant.when.evaluate(sizes_) >= 0;
+    };
+    const std::span chain = std::span(variants).first(last + 1).subspan(chosen);
+    if (device_ != nullptr && std::ranges::all_of(chain, suits)) break;
+    chosen = last + 1;
   }
   while (chosen + 1 < variants.size() && variants[chosen].when.evaluate(sizes_) < 0) ++chosen;
   Work work{chosen};
@@ -264,8 +265,9 @@ Binding::Halt Binding::run(const TaskFunction* functions, const std::vector<void
     } else if (const auto* bind = std::get_if<BindSizes>(&plan_.steps[step])) {
       const auto* values = static_cast<const int64_t*>(on_host(bind->buffer));
       for (const std::string& symbol : bind->symbols) {
-        if (!symbol.empty() && sizes_.at(symbol) != *values)
+        if (!symbol.empty() && sizes_.at(symbol) != *values) {
           return halt(Halt::Reason::new_sizes, step, device);
+        }
         ++values;
       }
     } else if (failures_.contains(step)) {

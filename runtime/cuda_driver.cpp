@@ -52,14 +52,15 @@ class Cuda : public Driver {
   Handle load(const std::string& source, const std::string& name, const Shape& shape) override {
     void* loaded = nullptr;
     in_context("cuModuleLoadData", &loaded, source.c_str());
-    const Handle module(loaded, [this](void* own) { release("cuModuleUnload", own); });
+    Handle module(loaded, [this](void* own) { release("cuModuleUnload", own); });
     void* function = nullptr;
     int most_threads = 0;
     in_context("cuModuleGetFunction", &function, loaded, name.c_str());
     in_context("cuFuncGetAttribute", &most_threads, most_threads_attribute, function);
-    if (most_threads < shape.threads)
+    if (most_threads < shape.threads) {
       fail("it allows {} threads a block, expected {}", most_threads, shape.threads);
-    return {module, function};
+    }
+    return {std::move(module), function};
   }
 
   void launch(void* kernel, const Shape& shape, std::span<void*> memories,

@@ -44,16 +44,18 @@ DeviceArray DeviceArray::cuda_view(DType dtype, std::vector<int64_t> shape, std:
 void DeviceArray::set(const Array& values, Location caller) const {
   blaming(caller, "DeviceArray::set", [&] {
     if (values.dtype() != dtype() || values.shape() != shape()) fail("got {}, expected {}", values, type_);
-    if (values.size() > 0)
+    if (values.size() > 0) {
       driver_of(device_).upload(memory(), 0, values.bytes(), static_cast<int64_t>(byte_size()));
+    }
   });
 }
 
 Array DeviceArray::to_host(Location caller) const {
   const Array copy = Array::uninitialised(dtype(), shape(), caller);
   blaming(caller, "DeviceArray::to_host", [&] {
-    if (copy.size() > 0)
+    if (copy.size() > 0) {
       driver_of(device_).download(memory(), 0, copy.bytes(), static_cast<int64_t>(byte_size()));
+    }
   });
   return copy;
 }

@@ -66,8 +66,9 @@ std::vector<Device> Plan::devices() const {
   std::vector<Device> found;
   for (const Launch* launch : launches()) {
     for (const Variant& variant : launch->variants) {
-      if (variant.device != Device::cpu && std::ranges::count(found, variant.device) == 0)
+      if (variant.device != Device::cpu && std::ranges::count(found, variant.device) == 0) {
         found.push_back(variant.device);
+      }
     }
   }
   return found;

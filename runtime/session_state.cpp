@@ -118,8 +118,9 @@ SessionState::SessionState(const Model& model, const Context& context)
     for (const Dim& size : parameter.shape) slot.shape.push_back(size.constant().value_or(-1));
   }
   try {
-    if (context.device != Device::cpu)
+    if (context.device != Device::cpu) {
       device = std::make_unique<DeviceRun>(plan, model->code_on(context.device));
+    }
   } catch (const Error& error) {
     if (context.requires_device) fail("{} is required, but {}", to_string(context.device), error.message());
     warn_of_fallback(std::exchange(this->context.device, Device::cpu), error);

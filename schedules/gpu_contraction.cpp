@@ -25,7 +25,7 @@ class ContractionWriter {
   ContractionWriter(const Group& group, const Roles& roles)
       : group_(group),
         dtype_(roles.packed.dtype()),
-        sides_{{roles.direct, roles.lines}, {roles.packed, {roles.column}}} {
+        sides_({Side{roles.direct, roles.lines}, Side{roles.packed, {roles.column}}}) {
     // The second side runs across the threads, so it should be the one along which the result lies.
     if (stride_of(group.row_writes[0].offset, roles.lines.back()) == Dim(1)) std::swap(sides_[0], sides_[1]);
     // Larger tiles load half as much, but only a large result has enough of them to fill a GPU.
@@ -45,8 +45,9 @@ class ContractionWriter {
 
   LoopNest write() {
     std::vector<Write> zeros;
-    while (std::ssize(zeros) < each_ * each_)
+    while (std::ssize(zeros) < each_ * each_) {
       zeros.push_back({sums(), std::ssize(zeros), constant(0, dtype_)});
+    }
     const Dim terms = count_of(group_.sweep);
     nest_.body = one_step(zeros) + loop("any", min(terms, 1), [&](const Dim&) { return fetch(0); }) +
                  loop("block", ceil_div(terms, depth_), [&](const Dim& block) {
@@ -160,7 +161,7 @@ class ContractionWriter {
 
   const Group& group_;
   DType dtype_;
-  Side sides_[2];
+  std::vector<Side> sides_;
   int64_t each_ = 0;   // The side of a thread's square.
   int64_t tile_ = 0;   // That of the block's.
   int64_t depth_ = 0;  // The terms that are in shared memory together.

@@ -24,12 +24,14 @@ Teams teams_for(const Group& group) {
   const bool has_columns = !group.rows.empty() && !group.sweep.empty() &&
                            !proves_at_most(extent_of(group.rows.back()), 7) &&
                            contiguity(group, group.rows.back()) > contiguity(group, group.sweep.back());
-  if (proves_at_most(points, has_columns || group.sweep.size() > 1 ? 64 : 8))
+  if (proves_at_most(points, has_columns || group.sweep.size() > 1 ? 64 : 8)) {
     return {"short reduction", 1, true};
+  }
   const bool has_few_rows = proves_at_most(count_of(group.rows), has_columns ? 4096 : 1024);
   if (has_columns) return {"columns", has_few_rows ? 16 : 8, true};
-  if (!points.is_constant())
+  if (!points.is_constant()) {
     return {"rows", has_few_rows || has_index(points) ? threads_per_block : 64, false};
+  }
   const auto whole = static_cast<int64_t>(std::bit_ceil<uint64_t>(points.evaluate()));
   return {"rows", std::clamp(whole / 8, std::min<int64_t>(whole, 32), threads_per_block), false};
 }

@@ -36,8 +36,9 @@ LoopNest map_rule(const Group& group) {
   nest.body = loop("whole", is_whole,
                    [&](const Dim&) {
                      std::vector<Write> all;
-                     for (int64_t i = 0; i < each; ++i)
+                     for (int64_t i = 0; i < each; ++i) {
                        std::ranges::copy(writes(position(i)), std::back_inserter(all));
+                     }
                      return one_step(all);
                    }) +
               loop("i", (1 - is_whole) * each, [&](const Dim& i) {
@@ -105,8 +106,9 @@ LoopNest in_order_rule(const Group& group) {
     const Group own = substituted(group, at_position(group.rows, row));
     if (own.choices) {
       Body body = one_step(own.point_writes);
-      for (const Choice& choice : *own.choices | std::views::reverse)
+      for (const Choice& choice : *own.choices | std::views::reverse) {
         body = {Branch{choice, std::move(body)}};
+      }
       return detail::nest(own.sweep, body);
     }
     // Terms arrive one at a time, so only a wide total keeps a long sum growing.
@@ -168,7 +170,7 @@ std::variant<LoopNest, std::string> schedule_for_gpu(const Group& group) {
   if (group.inputs().size() + group.outputs().size() > most_buffers) {
     return formatted("it has more than {} tensors", most_buffers);
   }
-  const LoopNest nest = by_first_rule(group);
+  LoopNest nest = by_first_rule(group);
   Dim shared_bytes;
   for (const Tensor& buffer : nest.scratch) {
     shared_bytes = shared_bytes + (buffer.shape()[0] * size_of(buffer.dtype()));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <ranges>
 
 #include "opsmith/schedules/loops.h"
 
@@ -96,9 +97,9 @@ void put_contiguous_axes_last(Group& group, const Group& whole) {
     return proves_at_most(extent_of(axis), 7) ? 0 : contiguity(whole, axis);
   };
   for (std::vector<Dim>* axes : {&group.rows, &group.sweep}) {
-    const auto best = std::max_element(axes->rbegin(), axes->rend(),
-                                       [&](const Dim& a, const Dim& b) { return score(a) < score(b); });
-    if (best != axes->rend() && score(*best) > 0) std::rotate(best.base() - 1, best.base(), axes->end());
+    const auto backwards = std::views::reverse(*axes);
+    const auto best = std::ranges::max_element(backwards, {}, score);
+    if (best != backwards.end() && score(*best) > 0) std::rotate(best.base() - 1, best.base(), axes->end());
   }
 }
 

@@ -35,8 +35,9 @@ std::optional<RegisterTile> streaming_tile(const Dim& column_count, int64_t lane
   const int64_t panels = ceil_div(column_count, panel_columns).constant().value_or(1);
   for (const int64_t streams : {4, 3}) {
     const int64_t vectors = streams * panel_columns / lanes;
-    if (vectors <= 8 && (panels % (2 * streams) == 0 || panels > 32 * streams))
+    if (vectors <= 8 && (panels % (2 * streams) == 0 || panels > 32 * streams)) {
       return RegisterTile{1, vectors};
+    }
   }
   return std::nullopt;
 }
