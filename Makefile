@@ -2,7 +2,7 @@ PREFIX ?= /usr/local
 
 PYTHON = PYTHONPATH=$(CURDIR)/build/python PYTHONDONTWRITEBYTECODE=1 $(CURDIR)/build/venv/bin/python
 
-.PHONY: build python demo test test-models test-packages onnx-table test-targets test-opencl gpu-check test-sanitize test-math fuzz fuzz-parsers lint format bench bench-kernels install install-runtime package clean
+.PHONY: build python demo test test-peers test-cross-build test-models test-packages onnx-table test-targets test-opencl gpu-check test-sanitize test-math fuzz fuzz-parsers lint format bench bench-kernels install install-runtime package clean
 
 build:
 	@scripts/install-packages build
@@ -25,12 +25,19 @@ demo:
 
 test: python
 	@scripts/install-packages test cross
-	@scripts/install-python-packages ray
-	@scripts/install-python-packages torch
-	cmake --preset aarch64-runtime >/dev/null && cmake --build --preset aarch64-runtime
+	@$(MAKE) --no-print-directory --jobs 2 test-peers test-cross-build
 	ctest --preset default --parallel $$(nproc)
 	$(PYTHON) -m pytest --quiet --numprocesses $$(nproc)
 	scripts/sanitize-runtime
+
+# The two halves of what the tests need, which can be got at the same time.
+test-peers:
+	@scripts/install-python-packages ray
+	@scripts/install-python-packages torch
+
+test-cross-build:
+	cmake --preset aarch64-runtime -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=14 >/dev/null
+	cmake --build --preset aarch64-runtime
 
 # Public models against onnxruntime. It installs PyTorch, and downloads and exports a few gigabytes.
 test-models: python

@@ -23,7 +23,12 @@ void check_launch(const Launch& launch, size_t buffer_count) {
   const auto check_all = [&](const std::vector<int>& buffers) {
     for (const int buffer : buffers) check_position("buffer", buffer, buffer_count);
   };
-  for (const Variant& variant : launch.variants) check_all(variant.buffers);
+  for (const Variant& variant : launch.variants) {
+    check_all(variant.buffers);
+    if (variant.device != Device::cpu && variant.threads < 1) {
+      fail("got a GPU's kernel with {} threads a block, expected at least 1", variant.threads);
+    }
+  }
   check_all(launch.inputs);
   check_all(launch.outputs);
   if (launch.verdict) check_all({launch.verdict->buffer});
