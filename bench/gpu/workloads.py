@@ -1,4 +1,4 @@
-"""What the GPU check runs. Each has about 64 times the data of its namesake in the race on the CPU."""
+"""What the GPU check runs. The tensors are about 64 times as large as those of the race on the CPU."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
