@@ -50,6 +50,15 @@ std::string located(Location location, const std::string& message) {
   return location.known() ? formatted("{}: {}", location, message) : message;
 }
 
+std::vector<std::string> lines_of(std::string_view text) {
+  std::vector<std::string> lines;
+  while (!text.empty()) {
+    text.remove_prefix(lines.emplace_back(text.substr(0, text.find_first_of("\r\n"))).size());
+    text.remove_prefix(text.starts_with("\r\n") ? 2 : std::min<size_t>(text.size(), 1));
+  }
+  return lines;
+}
+
 bool is_identifier_character(char c) {
   return is_digit(c) || c == '_' || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');
 }

@@ -73,6 +73,9 @@ Enum parse_enum(std::string_view what, std::string_view name, const std::string_
   fail("got the {} `{}`, expected one of {}", what, name, joined(names));
 }
 
+/// A line ends with LF, CR LF or CR.
+std::vector<std::string> lines_of(std::string_view text);
+
 bool is_identifier_character(char c);
 /// Letters, digits and underscores, not starting with a digit.
 bool is_identifier(std::string_view text);

@@ -34,9 +34,8 @@ KnobValues read_knobs(const std::filesystem::path& file) {
   std::string text = read_file(file);
   if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
   KnobValues knobs;
-  std::istringstream lines(text);
   int number = 0;
-  for (std::string line; std::getline(lines, line);) {
+  for (const std::string& line : lines_of(text)) {
     ++number;
     // With its marks as spaces, a JSON object reads the same way.
     std::string bare = line.substr(0, line.find('#'));
@@ -51,7 +50,7 @@ KnobValues read_knobs(const std::filesystem::path& file) {
       if (!is_identifier(name) ||
           std::from_chars(digits.data(), end, value) != std::from_chars_result{end, {}}) {
         fail("{}:{}: got `{}`, expected a knob and an integer, as in tile = 64", file.string(), number,
-             line.substr(0, std::min<size_t>(80, line.find('\r'))));
+             line.substr(0, 80));
       }
       if (!knobs.emplace(name, value).second) {
         fail("{}:{}: got the knob `{}` twice, expected it once", file.string(), number, name);

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <fstream>
 #include <ranges>
+#include <sstream>
 
 #include "opsmith/base/text.h"
 
@@ -20,10 +21,9 @@ std::string SourceLines::line_at(Location location) {
   if (!location.known()) return "";
   const auto [file, is_new] = files_.try_emplace(location.file);
   if (std::error_code ignored; is_new && std::filesystem::is_regular_file(location.file, ignored)) {
-    std::ifstream stream(location.file);
-    for (std::string line; std::getline(stream, line);) {
-      file->second.push_back(line.substr(0, line.find('\r')));
-    }
+    std::ostringstream text;
+    text << std::ifstream(location.file).rdbuf();
+    file->second = lines_of(text.str());
   }
   return location.line <= std::ssize(file->second) ? file->second[location.line - 1] : "";
 }
