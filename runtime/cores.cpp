@@ -41,7 +41,46 @@ int64_t max_frequency_of(int core) {
   return *frequency;
 }
 
+/// v2 has the quota and its period in one file, and v1 in two. Without a quota they say `max` and -1.
+std::optional<int64_t> quota_in(const std::filesystem::path& group) {
+  int64_t quota = 0;
+  int64_t period = 0;
+  std::ifstream(group / "cpu.max") >> quota >> period;
+  std::ifstream(group / "cpu.cfs_quota_us") >> quota;
+  std::ifstream(group / "cpu.cfs_period_us") >> period;
+  return quota > 0 && period > 0 ? std::optional(((quota - 1) / period) + 1) : std::nullopt;
+}
+
 }  // namespace
+
+std::optional<int64_t> cpu_quota(const std::filesystem::path& root) {
+  std::optional<int64_t> tightest;
+  std::ifstream groups(root / "proc/self/cgroup");
+  // A line is `4:cpu,cpuacct:/outer/inner` in v1, and `0::/outer/inner` in v2.
+  for (std::string id, controllers, path; std::getline(groups, id, ':') &&
+                                          std::getline(groups, controllers, ':') &&
+                                          std::getline(groups, path);) {
+    const bool is_v2 = controllers.empty();
+    if (!is_v2 && ("," + controllers + ",").find(",cpu,") == std::string::npos) continue;
+    // A container may have its own group mounted in the place of the root, which the walk reaches too.
+    const std::filesystem::path mount = root / "sys/fs/cgroup" / (is_v2 ? "" : "cpu");
+    for (std::filesystem::path group = std::filesystem::path(path).relative_path();;
+         group = group.parent_path()) {
+      if (const auto quota = quota_in(mount / group)) tightest = std::min(*quota, tightest.value_or(*quota));
+      if (group.empty()) break;
+    }
+  }
+  return tightest;
+}
+
+cpu_set_t unbound_affinity() {
+  const std::scoped_lock lock(bound_mutex);
+  const auto bound = std::ranges::find(bound_threads(), gettid(), &BoundThread::id);
+  if (bound != bound_threads().end()) return bound->old_affinity;
+  cpu_set_t affinity = {};
+  sched_getaffinity(0, sizeof(affinity), &affinity);
+  return affinity;
+}
 
 std::vector<int> cores_in_order(std::vector<Core> cores, CpuBindMode mode) {
   std::ranges::stable_sort(cores, std::greater(), &Core::max_frequency);

@@ -8,13 +8,13 @@
 #include <atomic>
 #include <charconv>
 #include <chrono>
-#include <cstdio>
 #include <cstring>
 #include <mutex>
 #include <thread>
 
 #include "opsmith/base/memory.h"
 #include "opsmith/base/text.h"
+#include "opsmith/runtime/cores.h"
 #include "opsmith/runtime/kernel.h"
 
 namespace opsmith {
@@ -43,8 +43,6 @@ bool spin_until(const Condition& done) {
 
 class Pool {
  public:
-  Pool() { sched_getaffinity(0, sizeof(affinity_), &affinity_); }
-
   std::vector<pid_t> worker_ids(int count) {
     const std::scoped_lock lock(owner_);
     start_workers(count);
@@ -85,15 +83,16 @@ class Pool {
 
   void start_workers(int count) {
     try {
-      for (; workers_ < count; ++workers_) std::thread(&Pool::serve, this, workers_ + 1).detach();
+      for (; workers_ < count; ++workers_) {
+        std::thread(&Pool::serve, this, workers_ + 1, unbound_affinity()).detach();
+      }
     } catch (const std::system_error&) {
       return;  // The threads that exist take the others' shares.
     }
   }
 
-  [[noreturn]] void serve(int thread) {
-    sched_setaffinity(0, sizeof(affinity_),
-                      &affinity_);  // The thread that started it may be bound to a core.
+  [[noreturn]] void serve(int thread, cpu_set_t affinity) {
+    sched_setaffinity(0, sizeof(affinity), &affinity);  // The thread that started it may be bound to a core.
     ids_[thread] = gettid();
     ids_[thread].notify_all();
     uint32_t seen = 0;
@@ -122,7 +121,6 @@ class Pool {
 
   Share shares_[max_threads] = {};
   std::atomic<pid_t> ids_[max_threads] = {};
-  cpu_set_t affinity_ = {};
   std::mutex owner_;
   int workers_ = 0;
   Job job_ = {};
@@ -144,21 +142,9 @@ Pool& pool() {
 
 /// The CPUs in the affinity mask, or fewer where a container has a quota.
 int usable_cpus() {
-  cpu_set_t mask;
-  int count = sched_getaffinity(0, sizeof(mask), &mask) == 0 ? CPU_COUNT(&mask) : max_threads;
-  if (std::FILE* limits = std::fopen("/sys/fs/cgroup/cpu.max", "r")) {
-    char line[64] = {};
-    if (std::fgets(line, sizeof(line), limits) != nullptr) {
-      char* rest = nullptr;
-      const int64_t quota = std::strtol(line, &rest, 10);
-      const int64_t period = std::strtol(rest, nullptr, 10);
-      if (quota > 0 && period > 0) {
-        count = static_cast<int>(std::min<int64_t>(count, (quota + period - 1) / period));
-      }
-    }
-    std::fclose(limits);
-  }
-  return std::clamp(count, 1, max_threads);
+  const cpu_set_t mask = unbound_affinity();
+  const int allowed = CPU_COUNT(&mask) > 0 ? CPU_COUNT(&mask) : max_threads;  // More than a mask can hold.
+  return static_cast<int>(std::min<int64_t>({allowed, cpu_quota().value_or(allowed), max_threads}));
 }
 
 int default_thread_count() {
@@ -173,6 +159,7 @@ int default_thread_count() {
 }
 
 std::atomic<int> chosen_thread_count = 0;
+std::atomic<int> known_default = 0;
 
 }  // namespace
 
@@ -188,8 +175,11 @@ void run_in_parallel(int64_t tasks, int threads, Job job) {
 
 int thread_count() {
   if (const int chosen = detail::chosen_thread_count; chosen > 0) return chosen;
-  static const int by_default = detail::default_thread_count();
-  return by_default;
+  // A forked worker is often confined to fewer CPUs than its parent.
+  [[maybe_unused]] static const int forgets =
+      pthread_atfork(nullptr, nullptr, [] { detail::known_default = 0; });
+  if (detail::known_default == 0) detail::known_default = detail::default_thread_count();
+  return detail::known_default;
 }
 
 void set_thread_count(int count, Location caller) {

@@ -4,10 +4,12 @@
 #include <thread>
 #include <utility>
 
+#include "opsmith/base/files.h"
 #include "opsmith/runtime/arena.h"
 #include "opsmith/runtime/cores.h"
 #include "opsmith/runtime/model_state.h"
 #include "support/graphs.h"
+#include "support/process.h"
 
 namespace opsmith::testing {
 namespace {
@@ -241,6 +243,28 @@ TEST(Cores, GoByFrequency) {
   EXPECT_THAT(cores_in_order(cores, CpuBindMode::big_cores_first), ElementsAre(4, 5, 2, 3, 0, 1));
   EXPECT_THAT(cores_in_order(cores, CpuBindMode::middle_cores_first), ElementsAre(2, 3, 0, 1, 4, 5));
   EXPECT_THAT(detail::cores_in_order({{0, 1}, {1, 2}}, CpuBindMode::middle_cores_first), ElementsAre(1, 0));
+}
+
+std::optional<int64_t> quota_with(const std::map<std::string, std::string>& files) {
+  const TemporaryFolder root;
+  for (const auto& [name, contents] : files) {
+    const std::filesystem::path path = root.path() / name;
+    detail::write_files(path.parent_path(), {{path.filename(), contents}});
+  }
+  return detail::cpu_quota(root.path());
+}
+
+TEST(Cores, KeepToTheTightestQuota) {
+  EXPECT_EQ(quota_with({{"proc/self/cgroup", "0::/\n"}, {"sys/fs/cgroup/cpu.max", "max 100000\n"}}),
+            std::nullopt);
+  EXPECT_EQ(quota_with({{"proc/self/cgroup", "0::/pod/worker\n"},
+                        {"sys/fs/cgroup/pod/cpu.max", "250000 100000\n"},
+                        {"sys/fs/cgroup/pod/worker/cpu.max", "800000 100000\n"}}),
+            3);
+  EXPECT_EQ(quota_with({{"proc/self/cgroup", "5:cpuset:/other\n4:cpu,cpuacct:/docker/unmounted\n"},
+                        {"sys/fs/cgroup/cpu/cpu.cfs_quota_us", "200000\n"},
+                        {"sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n"}}),
+            2);
 }
 
 TEST(Arena, SharesMemoryOnlyAcrossLifetimesAndWastesLittle) {
