@@ -32,6 +32,10 @@ std::string hash_of_build_ids() {
 class KeyWriter {
  public:
   void write(const Group& group) {
+    if (const std::optional<Condition>& condition = group.condition) {
+      write_axes("each", {condition->index});
+      line("where {}", number_of(condition->holds));
+    }
     write_axes("rows", group.rows);
     write_axes("sweep", group.sweep);
     for (const Choice& choice : group.choices.value_or(std::vector<Choice>())) {

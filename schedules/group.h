@@ -44,6 +44,13 @@ struct RoutineCall {
   Dim scratch_bytes;
 };
 
+/// Makes a part of a sequence run once for each value of `index` at which `holds` is true, and for no other.
+struct Condition {
+  Dim index;
+  Expr holds;
+  bool is_rare = false;  // Then the knobs are not for this part.
+};
+
 struct Sequence;
 
 /// Constants that grow by no more than this are worked out beforehand.
@@ -67,6 +74,7 @@ struct Group {
   std::optional<Dim> parallel;  // The row that a user wants shared among the threads.
 
   std::shared_ptr<const Sequence> sequence;  // Shared with the groups that it can run together with.
+  std::optional<Condition> condition;        // Only in a part of a sequence. It reads only scratch memory.
 
   std::vector<int> nodes;         // Those of a graph whose stages it computes, in order.
   bool lays_out_weights = false;  // Then it should run beforehand, even if its outputs are the larger.

@@ -51,9 +51,7 @@ std::vector<Group> with_weights_prepared(std::vector<Group> groups, const Arrang
     for (const Tensor& input : group.inputs()) {
       const auto side = arrangement.winograd.find(stage_of(input));
       if (side == arrangement.winograd.end()) continue;
-      if (const std::optional<Group> filters = use_winograd(group, input, side->second)) {
-        prepared.push_back(*filters);
-      }
+      std::ranges::copy(use_winograd(group, input, side->second), std::back_inserter(prepared));
     }
     prepared.push_back(std::move(group));
   }

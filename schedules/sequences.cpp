@@ -340,9 +340,14 @@ std::vector<LoopNest> schedule_sequence(const Sequence& sequence, const std::vec
           roles && roles->is_in_panels &&
           std::ranges::count(sequence.scratch, stage_of(tensor_of(main_load(roles->packed))), stage_of) > 0;
       Knobs defaults;
-      const LoopNest own = schedule_group(part, one_thread, roles ? knobs : defaults);
+      const LoopNest own = schedule_group(
+          part, one_thread, roles && !(part.condition && part.condition->is_rare) ? knobs : defaults);
       rules.push_back(own.rule);
-      body = body + nest(own.grid, own.body);
+      Body whole = nest(own.grid, own.body);
+      if (const std::optional<Condition>& condition = part.condition) {
+        whole = {Loop{condition->index, {Fork{new_index("lane", 1), condition->holds, whole, {}}}}};
+      }
+      body = body + whole;
       std::ranges::copy(own.scratch, std::back_inserter(together.scratch));
       std::ranges::copy(own.registers, std::back_inserter(together.registers));
       std::ranges::copy(own.named_sizes, std::back_inserter(together.named_sizes));

@@ -1,12 +1,29 @@
 // The image is cut into tiles, and both it and the filters are evaluated at a few points. At each point the
 // convolution is then a plain matrix product of tiles by channels by filters, and the results are
 // interpolated from those products. A task does all of that for a block of tiles, in its own memory.
+//
+// Each result then carries rounding from all of its tile, and not only from its own window:
+//
+//   a tile of F(4, 3)   0   0   0   1   1   1e6
+//   window 0            ---------                    has to give exactly 0
+//   window 1                ---------                must not feel the 1e6,
+//   window 2                    ---------            nor must this
+//   window 3                        ---------
+//
+// A pixel's level is the sum over its channels of |x| times the channel's mean |weight|. A window's or a
+// tile's is the sum of its pixels'.
+//
+// A guard lets a tile go this way only if its level is finite and at most `most_contrast` times that of
+// its quietest window, and of the tile without its loudest pixel. The others are summed directly, from the
+// filters as they were. Filters from which a model may expect exact results give every channel an infinite
+// weight, so that all their tiles are.
 
 #include "opsmith/schedules/winograd.h"
 
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <numeric>
 
 #include "opsmith/base/text.h"
 #include "opsmith/schedules/draft.h"
@@ -21,6 +38,13 @@ using Exprs = std::vector<Expr>;
 // For m = 4 the points are 0, ±p, ±q and infinity. Being reciprocal, they keep the coefficients near 1.
 constexpr double q = std::numbers::sqrt2;
 constexpr double p = 1 / q;
+
+/// An even tile of F(4, 3) has 4 times the level of a window, and 6 at a padded corner. This leaves room for
+/// the contrast that photographs give the layers of trained networks.
+constexpr double most_contrast = 32;
+/// Together these keep every element below 2^120, from which no transform overflows.
+constexpr double highest_level = 0x1p96;
+constexpr double lowest_weight = 0x1p-24;
 
 /// Only for values that go straight to scratch memory.
 Expr plus_scaled(const Expr& sum, double scale, const Expr& term) {
@@ -100,6 +124,11 @@ int64_t width_for(int64_t columns) {
   return std::min<int64_t>(std::ranges::min({64, 48, 32}, {}, padded), padded(panel_columns));
 }
 
+/// An index over the `size` positions from `start`, or as many of them as lie within `extent`.
+Dim part_of(const Dim& extent, const Dim& start, int64_t size) {
+  return new_index("i", proves_multiple(extent, size) ? size : min(size, extent - start));
+}
+
 class Winograd {
  public:
   Winograd(const Group& group, Sliding image, Expr filter, const Dim& column, int side)
@@ -112,7 +141,9 @@ class Winograd {
         points_(product_of(std::vector<Dim>(rank(), side + 2))),
         batch_(group.rows),
         width_(width_for(extent_of(column).evaluate())),
-        filters_(new_buffer(tensor_of(filter_).name(), f32, product_of(filter_extents()))) {
+        filters_(new_buffer(tensor_of(filter_).name(), f32, product_of(filter_extents()))),
+        exactness_(new_buffer("exact filters", f32, extent_of(column))),
+        channel_weights_(new_buffer("channel weights", f32, extent_of(channel_))) {
     std::erase(batch_, column);
     for (const Slide& slide : image_.slides) std::erase(batch_, slide.row);
     tile_counts_ = extents_of(batch_);
@@ -133,6 +164,30 @@ class Winograd {
     group.row_writes = writes_of(
         along_each_axis(taps, rank(), 3, [&](const Exprs& line) { return transform_filter(line, side_); }),
         filters_, [&](int64_t point) { return flatten({at[0], point, at[2], at[3], at[4]}, extents); });
+    return group;
+  }
+
+  /// Infinity for a filter whose sums have a sign, a whole value or a zero that rounding would spoil: one
+  /// that has a single sign, only integers, or mostly zeros. 0 for any other, and for one that is all zeros.
+  Group exactness_group() const {
+    Group group{.rows = {column_}, .sweep = group_.sweep, .nodes = group_.nodes, .lays_out_weights = true};
+    const auto count = [&](const Expr& holds) { return add_sum(group, cast(holds, f32)); };
+    const Expr positive = count(filter_ > 0);
+    const Expr negative = count(filter_ < 0);
+    const Expr fractions = count(filter_ != trunc(filter_));
+    const Expr is_exact = positive == 0 || negative == 0 || fractions == 0 ||
+                          2 * (positive + negative) < product_of(extents_of(group.sweep));
+    group.row_writes = {
+        {exactness_, column_, typed(select(is_exact && positive + negative > 0, INFINITY, 0))}};
+    return group;
+  }
+
+  Group channel_weight_group() const {
+    Group group{.rows = {channel_}, .sweep = group_.sweep, .nodes = group_.nodes, .lays_out_weights = true};
+    group.sweep.back() = column_;
+    const Expr total = add_sum(group, abs(filter_) + load(exactness_, column_));
+    group.row_writes = {
+        {channel_weights_, channel_, (total / product_of(extents_of(group.sweep))) + lowest_weight}};
     return group;
   }
 
@@ -157,13 +212,32 @@ class Winograd {
 
     const Planes image(points_, size, extent_of(channel_));
     const Planes products(points_, size, width_);
+    const Tensor levels = new_buffer("levels", f32, points_ * size);
+    const Tensor is_direct = new_buffer("is_direct", f32, size);
+    const Tensor direct_count = new_buffer("direct_count", f32, 1);
+    const auto if_any_is_guarded = [&](Group part) {
+      part.condition = Condition{new_index("once", 1), load(direct_count, 0) < count};
+      return part;
+    };
+    const auto for_each_direct_tile = [&](const std::function<Group(const Dim& tile)>& make_part) {
+      const Dim tile = new_index("tile", count);
+      Group part = make_part(tile);
+      part.condition = Condition{tile, load(is_direct, tile) > 0, /*is_rare=*/true};
+      return part;
+    };
     return {.rule = formatted("Winograd F({}, 3)", side_),
             .grid = {block, share},
-            .setup = {image_group(first, count, image)},
+            .setup = {level_group(first, count, levels), guard_group(first, count, levels, is_direct),
+                      count_group(count, is_direct, direct_count),
+                      if_any_is_guarded(image_group(first, count, image)),
+                      for_each_direct_tile([&](const Dim& tile) { return copy_group(first, tile, image); })},
             .turns = {turn},
-            .parts = {product_group(count, span, image, products), interpolation_group(count, products),
+            .parts = {if_any_is_guarded(product_group(count, span, image, products)),
+                      if_any_is_guarded(interpolation_group(count, products)),
+                      for_each_direct_tile(
+                          [&](const Dim& tile) { return direct_group(tile, span, image, products); }),
                       store_group(first, count, span, products)},
-            .scratch = {image.buffer, products.buffer},
+            .scratch = {image.buffer, products.buffer, levels, is_direct, direct_count},
             .group_count = 1};
   }
 
@@ -207,26 +281,116 @@ class Winograd {
     return place;
   }
 
+  /// Returns what stands for the sum of `value` over the group's sweep.
+  static Expr add_sum(Group& group, const Expr& value) {
+    return group.folds.emplace_back(Fold{Op::add, value, read(new_buffer("total", f32, 1), {})}).total;
+  }
+
+  Dim point_at(const std::vector<Dim>& within) const {
+    return flatten(within, std::vector<Dim>(rank(), side_ + 2));
+  }
+
   /// A tile that hangs over the edge repeats the last element, which only results past the edge depend on.
+  Expr element_of(const Dim& tile, const std::vector<Dim>& within) const {
+    Substitution point;
+    const std::vector<Dim> corner = locate(tile, point);
+    for (size_t i = 0; i < rank(); ++i) {
+      const Slide& slide = image_.slides[i];
+      const Dim position = corner[i] + within[i];
+      point.set(slide.place, proves_multiple(extent_of(slide.row), side_)
+                                 ? position
+                                 : min(position, extent_of(slide.place) - 1));
+    }
+    return Rewriter(point)(image_.value);
+  }
+
+  /// The levels of one point lie together, for the guard to take a vector of tiles at a time.
+  Dim level_offset(const Tensor& levels, const Dim& tile, const std::vector<Dim>& within) const {
+    return (point_at(within) * (levels.shape()[0] / points_)) + tile;
+  }
+
+  Group level_group(const Dim& first, const Dim& count, const Tensor& levels) const {
+    const Dim tile = new_index("i", count);
+    const std::vector<Dim> within = new_indices(std::vector<Dim>(rank(), side_ + 2));
+    Group group{.rows = within, .sweep = {channel_}};
+    const Expr level =
+        add_sum(group, abs(element_of(first + tile, within)) * load(channel_weights_, channel_));
+    group.rows.insert(group.rows.begin(), tile);
+    group.row_writes = {{levels, level_offset(levels, tile, within), level}};
+    return group;
+  }
+
+  Group guard_group(const Dim& first, const Dim& count, const Tensor& levels, const Tensor& is_direct) const {
+    const Dim tile = new_index("i", count);
+    const Exprs pixels = at_each_point(rank(), side_ + 2, [&](const std::vector<Dim>& within) {
+      return load(levels, level_offset(levels, tile, within));
+    });
+    const Exprs windows = along_each_axis(pixels, rank(), side_ + 2, [](const Exprs& line) {
+      Exprs sums;
+      for (size_t i = 2; i < line.size(); ++i) sums.push_back(line[i - 2] + line[i - 1] + line[i]);
+      return sums;
+    });
+    const Expr whole = std::accumulate(pixels.begin() + 1, pixels.end(), pixels[0]);
+
+    Substitution batch;
+    const std::vector<Dim> corner = locate(first + tile, batch);
+    // A huge pixel that lies in every window would still drown the results whose weight for it is tiny.
+    Expr peak = pixels[0];
+    for (const Expr& pixel : pixels) peak = select(pixel > peak, pixel, peak);
+    Expr quietest = min(whole - peak, highest_level / most_contrast);
+    for (int64_t window = 0; window < std::ssize(windows); ++window) {
+      const std::vector<Dim> within = unflatten(window, std::vector<Dim>(rank(), side_));
+      Expr has_result = true;
+      for (size_t i = 0; i < rank(); ++i) {
+        has_result = has_result && Expr(corner[i] + within[i]) < extent_of(image_.slides[i].row);
+      }
+      quietest = select(has_result && windows[window] < quietest, windows[window], quietest);
+    }
+    return {.rows = {tile},
+            .row_writes = {{is_direct, tile, cast(!(whole <= quietest * most_contrast), f32)}}};
+  }
+
+  static Group count_group(const Dim& count, const Tensor& is_direct, const Tensor& direct_count) {
+    Group group{.sweep = {new_index("k", count)}};
+    group.row_writes = {{direct_count, 0, add_sum(group, load(is_direct, group.sweep[0]))}};
+    return group;
+  }
+
   Group image_group(const Dim& first, const Dim& count, const Planes& image) const {
     const Dim tile = new_index("i", count);
-    Substitution in_tile;
-    const std::vector<Dim> corner = locate(first + tile, in_tile);
-    const Exprs elements = at_each_point(rank(), side_ + 2, [&](const std::vector<Dim>& within) {
-      Substitution point = in_tile;
-      for (size_t i = 0; i < rank(); ++i) {
-        const Slide& slide = image_.slides[i];
-        const Dim position = corner[i] + within[i];
-        point.set(slide.place, proves_multiple(extent_of(slide.row), side_)
-                                   ? position
-                                   : min(position, extent_of(slide.place) - 1));
-      }
-      return Rewriter(point)(image_.value);
-    });
+    const Exprs elements = at_each_point(
+        rank(), side_ + 2, [&](const std::vector<Dim>& within) { return element_of(first + tile, within); });
     return {
         .rows = {tile, channel_},
         .row_writes = writes_of(along_each_axis(elements, rank(), side_ + 2, transform_image), image.buffer,
                                 [&](int64_t point) { return image.offset(point, tile, channel_); })};
+  }
+
+  /// A tile that is summed directly has its own elements in the place of their transform.
+  Group copy_group(const Dim& first, const Dim& tile, const Planes& image) const {
+    const std::vector<Dim> within = new_indices(std::vector<Dim>(rank(), side_ + 2));
+    Group group{.rows = within,
+                .row_writes = {{image.buffer, image.offset(point_at(within), tile, channel_),
+                                element_of(first + tile, within)}}};
+    group.rows.push_back(channel_);
+    return group;
+  }
+
+  /// It writes over what interpolation made of that tile.
+  Group direct_group(const Dim& tile, const Dim& span, const Planes& image, const Planes& results) const {
+    const std::vector<Dim> result = new_indices(std::vector<Dim>(rank(), side_));
+    std::vector<Dim> within = result;
+    for (size_t i = 0; i < rank(); ++i) within[i] = within[i] + image_.slides[i].tap;
+    const Dim column = part_of(extent_of(column_), span * width_, width_);
+    const Expr filter = Rewriter({{column_}, {(span * width_) + column}})(filter_);
+
+    Group group{.rows = result, .sweep = group_.sweep};
+    group.rows.push_back(column);
+    const Expr total =
+        add_sum(group, load(image.buffer, image.offset(point_at(within), tile, channel_)) * filter);
+    group.row_writes = {
+        {results.buffer, results.offset(flatten(result, extents_of(result)), tile, column), total}};
+    return group;
   }
 
   Group product_group(const Dim& count, const Dim& span, const Planes& image, const Planes& products) const {
@@ -235,12 +399,10 @@ class Winograd {
     const Expr filter = load(
         filters_,
         flatten({span, rows[0], column / panel_columns, channel_, column % panel_columns}, filter_extents()));
-    const Expr total = read(new_buffer("total", f32, 1), {});
-    return {
-        .rows = rows,
-        .sweep = {channel_},
-        .folds = {{Op::add, load(image.buffer, image.offset(rows[0], rows[1], channel_)) * filter, total}},
-        .row_writes = {{products.buffer, products.offset(rows[0], rows[1], column), total}}};
+    Group group{.rows = rows, .sweep = {channel_}};
+    const Expr total = add_sum(group, load(image.buffer, image.offset(rows[0], rows[1], channel_)) * filter);
+    group.row_writes = {{products.buffer, products.offset(rows[0], rows[1], column), total}};
+    return group;
   }
 
   /// The results take the place of the first few products.
@@ -261,9 +423,6 @@ class Winograd {
     const Dim tile = new_index("i", count);
     Substitution point;
     const std::vector<Dim> corner = locate(first + tile, point);
-    const auto part_of = [](const Dim& extent, const Dim& start, int64_t size) {
-      return new_index("i", proves_multiple(extent, size) ? size : min(size, extent - start));
-    };
     std::vector<Dim> rows;
     for (size_t i = 0; i < rank(); ++i) {
       const Dim& row = image_.slides[i].row;
@@ -290,6 +449,8 @@ class Winograd {
   std::vector<Dim> tile_counts_;  // Along those, and then along each window's row.
   int64_t width_;                 // The columns that are finished at a time.
   Tensor filters_;
+  Tensor exactness_;
+  Tensor channel_weights_;
 };
 
 }  // namespace
@@ -319,20 +480,20 @@ int winograd_side(const Expr& image, const std::vector<Dim>& rows, const std::ve
   return std::min(channels, filters) >= 16 && cost(side) < 0.8 * cost(1) ? side : 0;
 }
 
-std::optional<Group> use_winograd(Group& group, const Tensor& filters, int side) {
+std::vector<Group> use_winograd(Group& group, const Tensor& filters, int side) {
   if (group.folds.size() != 1 || !group.point_writes.empty() || group.folds[0].value->op != Op::multiply) {
-    return std::nullopt;
+    return {};
   }
   const Expr filter = group.folds[0].value->operands[1];
   const std::optional<Sliding> image = windows_of(group.folds[0].value->operands[0], group.rows, group.sweep);
-  if (!image || filter->op != Op::read || !tensor_of(filter).is(filters)) return std::nullopt;
+  if (!image || filter->op != Op::read || !tensor_of(filter).is(filters)) return {};
   std::vector<Dim> columns = indices_in(filter);
   std::erase_if(columns, [&](const Dim& axis) { return std::ranges::count(group.rows, axis) == 0; });
-  if (columns.size() != 1 || !lies_in_panels(filter, columns[0], group.sweep)) return std::nullopt;
+  if (columns.size() != 1 || !lies_in_panels(filter, columns[0], group.sweep)) return {};
 
   const Winograd winograd(group, *image, filter, columns[0], side);
   group.sequence = std::make_shared<const Sequence>(winograd.sequence());
-  return winograd.filter_group();
+  return {winograd.filter_group(), winograd.exactness_group(), winograd.channel_weight_group()};
 }
 
 }  // namespace opsmith::detail

@@ -1,7 +1,8 @@
 #pragma once
 
 // Winograd's minimal filtering: a window of three taps gives m results for m + 2 products, and not 3m. It
-// changes the rounding, so it is only for f32 sums, which `high_precision` leaves none of.
+// changes the rounding, so it is only for f32 sums, which `high_precision` leaves none of. Tiles on which
+// that could show are summed directly.
 
 #include "opsmith/schedules/group.h"
 
@@ -11,8 +12,8 @@ namespace opsmith::detail {
 int winograd_side(const Expr& image, const std::vector<Dim>& rows, const std::vector<Dim>& sweep,
                   const Dim& column);
 
-/// Gives the convolution a sequence that does its work that way, and returns the group that transforms its
+/// Gives the convolution a sequence that does its work that way, and returns the groups that prepare its
 /// `filters`. It does nothing if the group is no longer a plain convolution.
-std::optional<Group> use_winograd(Group& group, const Tensor& filters, int side);
+std::vector<Group> use_winograd(Group& group, const Tensor& filters, int side);
 
 }  // namespace opsmith::detail
