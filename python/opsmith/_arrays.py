@@ -14,7 +14,8 @@ from opsmith._errors import Error
 Array: TypeAlias = NDArray[Any]
 RawArray: TypeAlias = tuple[str, list[int], NDArray[np.uint8]]
 
-_DLPACK_HOST_MEMORY = (1, 3)  # The CPU's, and what CUDA has pinned.
+_DLPACK_CPU = 1
+_DLPACK_HOST_MEMORY = (_DLPACK_CPU, 3)  # The other is what CUDA has pinned.
 
 # By NumPy's name for each dtype: its name here, and its name and number in ONNX.
 _TYPES = {
@@ -96,6 +97,21 @@ class OrtValue:
     def numpy(self) -> Array:
         return self._array
 
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        array = self.numpy()
+        is_shared = self.device_name() == "cpu" and (dtype is None or np.dtype(dtype) == array.dtype)
+        if copy is False and not is_shared:
+            raise ValueError(
+                "got a request for no copy, expected one for a tensor on the host, in its own dtype"
+            )
+        return np.array(array, dtype) if copy else np.asarray(array, dtype)
+
+    def __dlpack__(self, **options: Any) -> object:
+        return self._array.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _DLPACK_CPU, 0
+
     def shape(self) -> list[int]:
         return list(self._array.shape)
 
@@ -140,13 +156,22 @@ def dtype_name(dtype: object) -> str:
     return str(dtype).removeprefix("torch.")
 
 
+def _is_lazily_negated(tensor: Any) -> bool:
+    """PyTorch may negate a view, such as `z.conj().imag`, by a flag that DLPack drops."""
+    return hasattr(tensor, "is_neg") and bool(tensor.is_neg())
+
+
+def ready_for_dlpack(tensor: Any) -> Any:
+    if getattr(tensor, "requires_grad", False):
+        tensor = tensor.detach()
+    return tensor.resolve_neg() if _is_lazily_negated(tensor) else tensor
+
+
 def _shared_by_dlpack(tensor: Any, subject: str) -> Array:
     if tensor.__dlpack_device__()[0] not in _DLPACK_HOST_MEMORY:
         raise Error(f"{subject}: got a tensor on another device, expected one in the host's memory")
-    if getattr(tensor, "requires_grad", False):
-        tensor = tensor.detach()
     try:
-        return _core.from_dlpack(tensor)
+        return _core.from_dlpack(ready_for_dlpack(tensor))
     except (TypeError, BufferError, RuntimeError):
         raise Error(
             f"{subject}: got a {type(tensor).__name__} that DLPack cannot share, "
@@ -188,6 +213,8 @@ def to_write(value: object, name: str) -> RawArray:
     subject = f"output `{name}`"
     if isinstance(value, OrtValue) and value.device_name() != "cpu":
         raise Error(f"{subject}: got a tensor on another device, expected one in the host's memory")
+    if _is_lazily_negated(value):
+        raise Error(f"{subject}: got a tensor with PyTorch's negative bit, expected one without to write to")
     array = _shared(value, subject)
     if array is None:
         raise Error(f"{subject}: got a {type(value).__name__}, expected an array to write to")

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from opsmith import _core
-from opsmith._arrays import NUMPY_NAMES, Array, OrtValue, dtype_from, own_dtype_name
+from opsmith._arrays import NUMPY_NAMES, Array, OrtValue, dtype_from, own_dtype_name, ready_for_dlpack
 from opsmith._errors import Error
 
 _DLPACK_CUDA = 2
@@ -59,9 +59,16 @@ class DeviceValue(OrtValue):
         return self._on_device.to_dlpack()
 
 
-def check_device_id(device_id: int) -> None:
-    if device_id != 0:
+def check_device_id(device_id: int | str) -> None:
+    if device_id not in (0, "0"):
         raise Error(f"got the device number {device_id}, expected 0; CUDA_VISIBLE_DEVICES picks another GPU")
+
+
+def check_provider_options(options: Mapping[str, Any]) -> None:
+    """Refuses those of CUDA's that would put the work on another GPU or another stream."""
+    check_device_id(options.get("device_id", 0))
+    if str(options.get("user_compute_stream") or 0) != "0":
+        raise Error("got a `user_compute_stream`, expected none: sessions use CUDA's default stream")
 
 
 def allocated(
@@ -93,10 +100,8 @@ def on_device(value: Any, subject: str) -> _core.DeviceArray | None:
     if kind != _DLPACK_CUDA:
         return None
     check_device_id(device_id)
-    if getattr(value, "requires_grad", False):
-        value = value.detach()
     try:
-        return _core.DeviceArray.from_dlpack(value.__dlpack__(stream=_DEFAULT_STREAM))
+        return _core.DeviceArray.from_dlpack(ready_for_dlpack(value).__dlpack__(stream=_DEFAULT_STREAM))
     except (TypeError, BufferError, RuntimeError):
         raise Error(
             f"{subject}: got a {type(value).__name__} that DLPack cannot share, "

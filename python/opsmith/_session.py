@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import itertools
 import json
 import os
 import threading
@@ -11,7 +12,7 @@ from typing import Any, TypeAlias
 from opsmith import _core
 from opsmith._arrays import Array, OrtValue
 from opsmith._binding import IOBinding
-from opsmith._devices import DeviceValue, on_device
+from opsmith._devices import DeviceValue, check_provider_options, on_device
 from opsmith._errors import Error
 from opsmith._options import FilePath, RunOptions, SessionOptions
 
@@ -100,9 +101,15 @@ def _on_fields(callback: StepCallback | None) -> Callable[..., bool] | None:
     return goes_on
 
 
-def _names_of(providers: Providers) -> list[str]:
+def _with_options(
+    providers: Providers, provider_options: Sequence[Mapping[str, Any]] | None
+) -> dict[str, Mapping[str, Any]]:
+    """By name, in order. Options come beside each name, or in a list of their own."""
     listed = [providers] if isinstance(providers, str) else providers or ()
-    return [provider if isinstance(provider, str) else provider[0] for provider in listed]
+    own = itertools.chain(provider_options or (), itertools.repeat({}))
+    return dict(
+        (each, options) if isinstance(each, str) else each for each, options in zip(listed, own, strict=False)
+    )
 
 
 class Decoder:
@@ -137,7 +144,8 @@ class InferenceSession:
         **ignored: object,
     ) -> None:
         self._options = sess_options or SessionOptions()
-        if _names_of(providers)[:1] == [CUDA_PROVIDER] and _core.has_device("cuda"):
+        first_provider = next(iter(_with_options(providers, provider_options)), None)
+        if first_provider == CUDA_PROVIDER and _core.has_device("cuda"):
             self._options = replace(self._options, device="cuda")
         self.set_providers(providers, provider_options)
         if isinstance(path_or_bytes, bytes | bytearray | memoryview):
@@ -304,7 +312,9 @@ class InferenceSession:
         self, providers: Providers = None, provider_options: Sequence[Mapping[str, Any]] | None = None
     ) -> None:
         """A session keeps the device that it was made for."""
-        for name in _names_of(providers):
+        for name, options in _with_options(providers, provider_options).items():
+            if name == CUDA_PROVIDER and _core.has_device("cuda"):
+                check_provider_options(options)
             if name not in self.get_providers():
                 warnings.warn(f"the provider {name} is not available, so it is not used", stacklevel=3)
 

@@ -20,7 +20,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 _MOST_PREPARED_CALLS = 256
-_libraries: list[Any] = []  # An operator lasts only as long as its library.
+_definitions: list[Any] = []  # An operator lasts only as long as these.
 
 
 # The exporter may fall back on TorchDynamo, which would take this to be false, and write out the body.
@@ -104,10 +104,41 @@ def _maker_of(dtype: Any, shape: list[int]) -> Callable[[], Any]:
     return functools.partial(torch.empty_like, model, memory_format=torch.contiguous_format)
 
 
+def _refuse_backward(name: str, *ignored: Any) -> Any:
+    raise Error(
+        f"{name}: got a backward pass, expected a gradient from torch.library.register_autograd first"
+    )
+
+
+# It fails when it runs, and not when `torch.compile` traces a backward pass that may never be used.
+_missing_gradient = torch.library.custom_op(
+    "opsmith::missing_gradient",
+    _refuse_backward,
+    mutates_args=(),
+    schema="(str name, Tensor[] gradients, SymInt[] shape, ScalarType dtype) -> Tensor",
+)
+_missing_gradient.register_fake(
+    lambda name, gradients, shape, dtype: gradients[0].new_empty(shape, dtype=dtype)
+)
+
+
+def _note_input_types(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+    ctx.input_types = [(x.shape, x.dtype) for x in inputs]
+
+
+def _missing_backward(name: str, ctx: Any, *gradients: Any) -> tuple[Any, ...]:
+    given = [gradient for gradient in gradients if gradient is not None]
+    return tuple(
+        _missing_gradient(name, given, *types) if is_needed else None
+        for types, is_needed in zip(ctx.input_types, ctx.needs_input_grad, strict=True)
+    )
+
+
 def register_kernel(name: str, kernel: Kernel) -> Any:
     """Makes a kernel the operator `torch.ops.LIBRARY.OP`, where `name` is "LIBRARY::OP", and returns that.
 
     It takes the kernel's inputs, and returns new tensors. It copies only an input that is not contiguous.
+    A backward pass through it is an error, until `torch.library.register_autograd` gives it one.
     """
     namespace, _, op = name.partition("::")
     if not namespace.isidentifier() or not op.isidentifier():
@@ -145,11 +176,16 @@ def register_kernel(name: str, kernel: Kernel) -> Any:
     names = [parameter.name for parameter in inputs]
     if len(set(names)) < len(names) or not all(each.isidentifier() for each in names):
         names = [f"input{position}" for position in range(len(names))]
+    schema = f"({', '.join('Tensor ' + each for each in names)}) -> ({', '.join(['Tensor'] * len(outputs))})"
+
+    def elsewhere(*tensors: Any) -> Any:
+        raise Error(f"{name}: got a tensor on another device, expected those in the host's memory")
+
+    definition = torch.library.custom_op(name, elsewhere, mutates_args=(), schema=schema)
+    definition.register_fake(trace)
+    definition.register_autograd(functools.partial(_missing_backward, name), setup_context=_note_input_types)
     library = torch.library.Library(namespace, "FRAGMENT")
-    library.define(
-        f"{op}({', '.join('Tensor ' + each for each in names)}) -> ({', '.join(['Tensor'] * len(outputs))})"
-    )
+    # Directly, since `custom_op` would put its own checks round each call.
     library.impl(op, _core.TorchCall(kernel, prepare), "CPU")
-    torch.library.register_fake(name, trace, lib=library)
-    _libraries.append(library)
+    _definitions.extend([definition, library])
     return getattr(getattr(torch.ops, namespace), op).default

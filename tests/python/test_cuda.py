@@ -171,3 +171,15 @@ def test_a_kernel_suits_only_the_sizes_that_fit_a_grid(tmp_path):
         True,
         False,
     ]
+
+
+def test_another_gpu_or_stream_is_an_error():
+    with_fake_driver("""
+        source, cuda = NEGATE.SerializeToString(), "CUDAExecutionProvider"
+        opsmith.InferenceSession(source, providers=[(cuda, {"device_id": "0"})])
+        for options, words in [({"device_id": 1}, "number 1"), ({"user_compute_stream": "7"}, "stream")]:
+            with pytest.raises(opsmith.Error, match=words):
+                opsmith.InferenceSession(source, providers=[(cuda, options)])
+            with pytest.raises(opsmith.Error, match=words):
+                opsmith.InferenceSession(source, providers=[cuda], provider_options=[options])
+    """)

@@ -166,3 +166,12 @@ def test_a_misspelt_option_is_an_error():
 def test_the_backend_runs_a_node_alone():
     (y,) = opsmith.backend.run_node(onnx.helper.make_node("Neg", ["x"], ["y"]), [floats(3)])
     assert_same([y], [-floats(3)])
+
+
+def test_an_ort_value_is_an_array_to_other_libraries():
+    x = floats(2, 3)
+    value = opsmith.OrtValue.ortvalue_from_numpy(x)
+    for shared in (np.asarray(value), np.from_dlpack(value)):
+        assert shared.dtype == x.dtype and np.shares_memory(shared, x)
+    assert not np.shares_memory(np.array(value), x)
+    np.testing.assert_array_equal(np.asarray(value, np.float64), x.astype(np.float64), strict=True)

@@ -158,3 +158,34 @@ def test_kernels_share_bf16_tensors():
     kernel(x, y)
     assert torch.equal(y, -x)
     np.testing.assert_array_equal(kernel.run(x)[0].astype(np.float32), -x.float())
+
+
+@pytest.mark.parametrize("backend", [None, "aot_eager"])
+def test_a_kernel_with_no_gradient_refuses_a_backward_pass(backend):
+    op = register_kernel(f"tests::square_{backend}", kernel_of(lambda x: [x * x]))
+
+    def loss(x):
+        return (op(x) + x).sum()
+
+    x = torch.randn(3, 5, requires_grad=True)
+    total = (torch.compile(loss, backend=backend, fullgraph=True) if backend else loss)(x)
+    torch.testing.assert_close(total, (x * x + x).sum())
+    with pytest.raises(opsmith.Error, match="register_autograd"):
+        total.backward()
+
+    def keep(ctx, inputs, output):
+        ctx.save_for_backward(*inputs)
+
+    torch.library.register_autograd(op, lambda ctx, g: 2 * ctx.saved_tensors[0] * g, setup_context=keep)
+    torch.testing.assert_close(torch.autograd.grad(loss(x), x)[0], 2 * x + 1)
+
+
+def test_a_lazily_negated_tensor_keeps_its_sign():
+    kernel = kernel_of(lambda x: [x + 1])
+    op = register_kernel("tests::signed", kernel)
+    for x in (torch.randn(3, 5, dtype=torch.cfloat).conj().imag, torch._neg_view(torch.randn(3, 5))):
+        assert x.is_neg()
+        torch.testing.assert_close(op(x), x + 1)
+        torch.testing.assert_close(torch.from_numpy(kernel.run(x)[0]), x + 1)
+        with pytest.raises(opsmith.Error, match="negative bit"):
+            kernel(torch.zeros(3, 5), x)
