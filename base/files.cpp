@@ -1,5 +1,7 @@
 #include "opsmith/base/files.h"
 
+#include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -37,12 +39,28 @@ void read_into(void* memory, size_t size, const fs::path& path) {
   }
 }
 
+/// At no time can anyone read it who could not read the file that it is to replace.
+std::FILE* create_in_place_of(const fs::path& replaced, const fs::path& path, bool is_private) {
+  constexpr mode_t owner_only = S_IRUSR | S_IWUSR;
+  struct stat old = {};
+  const bool inherits = !is_private && stat(replaced.c_str(), &old) == 0;
+  const int file = open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
+                        is_private || inherits ? owner_only : DEFFILEMODE);
+  if (file < 0) return nullptr;
+  if (inherits) {
+    // Only root can give a file away. The group's rights must not pass to another group.
+    const bool keeps_group = fchown(file, old.st_uid, old.st_gid) == 0 || fchown(file, -1, old.st_gid) == 0;
+    fchmod(file, old.st_mode & (keeps_group ? ACCESSPERMS : S_IRWXU | S_IRWXO));
+  }
+  return fdopen(file, "wb");
+}
+
 std::error_code write_new_file(const fs::path& path, const File& source, Durability durability) {
   // So that a mapped piece is never resident all at once.
   static constexpr size_t chunk_bytes = size_t{2} << 20;
   // Whole, aligned chunks let the system cache the file in huge pages, from which weights are read faster.
   std::vector<char> buffer(source.pieces.empty() ? 0 : chunk_bytes);
-  const OpenFile file(std::fopen(path.c_str(), "wb"));
+  const OpenFile file(create_in_place_of(path.parent_path() / source.name, path, source.is_private));
   if (file && !buffer.empty()) std::setvbuf(file.get(), buffer.data(), _IOFBF, buffer.size());
   const auto write = [&](std::string_view bytes) {
     for (; !bytes.empty(); bytes.remove_prefix(std::min(chunk_bytes, bytes.size()))) {

@@ -11,6 +11,7 @@ struct File {
   std::string name;
   std::string contents;
   std::vector<std::string_view> pieces = {};  // These follow, and are not copied first.
+  bool is_private = false;                    // Otherwise it has the mode of any file that it replaces.
 };
 
 std::string read_file(const std::filesystem::path& path);
