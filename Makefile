@@ -2,7 +2,7 @@ PREFIX ?= /usr/local
 
 PYTHON = PYTHONPATH=$(CURDIR)/build/python PYTHONDONTWRITEBYTECODE=1 $(CURDIR)/build/venv/bin/python
 
-.PHONY: build python demo test test-peers test-cross-build test-models test-packages onnx-table test-targets test-opencl gpu-check test-sanitize test-math fuzz fuzz-parsers lint format bench bench-kernels install install-runtime package clean
+.PHONY: build python demo test test-peers test-cross-build older-onnx test-newest test-models test-packages onnx-table test-targets test-opencl gpu-check test-sanitize test-math fuzz fuzz-parsers lint format bench bench-kernels install install-runtime package clean
 
 build:
 	@scripts/install-packages build
@@ -31,13 +31,23 @@ test: python
 	scripts/sanitize-runtime
 
 # The two halves of what the tests need, which can be got at the same time.
-test-peers:
+test-peers: older-onnx
 	@scripts/install-python-packages ray
 	@scripts/install-python-packages torch
 
 test-cross-build:
 	cmake --preset aarch64-runtime -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=14 >/dev/null
 	cmake --build --preset aarch64-runtime
+
+older-onnx:
+	@scripts/install-python-packages older-onnx --no-deps --upgrade --target build/venv/older-onnx
+
+# The ONNX tests again with the newest onnx and onnxruntime, to show where those have moved on.
+test-newest: python older-onnx
+	rm -rf build/newest && build/venv/bin/pip install --quiet --no-deps --target build/newest onnx onnxruntime
+	@ls build/newest | sed -n 's/.dist-info$$//p'
+	$(subst PYTHONPATH=,PYTHONPATH=$(CURDIR)/build/newest:,$(PYTHON)) -m pytest --quiet --numprocesses $$(nproc) \
+	  $(patsubst %,tests/python/test_%.py,conformance specification operators definitions extensions quantised)
 
 # Public models against onnxruntime. It installs PyTorch, and downloads and exports a few gigabytes.
 test-models: python
@@ -59,7 +69,7 @@ test-targets: build
 	scripts/test-targets
 
 # The kernel tests, ONNX's test data and the fuzzer on OpenCL: on PoCL, unless there is a GPU.
-test-opencl: python
+test-opencl: python older-onnx
 	@scripts/install-packages test
 	scripts/test-opencl
 

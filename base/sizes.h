@@ -11,6 +11,8 @@ inline constexpr std::string_view thread_count_symbol = "__threads";
 
 /// Another: a session binds it to the number of its model's earlier runs.
 inline constexpr std::string_view run_number_symbol = "__run";
+/// And another, which a session draws for each run.
+inline constexpr std::string_view random_seed_symbol = "__seed";
 
 /// A condition on sizes that could not be proved at compile time.
 struct SizeCheck {

@@ -18,9 +18,52 @@ Value extreme(const Value& wins, const Value& a, const Value& b, const Expr& b_n
   return may_be_nan ? or_nan(b, chosen) : chosen;
 }
 
+/// The bits of a quotient that multiply either half of a float's digits with no rounding.
+int quotient_bits(DType dtype) { return (fraction_bits(dtype) - 1) / 2; }
+
+/// `rest` modulo `divisor`, exactly, where neither is negative and the quotient has at most those bits.
+Value short_remainder(const Value& rest, const Value& divisor) {
+  const uint64_t low_half = (uint64_t{1} << ((fraction_bits(rest.dtype) + 2) / 2)) - 1;
+  const Value high = reinterpret(bits_of(divisor) ^ (bits_of(divisor) & low_half), rest.dtype);
+  const Value quotient = trunc(rest / divisor);  // Rounding may make it one too large.
+  const Value left = (rest - (quotient * high)) - (quotient * (divisor - high));
+  return select(rest < divisor, rest, select(left < 0, left + divisor, left));
+}
+
+/// Long division, in digits of `quotient_bits`. It scales the divisor up until one such digit would do, and
+/// then takes a remainder at each scale on the way back down.
+Value float_remainder(const Value& a, const Value& b) {
+  const Number radix = std::ldexp(1.0, quotient_bits(a.dtype));
+  const int most_digits =
+      ((a.dtype == f32 ? 277 : 2098) / quotient_bits(a.dtype)) + 1;  // The span of exponents.
+  const Value divisor = magnitude(b);
+  const auto is_long = [&](const Value& rest, const Value& by) {
+    return (by < rest * (1 / radix)) & (0 < by) & (rest < infinity);
+  };
+  const auto leading_digits = [&](const Values& state) {
+    const Value& whole = state[0];
+    const Value largest = iterate(
+        most_digits, {select(whole < 0, whole, divisor)},
+        [&](const Values& by) { return is_long(whole, by[0]); },
+        [&](const Values& by) { return Values{select(is_long(whole, by[0]), by[0] * radix, by[0])}; })[0];
+    const auto is_scaled = [&](const Values& pair) { return divisor < pair[1]; };
+    return Values{iterate(most_digits, {whole, largest}, is_scaled, [&](const Values& pair) {
+      return Values{select(is_scaled(pair), short_remainder(pair[0], pair[1]), pair[0]),
+                    select(is_scaled(pair), pair[1] * (1 / radix), pair[1])};
+    })[0]};
+  };
+  // Selecting on the divisor gives the dividend as many lanes.
+  const Value dividend = select(divisor < 0, divisor, magnitude(a));
+  const Value shortened = iterate(
+      1, {dividend}, [&](const Values& state) { return is_long(state[0], divisor); }, leading_digits)[0];
+  const Value rest = short_remainder(shortened, divisor);
+  return times_sign_of(select(has_sign_bit(times_sign_of(a, b)) & (0 < rest), divisor - rest, rest), b);
+}
+
 Value float_operation(Op op, const Value& a, const Value& b) {
   switch (op) {
     case Op::divide: return a / b;
+    case Op::modulo: return float_remainder(a, b);
     case Op::negate: return negated(a);
     case Op::abs: return magnitude(a);
     case Op::floor: return floor(a);

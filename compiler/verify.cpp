@@ -11,6 +11,7 @@
 #include "opsmith/compiler/overrides.h"
 #include "opsmith/graph/interpreter.h"
 #include "opsmith/graph/passes.h"
+#include "opsmith/runtime/seeds.h"
 #include "opsmith/runtime/session.h"
 
 namespace opsmith {
@@ -144,6 +145,7 @@ std::optional<Verification::Difference> first_nan(const Graph& graph, const std:
 
 Verification verified(const Graph& source, const std::vector<Array>& inputs, CompileOptions options,
                       const Context& context) {
+  const FixedSeed same_numbers;
   const Graph graph = remove_dead_nodes(
       inline_calls(with_inferred_types(with_input_shapes(source, std::exchange(options.shapes, {})))));
   GraphInterpreter interpreter(graph, inputs, {}, Location::unknown());

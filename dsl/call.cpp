@@ -1,6 +1,7 @@
 #include "opsmith/dsl/call.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "opsmith/base/bits.h"
@@ -27,6 +28,13 @@ Layout layout_passed_on(const Expr& value, const std::vector<Dim>& indices) {
   return {};
 }
 
+Dim if_any_element(const Reach& reach, const Shape& shape) {
+  if (!reach.position) return reach.reach;
+  Dim any = 1;
+  for (const Dim& extent : shape) any = has_index(extent) ? any : min(any, extent);
+  return reach.reach * any;
+}
+
 DType accumulator_dtype(DType input, DType result) {
   if (is_integer(input) && is_float(result)) return size_of(input) == 1 ? i32 : input == u64 ? u64 : i64;
   return arithmetic_dtype(is_float(input) == is_float(result) && size_of(result) > size_of(input) ? result
@@ -36,7 +44,8 @@ DType accumulator_dtype(DType input, DType result) {
 NodeScope::NodeScope(std::string name, std::optional<ImplMode> impl_mode, std::optional<Location> blame)
     : name_(std::move(name)), impl_mode_(impl_mode), blame_(blame), outer_(current_scope) {
   if (outer_ != nullptr && !impl_mode_) impl_mode_ = outer_->impl_mode_;
-  if (outer_ != nullptr && outer_->blame_) blame_ = outer_->blame_;
+  // The operators that a built-in one calls are no more the user's concern than their lines are.
+  if (outer_ != nullptr && outer_->blame_) std::tie(name_, blame_) = std::tie(outer_->name_, outer_->blame_);
   current_scope = this;
 }
 
@@ -46,7 +55,8 @@ Call::Call(std::string name, Location caller, std::optional<ImplMode> impl_mode)
     : name_(std::move(name)), prefix_(name_ + ": "), location_(caller), impl_mode_(impl_mode) {
   if (current_scope == nullptr) return;
   scope_ = current_scope->name_;
-  prefix_ = formatted("{}: {}", scope_, prefix_);
+  const bool is_said_already = scope_ == name_ || scope_.ends_with("(" + name_ + ")");
+  prefix_ = formatted("{}: {}", scope_, is_said_already ? "" : prefix_);
   location_ = current_scope->blame_.value_or(caller);
   if (!impl_mode_) impl_mode_ = current_scope->impl_mode_;
 }
@@ -64,6 +74,30 @@ void Call::check_size(const Dim& got, Relation relation, const Dim& expected,
   if (is_refuted(check)) fail("{}: {}", subject(), describe_failure(check));
   check.subject = located(subject());
   checks_.push_back(std::move(check));
+}
+
+void Call::check_sizes(const std::vector<Dim>& sizes) {
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    check_size(sizes[i], Relation::at_least, 0,
+               [&] { return formatted("sizes {}, entry {}", Shape(sizes), i); });
+  }
+}
+
+void Call::check_reaches(const Expr& formula, const Shape& shape) {
+  for (const Reach& each : reaches_in(formula)) {
+    const Tensor& tensor = each.tensor;
+    const Dim& extent = tensor.shape()[each.axis];
+    const auto subject = [&](const std::string& what) {
+      return
+          [&, what] { return formatted("`{}` ({}), axis {}, {}", tensor.name(), tensor, each.axis, what); };
+    };
+    if (each.position) {
+      check_size(extent, Relation::at_least, if_any_element(each, shape),
+                 subject(formatted("its size for the index {}", *each.position)));
+    } else {
+      check_size(each.reach, Relation::at_most, extent, subject("the extent of its index"));
+    }
+  }
 }
 
 void Call::check_extents(const Shape& shape) {
@@ -148,6 +182,11 @@ Expr Call::scalar(std::string_view argument, const Expr& value, DType dtype) con
     fail("argument `{}`: got {}, which uses an index, expected one value for the whole tensor", argument,
          value);
   }
+  if (value->is_literal && is_integer(dtype) && std::isfinite(value->value) &&
+      value->value != std::trunc(value->value)) {
+    fail("argument `{}`: got {} beside {}, expected a whole number; for a float result, use cast_to first",
+         argument, value, dtype);
+  }
   return cast(value, dtype);
 }
 
@@ -212,6 +251,7 @@ Tensor Call::map(const Shape& shape, const Formula& formula) {
   check_extents(shape);
   const std::vector<Dim> indices = new_indices(shape);
   const Expr value = blamed([&] { return typed(formula(indices)); });
+  check_reaches(value, shape);
   Stage result = stage(value.dtype(), indices);
   result.body = Map{value};
   result.layout = layout_passed_on(value, indices);

@@ -13,6 +13,9 @@ DType accumulator_dtype(DType input, DType result);
 /// A formula that keeps each axis of an NCHW or NHWC tensor in its place gives another such tensor.
 Layout layout_passed_on(const Expr& value, const std::vector<Dim>& indices);
 
+/// The reach, in a formula over `shape`. A constant index reaches nothing if that has no elements.
+Dim if_any_element(const Reach& reach, const Shape& shape);
+
 /// While one lives, the stages that this thread makes belong to a registered operator: errors name it,
 /// and calls that name no mode take its mode.
 class NodeScope {
@@ -59,6 +62,9 @@ class Call {
   /// `subject` is evaluated only if it is needed.
   void check_size(const Dim& got, Relation relation, const Dim& expected,
                   const std::function<std::string()>& subject);
+  /// None is negative.
+  void check_sizes(const std::vector<Dim>& sizes);
+  /// The same, and a tensor can have that shape.
   void check_extents(const Shape& shape);
   /// Both check `tensor` against `model`, and say which call would make them agree.
   void check_same_dtype(std::string_view argument, const Tensor& tensor, std::string_view model_name,
@@ -83,7 +89,7 @@ class Call {
 
   /// `axis`, counted from the front.
   int axis(int64_t axis, int rank) const;
-  /// A scalar argument, converted to `dtype`.
+  /// A scalar argument, converted to `dtype`. An integer dtype refuses a literal that has a fraction.
   Expr scalar(std::string_view argument, const Expr& value, DType dtype) const;
 
   /// The NumPy broadcast of two shapes.
@@ -103,6 +109,7 @@ class Call {
   Tensor reduce(Op combine, const std::vector<Dim>& indices, const std::vector<Dim>& axes, const Expr& value);
 
  private:
+  void check_reaches(const Expr& formula, const Shape& shape);
   std::string scope_prefix() const { return scope_.empty() ? prefix_ : scope_ + ": "; }
 
   std::string name_;

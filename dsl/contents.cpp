@@ -52,7 +52,7 @@ Shape as_dims(const Tensor& tensor, Location caller) {
     if (const std::optional<Dim> dim = contents ? contents->dim_at(i) : std::nullopt) {
       dims.push_back(*dim);
     } else if (current_inquiry != nullptr) {
-      symbols[i] = formatted("{}_{}_{}", current_inquiry->symbol_prefix, current_inquiry->sources.size(), i);
+      symbols[i] = formatted("{}_{}", current_inquiry->symbol_prefix, current_inquiry->symbol_count++);
       dims.emplace_back(symbols[i]);
     } else {
       call.fail("got sizes that depend on data, which only a graph can bind; expected the operator in one");
@@ -79,5 +79,6 @@ int64_t as_constant(const Dim& size, Location caller) {
 }
 
 Expr run_number() { return Dim(run_number_symbol); }
+Expr random_seed() { return Dim(random_seed_symbol); }
 
 }  // namespace opsmith

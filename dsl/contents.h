@@ -22,7 +22,11 @@ Shape as_dims(const Tensor& tensor, Location caller = {});
 Array as_constant(const Tensor& tensor, Location caller = {});
 int64_t as_constant(const Dim& size, Location caller = {});
 
-/// How many runs of the model came before this one, for random operators to hash.
+// These are for random operators to hash.
+
+/// How many runs of the model came before this one.
 Expr run_number();
+/// It differs from run to run, and from process to process unless `set_seed` has been called.
+Expr random_seed();
 
 }  // namespace opsmith

@@ -2,6 +2,7 @@
 
 #include "opsmith/base/bits.h"
 #include "opsmith/dsl/call.h"
+#include "opsmith/dsl/require.h"
 
 namespace opsmith {
 
@@ -266,10 +267,19 @@ Tensor vlrelu(const Tensor& x, const Expr& alpha, Location caller) {
 }
 
 Tensor clip(const Tensor& x, const Expr& max_value, const Expr& min_value, Location caller) {
-  const Call call("clip", caller);
+  Call call("clip", caller);
   const Expr high = call.scalar("max_value", max_value, x.dtype());
   const Expr low = call.scalar("min_value", min_value, x.dtype());
-  return unary(call, x, numbers, [&](const Expr& value) { return min(max(value, low), high); });
+  const std::string advice = "the upper bound comes first";
+  const bool are_constants = high->op == Op::constant && low->op == Op::constant;
+  if (are_constants && high->value < low->value) {
+    call.fail("got `max_value` {} and `min_value` {}, expected no larger a `min_value`: {}", high, low,
+              advice);
+  }
+  Tensor clipped = unary(call, x, numbers, [&](const Expr& value) { return min(max(value, low), high); });
+  if (are_constants) return clipped;
+  return require(clipped, call.map({}, [&](const auto&) { return !(high < low); }),
+                 "got a `min_value` above `max_value` in clip, expected none larger: " + advice, caller);
 }
 
 }  // namespace opsmith

@@ -17,7 +17,7 @@ Tensor vsub(const Tensor& a, const Tensor& b, Location caller = {});
 Tensor vmul(const Tensor& a, const Tensor& b, Location caller = {});
 /// Integers round down, and give 0 for a divisor of 0.
 Tensor vdiv(const Tensor& a, const Tensor& b, Location caller = {});
-/// `a - floor(a / b) * b`, so the sign is that of `b`.
+/// `a - floor(a / b) * b` with no rounding on the way, so the sign is that of `b`.
 Tensor vmod(const Tensor& a, const Tensor& b, Location caller = {});
 Tensor vmax(const Tensor& a, const Tensor& b, Location caller = {});
 Tensor vmin(const Tensor& a, const Tensor& b, Location caller = {});
@@ -90,7 +90,7 @@ Tensor vaddrelu(const Tensor& a, const Tensor& b, Location caller = {});
 Tensor vsubrelu(const Tensor& a, const Tensor& b, Location caller = {});
 /// `x` where it is not negative, else `alpha * x`.
 Tensor vlrelu(const Tensor& x, const Expr& alpha = 0, Location caller = {});
-/// `min(max(x, min_value), max_value)`. The upper bound comes first.
+/// `min(max(x, min_value), max_value)`. The upper bound comes first, and it is an error if it is the smaller.
 Tensor clip(const Tensor& x, const Expr& max_value, const Expr& min_value, Location caller = {});
 
 }  // namespace opsmith

@@ -66,14 +66,7 @@ Expr operator*(const Expr& a, const Expr& b) { return binary(Op::multiply, a, b)
 Expr operator/(const Expr& a, const Expr& b) { return binary(Op::divide, a, b); }
 Expr operator-(const Expr& a) { return unary(Op::negate, a); }
 
-Expr operator%(const Expr& a, const Expr& b) {
-  const std::vector<Expr> operands = matched("%", a, b);
-  const DType dtype = operands[0].dtype();
-  if (!is_float(dtype)) return checked(Op::modulo, operands);
-  const Expr x = cast(operands[0], arithmetic_dtype(dtype));
-  const Expr y = cast(operands[1], arithmetic_dtype(dtype));
-  return cast(x - (floor(x / y) * y), dtype);
-}
+Expr operator%(const Expr& a, const Expr& b) { return binary(Op::modulo, a, b); }
 
 Expr operator<(const Expr& a, const Expr& b) { return binary(Op::less, a, b); }
 Expr operator<=(const Expr& a, const Expr& b) { return binary(Op::less_equal, a, b); }
@@ -92,6 +85,16 @@ Expr operator>>(const Expr& a, const Expr& count) { return binary(Op::shift_righ
 Expr select(const Expr& condition, const Expr& if_true, const Expr& if_false) {
   const std::vector<Expr> values = matched("select", if_true, if_false);
   return make(Op::select, {condition_of("select", condition), values[0], values[1]});
+}
+
+Expr bit_cast(const Expr& x, DType dtype) {
+  const auto width = [](DType each) { return each == boolean ? 8 : bit_width(each); };
+  if (width(x.dtype()) != width(dtype)) {
+    fail("`bit_cast`: got {} and {}, expected dtypes of one width", x.dtype(), dtype);
+  }
+  if (x.dtype() == dtype) return typed(x);
+  if (x.dtype() == boolean) return bit_cast(cast(x, u8), dtype);
+  return dtype == boolean ? cast(bit_cast(x, u8), boolean) : bitcast(typed(x), dtype);
 }
 
 Expr min(const Expr& a, const Expr& b) { return binary(Op::min, a, b); }

@@ -35,7 +35,8 @@ class Expr {
   friend Expr operator*(const Expr& a, const Expr& b);
   /// Integers round down, and give 0 for a divisor of 0.
   friend Expr operator/(const Expr& a, const Expr& b);
-  /// `a - floor(a / b) * b`, so the sign is that of `b`. Integers give 0 for a divisor of 0.
+  /// `a - floor(a / b) * b` with no rounding on the way, so the sign is that of `b`. Integers give 0 for a
+  /// divisor of 0.
   friend Expr operator%(const Expr& a, const Expr& b);
   friend Expr operator-(const Expr& a);
 
@@ -72,6 +73,8 @@ using Indices = std::vector<Index>;
 /// A constant of a definite dtype, converted as `convert` does.
 Expr constant(Number value, DType dtype);
 Expr cast(const Expr& x, DType dtype);
+/// The same bits as another dtype of their width. A bool is a byte. A NaN may lose its sign and payload.
+Expr bit_cast(const Expr& x, DType dtype);
 /// Both sides are evaluated, which is safe: a read outside a tensor is clamped to its edge.
 Expr select(const Expr& condition, const Expr& if_true, const Expr& if_false);
 

@@ -76,6 +76,12 @@ std::optional<Expr> fold_sizes(Op op, const Dim& a, const Dim& b) {
   }
 }
 
+Expr folded_from(const std::vector<Expr>& operands, const Expr& result) {
+  const auto uses_index = [](const Expr& operand) { return operand->index_use != IndexUse::none; };
+  if (result->op != Op::size || std::ranges::none_of(operands, uses_index)) return result;
+  return from_node({.op = Op::size, .dtype = i64, .size = result->size, .index_use = IndexUse::computed});
+}
+
 std::optional<Expr> fold_conditions(Op op, const std::vector<Expr>& operands) {
   for (size_t i = 0; i < operands.size(); ++i) {
     if (operands[i]->op != Op::constant || operands[i].dtype() != boolean) continue;
@@ -124,11 +130,12 @@ const Tensor& tensor_of(const Expr& read) {
 }
 
 Expr make(Op op, std::vector<Expr> operands) {
-  if (op == Op::negate && operands[0]->op == Op::size) return -operands[0]->size;
+  if (op == Op::negate && operands[0]->op == Op::size) return folded_from(operands, -operands[0]->size);
   if (operands.size() == 2 && (operands[0]->op == Op::size || operands[1]->op == Op::size)) {
     const std::optional<Dim> a = as_size(operands[0]);
     const std::optional<Dim> b = as_size(operands[1]);
-    if (const std::optional<Expr> folded = a && b ? fold_sizes(op, *a, *b) : std::nullopt) return *folded;
+    const std::optional<Expr> folded = a && b ? fold_sizes(op, *a, *b) : std::nullopt;
+    if (folded) return folded_from(operands, *folded);
   }
   if (const std::optional<Expr> folded = fold_conditions(op, operands)) return *folded;
   const bool compares = op == Op::less || op == Op::less_equal || op == Op::equal;
@@ -156,6 +163,25 @@ Expr read(const Tensor& tensor, std::vector<Expr> indices, bool may_be_empty) {
 
 Expr element(const Tensor& tensor, const std::vector<Dim>& indices) {
   return read(tensor, {indices.begin(), indices.end()});
+}
+
+Expr bare_index(const Dim& index) {
+  return from_node({.op = Op::size, .dtype = i64, .size = index, .index_use = IndexUse::bare});
+}
+
+Expr with_reaches(const Expr& node, std::vector<Reach> reaches) {
+  if (reaches.empty()) return node;
+  ExprNode copy = *node_of(node);
+  copy.reaches = std::move(reaches);
+  return from_node(std::move(copy));
+}
+
+std::vector<Reach> reaches_in(const Expr& formula) {
+  std::vector<Reach> all;
+  for (const Expr& node : post_order({formula}, [](const Expr& each) { return each->op == Op::select; })) {
+    all.insert(all.end(), node->reaches.begin(), node->reaches.end());
+  }
+  return all;
 }
 
 std::optional<std::vector<Dim>> static_indices(const Expr& read) {

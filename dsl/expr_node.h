@@ -57,6 +57,18 @@ const OpTraits& traits(Op op);
 /// Whether a float result is approximate, and so depends on the `ImplMode`.
 inline bool is_math_function(Op op) { return op >= Op::rsqrt; }
 
+/// An axis that a formula reads up to `reach` of, with an index that was surely not meant to be clamped.
+struct Reach {
+  Tensor tensor;
+  int axis;
+  Dim reach;
+  std::optional<int64_t> position;  // The index as it was written, if it is a constant.
+};
+
+/// How a size depends on the indices that `compute` and `reduce_axis` give out. It stays `computed` where the
+/// algebra finds it to be a constant, as `i / 8 - 1` is on a short axis.
+enum class IndexUse : uint8_t { none, bare, computed };
+
 struct ExprNode {
   Op op;
   DType dtype;
@@ -67,6 +79,8 @@ struct ExprNode {
   std::shared_ptr<const std::vector<uint32_t>> table;
   bool is_literal = false;    // A constant that has not met a dtype yet.
   bool may_be_empty = false;  // A read of a tensor that may have no elements. It then gives 0.
+  IndexUse index_use = IndexUse::none;
+  std::vector<Reach> reaches;  // For the call that takes the formula to check.
 };
 
 inline const ExprNode* node_of(const Expr& expr) { return expr.operator->(); }
@@ -83,6 +97,11 @@ Expr look_up(std::shared_ptr<const std::vector<uint32_t>> table, const Expr& pos
 /// A read whose indices the caller knows to be in range.
 Expr read(const Tensor& tensor, std::vector<Expr> indices, bool may_be_empty = false);
 Expr element(const Tensor& tensor, const std::vector<Dim>& indices);
+/// What stands for an index variable in a user's formula.
+Expr bare_index(const Dim& index);
+Expr with_reaches(const Expr& node, std::vector<Reach> reaches);
+/// Those outside any `select`. Under one, a read may leave its tensor on purpose, as in a pad.
+std::vector<Reach> reaches_in(const Expr& formula);
 /// The indices of a read, unless one depends on data.
 std::optional<std::vector<Dim>> static_indices(const Expr& read);
 

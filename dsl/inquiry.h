@@ -13,6 +13,7 @@ struct SizeSource {
 /// What an operator has asked about its inputs' elements while it made its formula.
 struct Inquiry {
   std::string symbol_prefix;
+  int symbol_count = 0;
   std::vector<SizeSource> sources;
   // What it failed for want of.
   std::optional<Tensor> wanted_tensor;

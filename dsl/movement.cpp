@@ -15,8 +15,8 @@ Indices as_indices(const std::vector<Dim>& dims) { return {dims.begin(), dims.en
 /// Spreads `x` out by `steps`, and surrounds it.
 Tensor spread_out(Call call, const Tensor& x, const std::vector<int64_t>& steps, const Shape& before,
                   const Shape& after, const Expr& value) {
-  call.check_extents(before);
-  call.check_extents(after);
+  call.check_sizes(before);
+  call.check_sizes(after);
   const Expr filler = call.scalar("value", value, x.dtype());
   Shape inner = x.shape();
   Shape shape = inner;
@@ -136,7 +136,7 @@ Tensor concat(const std::vector<Tensor>& tensors, int axis, Location caller) {
 std::vector<Tensor> split(const Tensor& x, int split_dim, const Shape& size_splits, Location caller) {
   Call call("split", caller);
   const int along = call.axis(split_dim, x.rank());
-  call.check_extents(size_splits);
+  call.check_sizes(size_splits);
   Dim total = 0;
   for (const Dim& size : size_splits) total = total + size;
   call.check_extent("x", x, along, total, formatted("the sum of {}", size_splits));

@@ -87,7 +87,10 @@ Expr lifted(Call call, Op combine, const Expr& value, const ReduceAxes& axes) {
   std::ranges::sort(free, {}, [](const Dim& index) {
     return std::pair(as_atom(index)->text[0] != 'i', creation_order(index));
   });
-  return element(call.reduce(combine, free, bound, typed(value)), free);
+  // Whether this lies under a `select` shows only in the formula round it.
+  std::vector<Reach> reaches = reaches_in(value);
+  for (Reach& each : reaches) each.reach = if_any_element(each, extents_of(bound));
+  return with_reaches(element(call.reduce(combine, free, bound, typed(value)), free), reaches);
 }
 
 }  // namespace
@@ -149,7 +152,7 @@ std::vector<Tensor> tuple_sum(const std::vector<Tensor>& tensors, const Axes& ax
 
 Axis reduce_axis(const Dim& extent, Location caller) {
   Call("reduce_axis", caller).check_extents({extent});
-  return new_index("k", extent);
+  return bare_index(new_index("k", extent));
 }
 
 Expr sum(const Expr& value, const ReduceAxes& axes, Location caller) {

@@ -9,6 +9,11 @@
 namespace opsmith::detail {
 namespace {
 
+double floor_remainder(double x, double y) {
+  const double rest = std::fmod(x, y);
+  return rest == 0 ? std::copysign(0.0, y) : (rest < 0) != (y < 0) ? rest + y : rest;
+}
+
 /// Arithmetic is done in double: exact rounding for f64, and wide enough that a second rounding to any
 /// narrower float changes nothing.
 Number apply_to_floats(Op op, Number a, Number b) {
@@ -19,6 +24,7 @@ Number apply_to_floats(Op op, Number a, Number b) {
     case Op::subtract: return x - y;
     case Op::multiply: return x * y;
     case Op::divide: return x / y;
+    case Op::modulo: return floor_remainder(x, y);
     case Op::sqrt: return std::sqrt(x);
     case Op::negate: return -x;
     case Op::abs: return std::abs(x);

@@ -78,7 +78,9 @@ MaybeRatio ratio_of(const Expr& node, const std::vector<Ratio>& operands) {
     case Op::subtract: return Ratio{x - y, bottom};
     case Op::multiply: return Ratio{a.top * b.top, bottom};
     case Op::divide: return quotient(a, b, dtype);
-    case Op::modulo: return proves_nonnegative(y) ? MaybeRatio(Ratio{(x % y) * min(y, 1)}) : std::nullopt;
+    case Op::modulo:
+      return proves_at_most(is_float(dtype) ? 1 : 0, y) ? MaybeRatio(Ratio{(x % y) * min(y, 1), bottom})
+                                                        : std::nullopt;
     case Op::min: return Ratio{min(x, y), bottom};
     case Op::max: return Ratio{max(x, y), bottom};
     case Op::negate: return Ratio{-a.top, a.bottom};

@@ -9,6 +9,20 @@ namespace opsmith {
 
 using namespace detail;
 
+namespace {
+
+/// Within bounds that no axis reaches, and that leave the algebra room.
+std::optional<int64_t> constant_position(const Expr& index) {
+  constexpr Number farthest = 0x1p60;
+  if (index->index_use != IndexUse::none) return std::nullopt;
+  const std::optional<Number> value = index->op == Op::constant ? std::optional(index->value)
+                                      : index->op == Op::size ? std::optional<Number>(index->size.constant())
+                                                              : std::nullopt;
+  return value ? std::optional(static_cast<int64_t>(std::clamp(*value, -farthest, farthest))) : std::nullopt;
+}
+
+}  // namespace
+
 Tensor detail::broadcasting(const char* name, const Operand& a, const Operand& b, Arithmetic apply) {
   Call call(name, a.location());
   const Tensor& model = a.tensor() != nullptr ? *a.tensor() : *b.tensor();
@@ -41,6 +55,7 @@ Expr Tensor::operator()(const Indices& indices, Location caller) const {
     fail_at(caller, "`{}` ({}): got {} indices, expected {}", name(), *this, indices.size(), rank());
   }
   std::vector<Expr> clamped;
+  std::vector<Reach> reaches;
   bool may_be_empty = false;
   Dim any_elements = 1;  // 0 at run time if an earlier axis is empty. Later indices then have to be 0 too.
   for (int axis = 0; axis < rank(); ++axis) {
@@ -50,6 +65,12 @@ Expr Tensor::operator()(const Indices& indices, Location caller) const {
     }
     const Dim& extent = shape()[axis];
     Expr index = cast(indices[axis].dtype() == u64 ? min(indices[axis], INT64_MAX) : indices[axis], i64);
+    if (const std::optional<int64_t> position = constant_position(index)) {
+      reaches.push_back({*this, axis, *position < 0 ? -*position : *position + 1, position});
+      if (*position < 0) index = extent + *position;
+    } else if (index->index_use == IndexUse::bare && extent_of(index->size) != extent) {
+      reaches.push_back({*this, axis, extent_of(index->size)});
+    }
     const bool is_inside =
         index->op == Op::size && proves_nonnegative(index->size) && proves_at_most(index->size, extent - 1);
     if (!is_inside) index = max(min(index, extent - 1), Dim(0));
@@ -59,7 +80,9 @@ Expr Tensor::operator()(const Indices& indices, Location caller) const {
       any_elements = min(any_elements, extent);
     }
   }
-  return shape().element_count() == 0 ? constant(0, dtype()) : read(*this, std::move(clamped), may_be_empty);
+  return with_reaches(
+      shape().element_count() == 0 ? constant(0, dtype()) : read(*this, std::move(clamped), may_be_empty),
+      std::move(reaches));
 }
 
 Tensor operator+(const Operand& a, const Operand& b) {
@@ -105,7 +128,9 @@ Tensor detail::compute(const Shape& shape, const std::function<Expr(const Indice
     call.fail("got a formula of {} indices, expected {} for shape {}", arity, shape.rank(), shape);
   }
   return call.map(shape, [&](const std::vector<Dim>& indices) {
-    Expr value = formula({indices.begin(), indices.end()});
+    Indices given;
+    std::ranges::transform(indices, std::back_inserter(given), bare_index);
+    Expr value = formula(given);
     for (const Dim& index : indices_in(value)) {
       if (std::ranges::count(indices, index) > 0) continue;
       call.fail(

@@ -35,8 +35,9 @@ class Tensor {
   /// Whether both are handles to the same stage. `==` compares elements.
   bool is(const Tensor& other) const { return stage_ == other.stage_; }
 
-  /// One element, for use in a formula. An index outside the tensor is clamped to its edge,
-  /// and an empty tensor gives 0.
+  /// One element, for use in a formula. A negative constant counts from the end. It is an error if a constant
+  /// lies outside the axis, or if a bare `Index` or `Axis` runs past it. A computed index, and any under a
+  /// `select`, is clamped to the edge instead, and an empty tensor then gives 0.
   Expr operator()(const Indices& indices, Location caller = {}) const;
   template <std::convertible_to<Index>... Each>
   Expr operator()(const Each&... indices) const {

@@ -71,7 +71,7 @@ class Inference {
     for (const int member : members_[id]) {
       stack_.push_back(member);
       Node node = graph_.nodes[member];
-      if (node.size_prefix.empty()) node.size_prefix = size_prefix_for(member);
+      if (node.size_prefix.empty()) node.size_prefix = size_prefix_for(node, member);
       Types inferred = infer_node(node);
       check_declaration(graph_.nodes[member], inferred);
       types_[member] = std::move(inferred);
@@ -179,13 +179,15 @@ std::string excerpt(const std::string& text, const std::string& culprit) {
          (end != std::string::npos ? "\n...\n" : "");
 }
 
-std::string analysis_note(const Graph& graph, const Inference& inference,
-                          const std::filesystem::path& folder) {
-  const std::string text = to_ir(list_graph(graph, inference.types(), inference.stack()), SourceMode::full);
+}  // namespace
+
+std::string detail::analysis_note(const Graph& graph, const NodeTypes& types,
+                                  const std::vector<int>& culprits, const std::filesystem::path& folder) {
+  const std::string text = to_ir(list_graph(graph, types, culprits), SourceMode::full);
   if (folder.empty()) {
     return "Set save_graphs_path to get the following as analyze_fail.ir. The last arrow is the "
            "culprit.\n\n" +
-           excerpt(text, arrow_line(static_cast<int>(inference.stack().size()) - 1));
+           excerpt(text, arrow_line(static_cast<int>(culprits.size()) - 1));
   }
   try {
     write_files(folder, {{"analyze_fail.ir", text}});
@@ -194,8 +196,6 @@ std::string analysis_note(const Graph& graph, const Inference& inference,
     return error.what();
   }
 }
-
-}  // namespace
 
 Types node_out_shape(const Node& node, const std::vector<std::optional<TensorType>>& parents) {
   if (node.kind != Kind::op) fail_in(node, "node_out_shape takes an operator's node; infer_shapes takes any");
@@ -221,7 +221,7 @@ NodeTypes infer_shapes(const Graph& graph, const std::filesystem::path& save_gra
       lines.insert(lines.begin(), error.location());
     }
     fail_at(error.location(), "{}\n\n{}\n{}", error.message(), traceback(lines),
-            analysis_note(graph, inference, save_graphs_path));
+            analysis_note(graph, inference.types(), inference.stack(), save_graphs_path));
   }
   for (size_t id = 0; id < graph.nodes.size(); ++id) {
     if (inference.types()[id].empty()) check_parent_count(graph, graph.nodes[id]);

@@ -27,6 +27,7 @@ GraphInterpreter::GraphInterpreter(const Graph& graph, const Arrays& inputs, con
     }
     Sizes all = bind_sizes(arguments, sizes);
     all.emplace(run_number_symbol, 0);
+    all.emplace(random_seed_symbol, 0);
     for (const int id : parameters) {
       const Node& input = graph.nodes[id];
       const Tensor ranged = placeholder_for(input.types[0], input.name, location_of(input), input.range);

@@ -68,6 +68,13 @@ size_t parent_position(const Tensor& placeholder) {
   return std::stoul(placeholder.name().substr(sizeof("input") - 1));
 }
 
+std::string size_prefix_for(const Node& node, std::optional<size_t> id) {
+  constexpr size_t most_letters = 48;  // The end of a long path says the most.
+  const std::string name = node.name.substr(node.name.size() - std::min(node.name.size(), most_letters));
+  return as_identifier("size_of_" + name.substr(name.starts_with('/') ? 1 : 0)) +
+         (id ? formatted("_{}", *id) : "");
+}
+
 NodeFormula formula_of(const Node& node, const std::vector<std::optional<TensorType>>& parents,
                        Inquiry& inquiry) {
   const std::string label = label_of(node);
@@ -80,7 +87,7 @@ NodeFormula formula_of(const Node& node, const std::vector<std::optional<TensorT
   const Operator op =
       blaming(location, label, [&] { return find_operator(node.op, Location::unknown(), node.opset); });
   const Named<Tensor> inputs = blaming(location, label, [&] { return name_inputs(op, formula.inputs); });
-  inquiry.symbol_prefix = node.size_prefix.empty() ? "_n" : node.size_prefix;
+  inquiry.symbol_prefix = node.size_prefix.empty() ? size_prefix_for(node, std::nullopt) : node.size_prefix;
   for (const auto& [name, input] : inputs) {
     if (op.options.op_mode != OpMode::static_shapes) break;
     for (const Dim& size : input.shape()) inquiry.wanted_size = inquiry.wanted_size + size;

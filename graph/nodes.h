@@ -2,6 +2,8 @@
 
 // What the checker, the passes and the compiler all need to know about nodes.
 
+#include <filesystem>
+
 #include "opsmith/base/text.h"
 #include "opsmith/dsl/inquiry.h"
 #include "opsmith/graph/graph.h"
@@ -60,8 +62,14 @@ size_t parent_position(const Tensor& placeholder);
 /// The same in a graph whose types have been inferred.
 NodeFormula formula_of(const Graph& graph, const Node& node);
 
-/// The default `size_prefix`.
-inline std::string size_prefix_for(size_t id) { return formatted("_n{}", id); }
+/// A `size_prefix` that tells a reader of errors which node the sizes come from: "size_of_boxes". Names need
+/// not be unique, but they are with the node's `id`.
+std::string size_prefix_for(const Node& node, std::optional<size_t> id);
+
+/// Shows how far inference got, in `analyze_fail.ir` in `folder` or else in the text that it returns.
+/// `culprits` has the node that failed at each depth of calls.
+std::string analysis_note(const Graph& graph, const NodeTypes& types, const std::vector<int>& culprits,
+                          const std::filesystem::path& folder);
 
 /// The two halves of `check_structure`. Once the first has passed, any walk of the graph is safe.
 void check_ids(const Graph& graph);

@@ -56,6 +56,51 @@ Items recurrent(const NodeInHand& node) {
   return outputs;
 }
 
+Value row_of(TypedBuilder& builder, Value x, int64_t axis, Value turn, Value turns) {
+  if (x.is_absent()) return x;
+  return builder.step("ScanRow", {x, turn, turns}, {{"axis", axis}, {"reversed", false}})[0];
+}
+
+Value stacked_along(TypedBuilder& builder, Value rows, int64_t axis) {
+  return builder.step("ScanResult", {rows}, {{"axis", axis}, {"reversed", false}})[0];
+}
+
+Items linear_attention(const NodeInHand& node) {
+  enum Input : uint8_t { query, key, value, past, decay, rate };
+  TypedBuilder& builder = node.builder;
+  const Values start =
+      builder.step("LinearAttentionStart", {node.input(key), node.input(value), node.optional_input(past)},
+                   passed_on(node, {"q_num_heads", "kv_num_heads", "v_num_heads"}));
+  const auto as_given = [&](Value state) {
+    return builder.standard("CastLike",
+                            {state, node.input(node.optional_input(past).is_absent() ? query : past)});
+  };
+  const Values last = builder.repeat(start[0], {start[1]}, [&](const Values& state) {
+    Values inputs = {state[1]};
+    for (const Input input : {query, key, value, decay, rate}) {
+      inputs.push_back(row_of(builder, node.optional_input(input), 1, state[0], start[0]));
+    }
+    Values outputs =
+        builder.step("LinearAttentionTurn", inputs,
+                     passed_on(node, {"q_num_heads", "kv_num_heads", "v_num_heads", "scale", "update_rule"}));
+    if (node.output_count > 2) outputs.push_back(as_given(outputs[0]));
+    return outputs;
+  });
+  Items outputs = {stacked_along(builder, last[1], 1), as_given(last[0])};
+  if (node.output_count > 2) outputs.emplace_back(stacked_along(builder, last[2], 1));
+  return outputs;
+}
+
+Items running_log_sum(const NodeInHand& node) {
+  TypedBuilder& builder = node.builder;
+  const int64_t axis = node.attribute<int64_t>("axis").value_or(0);
+  const Values start = builder.step("LogSumStart", {node.input(0)}, {{"axis", axis}});
+  const Values last = builder.repeat(start[0], {start[1]}, [&](const Values& state) {
+    return builder.step("LogSumTurn", {state[1], row_of(builder, node.input(0), axis, state[0], start[0])});
+  });
+  return {stacked_along(builder, last[1], axis)};
+}
+
 Items non_max_suppression(const NodeInHand& node) {
   TypedBuilder& builder = node.builder;
   const Value boxes = node.input(0);
@@ -77,6 +122,8 @@ Expansions iterative_expansions() {
   return {{"RNN", recurrent},
           {"GRU", recurrent},
           {"LSTM", recurrent},
+          {"LinearAttention", linear_attention},
+          {"LogCumSumExp", running_log_sum},
           {"NonMaxSuppression", non_max_suppression}};
 }
 

@@ -132,7 +132,17 @@ Graph translated(const OnnxModel& model, const ImportOptions& options) {
   for (const ValueInfo& output : file.graph.outputs) {
     if (!output.type.empty() && output.type != "tensor(undefined)") dtype_of(output, "output");
   }
-  const Items outputs = translator.translate(file.graph, entry_frame(model, options, builder));
+  Items outputs;
+  try {
+    outputs = translator.translate(file.graph, entry_frame(model, options, builder));
+  } catch (const Error& error) {
+    if (options.save_graphs_path.empty() || !builder.has_failed_node()) throw;
+    const Graph& graph = builder.graph();
+    NodeTypes types(graph.nodes.size());
+    std::ranges::transform(graph.nodes, types.begin(), &Node::types);
+    fail("{}\n{}", error.what(),
+         analysis_note(graph, types, {static_cast<int>(types.size()) - 1}, options.save_graphs_path));
+  }
   Graph graph = std::move(builder.graph());
   graph.metadata = model.metadata();
   for (size_t i = 0; i < outputs.size(); ++i) {

@@ -78,6 +78,8 @@ struct ImportOptions {
   std::map<std::string, Shape> shapes = {};
   /// Turns inputs into weights.
   std::map<std::string, Array> values = {};
+  /// If a node is refused, `analyze_fail.ir` in this folder shows the graph up to it.
+  std::filesystem::path save_graphs_path = {};
 };
 
 /// The structure of the graph depends on these inputs, so `ImportOptions` has to fix them.

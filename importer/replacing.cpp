@@ -145,7 +145,8 @@ class Replacer {
       if (!keeps_originals) places[position].clear();
     }
     made.substitute = std::make_shared<proto::Substitute>(
-        proto::Substitute{what, made.inputs.size() - match.inputs.size(), joined(uses)});
+        proto::Substitute{what.ends_with(".onnx") ? std::filesystem::path(what).filename().string() : what,
+                          made.inputs.size() - match.inputs.size(), joined(uses)});
     places[match.nodes.back()].push_back(std::move(made));
 
     ReplacedNode& record = file_.replaced_nodes.emplace_back(ReplacedNode{what, op, match.name});

@@ -13,7 +13,7 @@ namespace {
 using proto::Text;
 
 constexpr int first_opset = 6;
-constexpr int last_opset = 25;
+constexpr int last_opset = 29;
 constexpr int deepest_nesting = 100;
 constexpr size_t most_nodes =
     1 << 20;  // Functions that call each other twice double the graph at each depth.
@@ -220,6 +220,8 @@ Items Translator::translate(const proto::Graph& graph, Frame frame) {
           builder_.weight(frame.prefix + std::string(tensor.name), file_.array_of(tensor));
     }
   }
+  std::set<Text> results;
+  for (const ValueInfo& output : graph.outputs) results.insert(output.name);
   for (const proto::Node* node : sorted_nodes(graph)) {
     if (builder_.graph().nodes.size() > most_nodes) {
       fail("got more than {0} nodes, expected at most {0}", most_nodes);
@@ -232,9 +234,10 @@ Items Translator::translate(const proto::Graph& graph, Frame frame) {
                   joined(std::span(node->inputs).first(own_inputs)),
                   node->substitute ? ", in the place of " + node->substitute->what : "");
     const std::string trace = formatted("\n  in {}{}{}", origin, scope.empty() ? "" : ", from ", scope);
-    builder_.site = {frame.prefix + name_for(*node), scope.empty() ? outer.scope : scope, origin};
+    builder_.site = {frame.prefix + name_for(*node), scope.empty() ? outer.scope : scope, origin,
+                     std::ranges::any_of(node->outputs, [&](Text name) { return results.contains(name); })};
     try {
-      const Items outputs = translate_node(*node, frame);
+      const Items outputs = depth_ == 1 ? translate_or_mark(*node, frame) : translate_node(*node, frame);
       for (size_t i = 0; i < node->outputs.size(); ++i) {
         if (node->outputs[i].empty()) continue;
         if (i >= outputs.size()) {
@@ -258,6 +261,17 @@ Items Translator::translate(const proto::Graph& graph, Frame frame) {
     outputs.push_back(look_up(frame, is_renamed ? file_.output_tensors.at(output.name) : output.name));
   }
   return outputs;
+}
+
+Items Translator::translate_or_mark(const proto::Node& node, const Frame& frame) {
+  Items outputs;
+  const std::optional<Error> error = builder_.try_to([&] { outputs = translate_node(node, frame); });
+  if (!error) return outputs;
+  Values inputs;
+  for (const Text name : node.inputs)
+    inputs.push_back(frame.items.contains(name) ? frame.items.at(name).value : Value());
+  builder_.add_failed_node(std::string(node.op), inputs);
+  throw Error(*error);
 }
 
 Items Translator::translate_node(const proto::Node& node, const Frame& frame) {

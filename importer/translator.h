@@ -95,6 +95,8 @@ class Translator {
   Items translate(const proto::Graph& graph, Frame frame);
 
  private:
+  /// For a node of the main graph. If that fails, the graph ends with the node instead of what it became.
+  Items translate_or_mark(const proto::Node& node, const Frame& frame);
   Items translate_node(const proto::Node& node, const Frame& frame);
   Items call_function(const proto::Function& function, const NodeInHand& call);
   Items call_operator(const std::string& name, const NodeInHand& node);

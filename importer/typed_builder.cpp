@@ -6,6 +6,8 @@
 #include "opsmith/dsl/known.h"
 #include "opsmith/dsl/registry.h"
 #include "opsmith/dsl/stage.h"
+#include "opsmith/importer/half_floats.h"
+#include "opsmith/ops/onnx/element_types.h"
 
 namespace opsmith::detail {
 namespace {
@@ -44,6 +46,7 @@ Values TypedBuilder::add(Node node) {
 }
 
 Value TypedBuilder::input(const std::string& name, const TensorType& type) {
+  std::ranges::copy(symbols_of(type.shape), std::inserter(symbols_, symbols_.end()));
   return add({.kind = Kind::parameter, .name = name, .types = {without_contents(type)}})[0];
 }
 
@@ -63,20 +66,60 @@ Value TypedBuilder::scalar(Number value, DType dtype) {
 
 Values TypedBuilder::call(const std::string& op, const Values& inputs, const Attributes& attributes,
                           int opset) {
-  Node node{.name = site.name,
-            .op = op,
-            .parents = inputs,
-            .attributes = attributes,
-            .opset = opset,
-            .size_prefix = size_prefix_for(graph_.nodes.size())};
+  Inferred inferred =
+      infer({.name = site.name, .op = op, .parents = inputs, .attributes = attributes, .opset = opset});
+  const bool reads_unrounded =
+      std::ranges::any_of(inputs, [&](Value input) { return unrounded_.contains(input); });
+  return is_worked_in_f32(graph_, inferred.node, inferred.formula, reads_unrounded, site.gives_an_output)
+             ? add_in_f32(inferred.node)
+             : add_inferred(std::move(inferred));
+}
+
+Values TypedBuilder::add_in_f32(const Node& narrow) {
+  Node wide = narrow;
+  wide.types.clear();
+  for (Value& parent : wide.parents) {
+    if (parent.is_absent() || !is_half_float(type(parent).dtype)) continue;
+    parent = unrounded_.contains(parent) ? unrounded_.at(parent) : converted(parent, f32);
+  }
+  Values outputs = add_inferred(infer(std::move(wide)));
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const Value exact = outputs[i];
+    if (type(exact).dtype == narrow.types[i].dtype) continue;
+    outputs[i] = converted(exact, narrow.types[i].dtype);
+    unrounded_.emplace(outputs[i], exact);
+  }
+  return outputs;
+}
+
+Value TypedBuilder::converted(Value value, DType dtype) {
+  return add_inferred(infer({.name = formatted("{}/{}", site.name, dtype),
+                             .op = formatted("{}::Cast", onnx_domain),
+                             .parents = {value},
+                             .attributes = {{"to", ops::onnx::element_type_of(dtype)}}}))[0];
+}
+
+std::string TypedBuilder::unused_size_prefix(const Node& node) const {
+  const auto is_taken = [&](const std::string& prefix) {
+    const auto next = symbols_.lower_bound(prefix + "_");
+    return next != symbols_.end() && next->starts_with(prefix + "_");
+  };
+  std::string prefix = size_prefix_for(node, std::nullopt);
+  for (size_t id = graph_.nodes.size(); is_taken(prefix); ++id) prefix = size_prefix_for(node, id);
+  return prefix;
+}
+
+TypedBuilder::Inferred TypedBuilder::infer(Node node) const {
+  node.size_prefix = unused_size_prefix(node);
   std::vector<std::optional<TensorType>> parents;
-  for (const Value& input : inputs) {
+  for (const Value& input : node.parents) {
     parents.push_back(input.is_absent() ? std::nullopt : std::optional(type(input)));
   }
   Inquiry inquiry;
   try {
-    const NodeFormula formula = formula_of(node, parents, inquiry);
+    NodeFormula formula = formula_of(node, parents, inquiry);
     for (const Tensor& result : formula.results) node.types.push_back(type_of(result));
+    return {std::move(node), std::move(formula)};
   } catch (const Error& error) {
     if (!inquiry.wanted_tensor && inquiry.wanted_size.is_constant()) throw;
     Values wanted = inquiry.wanted_tensor ? parents_read_by(*inquiry.wanted_tensor, node) : Values();
@@ -91,12 +134,16 @@ Values TypedBuilder::call(const std::string& op, const Values& inputs, const Att
     }
     ask_for(wanted, symbols, error.what());
   }
-  for (const SizeSource& source : inquiry.sources) {
+}
+
+Values TypedBuilder::add_inferred(Inferred inferred) {
+  for (const SizeSource& source : inferred.formula.sources) {
     for (const std::string& symbol : source.symbols) {
-      binders_[symbol] = {graph_.nodes.size(), parents_read_by(source.tensor, node)};
+      binders_[symbol] = {graph_.nodes.size(), parents_read_by(source.tensor, inferred.node)};
     }
   }
-  return add(std::move(node));
+  symbols_.insert(inferred.node.size_prefix + "_");
+  return add(std::move(inferred.node));
 }
 
 Value TypedBuilder::standard(const std::string& op, const Values& inputs, const Attributes& attributes) {
@@ -220,6 +267,7 @@ std::optional<Error> TypedBuilder::try_to(const std::function<void()>& attempt) 
     std::erase_if(binders_, [&](const auto& binder) {
       return std::cmp_greater_equal(binder.second.first, node_count);
     });
+    unrounded_.erase(unrounded_.lower_bound({static_cast<int>(node_count)}), unrounded_.end());
     std::tie(owner_, turns_, site) = before;
     return error;
   }

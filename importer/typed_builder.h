@@ -22,6 +22,7 @@ class TypedBuilder {
     std::string name;
     std::string scope = {};
     std::string origin = {};
+    bool gives_an_output = false;  // Of the graph that it is in.
   };
   using Body = std::function<Values(const Values& parameters)>;
 
@@ -34,6 +35,8 @@ class TypedBuilder {
   Value weight(const std::string& name, const Array& elements);
   Value integers(const std::vector<int64_t>& values);
   Value scalar(Number value, DType dtype = i64);
+  /// The results have the dtypes that the operator gives them. But where those are 16-bit floats and it is a
+  /// standard one, the next such operator reads them from before they were rounded: see half_floats.h.
   Values call(const std::string& op, const Values& inputs, const Attributes& attributes, int opset);
   /// The latest version of a standard operator, or one of the importer's steps.
   Value standard(const std::string& op, const Values& inputs, const Attributes& attributes = {});
@@ -57,20 +60,37 @@ class TypedBuilder {
   /// Runs `attempt`, and takes back what it added if it returns an error or throws one.
   std::optional<Error> try_to(const std::function<void()>& attempt);
 
+  /// Ends the graph with a node that has no types, to show where an import failed.
+  void add_failed_node(const std::string& op, const Values& inputs) { add({.op = op, .parents = inputs}); }
+  bool has_failed_node() const { return !graph_.nodes.empty() && graph_.nodes.back().types.empty(); }
+
   std::optional<Array> known(Value value) const;
   // These give a constant, or else throw `Undecided` or an `Error` with `reason`.
   Array decided(Value value, const std::string& reason) const;
   int64_t decided(const Dim& size, const std::string& reason) const;
 
  private:
+  /// An operator's node, with its types, that is not in the graph yet.
+  struct Inferred {
+    Node node;
+    NodeFormula formula;
+  };
+
+  Inferred infer(Node node) const;
+  std::string unused_size_prefix(const Node& node) const;
   Values add(Node node);
+  Values add_inferred(Inferred inferred);
+  Values add_in_f32(const Node& narrow);
+  Value converted(Value value, DType dtype);
   [[noreturn]] void ask_for(Values values, std::vector<std::string> symbols, const std::string& reason) const;
 
   Graph graph_;
   int owner_ = 0;
   Values turns_;
   std::set<std::string> names_;
+  std::set<std::string> symbols_;  // Those of the inputs, and how those of each node start.
   std::map<std::string, int> repeats_;
+  std::map<Value, Value> unrounded_;  // For a 16-bit value, the f32 that it is rounded from.
   /// For each size that depends on data: the node that binds it, and the values that it is worked out from.
   std::map<std::string, std::pair<int, Values>> binders_;
 };

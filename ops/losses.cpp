@@ -17,9 +17,13 @@ Tensor softmax(const Tensor& x, int axis, ImplMode impl_mode) {
 const auto softmax_op = register_op_compute("Softmax", softmax, {"x", {"axis", -1}},
                                             builtin("exp(x) / sum(exp(x)) along `axis`"));
 
+/// The peak's own term of 1 stays out of the sum, or a confident prediction's small loss would round to 0.
 Tensor log_softmax(const Tensor& x, int axis) {
   const Tensor lowered = shifted(widened(x), axis);
-  return cast_to(lowered - vlog(reduce_sum(vexp(lowered), axis, /*keepdims=*/true)), x.dtype());
+  const Tensor is_peak = lowered == 0;
+  const Tensor ties = reduce_sum(cast_to(is_peak, lowered.dtype()), axis, /*keepdims=*/true) - 1;
+  const Tensor rest = reduce_sum(vsel(is_peak, 0, vexp(lowered)), axis, /*keepdims=*/true);
+  return cast_to(lowered - vlog1p(ties + rest), x.dtype());
 }
 const auto log_softmax_op = register_op_compute("LogSoftmax", log_softmax, {"x", {"axis", -1}},
                                                 builtin("x - log(sum(exp(x))) along `axis`"));

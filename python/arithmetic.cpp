@@ -106,6 +106,7 @@ void add_arithmetic(Calls& calls) {
   }
   calls.add("ceil_div", ceil_div);
   calls.add("cast", static_cast<Expr (*)(const Expr&, DType)>(cast));
+  calls.add("bit_cast", bit_cast);
   calls.add("select", static_cast<Expr (*)(const Expr&, const Expr&, const Expr&)>(select));
 }
 

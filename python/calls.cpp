@@ -50,7 +50,7 @@ void add_tensor_calls(Calls& calls) {
       NAMED(conv3d_backprop_input), NAMED(conv3d_backprop_filter), NAMED(max_pool), NAMED(average_pool),
       NAMED(pooling2d), NAMED(pooling3d), NAMED(reduce_window), NAMED(max_pooling3d_grad_grad));
   add(calls, NAMED(var), NAMED(constant), NAMED(require), NAMED(known_dims), NAMED(known_constant),
-      NAMED(as_dims), NAMED(run_number), NAMED(call_op));
+      NAMED(as_dims), NAMED(run_number), NAMED(random_seed), NAMED(call_op));
 
   calls.add("_ceil", taking<const Tensor&, DType>(ceil));
   calls.add("_floor", taking<const Tensor&, DType>(floor));

@@ -10,6 +10,7 @@
 #include "opsmith/base/version.h"
 #include "opsmith/cli/command_line.h"
 #include "opsmith/cli/exit_status.h"
+#include "opsmith/runtime/context.h"
 
 namespace opsmith::python {
 namespace {
@@ -63,6 +64,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the 
   nb::set_leak_warnings(false);  // Sessions that a program keeps until it ends are no leak.
   module.attr("version") = OPSMITH_VERSION;
   module.def("run_command", run_command, nb::call_guard<nb::gil_scoped_release>());
+  module.def("set_seed", opsmith::set_seed);
   bind_arrays(module);
   bind_device_arrays(module);
   bind_sessions(module);

@@ -44,7 +44,10 @@ Binding::Binding(const Plan& plan, const int64_t* values, int threads, Sizes oth
       threads_(threads),
       sizes_(std::move(others)) {
   sizes_[std::string(thread_count_symbol)] = threads;
-  if (plan.is_random) sizes_.emplace(run_number_symbol, 0);
+  if (plan.is_random) {
+    sizes_.emplace(run_number_symbol, 0);
+    sizes_.emplace(random_seed_symbol, 0);
+  }
   for (const std::string& symbol : plan.data_symbols()) sizes_.emplace(symbol, 0);
   for (size_t i = 0; i < plan.symbols.size(); ++i) {
     if (values[i] < 0) fail("size `{}`: got {}, expected at least 0", plan.symbols[i], values[i]);

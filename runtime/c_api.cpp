@@ -106,6 +106,8 @@ int opsmith_set_thread_count(int count) {
   return status_of([&] { set_thread_count(count, nowhere()); });
 }
 
+void opsmith_set_seed(uint64_t seed) { set_seed(seed); }
+
 int opsmith_model_load(const char* path, opsmith_model** model) {
   return open_model(path, "path", model, [&] { return Model::load(path, nowhere()); });
 }

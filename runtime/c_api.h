@@ -27,6 +27,8 @@ const char* opsmith_last_error(void);
 const char* opsmith_version(void);
 /* Sets how many threads run a kernel, the caller's included, unless a context says otherwise. */
 int opsmith_set_thread_count(int count);
+/* Makes the random operators that have no seed of their own repeat. */
+void opsmith_set_seed(uint64_t seed);
 
 /* A model never changes, and any number of threads and sessions may share it. It holds machine code, so it
  * must come from someone trusted. */

@@ -49,6 +49,10 @@ struct Context {
   bool requires_device = false;
 };
 
+/// Makes the random operators that have no seed of their own repeat: after the same call, the same runs in
+/// the same order draw the same numbers. Without it, each process draws others.
+void set_seed(uint64_t seed);
+
 /// "0.1.0"
 const char* version();
 

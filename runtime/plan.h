@@ -85,7 +85,7 @@ struct Plan {
   std::vector<SizeCheck> checks;
   std::vector<Buffer> buffers;  // Their positions follow the parameters'.
   std::vector<PlanStep> steps;
-  bool is_random = false;                          // Then it uses `run_number_symbol`.
+  bool is_random = false;                          // It uses `run_number_symbol` or `random_seed_symbol`.
   std::map<std::string, std::string> device_code;  // The source of each function that is for a GPU.
 
   /// The symbols that steps bind, from `first_step` on. None of them is among `symbols`.

@@ -5,6 +5,7 @@
 
 #include "opsmith/base/text.h"
 #include "opsmith/runtime/memory_pool.h"
+#include "opsmith/runtime/seeds.h"
 #include "opsmith/runtime/thread_pool.h"
 
 namespace opsmith::detail {
@@ -253,6 +254,7 @@ bool SessionState::run(const StepCallback& before, const StepCallback& after) {
   if (plan.is_random) {
     Sizes sizes = binding->sizes();
     sizes[std::string(run_number_symbol)] = model->run_count++;
+    sizes[std::string(random_seed_symbol)] = next_seed();
     adopt(std::make_unique<const Binding>(binding->with(sizes)));
   }
   std::optional<MemoryPool::Loan> arenas[2];  // The second is for moving to, when data changes a size.

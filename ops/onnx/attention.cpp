@@ -20,27 +20,40 @@ Tensors attention(const Tensor& q, const Tensor& k, const Tensor& v, const Optio
                   const Optional& past_keys, const Optional& past_values, const Optional& key_counts,
                   bool is_causal, std::optional<int64_t> kv_heads, std::optional<int64_t> q_heads,
                   size_t shown, std::optional<float> scale, float softcap,
-                  std::optional<int64_t> softmax_precision, ImplMode impl_mode) {
+                  std::optional<int64_t> softmax_precision, int64_t left_window, int64_t right_window,
+                  ImplMode impl_mode) {
+  if (past_keys.has_value() != past_values.has_value()) {
+    refuse("past_key", "only one of it and `past_value`", "both or neither");
+  }
+  if (std::min(left_window, right_window) < -1) {
+    refuse("the window", std::to_string(std::min(left_window, right_window)),
+           "sizes from 0 up, or -1 for none");
+  }
   const Tensor queries = by_head(q, "Q", q_heads);
   const Tensor keys =
       past_keys ? concat({*past_keys, by_head(k, "K", kv_heads)}, 2) : by_head(k, "K", kv_heads);
   const Tensor values =
       past_values ? concat({*past_values, by_head(v, "V", kv_heads)}, 2) : by_head(v, "V", kv_heads);
+  if (key_counts) expect_shape(*key_counts, "nonpad_kv_seqlen", {queries.shape()[0]});
   const Tensor scores = scores_of(queries, keys, scale);
   const DType wide = scores.dtype();
-  const Tensor masked = set_value(
-      mask ? scores + as_bias(*mask, scores) : scores,
-      [&](const Indices& i) {
-        const Expr is_ahead = is_causal && i[3] > i[2] + (past_keys ? past_keys->shape()[2] : 0);
-        return key_counts ? is_ahead || i[3] >= (*key_counts)(i[0]) : is_ahead;
-      },
-      -INFINITY);
-  const Tensor capped = softcap > 0 ? softcap * vtanh(masked / softcap) : masked;
+  const Tensor capped = soft_capped(scores, softcap);
+  const auto is_hidden = [&](const Indices& i) {
+    // The queries follow the past, or else are the last of the keys in use.
+    const Expr own = past_keys    ? i[2] + past_keys->shape()[2]
+                     : key_counts ? i[2] + ((*key_counts)(i[0]) - queries.shape()[2])
+                                  : i[2];
+    Expr hidden = is_causal && i[3] > own;
+    if (left_window >= 0) hidden = hidden || own - i[3] > left_window;
+    if (right_window >= 0) hidden = hidden || i[3] - own > right_window;
+    return key_counts ? hidden || i[3] >= (*key_counts)(i[0]) : hidden;
+  };
+  const Tensor masked = set_value(mask ? capped + as_bias(*mask, capped) : capped, is_hidden, -INFINITY);
   const bool is_in_f64 = softmax_precision && dtype_from(*softmax_precision) == f64;
-  const Tensor weights = cast_to(softmax(cast_to(capped, is_in_f64 ? f64 : wide), -1, impl_mode), wide);
+  const Tensor weights = cast_to(weights_of(cast_to(masked, is_in_f64 ? f64 : wide), impl_mode), wide);
   const Tensor result = cast_to(mixed_by(weights, values), q.dtype());
 
-  const Tensors stages = {scores, masked, capped, weights};
+  const Tensors stages = {scores, capped, masked, weights};
   if (shown >= stages.size()) refuse("qk_matmul_output_mode", std::to_string(shown), "0 to 3");
   return {q.rank() == 3 ? heads_merged(result) : result, keys, values, cast_to(stages[shown], q.dtype())};
 }
@@ -58,7 +71,9 @@ const auto attention_op = define("Attention", attention,
                                   {"qk_matmul_output_mode", 0},
                                   "scale",
                                   {"softcap", 0},
-                                  "softmax_precision"});
+                                  "softmax_precision",
+                                  {"left_window_size", -1},
+                                  {"right_window_size", -1}});
 
 Tensor rotary_embedding(const Tensor& x, const Tensor& cosines, const Tensor& sines,
                         const Optional& positions, bool is_interleaved, std::optional<int64_t> heads,

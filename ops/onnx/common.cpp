@@ -85,8 +85,8 @@ Tensor placed(const Tensor& x, const Exprs& before, const Shape& shape, const Ex
   });
 }
 
-Expr reflected(const Expr& position, const Dim& size) {
-  const Dim period = max(2 * (size - 1), 1);
+Expr reflected(const Expr& position, const Expr& size) {
+  const Expr period = max(2 * (size - 1), 1);
   const Expr phase = position % period;
   return min(phase, period - phase);
 }
@@ -95,12 +95,6 @@ Tensor saturated_to(const Tensor& x, DType dtype) {
   if (!is_narrow_float(dtype)) return cast_to(x, dtype);
   const Tensor wide = cast_to(x, size_of(x.dtype()) < 4 || x.dtype() == f32 ? f32 : f64);
   return cast_to(vmins(vmaxs(wide, lowest(dtype)), highest(dtype)), dtype);
-}
-
-Tensor softmax(const Tensor& x, const Axes& axes, ImplMode impl_mode) {
-  const Tensor weights = vexp(x - reduce_max(x, axes, /*keepdims=*/true));
-  const Tensor total = reduce_sum(weights, axes, /*keepdims=*/true);
-  return impl_mode == ImplMode::high_precision || x.dtype() == f64 ? weights / total : weights * vrec(total);
 }
 
 }  // namespace opsmith::ops::onnx

@@ -95,12 +95,9 @@ Tensor slice_along(const Tensor& x, int axis, const Dim& begin, const Dim& end);
 Tensor placed(const Tensor& x, const Exprs& before, const Shape& shape, const Expr& value);
 
 /// Where a position lands among `size`, when mirrors stand at the first and the last of those.
-Expr reflected(const Expr& position, const Dim& size);
+Expr reflected(const Expr& position, const Expr& size);
 
 /// `cast_to`, but what is too large for a narrow float becomes its largest value, and not infinity or NaN.
 Tensor saturated_to(const Tensor& x, DType dtype);
-
-/// `exp(x) / sum(exp(x))` over any axes of a wide float.
-Tensor softmax(const Tensor& x, const Axes& axes, ImplMode impl_mode);
 
 }  // namespace opsmith::ops::onnx

@@ -19,7 +19,8 @@ constexpr ElementType element_types[] = {
     {"int64", i64}, {"string"}, {"bool", boolean}, {"float16", f16}, {"double", f64}, {"uint32", u32},
     {"uint64", u64}, {"complex64"}, {"complex128"}, {"bfloat16", bf16}, {"float8e4m3fn", f8e4m3fn},
     {"float8e4m3fnuz", f8e4m3fnuz}, {"float8e5m2", f8e5m2}, {"float8e5m2fnuz", f8e5m2fnuz}, {"uint4", u4},
-    {"int4", i4}, {"float4e2m1", f4e2m1}, {"float8e8m0", f8e8m0}, {"uint2", u2}, {"int2", i2}};
+    {"int4", i4}, {"float4e2m1", f4e2m1}, {"float8e8m0", f8e8m0}, {"uint2", u2}, {"int2", i2},
+    {"float6e2m3"}, {"float6e3m2"}};
 // clang-format on
 
 bool is_listed(int64_t element_type) { return element_type >= 0 && element_type < std::ssize(element_types); }

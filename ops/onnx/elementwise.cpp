@@ -47,25 +47,16 @@ Tensor power(const Tensor& x, const Tensor& y) {
   return cast_to(library("Pow", {cast_to(x, dtype), cast_to(y, dtype)}), x.dtype());
 }
 
-/// C's `fmod`. An f32 is exact: in f64, 28 bits of the quotient at a time multiply without rounding.
-Expr float_remainder(const Expr& x, const Expr& y) {
-  const Expr divisor = abs(cast(y, f64));
-  Expr rest = abs(cast(x, f64));
-  for (int bits = x.dtype() == f64 ? 0 : x.dtype() == f16 ? 28 : 252; bits >= 0; bits -= 28) {
-    const Expr scaled = divisor * std::ldexp(1.0, bits);
-    rest = rest - (trunc(rest / scaled) * scaled);
-  }
-  rest = cast(select(rest < 0, rest + divisor, rest), x.dtype());
-  return select(x == 0 && divisor > 0, x, select(abs(x) < abs(y), x, select(x < 0, -rest, rest)));
-}
-
 Tensor remainder(const Tensor& a, const Tensor& b, bool fmod) {
   if (!fmod) return library("FloorMod", {a, b});
   const Shape shape = shape_util::broadcast_shapes(a.shape(), b.shape()).result;
   const Tensor x = broadcast(a, shape);
   const Tensor y = broadcast(b, shape);
   if (!is_float(a.dtype())) return x - (library("Div", {x, y}) * y);
-  return compute(shape, [&](const Indices& i) { return float_remainder(x(i), y(i)); });
+  return compute(shape, [&](const Indices& i) {
+    const Expr rest = abs(x(i)) % abs(y(i));
+    return select(x(i) < 0, -rest, select(x(i) == 0, rest * x(i), rest));
+  });
 }
 
 const auto same_as_the_library = [] {
@@ -73,7 +64,7 @@ const auto same_as_the_library = [] {
        {"Abs",      "Acos",       "Acosh", "Asin",  "Asinh",   "Atan",      "Atanh", "Ceil",
         "Cos",      "Cosh",       "Erf",   "Exp",   "Floor",   "HardSwish", "Log",   "Mish",
         "Neg",      "Reciprocal", "Relu",  "Round", "Sigmoid", "Sign",      "Sin",   "Sinh",
-        "Softplus", "Softsign",   "Sqrt",  "Tan",   "Tanh",    "Size"}) {
+        "Softplus", "Softsign",   "Sqrt",  "Tan",   "Tanh",    "Size",      "Expm1", "Log1p"}) {
     define(name, [name](const Tensor& x) { return library(name, {x}); }, {"X"});
   }
   for (const auto& names : {std::pair("Not", "LogicalNot"), {"BitwiseNot", "Invert"}, {"IsNaN", "IsNan"}}) {
@@ -151,6 +142,11 @@ Tensor convert_like(const Tensor& x, const Tensor& model, bool saturate, RoundMo
 const auto cast_like_op =
     define("CastLike", convert_like, {"input", "target_type", {"saturate", true}, {"round_mode", "up"}});
 
+Tensor same_bits(const Tensor& x, int64_t to) {
+  return each(x, [&](const Expr& value) { return bit_cast(value, dtype_from(to)); });
+}
+const auto bit_cast_op = define("BitCast", same_bits, {"input", "to"});
+
 Tensor clipped(const Tensor& x, const Optional& low, const Optional& high) {
   const Tensor raised = low ? vmaxs(x, scalar(*low)) : x;
   return high ? vmins(raised, scalar(*high)) : raised;
@@ -194,6 +190,16 @@ Tensor swish(const Tensor& x, float alpha) {
   return cast_to(widened(x) * vsigmoid(alpha * widened(x)), x.dtype());
 }
 const auto swish_op = define("Swish", swish, {"X", {"alpha", 1}});
+
+Tensor swish_gated(const Tensor& gate, const Tensor& x, float alpha) {
+  return cast_to(vmul(swish(widened(gate, "A"), alpha), widened_like(x, "B", gate)), gate.dtype());
+}
+const auto swi_glu_op = define("SwiGLU", swish_gated, {"A", "B", {"alpha", 1}});
+
+Tensor gelu_gated(const Tensor& gate, const Tensor& x, const std::string& approximate) {
+  return cast_to(vmul(gelu(widened(gate, "A"), approximate), widened_like(x, "B", gate)), gate.dtype());
+}
+const auto ge_glu_op = define("GeGLU", gelu_gated, {"A", "B", {"approximate", "none"}});
 
 Tensor thresholded_relu(const Tensor& x, float alpha) { return vsel(widened(x) > alpha, x, 0); }
 const auto thresholded_relu_op = define("ThresholdedRelu", thresholded_relu, {"X", {"alpha", 1}});

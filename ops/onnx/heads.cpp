@@ -1,5 +1,7 @@
 #include "opsmith/ops/onnx/heads.h"
 
+#include <cfloat>
+
 #include "opsmith/dsl/matmul.h"
 
 namespace opsmith::ops::onnx {
@@ -31,6 +33,18 @@ Tensor scores_of(const Tensor& queries, const Tensor& keys, std::optional<float>
   const Tensor wide = widened(queries);
   const Expr factor = scale ? constant(*scale, wide.dtype()) : 1 / sqrt(cast(wide.shape()[3], wide.dtype()));
   return vmuls(matmul(wide, shared_among(cast_to(keys, wide.dtype()), wide.shape()[1]), false, true), factor);
+}
+
+Tensor soft_capped(const Tensor& scores, float cap) { return cap > 0 ? cap * vtanh(scores / cap) : scores; }
+
+Tensor weights_of(const Tensor& scores, ImplMode impl_mode) {
+  // Only a row of -inf has a peak below the lowest finite number, or a total below 1.
+  const Tensor peak =
+      vmaxs(reduce_max(scores, -1, /*keepdims=*/true), scores.dtype() == f64 ? -DBL_MAX : -FLT_MAX);
+  const Tensor weights = vexp(scores - peak);
+  const Tensor total = vmaxs(reduce_sum(weights, -1, /*keepdims=*/true), 1);
+  return impl_mode == ImplMode::high_precision || scores.dtype() == f64 ? weights / total
+                                                                        : weights * vrec(total);
 }
 
 Tensor mixed_by(const Tensor& weights, const Tensor& values) {

@@ -62,12 +62,20 @@ Tensor take_slices(const Tensor& x, const Tensor& indices, int batch_dims) {
 }
 const auto gather_nd_op = define("GatherND", take_slices, {"data", "indices", {"batch_dims", 0}});
 
-enum class Reduction : uint8_t { none, add, mul, max, min };
+enum class Reduction : uint8_t { none, add, mul, max, min, mean };
 
 Tensor put(const Tensor& x, const Tensor& coordinates, const Tensor& updates, Reduction reduction) {
+  if (reduction == Reduction::mean) {
+    const DType wide = is_float(x.dtype()) ? f64 : x.dtype() == u64 ? u64 : i64;
+    const auto total = [&](const Tensor& first, const Tensor& rest) {
+      return put(cast_to(first, wide), coordinates, cast_to(rest, wide), Reduction::add);
+    };
+    const Tensor counts = total(broadcast(1, x.shape()), broadcast(1, updates.shape()));
+    return vsel(counts == 1, x, cast_to(total(x, updates) / counts, x.dtype()));
+  }
   constexpr ScatterOp ops[] = {ScatterOp::update, ScatterOp::add, ScatterOp::mul, ScatterOp::max,
                                ScatterOp::min};
-  if (reduction > Reduction::min) refuse("reduction", "a number", "none, add, mul, max or min");
+  if (reduction > Reduction::mean) refuse("reduction", "a number", "none, add, mul, max, min or mean");
   return scatter_nd(x, coordinates, updates, ops[static_cast<int>(reduction)], 0, /*is_ref=*/false);
 }
 
@@ -125,7 +133,7 @@ Tensor one_hot(const Tensor& indices, const Tensor& depth, const Tensor& values,
 }
 const auto one_hot_op = define("OneHot", one_hot, {"indices", "depth", "values", {"axis", -1}});
 
-/// The indices are places in the tensor that was pooled, whatever `output_shape` then pads that to.
+/// The indices are places in the result, so `output_shape` is the shape of the tensor that was pooled.
 Tensor max_unpool(const Tensor& x, const Tensor& indices, const Optional& output_shape,
                   const Integers& kernel, const List& strides, const List& pads) {
   const size_t count = kernel.size();
@@ -138,13 +146,10 @@ Tensor max_unpool(const Tensor& x, const Tensor& indices, const Optional& output
   for (size_t i = 0; i < count; ++i) {
     shape[i + 2] = ((shape[i + 2] - 1) * steps[i]) + kernel[i] - padding[i] - padding[count + i];
   }
+  if (output_shape) shape = as_dims(*output_shape);
+  expect_count(shape.size(), "output_shape", x.rank());
   const Tensor places = checked(reshape(indices, {count_of(x.shape()), 1}), {count_of(shape)});
-  Tensor spread =
-      reshape(put(broadcast(0, {count_of(shape)}, x.dtype()), places, flat(x), Reduction::none), shape);
-  if (!output_shape) return spread;
-  const Shape wanted = as_dims(*output_shape);
-  expect_count(wanted.size(), "output_shape", x.rank());
-  return placed(spread, Exprs(x.rank(), Dim(0)), wanted, 0);
+  return reshape(put(broadcast(0, {count_of(shape)}, x.dtype()), places, flat(x), Reduction::none), shape);
 }
 const auto max_unpool_op =
     define("MaxUnpool", max_unpool, {"X", "I", "output_shape", "kernel_shape", "strides", "pads"});

@@ -18,14 +18,42 @@ Tensor matrix_product(const Tensor& a, const Tensor& b) {
 const auto mat_mul_op = define("MatMul", matrix_product, {"A", "B"});
 
 Tensor scaled_product(const Tensor& a, const Tensor& b, const Optional& c, float alpha, float beta,
-                      bool trans_a, bool trans_b, bool /*broadcast*/) {
-  expect_rank(a, "A", 2, 2);
+                      int64_t trans_a, int64_t trans_b, bool /*broadcast*/) {
+  expect_rank(a, "A", 1, INT32_MAX);
   expect_rank(b, "B", 2, 2);
-  return gemm(a, b, {alpha, beta, beta == 0 ? std::nullopt : c, trans_a, trans_b});
+  const bool is_vector = a.rank() == 1;
+  const Tensor result =
+      gemm(is_vector ? reshape(a, {1, a.shape()[0]}) : a, b,
+           {alpha, beta, beta == 0 ? std::nullopt : c, trans_a != 0 && !is_vector, trans_b != 0});
+  return is_vector ? flat(result) : result;
 }
-const auto gemm_op = define(
-    "Gemm", scaled_product,
-    {"A", "B", "C", {"alpha", 1}, {"beta", 1}, {"transA", false}, {"transB", false}, {"broadcast", true}});
+const auto gemm_op =
+    define("Gemm", scaled_product,
+           {"A", "B", "C", {"alpha", 1}, {"beta", 1}, {"transA", 0}, {"transB", 0}, {"broadcast", true}});
+
+/// Each row times the matrix of each group that it selects, as in a mixture of experts.
+Tensor grouped_product(const Tensor& x, const Tensor& weights, const Tensor& selected, const Optional& bias,
+                       int64_t trans_b) {
+  expect_rank(x, "input", 2, 2);
+  expect_rank(weights, "weights", 3, 3);
+  expect_rank(selected, "group_indices", 2, 2);
+  const Tensor matrices = widened(trans_b != 0 ? transpose(weights, {0, 2, 1}) : weights, "weights");
+  const Shape& sizes = matrices.shape();
+  const Tensor rows = widened(reshape(x, {selected.shape()[0], sizes[1]}), "input");
+  expect_shape(x, "input", rows.shape());
+  const Tensor given = cast_to(selected, i64);
+  const Tensor groups = require(given, vand(given >= 0, given < sizes[0]),
+                                "got a group that is out of range, expected one of the weights'");
+  const Optional addends =
+      bias ? Optional(broadcast(widened(*bias, "bias"), {sizes[0], sizes[2]})) : std::nullopt;
+  return compute(chain(groups.shape(), {sizes[2]}), [&](const Index& m, const Index& s, const Index& n) {
+    const Axis k = reduce_axis(sizes[1]);
+    const Expr total = sum(rows(m, k) * matrices(groups(m, s), k, n), k);
+    return cast(addends ? total + (*addends)(groups(m, s), n) : total, x.dtype());
+  });
+}
+const auto grouped_mat_mul_op =
+    define("GroupedMatMul", grouped_product, {"input", "weights", "group_indices", "bias", {"transB", 0}});
 
 /// A tensor with a label for each axis. The axes under an ellipsis are labelled 1, 2, … from the last.
 struct Labelled {

@@ -1,5 +1,7 @@
 // Norms and losses.
 
+#include <cmath>
+
 #include "opsmith/ops/onnx/common.h"
 
 namespace opsmith::ops::onnx {
@@ -82,12 +84,14 @@ Tensors layer_norm(const Tensor& x, const Tensor& scale, const Optional& bias, i
                    int stash_type) {
   const Axes axes = axes_from(axis_in(x, axis), x);
   const Tensor wide = widened(x);
+  const DType stash =
+      stash_type == 0 ? wide.dtype() : dtype_from(stash_type);  // Some exporters leave it undefined.
   const Tensor mean = reduce_mean(wide, axes, /*keepdims=*/true);
   const Tensor centred = wide - mean;
   const Tensor factor = vrsqrt(reduce_mean(centred * centred, axes, /*keepdims=*/true) + epsilon);
   const Tensor scaled = centred * factor * broadcast(as_wide(scale, x), x.shape());
   return {cast_to(bias ? scaled + broadcast(as_wide(*bias, x), x.shape()) : scaled, x.dtype()),
-          cast_to(mean, dtype_from(stash_type)), cast_to(factor, dtype_from(stash_type))};
+          cast_to(mean, stash), cast_to(factor, stash)};
 }
 const auto layer_norm_op = define("LayerNormalization", layer_norm,
                                   {"X", "Scale", "B", {"axis", -1}, {"epsilon", 1e-5f}, {"stash_type", 1}});
@@ -104,17 +108,18 @@ Tensor lp_norm(const Tensor& x, int axis, int p) {
   const Tensor wide = widened(x);
   const Tensor norm =
       p == 1 ? reduce_sum(vabs(wide), axis, true) : vsqrt(reduce_sum(wide * wide, axis, true));
-  return cast_to(wide / norm, x.dtype());
+  return cast_to(wide / vsel(norm == 0, INFINITY, norm), x.dtype());
 }
 const auto lp_norm_op = define("LpNormalization", lp_norm, {"input", {"axis", -1}, {"p", 2}});
 
-Tensor mean_variance_norm(const Tensor& x, const Axes& axes) {
+Tensor mean_variance_norm(const Tensor& x, const Axes& given, float epsilon) {
+  const Axes axes = given.empty() ? axes_from(0, x) : given;
   const Tensor centred = widened(x) - reduce_mean(widened(x), axes, /*keepdims=*/true);
-  return cast_to(centred / (vsqrt(reduce_mean(centred * centred, axes, /*keepdims=*/true)) + 1e-9),
+  return cast_to(centred / (vsqrt(reduce_mean(centred * centred, axes, /*keepdims=*/true)) + epsilon),
                  x.dtype());
 }
 const auto mean_variance_norm_op =
-    define("MeanVarianceNormalization", mean_variance_norm, {"X", {"axes", {0, 2, 3}}});
+    define("MeanVarianceNormalization", mean_variance_norm, {"X", {"axes", {0, 2, 3}}, {"epsilon", 1e-9f}});
 
 Tensor local_response_norm(const Tensor& x, float alpha, float beta, float bias, int size) {
   expect_rank(x, "X", 2, INT32_MAX);

@@ -1,5 +1,6 @@
-// A random number is a hash of its position, the run's number and `stream`, which the importer makes from the
-// node's seed and the turns of the loops around it. So it does not depend on threads or on fusion.
+// A random number is a hash of its position, the run, and `stream`, which the importer makes from the node's
+// seed or else its place, and the turns of the loops around it. So it does not depend on threads or on
+// fusion.
 
 #include <numbers>
 
@@ -9,7 +10,7 @@
 namespace opsmith::ops::onnx {
 namespace {
 
-using Seed = std::optional<double>;  // It is part of `stream` already.
+using Seed = std::optional<double>;
 
 /// One step of SplitMix64 from `state`, `count` steps on.
 Expr mixed(const Expr& state, const Expr& count) {
@@ -19,10 +20,16 @@ Expr mixed(const Expr& state, const Expr& count) {
   return z ^ (z >> 31);
 }
 
+/// A node's own seed is part of `stream` already, and gives each new session the same series.
+Tensor for_this_run(const Tensor& stream, Seed seed) {
+  return each(stream,
+              [&](const Expr& node) { return mixed(mixed(node, 0), seed ? run_number() : random_seed()); });
+}
+
 /// Evenly in [0, 1). Each `draw` is independent of the others.
 Tensor uniform(const Tensor& stream, const Shape& shape, DType dtype = f32, int draw = 0) {
   const int bits = dtype == f64 ? 53 : 24;
-  const Tensor key = each(stream, [&](const Expr& seed) { return mixed(mixed(seed, draw), run_number()); });
+  const Tensor key = each(stream, [&](const Expr& seed) { return mixed(seed, draw); });
   const Tensor values = compute({count_of(shape)}, [&](const Index& i) {
     return cast(cast(mixed(scalar(key), i) >> (64 - bits), i64), dtype == f64 ? f64 : f32) /
            (int64_t{1} << bits);
@@ -47,10 +54,12 @@ using Distribution = Tensor (*)(const Tensor& stream, const Shape& shape, DType 
 Registration define_distribution(const std::string& name, Distribution draw, const char* first,
                                  const char* second) {
   const auto of_shape = [draw](const Tensor& stream, const Integers& shape, int64_t dtype, float a, float b,
-                               Seed) { return draw(stream, shape, dtype_from(dtype), a, b); };
+                               Seed seed) {
+    return draw(for_this_run(stream, seed), shape, dtype_from(dtype), a, b);
+  };
   const auto like = [draw](const Tensor& x, const Tensor& stream, std::optional<int64_t> dtype, float a,
-                           float b, Seed) {
-    return draw(stream, x.shape(), dtype ? dtype_from(*dtype) : x.dtype(), a, b);
+                           float b, Seed seed) {
+    return draw(for_this_run(stream, seed), x.shape(), dtype ? dtype_from(*dtype) : x.dtype(), a, b);
   };
   define(name, of_shape, {"stream", "shape", {"dtype", 1}, {first, 0}, {second, 1}, "seed"});
   return define(name + "Like", like, {"input", "stream", "dtype", {first, 0}, {second, 1}, "seed"});
@@ -58,16 +67,17 @@ Registration define_distribution(const std::string& name, Distribution draw, con
 const auto uniform_ops = define_distribution("RandomUniform", between, "low", "high");
 const auto normal_ops = define_distribution("RandomNormal", normal, "mean", "scale");
 
-Tensor bernoulli(const Tensor& p, const Tensor& stream, std::optional<int64_t> dtype, Seed) {
-  return cast_to(uniform(stream, p.shape(), p.dtype()) < widened(p), dtype ? dtype_from(*dtype) : p.dtype());
+Tensor bernoulli(const Tensor& p, const Tensor& stream, std::optional<int64_t> dtype, Seed seed) {
+  return cast_to(uniform(for_this_run(stream, seed), p.shape(), p.dtype()) < widened(p),
+                 dtype ? dtype_from(*dtype) : p.dtype());
 }
 const auto bernoulli_op = define("Bernoulli", bernoulli, {"input", "stream", "dtype", "seed"});
 
-Tensor multinomial(const Tensor& logits, const Tensor& stream, int64_t dtype, int64_t samples, Seed) {
+Tensor multinomial(const Tensor& logits, const Tensor& stream, int64_t dtype, int64_t samples, Seed seed) {
   expect_rank(logits, "input", 2, 2);
   const Dim& classes = logits.shape()[1];
-  const Tensor totals = cumsum(softmax(cast_to(logits, f64), 1, ImplMode::high_precision), 1);
-  const Tensor draws = uniform(stream, {logits.shape()[0], samples}, f64);
+  const Tensor totals = cumsum(library("Softmax", {cast_to(logits, f64)}, {{"axis", 1}}), 1);
+  const Tensor draws = uniform(for_this_run(stream, seed), {logits.shape()[0], samples}, f64);
   return compute(draws.shape(), [&](const Index& row, const Index& i) {
     const Axis kind = reduce_axis(classes);
     return cast(sum(cast(totals(row, kind) <= draws(row, i) * totals(row, classes - 1), i64), kind),
@@ -78,12 +88,12 @@ const auto multinomial_op =
     define("Multinomial", multinomial, {"input", "stream", {"dtype", 6}, {"sample_size", 1}, "seed"});
 
 Tensors dropout(const Tensor& x, const Optional& ratio, const Optional& training, const Tensor& stream,
-                bool /*is_test*/, Seed) {
+                bool /*is_test*/, Seed seed) {
   const std::optional<Array> known = training ? known_constant(*training) : std::nullopt;
   if (!training || (known && known->get(0) == 0)) return {x, broadcast(true, x.shape())};
   const Tensor wide = widened(x);
   const Expr share = select(scalar(*training), cast(ratio ? scalar(*ratio) : 0.5, wide.dtype()), 0);
-  const Tensor is_kept = uniform(stream, x.shape(), wide.dtype()) >= share;
+  const Tensor is_kept = uniform(for_this_run(stream, seed), x.shape(), wide.dtype()) >= share;
   return {cast_to(vsel(is_kept, wide / (1 - share), 0), x.dtype()), is_kept};
 }
 const auto dropout_op =

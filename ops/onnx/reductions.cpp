@@ -56,12 +56,18 @@ Registration define_search(const std::string& name) {
 const auto argmax_op = define_search("ArgMax");
 const auto argmin_op = define_search("ArgMin");
 
-Tensor running_sum(const Tensor& x, const Tensor& axis, bool exclusive, bool reverse) {
-  const Integers axes = axes_of(axis, x);
-  expect_count(axes.size(), "axis", 1);
-  return cumsum(x, static_cast<int>(axes[0]), exclusive, reverse);
+using Running = Tensor (*)(const Tensor& x, int axis, bool exclusive, bool reverse, Location caller);
+
+Registration define_running(const std::string& name, Running running) {
+  const auto function = [running](const Tensor& x, const Tensor& axis, bool exclusive, bool reverse) {
+    const Integers axes = axes_of(axis, x);
+    expect_count(axes.size(), "axis", 1);
+    return running(x, static_cast<int>(axes[0]), exclusive, reverse, {});
+  };
+  return define(name, function, {"x", "axis", {"exclusive", false}, {"reverse", false}});
 }
-const auto cumsum_op = define("CumSum", running_sum, {"x", "axis", {"exclusive", false}, {"reverse", false}});
+const auto cumsum_op = define_running("CumSum", cumsum);
+const auto cumprod_op = define_running("CumProd", cumprod);
 
 Tensors top_k(const Tensor& x, const Tensor& k, int axis, bool takes_largest, bool /*sorted*/) {
   return topk(x, size_from(scalar(k)), axis, takes_largest ? SortDirection::descend : SortDirection::ascend,

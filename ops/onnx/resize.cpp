@@ -1,4 +1,5 @@
-// Resizing goes an axis at a time. Coordinates are f32, as onnxruntime's are, so that ties fall the same way.
+// Resizing goes an axis at a time. Given sizes, a coordinate is one division of whole numbers in f64, so ties
+// are exact. Given scales, it is worked in their own f32, as onnxruntime's is, so ties fall the same way.
 
 #include <ranges>
 
@@ -34,28 +35,38 @@ struct Stretch {
   int axis;
   Dim from;
   Dim to;
-  Expr scale;
-  Expr unrounded;  // The new size, before it was made whole.
-  Expr start = 0.0f;
-  Expr end = 1.0f;
+  Expr after;  // The scale, or what that is times `before`.
+  std::optional<Expr> before = std::nullopt;
+  Expr start = 0.0;
+  Expr end = 1.0;
+
+  Expr scale() const { return before ? after / *before : after; }
+  /// The new size, before it is made whole.
+  Expr unrounded() const { return before ? after : cast(from, after.dtype()) * after; }
 };
 
 Expr source_of(const Index& position, const Stretch& s, Coordinates coordinates) {
-  const Expr x = cast(position, f32);
-  const Expr last = cast(s.from - 1, f32);
-  Expr centre = ((x + 0.5) / s.scale) - 0.5;
+  const DType dtype = s.after.dtype();
+  const auto unscaled = [&](const Expr& at) { return (s.before ? at * *s.before : at) / s.after; };
+  const Expr x = cast(position, dtype);
+  const Expr last = cast(s.from - 1, dtype);
+  Expr centre = unscaled(x + 0.5) - 0.5;
   const Expr has_several = Expr(s.to) > 1;
   switch (coordinates) {
     case Coordinates::half_pixel: return centre;
     case Coordinates::half_pixel_symmetric:
-      return (cast(s.from, f32) / 2 * (1 - (cast(s.to, f32) / s.unrounded))) + centre;
+      return (cast(s.from, dtype) / 2 * (1 - (s.to / s.unrounded()))) + centre;
     case Coordinates::pytorch_half_pixel: return select(has_several, centre, 0);
-    case Coordinates::align_corners: return select(has_several, x * last / (s.unrounded - 1), 0);
-    case Coordinates::asymmetric: return x / s.scale;
-    case Coordinates::tf_half_pixel_for_nn: return (x + 0.5) / s.scale;
+    case Coordinates::align_corners: return select(has_several, x * last / (s.to - 1), 0);
+    case Coordinates::asymmetric: return unscaled(x);
+    case Coordinates::tf_half_pixel_for_nn: return unscaled(x + 0.5);
     default:
-      return select(has_several, (s.start * last) + (x * (s.end - s.start) * last / (s.unrounded - 1)),
-                    (s.start + s.end) * last / 2);
+      // The box is f32, and that rounding decides whether its last point lies outside.
+      const Expr start = cast(s.start, f32);
+      const Expr end = cast(s.end, f32);
+      const Expr span = cast(last, f32);
+      return select(has_several, (start * span) + (cast(x, f32) * (end - start) * span / (s.to - 1)),
+                    (start + end) * span / 2);
   }
 }
 
@@ -71,7 +82,7 @@ Expr nearest_to(const Expr& source, const Expr& scale, Rounding rounding) {
 
 Tensor interpolated(const Tensor& x, const Tensor& sources, const Stretch& s, const Method& method) {
   // Against aliasing, the filter widens as the tensor shrinks.
-  const Expr squeeze = method.antialias ? min(s.scale, 1) : constant(1, f32);
+  const Expr squeeze = method.antialias ? cast(min(s.scale(), 1), f32) : constant(1, f32);
   const Dim reach = size_from(cast(ceil(reach_of(method.mode) / squeeze), i64));
   const Tensor firsts = floor(sources, i64) - (reach - 1);
   Tensor weights = compute({s.to, 2 * reach}, [&](const Index& i, const Index& tap) {
@@ -107,12 +118,12 @@ Tensor resized(const Tensor& x, const std::vector<Stretch>& stretches, const Met
         compute({s.to}, [&](const Index& i) { return source_of(i, s, method.coordinates); });
     all_sources.insert(all_sources.begin(), sources);
     if (is_nearest) {
-      const Tensor picks =
-          each(sources, [&](const Expr& at) { return cast(nearest_to(at, s.scale, method.rounding), i64); });
+      const Tensor picks = each(
+          sources, [&](const Expr& at) { return cast(nearest_to(at, s.scale(), method.rounding), i64); });
       result = compute(replaced(result.shape(), s.axis, s.to),
                        [&](const Indices& i) { return result(replaced(i, s.axis, picks(i[s.axis]))); });
     } else {
-      result = interpolated(result, sources, s, method);
+      result = interpolated(result, cast_to(sources, f32), s, method);
     }
   }
   result = is_nearest || is_float(x.dtype()) ? cast_to(result, x.dtype()) : round(result, x.dtype());
@@ -138,8 +149,8 @@ std::vector<Stretch> by_scales(const Tensor& x, const Integers& axes, const Tens
     if (known && known->get(0) == 1 && !keeps_all) continue;
     const Dim& from = x.shape()[axes[i]];
     const Expr scale = known ? constant(known->get(0), f32) : cast(scales(i), f32);
-    stretches.push_back({static_cast<int>(axes[i]), from, 0, scale, cast(from, f32) * scale});
-    sizes.push_back(cast(floor(stretches.back().unrounded), i64));
+    stretches.push_back({static_cast<int>(axes[i]), from, 0, scale});
+    sizes.push_back(cast(floor(stretches.back().unrounded()), i64));
   }
   const Shape shape = sizes_of(sizes);
   for (size_t i = 0; i < stretches.size(); ++i) stretches[i].to = shape[i];
@@ -154,18 +165,17 @@ std::vector<Stretch> by_sizes(const Tensor& x, const Integers& axes, const Tenso
   for (size_t i = 0; i < axes.size(); ++i) {
     const Dim& from = x.shape()[axes[i]];
     if (wanted[i] == from && policy == AspectRatio::stretch && !keeps_all) continue;
-    stretches.push_back({static_cast<int>(axes[i]), from, wanted[i], cast(wanted[i], f32) / cast(from, f32),
-                         cast(wanted[i], f32)});
+    stretches.push_back({static_cast<int>(axes[i]), from, wanted[i], cast(wanted[i], f64), cast(from, f64)});
   }
   if (policy == AspectRatio::stretch || stretches.empty()) return stretches;
-  Expr scale = stretches[0].scale;
+  Expr scale = stretches[0].scale();
   for (const Stretch& s : stretches) {
-    scale = policy == AspectRatio::not_larger ? min(scale, s.scale) : max(scale, s.scale);
+    scale = policy == AspectRatio::not_larger ? min(scale, s.scale()) : max(scale, s.scale());
   }
   for (Stretch& s : stretches) {
-    s.scale = scale;
-    s.unrounded = cast(s.from, f32) * scale;
-    s.to = size_from(cast(floor(s.unrounded + 0.5), i64));
+    s.after = scale;
+    s.before.reset();
+    s.to = size_from(cast(floor(s.unrounded() + 0.5), i64));
   }
   return stretches;
 }

@@ -96,24 +96,25 @@ Tensor depth_to_space(const Tensor& x, int block, BlockOrder mode) {
 const auto depth_to_space_op =
     define("DepthToSpace", depth_to_space, {"input", "blocksize", {"mode", "DCR"}});
 
-Tensor space_to_depth(const Tensor& x, int block) {
+Tensor space_to_depth(const Tensor& x, int block, BlockOrder mode) {
   expect_rank(x, "input", 4, 4);
   expect_positive(block, "blocksize");
   const Shape& s = x.shape();
   const Tensor blocks = reshape(x, {s[0], s[1], s[2] / block, block, s[3] / block, block});
-  return reshape(transpose(blocks, {0, 3, 5, 1, 2, 4}),
+  return reshape(transpose(blocks, mode == BlockOrder::DCR ? Axes{0, 3, 5, 1, 2, 4} : Axes{0, 1, 3, 5, 2, 4}),
                  {s[0], s[1] * block * block, s[2] / block, s[3] / block});
 }
-const auto space_to_depth_op = define("SpaceToDepth", space_to_depth, {"input", "blocksize"});
+const auto space_to_depth_op =
+    define("SpaceToDepth", space_to_depth, {"input", "blocksize", {"mode", "DCR"}});
 
 Tensor filled(const Tensor& shape, const Optional& value) {
   return value ? broadcast(reshape(*value, {}), as_dims(shape)) : broadcast(0, as_dims(shape), f32);
 }
 const auto constant_of_shape_op = define("ConstantOfShape", filled, {"input", "value"});
 
-Tensor range(const Tensor& start, const Tensor& limit, const Tensor& delta) {
+Tensor range(const Tensor& start, const Tensor& limit, const Tensor& delta, int /*stash_type*/) {
   const auto value_of = [](const Tensor& x) {
-    return is_float(x.dtype()) ? scalar(x) : elements_of(reshape(x, {}))[0];
+    return is_float(x.dtype()) ? scalar(widened(x)) : elements_of(reshape(x, {}))[0];
   };
   const Expr first = value_of(start);
   const Expr step = value_of(delta);
@@ -123,7 +124,7 @@ Tensor range(const Tensor& start, const Tensor& limit, const Tensor& delta) {
     return cast(first + (cast(i, first.dtype()) * step), start.dtype());
   });
 }
-const auto range_op = define("Range", range, {"start", "limit", "delta"});
+const auto range_op = define("Range", range, {"start", "limit", "delta", {"stash_type", 1}});
 
 Tensor eye_like(const Tensor& x, std::optional<int64_t> dtype, int k) {
   expect_rank(x, "input", 2, 2);

@@ -16,24 +16,28 @@ Tensor transformed(const Tensor& x, const Dim& length, bool is_inverse, bool is_
   if (parts != 1 && parts != 2) {
     refuse("input", to_string(x), "a last axis of 1 for real values or 2 for complex ones");
   }
-  if (is_inverse && is_one_sided) refuse("onesided", "it with `inverse`", "one or the other");
-  const Dim used = min(x.shape()[-2], length);
-  const Dim bins = is_one_sided ? (length / 2) + 1 : length;
+  const bool gives_reals = is_inverse && is_one_sided;
+  const Dim half = (length / 2) + 1;
+  const Dim used = min(x.shape()[-2], gives_reals ? half : length);
+  const Dim bins = is_one_sided && !is_inverse ? half : length;
+  const int result_parts = gives_reals ? 1 : 2;
   const Tensor angles = compute({length}, [&](const Index& i) {
     return cast(i, f64) * (is_inverse ? full_turn : -full_turn) / length;
   });
   const Tensor cosines = vcos(angles);
   const Tensor sines = vsin(angles);
-  const Tensor table = compute(
-      {used, parts, bins, 2}, [&](const Index& t, const Index& from, const Index& k, const Index& to) {
-        const Expr phase = t * k % length;
-        return select(from == to, cosines(phase), select(from < to, sines(phase), -sines(phase)));
-      });
+  const Tensor table = compute({used, parts, bins, result_parts}, [&](const Index& t, const Index& from,
+                                                                      const Index& k, const Index& to) {
+    const Expr phase = t * k % length;
+    const Expr factor = select(from == to, cosines(phase), select(from < to, sines(phase), -sines(phase)));
+    // Each bin of half a spectrum stands for its mirror image too, unless it is its own.
+    return gives_reals ? select(t == 0 || 2 * t == length, factor, 2 * factor) : factor;
+  });
   const Shape batch = part(x.shape(), 0, -2);
   const Tensor rows =
       reshape(cast_to(slice_along(widened(x), -2, 0, used), f64), {count_of(batch), used * parts});
-  const Tensor result =
-      reshape(matmul(rows, reshape(table, {used * parts, bins * 2})), chain(batch, {bins, 2}));
+  const Tensor result = reshape(matmul(rows, reshape(table, {used * parts, bins * result_parts})),
+                                chain(batch, {bins, result_parts}));
   return cast_to(is_inverse ? result / length : result, x.dtype());
 }
 
@@ -45,7 +49,10 @@ Registration define_dft(int default_axis, int first_opset) {
       refuse("axis", to_string(Shape(axes)), "one axis before the last");
     }
     const auto axis = static_cast<int>(axes[0]);
-    const Dim size = length ? size_from(scalar(*length)) : x.shape()[axis];
+    const Dim& given = x.shape()[axis];
+    const Dim size = length                       ? size_from(scalar(*length))
+                     : is_inverse && is_one_sided ? 2 * (given - 1)
+                                                  : given;
     return move_axis(transformed(move_axis(x, axis, -2), size, is_inverse, is_one_sided), -2, axis);
   };
   return define("DFT", dft, {"input", "dft_length", "axis", {"inverse", false}, {"onesided", false}},
@@ -73,19 +80,31 @@ Tensor short_time_transform(const Tensor& signal, const Tensor& frame_step, cons
 const auto stft_op = define("STFT", short_time_transform,
                             {"signal", "frame_step", "window", "frame_length", {"onesided", true}});
 
+Tensor cosine_window(const Tensor& size, int64_t dtype, bool is_periodic, double a0, double a1,
+                     double a2 = 0) {
+  const Dim length = size_from(scalar(size));
+  return compute({length}, [&](const Index& i) {
+    const Expr angle = cast(i, f64) * full_turn / (is_periodic ? length : length - 1);
+    return cast(a0 - (a1 * cos(angle)) + (a2 * cos(2 * angle)), dtype_from(dtype));
+  });
+}
+
 Registration define_window(const std::string& name, double a0, double a1, double a2) {
   const auto window = [=](const Tensor& size, int64_t dtype, bool is_periodic) {
-    const Dim length = size_from(scalar(size));
-    return compute({length}, [&](const Index& i) {
-      const Expr angle = cast(i, f64) * full_turn / (is_periodic ? length : length - 1);
-      return cast(a0 - (a1 * cos(angle)) + (a2 * cos(2 * angle)), dtype_from(dtype));
-    });
+    return cosine_window(size, dtype, is_periodic, a0, a1, a2);
   };
   return define(name, window, {"size", {"output_datatype", 1}, {"periodic", true}});
 }
 const auto hann_op = define_window("HannWindow", 0.5, 0.5, 0);
-const auto hamming_op = define_window("HammingWindow", 25.0 / 46, 21.0 / 46, 0);
+const auto early_hamming_op = define_window("HammingWindow", 25.0 / 46, 21.0 / 46, 0);
 const auto blackman_op = define_window("BlackmanWindow", 0.42, 0.5, 0.08);
+
+Tensor hamming_window(const Tensor& size, int64_t dtype, bool is_periodic, double alpha, double beta) {
+  return cosine_window(size, dtype, is_periodic, alpha, beta);
+}
+const auto hamming_op =
+    define("HammingWindow", hamming_window,
+           {"size", {"output_datatype", 1}, {"periodic", true}, {"alpha", 0.54}, {"beta", 0.46}}, 29);
 
 Tensor mel_weights(const Tensor& mel_bins, const Tensor& dft_length, const Tensor& sample_rate,
                    const Tensor& lowest_hertz, const Tensor& highest_hertz, int64_t dtype) {

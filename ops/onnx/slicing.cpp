@@ -5,7 +5,14 @@
 namespace opsmith::ops::onnx {
 namespace {
 
-Tensor join(const Tensors& inputs, int axis) { return concat(inputs, axis); }
+/// An input that adds nothing along the axis, such as a dummy cache, may have any other sizes.
+Tensor join(const Tensors& inputs, int axis) {
+  Tensors adding;
+  std::ranges::copy_if(inputs, std::back_inserter(adding), [&](const Tensor& x) {
+    return axis < -x.rank() || axis >= x.rank() ? x.shape() != Shape{0} : x.shape()[axis] != 0;
+  });
+  return concat(adding.empty() ? inputs : adding, axis);
+}
 const auto concat_op = define("Concat", join, {"inputs", "axis"});
 
 Tensors cut(const Tensor& x, const Optional& sizes, int axis, int count) {
@@ -92,18 +99,24 @@ Tensor padded(const Tensor& x, const Tensor& pads, const Optional& value, const 
   const Exprs amounts = elements_of(pads);
   expect_count(amounts.size(), "pads", 2 * axes.size());
   Exprs before(x.rank(), Dim(0));
+  Exprs after = before;
   Exprs sizes(x.shape().begin(), x.shape().end());
   for (size_t i = 0; i < axes.size(); ++i) {
     before[axes[i]] = amounts[i];
-    sizes[axes[i]] = amounts[i] + sizes[axes[i]] + amounts[axes.size() + i];
+    after[axes[i]] = amounts[axes.size() + i];
+    sizes[axes[i]] = before[axes[i]] + sizes[axes[i]] + after[axes[i]];
   }
   const Shape shape = sizes_of(sizes);
   if (mode == PadMode::constant) return placed(x, before, shape, value ? scalar(*value) : 0);
   return compute(shape, [&](Indices i) {
     for (const int64_t axis : axes) {
-      i[axis] = i[axis] - before[axis];  // A read clamps, which is the mode `edge`.
-      if (mode == PadMode::reflect) i[axis] = reflected(i[axis], x.shape()[axis]);
-      if (mode == PadMode::wrap) i[axis] = i[axis] % x.shape()[axis];
+      // A negative amount crops, and only what is left is repeated.
+      const Expr first = max(-before[axis], 0);
+      const Expr kept = x.shape()[axis] - first - max(-after[axis], 0);
+      const Expr position = i[axis] - before[axis] - first;
+      i[axis] = first + (mode == PadMode::reflect ? reflected(position, kept)
+                         : mode == PadMode::wrap  ? position % kept
+                                                  : position);  // A read clamps, which is the mode `edge`.
     }
     return x(i);
   });

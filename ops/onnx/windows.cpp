@@ -55,6 +55,33 @@ const auto conv_op = define(
     "Conv", convolve,
     {"X", "W", "B", {"auto_pad", "NOTSET"}, "dilations", {"group", 1}, "kernel_shape", "pads", "strides"});
 
+/// A depthwise convolution along the last axis, which goes on from the samples that the last call ended with.
+Tensors causal_convolution(const Tensor& x, const Tensor& weights, const Optional& bias, const Optional& past,
+                           const std::string& activation, int64_t spacing) {
+  expect_rank(x, "input", 3, 3);
+  expect_rank(weights, "weight", 3, 3);
+  expect_positive(spacing, "dilation");
+  const bool is_swish = activation == "silu" || activation == "swish";
+  if (!is_swish && activation != "none") refuse("activation", "`" + activation + "`", "none, silu or swish");
+  const Dim& taps = weights.shape()[2];
+  expect_shape(weights, "weight", {x.shape()[1], 1, taps});
+  const Shape state = replaced(x.shape(), 2, (taps - 1) * spacing);
+  if (past) expect_shape(*past, "past_state", state);
+  const Tensor all = concat({past ? reshape(*past, state) : broadcast(0, state, x.dtype()), x}, 2);
+  const Tensor samples = widened(all, "input");
+  const Tensor filters = widened(weights, "weight");
+  Tensor total = compute(x.shape(), [&](const Index& b, const Index& c, const Index& t) {
+    const Axis tap = reduce_axis(taps);
+    return sum(samples(b, c, t + (tap * spacing)) * filters(c, 0, tap), tap);
+  });
+  if (bias) total = total + along_axis(widened(*bias, "bias"), "bias", total, 1);
+  return {cast_to(is_swish ? standard("Swish", {total}) : total, x.dtype()),
+          slice_along(all, 2, x.shape()[2], all.shape()[2])};
+}
+const auto causal_conv_op =
+    define("CausalConvWithState", causal_convolution,
+           {"input", "weight", "bias", "past_state", {"activation", "none"}, {"dilation", 1}});
+
 /// The weights of a transposed convolution, as those of the ordinary one that it equals.
 Tensor turned_round(const Tensor& weights, int64_t group) {
   const Dim inputs = weights.shape()[0] / group;

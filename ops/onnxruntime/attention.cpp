@@ -86,7 +86,7 @@ Tensor attended(const Tensor& queries, const Tensor& keys, const Tensor& values,
                                     : scores(i);
     return select(masking.is_causal && i[3] > i[2] + max(shape[3] - shape[2], 0), -INFINITY, score);
   });
-  return heads_merged(cast_to(mixed_by(softmax(masked, -1, impl_mode), values), queries.dtype()));
+  return heads_merged(cast_to(mixed_by(weights_of(masked, impl_mode), values), queries.dtype()));
 }
 
 Tensors projected_attention(const Tensor& x, const Tensor& weights, const Optional& bias,
@@ -177,6 +177,14 @@ Tensor written_to(const Optional& past, const Tensor& latest, const Tensor& star
       {1, 2, 0, 3});
 }
 
+/// By onnxruntime's definition, a first prompt reads only the first of them, and counts on from that.
+Tensor given_positions(const Tensor& positions, const Shape& tokens, const Dim& total) {
+  const Tensor all = broadcast(cast_to(positions, i64), tokens);
+  return compute(tokens, [&](const Index& b, const Index& t) {
+    return select(Expr(total) == tokens[1], all(0, 0) + t, all(b, t));
+  });
+}
+
 /// `lasts` has each sequence's last position. One that is shorter than the queries is a prompt, padded on the
 /// right.
 Tensors grouped_attention(const Tensor& q, const Optional& k, const Optional& v, const Optional& past_keys,
@@ -208,7 +216,7 @@ Tensors grouped_attention(const Tensor& q, const Optional& k, const Optional& v,
               "position, and `total_sequence_length` and any `cos_cache` to cover the new ones");
   if (rotates && cosines && sines) {
     const Tensor places =
-        positions ? within_table(broadcast(cast_to(*positions, i64), tokens), *cosines)
+        positions ? within_table(given_positions(*positions, tokens, total), *cosines)
                   : compute(tokens, [&](const Index& b, const Index& t) { return starts(b) + t; });
     const Dim pairs = cosines->shape()[-1];
     const Tensor cosine = rows_at(*cosines, places, pairs);
@@ -219,15 +227,15 @@ Tensors grouped_attention(const Tensor& q, const Optional& k, const Optional& v,
   const Tensor values = written_to(past_values, parts[2], starts, max(held, total));
 
   const Tensor products = scores_of(parts[0], slice_along(keys, 2, 0, total), given(scale));
-  const Tensor scores = plus_any(softcap > 0 ? softcap * vtanh(products / softcap) : products, score_bias);
+  const Tensor scores = plus_any(soft_capped(products, softcap), score_bias);
   const Tensor masked = set_value(
       scores,
       [&](const Indices& i) {
         const Expr own = min(starts(i[0]) + i[2], last(i[0]));
-        return window > 0 ? i[3] > own || i[3] <= own - window : i[3] > own;
+        return window >= 0 ? i[3] > own || i[3] <= own - window : i[3] > own;
       },
       -INFINITY);
-  const Tensor result = mixed_by(softmax(masked, -1, impl_mode), slice_along(values, 2, 0, total));
+  const Tensor result = mixed_by(weights_of(masked, impl_mode), slice_along(values, 2, 0, total));
   return {heads_merged(cast_to(result, q.dtype())), keys, values};
 }
 const auto grouped_attention_op = define_extension("GroupQueryAttention", grouped_attention,

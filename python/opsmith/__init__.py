@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import operator as _operator
 import sys
 from typing import Any
 
@@ -10,6 +11,7 @@ from opsmith import _halide  # isort: skip  # noqa: F401
 from opsmith._arrays import OrtValue
 from opsmith._binding import IOBinding
 from opsmith._core import has_device as _has_device
+from opsmith._core import set_seed as _set_seed
 from opsmith._core import version as _version
 from opsmith._errors import Error
 from opsmith._options import (
@@ -63,6 +65,7 @@ __all__ = [
     "replace_onnxruntime",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
+    "set_seed",
     "verify",
 ]
 
@@ -100,6 +103,11 @@ def verify(
     atol: float | None = None,
 ) -> Verification:
     return InferenceSession(model, options).verify(inputs, expect=expect, rtol=rtol, atol=atol)
+
+
+def set_seed(seed: int) -> None:
+    """Makes the random operators that have no seed of their own repeat."""
+    _set_seed(_operator.index(seed) % 2**64)
 
 
 def replace_onnxruntime() -> None:

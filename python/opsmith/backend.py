@@ -76,7 +76,7 @@ class OpsmithBackend(Backend):
             [onnx.ValueInfoProto(name=name) for name in node.output if name],
         )
         opset = onnx.helper.make_opsetid(
-            node.domain, kwargs.get("opset_version", min(onnx.defs.onnx_opset_version(), 25))
+            node.domain, kwargs.get("opset_version", min(onnx.defs.onnx_opset_version(), 29))
         )
         return cls.prepare(onnx.helper.make_model(graph, opset_imports=[opset]), device, **kwargs).run(feeds)
 

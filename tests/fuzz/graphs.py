@@ -47,11 +47,23 @@ class ModelWriter:
             kind, inputs + [self.constant(x) for x in constants], [output], output, **attributes
         )
 
+    def rounded(self, op, options, inputs, output, dtype):
+        """A program rounds after each step, but a model carries f32 between standard nodes until a cast."""
+        if not self.is_standard or dtype not in ("float16", "bfloat16"):
+            return [self.node(op, options, inputs, output, dtype)]
+        wide = f"{output}_wide"
+        return [
+            self.node(op, options, inputs, wide, dtype),
+            helper.make_node("CastLike", [wide, wide], [output], output),
+        ]
+
     def nodes(self, step, output, dtype):
         inputs = [f"v{i}" for i in step.inputs]
 
         def body(lines, parameters=(), results=()):
-            nodes = [self.node(op, {}, reads, f"{output}_{op}", dtype) for op, reads in lines]
+            nodes = [
+                node for op, reads in lines for node in self.rounded(op, {}, reads, f"{output}_{op}", dtype)
+            ]
             result = helper.make_tensor_value_info(nodes[-1].output[0], element_type(dtype), None)
             return helper.make_graph(nodes, nodes[-1].name, parameters, [*results, result])
 
@@ -83,7 +95,7 @@ class ModelWriter:
                     body=turns,
                 )
             ]
-        return [self.node(step.op, step.options, inputs, output, dtype)]
+        return self.rounded(step.op, step.options, inputs, output, dtype)
 
 
 def model_for(program, answers, is_symbolic, is_standard):

@@ -49,7 +49,7 @@ def main(folder):
     kernels = folder / "kernels"
     for op, x in [("Relu", "x=f32[n]"), ("Softmax", "x=f16[n,m]"), ("Sort", "x=f32[4,n]")]:
         command("build", op, "--input", x, "--kernel-name", op.lower(), "-o", kernels)
-    models = [(case / "model.onnx").read_bytes() for case in conformance.cases().values()]
+    models = [case.model for case in conformance.cases().values()]
     seeds = {
         "onnx": [model for model in models if len(model) < 4096],
         "npy": [saved(np.save, array) for array in arrays()],

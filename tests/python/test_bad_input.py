@@ -156,9 +156,9 @@ def test_errors_and_explain_show_the_module_and_line_that_pytorch_recorded():
         opsmith.InferenceSession(traced(3))
 
 
-@pytest.mark.parametrize("opset", [5, 26])
+@pytest.mark.parametrize("opset", [5, 30])
 def test_other_opsets_are_refused(opset):
-    with pytest.raises(opsmith.Error, match=f"opset {opset}, expected 6 to 25"):
+    with pytest.raises(opsmith.Error, match=f"opset {opset}, expected 6 to 29"):
         session_of(DENSE, opset, w=floats(40, 40))
 
 

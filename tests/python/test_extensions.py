@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper
-from support import agrees, floats, ints
+from support import agrees, assert_same, floats, ints
 
 import opsmith
 
@@ -99,6 +99,16 @@ CASES = {
         [floats(1, 5, 128), None, None, *PAST[:, :1, :2], i32(7), i32(8)],
         {**GROUPED, "softcap": 2.0, "local_window_size": 3, "outputs": CACHED},
     ),
+    "grouped_prompt_with_positions": (
+        "GroupQueryAttention",
+        [*NEW, None, None, i32(4), i32(5), *ANGLES, ints([3, 9, 1, 1, 7])],
+        {**GROUPED, "do_rotary": 1, "outputs": CACHED},
+    ),
+    "grouped_window_of_nothing": (
+        "GroupQueryAttention",
+        [*NEW, None, None, i32(4), i32(5)],
+        {**GROUPED, "local_window_size": 0, "outputs": CACHED},
+    ),
     "grouped_step": (
         "GroupQueryAttention",
         [*ONE, *PAST[:, :, :2], i32(3, 2), i32(4), *ANGLES],
@@ -111,6 +121,15 @@ CASES = {
 def test_case(name):
     op, inputs, options = CASES[name]
     agrees(*one_node(op, inputs, **options))
+
+
+def test_grouped_attention_reads_its_past_with_no_present_outputs():
+    """onnxruntime's answer changes when those are left out, so it is asked with them."""
+    inputs = [*ONE, *PAST[:, :, :2], i32(3, 2), i32(4)]
+    whole, feeds = one_node("GroupQueryAttention", inputs, CACHED, **GROUPED)
+    alone, _ = one_node("GroupQueryAttention", inputs, **GROUPED)
+    got = opsmith.InferenceSession(alone.SerializeToString()).run(None, feeds)
+    assert_same(got, agrees(whole, feeds).run(["y"], feeds))
 
 
 @pytest.mark.parametrize(

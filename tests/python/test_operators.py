@@ -230,7 +230,7 @@ def supported_operators():
     """Asks the importer about each operator of the standard."""
     names = sorted({schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain})
     with pytest.raises(opsmith.Error) as refusal:
-        session_of("g () => () {" + " ".join(f"y{name} = {name}()" for name in names) + "}", 25)
+        session_of("g () => () {" + " ".join(f"y{name} = {name}()" for name in names) + "}", 29)
     return {name: f"  {name}, in" not in str(refusal.value) for name in names}
 
 

@@ -11,7 +11,7 @@ from support import command, floats, ints, model_of
 
 import opsmith
 
-OPSETS = range(6, 26)
+OPSETS = range(6, onnx.defs.onnx_opset_version() + 1)
 
 
 def parameters_in(signature):

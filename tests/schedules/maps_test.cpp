@@ -125,8 +125,10 @@ TEST(Formulas, ReadAnywhereWithoutLeavingTheTensor) {
         return select(j < n / 2, -x(i, j + (n / 2)), x(i, j - (n / 2)));
       },
       [&](const Index& i, const Index& j) { return x(i / 2, j / 3) + x(i, j % 5) + x(i, (j - 7) / 2); },
-      [&](const Index& i, const Index& j) { return x(i, 2 * j) * x(0, 0) * x(i * j, j * j); },
-      [&](const Index& i, const Index& j) { return x(i, ids(j)) + x(ids(i), j) + y(ids(j) / ids(i), 1); },
+      [&](const Index& i, const Index& j) { return x(i, 2 * j) * x(0 * i, 0 * j) * x(i * j, j * j); },
+      [&](const Index& i, const Index& j) {
+        return x(i, ids(j)) + x(ids(i + 0), j) + y(ids(j) / ids(i + 0), (0 * i) + 1);
+      },
       [&](const Index& i, const Index& j) {
         return select(i == j || j > 2 * i, cast(i - j, f32) / n, 0.5 * j);
       },
@@ -134,8 +136,10 @@ TEST(Formulas, ReadAnywhereWithoutLeavingTheTensor) {
   for (const auto& formula : formulas) {
     SCOPED_TRACE(&formula - formulas);
     EXPECT_TRUE(agrees_with_interpreter({compute({m, n}, formula)}, {.sizes = sizes}));
+    // Bare indices may not be longer than their axes, but computed ones are clamped.
+    const auto clamped = [&](const Index& i, const Index& j) { return formula(i + 0, j + 0); };
     EXPECT_TRUE(
-        agrees_with_interpreter({compute({5, 37}, formula)}, {.sizes = sizes, .data = Data::awkward}));
+        agrees_with_interpreter({compute({5, 37}, clamped)}, {.sizes = sizes, .data = Data::awkward}));
   }
 }
 

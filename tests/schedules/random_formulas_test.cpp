@@ -73,8 +73,9 @@ class Generator {
   Expr somewhere_in(const Tensor& x, const Indices& near) {
     Indices indices;
     for (const Dim& extent : x.shape()) {
-      const Index i = near.empty() ? Index(0) : one_of(near);
-      const Index j = near.empty() ? Index(1) : one_of(near);
+      // Only computed indices may leave the tensor.
+      const Index i = 0 + (near.empty() ? reduce_axis(1) * 0 : one_of(near));
+      const Index j = near.empty() ? i + 1 : one_of(near);
       indices.push_back(one_of<Index>(
           {i, i, i, i - 1, i + 2, i / 2, i % 3, 2 * i, extent - 1 - i, i + j, extent / 2 + i, (i * j) % 5}));
     }

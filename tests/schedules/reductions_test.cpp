@@ -109,7 +109,7 @@ TEST(Reductions, InFormulas) {
   const Axis v = reduce_axis(3);
   const std::function<Expr(Index, Index)> formulas[] = {
       [&](const Index& i, const Index& j) { return max(sum(a(i, k) * b(k, j), k), 0); },
-      [&](const Index& i, const Index& j) { return sum(a(i, k) * a(j, k), k); },
+      [&](const Index& i, const Index& j) { return sum(a(i, k) * a(min(j, 12), k), k); },
       [&](const Index& i, const Index& j) { return maximum(b(i + u - 1, j + v - 1), {u, v}); },
       [&](const Index& i, const Index& j) { return sum(select(k <= j, a(i, k), 0), k); },
       [&](const Index& i, const Index& j) {
