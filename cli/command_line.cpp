@@ -6,7 +6,6 @@
 #include "opsmith/cli/exit_status.h"
 #include "opsmith/cli/model_commands.h"
 #include "opsmith/compiler/plugin_files.h"
-#include "opsmith/compiler/plugins.h"
 #include "opsmith/runtime/context.h"
 #include "opsmith/runtime/kernel.h"
 
@@ -22,8 +21,19 @@ CLI::Option* add_repeated(CLI::App* command, const char* flag, std::vector<std::
   return command->add_option(flag, values, help)->type_name(form)->allow_extra_args(false);
 }
 
-void add_ops_flag(CLI::App* command, std::vector<std::string>& files) {
-  add_repeated(command, "--ops", files, "FILE", "Your operators: a .cpp or .py file, or a shared library");
+void add_cache_flag(CLI::App* command, std::optional<std::string>& folder) {
+  // CLI11 would take an empty text for no value.
+  command
+      ->add_option_function<std::string>(
+          "--cache-dir", [&folder](const std::string& text) { folder = text; },
+          "Where compiled code is kept. '' keeps none")
+      ->type_name("DIR");
+}
+
+void add_ops_flags(CLI::App* command, detail::Settings& settings) {
+  add_repeated(command, "--ops", settings.ops, "FILE",
+               "Your operators: a .cpp or .py file, or a shared library");
+  add_cache_flag(command, settings.cache_dir);
 }
 
 CLI::App* add_model_command(CLI::App& app, const std::string& name, const char* help, ModelFlags& flags) {
@@ -40,7 +50,7 @@ CLI::App* add_model_command(CLI::App& app, const std::string& name, const char* 
                "Fixes an input's shape, as in x=1,3,224,224; a name or -1 stays open");
   add_repeated(command, "--value", flags.values, "NAME=VALUES",
                "Makes an input a constant, as in axes=0,2 or axes=FILE.npy");
-  add_ops_flag(command, settings.ops);
+  add_ops_flags(command, settings);
   add_repeated(
       command, "--replace", settings.replace, "WHAT=OP",
       "Puts an operator in the place of an operator type, a PyTorch module class or a pattern's .onnx file");
@@ -61,6 +71,9 @@ CLI::App* add_model_command(CLI::App& app, const std::string& name, const char* 
       ->add_option_function<int>(
           "--threads", [](int count) { set_thread_count(count, Location::unknown()); },
           "By default, one for each CPU")
+      ->type_name("N");
+  command
+      ->add_option_function<uint64_t>("--seed", set_seed, "Makes random operators that have no seed repeat")
       ->type_name("N");
   command->add_flag("--no-fusion", settings.no_fusion, "No kernel spans two nodes");
   command
@@ -90,7 +103,7 @@ int run(int argc, char** argv) {
       ->trigger_on_parse();
   app.require_subcommand(1);
 
-  std::vector<std::string> plugins;
+  detail::Settings common;  // Of the commands that take no model.
   BuildFlags flags;
   std::optional<int> threads;
   CLI::App* build = app.add_subcommand("build", "Build an operator into DIR/NAME.o, NAME.json and NAME.h");
@@ -118,12 +131,12 @@ int run(int argc, char** argv) {
   build->add_option("--threads", threads, "Leaves the kernel as it is: threads are chosen when it runs")
       ->type_name("N");
   build->add_flag("--print-ir", flags.print_ir, "Print the formula, the schedule and the loops");
-  add_ops_flag(build, plugins);
+  add_ops_flags(build, common);
 
   std::string op;
   CLI::App* ops = app.add_subcommand("ops", "List the operators, or describe one");
   ops->add_option("OP", op, "The operator to describe");
-  add_ops_flag(ops, plugins);
+  add_ops_flags(ops, common);
 
   ModelFlags model;
   CLI::App* compile =
@@ -162,8 +175,9 @@ int run(int argc, char** argv) {
 
   bool clear = false;
   CLI::App* cache =
-      app.add_subcommand("cache", "Show the place and size of the cache of compiled kernels and models");
+      app.add_subcommand("cache", "Show the place and size of the cache of kernels, models and plugins");
   cache->add_flag("--clear", clear, "Delete them");
+  add_cache_flag(cache, common.cache_dir);
 
   try {
     app.parse(argc, argv);
@@ -175,7 +189,7 @@ int run(int argc, char** argv) {
                : bad_usage;
   }
   if (threads) set_thread_count(*threads, Location::unknown());
-  for (const std::string& plugin : plugins) load_operators(plugin);
+  detail::load_operator_files({common.ops.begin(), common.ops.end()}, common.cache_dir);
   if (build->parsed()) build_command(flags);
   if (ops->parsed()) ops_command(op);
   if (compile->parsed()) compile_command(model);
@@ -183,7 +197,7 @@ int run(int argc, char** argv) {
   if (bench->parsed()) bench_command(model);
   if (tune->parsed()) tune_command(model);
   if (explain->parsed()) explain_command(model);
-  if (cache->parsed()) cache_command(clear);
+  if (cache->parsed()) cache_command(common.cache_dir, clear);
   return verify->parsed() ? verify_command(model) : 0;
 }
 

@@ -173,8 +173,9 @@ void ops_command(const std::string& op) {
                          found.options.op_mode == OpMode::static_shapes ? ", for constant sizes only" : "");
 }
 
-void cache_command(bool clear) {
-  const std::filesystem::path directory = cache_directory();
+void cache_command(const std::optional<std::string>& given, bool clear) {
+  const std::filesystem::path directory = cache_directory(given);
+  if (directory.empty()) fail("got no cache that can be used, expected a folder of your own");
   const KernelCache cache(directory);
   if (clear) cache.trim(0);
   const std::vector<KernelCache::Entry> entries = cache.entries();

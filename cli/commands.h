@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -29,6 +30,6 @@ void build_command(const BuildFlags& flags);
 void ops_command(const std::string& op);
 
 /// Says where the cache is and what it holds, after emptying it if `clear` is set.
-void cache_command(bool clear);
+void cache_command(const std::optional<std::string>& given, bool clear);
 
 }  // namespace opsmith::cli

@@ -7,8 +7,10 @@
 #include "opsmith/cli/array_files.h"
 #include "opsmith/cli/exit_status.h"
 #include "opsmith/cli/run/output_files.h"
+#include "opsmith/codegen/cache.h"
 #include "opsmith/compiler/explain.h"
 #include "opsmith/compiler/kernel_views.h"
+#include "opsmith/compiler/model_cache.h"
 #include "opsmith/compiler/tuner.h"
 #include "opsmith/compiler/verify.h"
 #include "opsmith/runtime/model_state.h"
@@ -86,8 +88,7 @@ void compile_command(const ModelFlags& flags) {
   }
   const InferenceOptions options = options_of(flags);
   const OnnxModel model = edited(OnnxModel::load(flags.model, Location::unknown()), options);
-  const Graph graph = import_onnx(model, options.import, Location::unknown());
-  compile(graph, options.compile, Location::unknown()).save(flags.output, Location::unknown());
+  compile_onnx(model, options.import, options.compile).save(flags.output, Location::unknown());
   report_replacements(model.replaced_nodes(), std::cout);
   std::cout << flags.output << "\n";
 }
@@ -123,7 +124,7 @@ void tune_command(const ModelFlags& flags) {
     std::cout << "\n";
   }
   std::cout << formatted("{:9.3f} ms to {:.3f}  in all, after {} rounds\n{}\n", before, after, report.rounds,
-                         tuning_file(cache_folder(open.options.compile)).string());
+                         tuning_file(cache_directory(open.options.compile.cache_dir)).string());
 }
 
 void explain_command(const ModelFlags& flags) {

@@ -7,8 +7,10 @@
 
 namespace opsmith::detail {
 
-/// `OPSMITH_CACHE_DIR`, or `opsmith` in the user's cache folder. Throws if the environment names neither.
-std::filesystem::path cache_directory();
+/// The given folder; or else `OPSMITH_CACHE_DIR`, or `opsmith` in the user's cache folder. It is made if need
+/// be, and only its owner can enter it. Empty if nothing is to be cached, which comes with a warning if the
+/// environment names no folder, or others could put code into it.
+std::filesystem::path cache_directory(const std::optional<std::filesystem::path>& given = std::nullopt);
 /// `OPSMITH_CACHE_MEGABYTES`, or 1024 of them.
 int64_t cache_limit_bytes();
 
@@ -16,17 +18,24 @@ int64_t cache_limit_bytes();
 /// appears whole or not at all. Trouble with the disk is never an error.
 class KernelCache {
  public:
-  /// With an empty folder, it keeps nothing.
-  explicit KernelCache(const std::filesystem::path& directory)
-      : folder_(directory.empty() ? directory : directory / "kernels") {}
+  /// Takes what `cache_directory` gives. With an empty one, it keeps nothing.
+  explicit KernelCache(std::filesystem::path directory) : directory_(std::move(directory)) {}
 
   /// A damaged entry is a miss.
   std::optional<LaunchCode> find(const std::string& key) const;
   void store(const std::string& key, const LaunchCode& code) const;
 
-  /// Any other kind of entry, whose owner checks it. `map` throws if there is none.
-  SharedBytes map(const std::string& key) const;
-  void store(File entry) const;
+  /// The folders inside it. An entry's name starts with a hash.
+  static constexpr const char* kernels = "kernels";  // And whole models.
+  static constexpr const char* plugins = "ops";
+  static constexpr const char* tuning = "tuning";  // Its records are kept, so they are no entries.
+
+  // Any other kind of entry, whose owner checks it. `map` throws if there is none.
+  std::filesystem::path path_of(const char* folder, const std::string& name) const;
+  SharedBytes map(const char* folder, const std::string& name) const;
+  /// Returns whether it could.
+  bool store(const char* folder, File entry) const;
+
   /// Deletes the entries that have gone unused for longest, until the rest fit.
   void trim(int64_t limit_bytes) const;
 
@@ -38,7 +47,7 @@ class KernelCache {
   std::vector<Entry> entries() const;
 
  private:
-  std::filesystem::path folder_;
+  std::filesystem::path directory_;
 };
 
 /// The value of an environment variable, or else an empty text.

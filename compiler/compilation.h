@@ -7,8 +7,6 @@
 
 namespace opsmith::detail {
 
-/// Empty if nothing is to be cached.
-std::filesystem::path cache_folder(const CompileOptions& options);
 int64_t cache_limit(const CompileOptions& options);
 
 /// With this tuning instead of the stored one. If there are `tunables`, it gives them an entry for each

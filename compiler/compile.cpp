@@ -90,7 +90,7 @@ class Compilation {
         tuning_(tuning),
         precomputer_(precomputer),
         off_(switched_off(options.fusion_switch_file)),
-        cache_(cache_folder(options)),
+        cache_(cache_directory(options.cache_dir)),
         cache_limit_(cache_limit(options)),
         ir_(options) {
     if (options.targets.empty()) fail("targets: got none, expected at least one");
@@ -237,15 +237,6 @@ class Compilation {
 
 }  // namespace
 
-std::filesystem::path detail::cache_folder(const CompileOptions& options) {
-  try {
-    return options.cache_dir ? *options.cache_dir : cache_directory();
-  } catch (const Error& error) {
-    warn_once(error.what());
-    return {};
-  }
-}
-
 int64_t detail::cache_limit(const CompileOptions& options) {
   return options.cache_limit_bytes ? *options.cache_limit_bytes : cache_limit_bytes();
 }
@@ -263,14 +254,14 @@ std::string explain_kernel(const Graph& graph, const std::string& kernel, Kernel
                            const CompileOptions& options, Location caller) {
   return blaming(caller, "explain", [&] {
     Precomputer precomputer;
-    const Tuning tuning = load_tuning(cache_folder(options));
+    const Tuning tuning = load_tuning(cache_directory(options.cache_dir));
     return Compilation(options, tuning, precomputer).show(graph, kernel, view);
   });
 }
 
 Model compile(const Graph& graph, const CompileOptions& options, Location caller) {
   try {
-    return compile_tuned(graph, options, load_tuning(cache_folder(options)));
+    return compile_tuned(graph, options, load_tuning(cache_directory(options.cache_dir)));
   } catch (const Error& error) {
     if (error.location().known()) throw;
     fail_at(caller, "compile: {}", error.what());

@@ -5,7 +5,9 @@
 #include "opsmith/compiler/comparing.h"
 #include "opsmith/compiler/settings.h"
 #include "opsmith/compiler/verify.h"
+#include "opsmith/dsl/operator.h"
 #include "opsmith/graph/nodes.h"
+#include "opsmith/runtime/seeds.h"
 
 namespace opsmith {
 
@@ -99,6 +101,8 @@ Verification verified(const InferenceSession& session, Feeds inputs, const Expec
 
 Verification verify(const InferenceSession& session, const Feeds& inputs, const Expectation& expectation,
                     Location caller) {
+  const OperatorScope as_it_was_opened(session.options().operators);
+  const FixedSeed same_numbers;
   try {
     return verified(session, inputs, expectation);
   } catch (const Error& error) {

@@ -10,6 +10,7 @@
 #include "opsmith/compiler/device_feeds.h"
 #include "opsmith/compiler/model_cache.h"
 #include "opsmith/compiler/settings.h"
+#include "opsmith/dsl/operator.h"
 #include "opsmith/ops/onnx/element_types.h"
 #include "opsmith/runtime/model_state.h"
 
@@ -131,8 +132,10 @@ class InferenceState {
         initializers(model.overridable_initializers()),
         metadata(model.metadata()),
         given_(model),
-        source_(edited(model, options)),
         options_(std::move(options)) {
+    if (!options_.operators) options_.operators = current_operators();
+    const OperatorScope scope(options_.operators);
+    source_ = edited(model, options_);
     if (options_.compile.devices.empty()) options_.compile.devices = {options_.context.device};
     outputs = source().outputs();
     std::erase_if(inputs,
@@ -149,11 +152,14 @@ class InferenceState {
     return found_or_compiled(feeds);
   }
 
-  std::shared_ptr<Specialisation> found_or_compiled(const Feeds& feeds, const DeviceFeeds& on_device = {}) {
-    if (const auto known = find(options_for(feeds, on_device))) return known;
+  std::shared_ptr<Specialisation> found_or_compiled(const Feeds& feeds, const DeviceFeeds& on_device = {},
+                                                    bool fixes_empty_inputs = false) {
+    const auto wanted = [&] { return options_for(feeds, on_device, fixes_empty_inputs); };
+    if (const auto known = find(wanted())) return known;
     const std::scoped_lock compiling(compile_mutex_);
+    const OperatorScope scope(options_.operators);
     while (true) {
-      const ImportOptions options = options_for(feeds, on_device);
+      const ImportOptions options = wanted();
       if (const auto known = find(options)) return known;
       try {
         const auto made = std::make_shared<Specialisation>(
@@ -167,7 +173,7 @@ class InferenceState {
         return recent_.emplace_front(made);
       } catch (const InputsNeeded& needed) {
         learn(needed);
-        if (key_of(options_for(feeds, on_device)) == key_of(options)) throw;
+        if (key_of(wanted()) == key_of(options)) throw;
       }
     }
   }
@@ -214,7 +220,31 @@ class InferenceState {
   }
 
   Feeds run(const Feeds& feeds, const StepCallback& before, const StepCallback& after) {
-    const std::shared_ptr<Specialisation> chosen = ready_for(feeds);
+    const std::shared_ptr<Specialisation> general = ready_for(feeds);
+    try {
+      return run(general, feeds, before, after);
+    } catch (const Error&) {
+      // An empty input, such as a dummy cache, need not have the other sizes of what it is joined to. That is
+      // only seen where its own are constants.
+      const bool has_empty =
+          std::ranges::any_of(feeds, [](const auto& feed) { return feed.second.size() == 0; });
+      const std::shared_ptr<Specialisation> special =
+          has_empty && !before && !after ? with_empty_inputs_fixed(feeds) : nullptr;
+      if (!special || special == general) throw;
+      return run(special, feeds, before, after);
+    }
+  }
+
+  std::shared_ptr<Specialisation> with_empty_inputs_fixed(const Feeds& feeds) {
+    try {
+      return found_or_compiled(feeds, {}, /*fixes_empty_inputs=*/true);
+    } catch (const Error&) {
+      return nullptr;
+    }
+  }
+
+  Feeds run(const std::shared_ptr<Specialisation>& chosen, const Feeds& feeds, const StepCallback& before,
+            const StepCallback& after) {
     std::vector<Array> arrays;
     arrays.reserve(chosen->inputs.size());
     for (const Parameter& input : chosen->inputs) arrays.push_back(feeds.at(input.name));
@@ -261,7 +291,7 @@ class InferenceState {
   }
 
   /// Of an input that is `on_device`, `feeds` has only the type.
-  ImportOptions options_for(const Feeds& feeds, const DeviceFeeds& on_device) {
+  ImportOptions options_for(const Feeds& feeds, const DeviceFeeds& on_device, bool fixes_empty_inputs) {
     ImportOptions options = options_.import;
     if (!source_) return options;
     const bool opens_all = contradicts_names(inputs, feeds);
@@ -271,7 +301,7 @@ class InferenceState {
       if (needed_values_.contains(name)) {
         options.values.emplace(
             name, on_device.contains(name) ? on_device.at(name).to_host(Location::unknown()) : array.clone());
-      } else if (needed_shapes_.contains(name)) {
+      } else if (needed_shapes_.contains(name) || (fixes_empty_inputs && array.size() == 0)) {
         options.shapes[name] = array.shape();
       } else if (opens_all || !input.shape || std::ranges::count(initializers, name, &ValueInfo::name) > 0) {
         options.shapes[name] = open_shape(input, array);
@@ -376,6 +406,7 @@ Model InferenceSession::model(const Feeds& feeds, Location caller) const {
 
 Graph InferenceSession::graph(const Feeds& feeds, Location caller) const {
   return called_from(caller, [&] {
+    const OperatorScope scope(options().operators);
     return import_onnx(state_->source(), state_->specialised(feeds)->options, Location::unknown());
   });
 }

@@ -8,7 +8,8 @@ namespace opsmith {
 
 namespace detail {
 class InferenceState;
-}
+struct OperatorTable;
+}  // namespace detail
 
 struct InferenceOptions {
   ImportOptions import = {};
@@ -17,6 +18,8 @@ struct InferenceOptions {
   std::vector<Replacement> replacements = {};
   /// Intermediate values to return too, as in `OnnxModel::with_outputs`.
   std::vector<std::string> outputs = {};
+  /// A session sets this to the operators that are registered when it opens, and keeps to those.
+  std::shared_ptr<const detail::OperatorTable> operators = {};
 };
 
 /// Arrays by name.

@@ -218,7 +218,8 @@ BuiltKernels build_kernels(const LoweredGraph& lowered, Target target, const Ker
   }
   plan.target = target;
   plan.symbols = symbols_in(plan);
-  plan.is_random = std::erase(plan.symbols, run_number_symbol) > 0;
+  plan.is_random =
+      std::erase(plan.symbols, run_number_symbol) + std::erase(plan.symbols, random_seed_symbol) > 0;
   return built;
 }
 

@@ -12,6 +12,7 @@
 #include "opsmith/codegen/kernel_key.h"
 #include "opsmith/compiler/compilation.h"
 #include "opsmith/compiler/explain.h"
+#include "opsmith/compiler/ir_files.h"
 #include "opsmith/dsl/operator.h"
 #include "opsmith/importer/onnx_file.h"
 #include "opsmith/runtime/hashing.h"
@@ -53,6 +54,8 @@ std::string key_of(const CompileOptions& options) {
 /// Nothing, if the model has to be compiled anyway.
 std::optional<std::string> key_of(const OnnxFile& file, const ImportOptions& import,
                                   const CompileOptions& options, const Tuning& tuning) {
+  // Bytes may have been decrypted, or fetched so as not to be stored, and an entry holds the weights.
+  if (file.path.empty()) return std::nullopt;
   if (file.graph.nodes.size() < fewest_nodes || file.parent || !options.schedules.empty() ||
       options.save_graphs != 0 || !options.fusion_switch_file.empty() || !has_only_our_operators()) {
     return std::nullopt;
@@ -67,7 +70,7 @@ std::optional<std::string> key_of(const OnnxFile& file, const ImportOptions& imp
 
 std::optional<Model> recalled(const KernelCache& cache, const std::string& key) {
   try {
-    const SharedBytes entry = cache.map(key);
+    const SharedBytes entry = cache.map(KernelCache::kernels, key);
     if (!entry.bytes.ends_with(key)) return std::nullopt;
     return parse_model({entry.bytes.substr(0, entry.bytes.size() - key.size()), entry.owner});
   } catch (const Error&) {
@@ -87,9 +90,9 @@ void remember(const KernelCache& cache, int64_t limit_bytes, const std::string& 
   Explanation explanation = explain(model);
   explanation.cached += std::exchange(explanation.compiled, 0);
   stored.explanation = to_json(explanation);
-  File file = model_file(key, stored);
+  File file = model_file(key, stored, SourcePaths::whole);
   file.pieces.emplace_back(key);
-  cache.store(std::move(file));
+  cache.store(KernelCache::kernels, std::move(file));
   cache.trim(limit_bytes);
 }
 
@@ -104,14 +107,19 @@ std::string key_of(const ImportOptions& options) {
   return key;
 }
 
+Model compile_onnx(const OnnxModel& source, ImportOptions import, const CompileOptions& options) {
+  if (import.save_graphs_path.empty()) import.save_graphs_path = IrFiles(options).folder();
+  return compile(import_onnx(source, import, Location::unknown()), options, Location::unknown());
+}
+
 Model compile_or_recall(const OnnxModel& source, const ImportOptions& import, const CompileOptions& options) {
-  const std::filesystem::path folder = cache_folder(options);
+  const std::filesystem::path folder = cache_directory(options.cache_dir);
   const KernelCache cache(folder);
   const std::optional<std::string> key =
       folder.empty() ? std::nullopt : key_of(*source, import, options, load_tuning(folder));
   std::optional<Model> model = key ? recalled(cache, *key) : std::nullopt;
   if (!model) {
-    model = compile(import_onnx(source, import, Location::unknown()), options, Location::unknown());
+    model = compile_onnx(source, import, options);
     if (key) remember(cache, cache_limit(options), *key, *model);
   }
   make_room_for((*model)->constants);

@@ -10,7 +10,9 @@ namespace opsmith::detail {
 /// Equal for equal options.
 std::string key_of(const ImportOptions& options);
 
-/// `compile(import_onnx(…))`, or what that gave before.
+/// `compile(import_onnx(…))`.
+Model compile_onnx(const OnnxModel& source, ImportOptions import, const CompileOptions& options);
+/// The same, or what that gave before.
 Model compile_or_recall(const OnnxModel& source, const ImportOptions& import, const CompileOptions& options);
 
 }  // namespace opsmith::detail

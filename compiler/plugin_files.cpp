@@ -38,21 +38,85 @@ bool run_program(std::vector<std::string> words) {
   return waitpid(child, &status, 0) == child && WIFEXITED(status) && WEXITSTATUS(status) == 0;
 }
 
-/// A hash of every file that a compiler's dependency listing names, so that editing a header counts too.
-std::string hash_of_sources(const std::string& listing) {
-  std::string contents;
-  std::string path;
-  for (size_t i = listing.find(':') + 1; i < listing.size(); ++i) {
-    const bool is_escape = listing[i] == '\\' || (listing[i] == '$' && listing[i + 1] == '$');
-    const char c = is_escape ? listing[++i] : listing[i];
-    if (c != '\n' && (c != ' ' || is_escape)) {
-      path += c;
-    } else if (!path.empty()) {
-      contents += fs::exists(path) ? content_hash(read_file(path)) : "gone";
-      path.clear();
+/// A folder that only this user can enter, for as long as this lives.
+class ScratchFolder {
+ public:
+  ScratchFolder() {
+    const std::string parent = environment("TMPDIR");
+    std::string name = fs::path(parent.empty() ? "/tmp" : parent) / "opsmith-XXXXXX";
+    if (mkdtemp(name.data()) == nullptr) {
+      fail("cannot make {}: {}; expected a folder that can be written to in TMPDIR", name,
+           std::generic_category().message(errno));
+    }
+    path_ = name;
+  }
+  ~ScratchFolder() {
+    std::error_code ignored;
+    fs::remove_all(path_, ignored);
+  }
+  ScratchFolder(const ScratchFolder&) = delete;
+  ScratchFolder& operator=(const ScratchFolder&) = delete;
+
+  fs::path operator/(const std::string& name) const { return path_ / name; }
+
+ private:
+  fs::path path_;
+};
+
+/// Every file that a compiler's dependency listing names, as it is at one moment.
+struct Sources {
+  explicit Sources(std::string_view listing) {
+    std::string path;
+    for (size_t i = listing.find(':') + 1; i < listing.size(); ++i) {
+      const bool is_escape = i + 1 < listing.size() && (listing[i] == '\\' || listing.substr(i, 2) == "$$");
+      const char c = is_escape ? listing[++i] : listing[i];
+      if (c != '\n' && (c != ' ' || is_escape)) {
+        path += c;
+      } else if (!path.empty()) {
+        std::error_code is_gone;
+        times.push_back(fs::last_write_time(path, is_gone));
+        hash = content_hash(hash + (is_gone ? "gone" : content_hash(read_file(path))));
+        path.clear();
+      }
     }
   }
-  return content_hash(contents);
+  bool operator==(const Sources&) const = default;
+
+  std::string hash;
+  std::vector<fs::file_time_type> times;  // These show an edit that was undone.
+};
+
+std::vector<std::string> compiler_command(const fs::path& source) {
+  std::istringstream compiler(environment("CXX").empty() ? "c++" : environment("CXX"));
+  std::vector<std::string> command{std::istream_iterator<std::string>(compiler), {}};
+  // With its symbols visible, a plugin would share its inline variables with the versions loaded before it.
+  command.insert(command.end(), {"-std=c++20", "-fPIC", "-fvisibility=hidden", "-I", own_prefix() / "include",
+                                 source.string()});
+  return command;
+}
+
+/// Covers all that decides which files a compile reads.
+std::string key_of(const std::vector<std::string>& command, const fs::path& source) {
+  std::string key = formatted("{} {} {}", version(), fs::absolute(source).string(), joined(command));
+  for (const char* variable : {"CPATH", "CPLUS_INCLUDE_PATH"}) key += "\n" + environment(variable);
+  return content_hash(key);
+}
+
+std::string library_name(const std::string& key, const Sources& sources) {
+  return formatted("{}-{}.so", key, sources.hash);
+}
+
+/// A library in the cache ends with its own hash. A damaged one is a miss.
+std::optional<fs::path> cached_library(const KernelCache& cache, const std::string& key) {
+  try {
+    const std::string name = library_name(key, Sources(cache.map(KernelCache::plugins, key + ".d").bytes));
+    const SharedBytes file = cache.map(KernelCache::plugins, name);
+    const bool is_whole =
+        file.bytes.ends_with(content_hash(file.bytes.substr(0, file.bytes.size() - key.size())));
+    return is_whole ? std::optional(cache.path_of(KernelCache::plugins, name)) : std::nullopt;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
 }
 
 }  // namespace
@@ -63,42 +127,40 @@ fs::path own_prefix() {
   return fs::canonical(library.dli_fname).parent_path().parent_path();
 }
 
-fs::path compiled_plugin(const fs::path& source) {
-  const fs::path prefix = own_prefix();
-  std::istringstream compiler(environment("CXX").empty() ? "c++" : environment("CXX"));
-  std::vector<std::string> command{std::istream_iterator<std::string>(compiler), {}};
-  command.insert(command.end(), {"-std=c++20", "-shared", "-fPIC", "-I", prefix / "include", source.string(),
-                                 "-L", prefix / "lib", "-lopsmith", "-lopsmith_runtime"});
-  const fs::path directory = cache_directory() / "ops";
-  const std::string key =
-      content_hash(formatted("{} {} {}", version(), fs::absolute(source).string(), joined(command)));
-  const auto library_for = [&](const std::string& listing) {
-    return directory / formatted("{}-{}.so", key, hash_of_sources(listing));
-  };
-
-  const std::string listing_name = key + ".d";
-  std::error_code ignored;
-  fs::path previous =
-      fs::exists(directory / listing_name, ignored) ? library_for(read_file(directory / listing_name)) : "";
-  if (fs::exists(previous, ignored)) return previous;
+void with_compiled_plugin(const fs::path& source, const fs::path& cache_folder,
+                          const std::function<void(const fs::path&)>& load) {
+  const KernelCache cache(cache_folder);
+  const std::vector<std::string> command = compiler_command(source);
+  const std::string key = key_of(command, source);
+  if (const std::optional<fs::path> library = cached_library(cache, key)) {
+    load(*library);
+    return;
+  }
 
   if (isatty(STDERR_FILENO) != 0) std::cerr << "opsmith: compiling " << source.string() << "\n";
-  const fs::path output = temporary_name(directory);
-  const fs::path listing_file = temporary_name(directory);
-  write_files(directory, {{listing_file.filename(), ""}});
-  command.insert(command.end(), {"-o", output, "-MMD", "-MT", "sources", "-MF", listing_file});
-  if (!run_program(command)) {
-    fs::remove(listing_file, ignored);
-    fail("{} does not compile; the compiler's messages are above", source.string());
-  }
-  fs::path library = library_for(read_file(listing_file));
-  fs::rename(output, library);
-  fs::rename(listing_file, directory / listing_name);
-  return library;
+  const auto compile_with = [&](std::vector<std::string> flags) {
+    flags.insert(flags.begin(), command.begin(), command.end());
+    if (!run_program(flags)) fail("{} does not compile; the compiler's messages are above", source.string());
+  };
+  // The listing comes first, so that a file which is saved during the compile is noticed.
+  const ScratchFolder scratch;
+  compile_with({"-M", "-MT", "sources", "-MF", scratch / "before.d"});
+  const std::string listing = read_file(scratch / "before.d");
+  const Sources before(listing);
+  const std::string name = library_name(key, before);
+  compile_with({"-shared", "-L", own_prefix() / "lib", "-lopsmith", "-lopsmith_runtime", "-o", scratch / name,
+                "-MD", "-MT", "sources", "-MF", scratch / "after.d"});
+
+  const std::string library = read_file(scratch / name);
+  const bool is_kept = Sources(read_file(scratch / "after.d")) == before &&
+                       cache.store(KernelCache::plugins, {name, library + content_hash(library)}) &&
+                       cache.store(KernelCache::plugins, {key + ".d", listing});
+  load(is_kept ? cache.path_of(KernelCache::plugins, name) : scratch / name);
+  cache.trim(cache_limit_bytes());
 }
 
-std::function<void(const fs::path&)>& python_loader() {
-  static std::function<void(const fs::path&)> loader;
+std::function<bool(const fs::path&)>& python_loader() {
+  static std::function<bool(const fs::path&)> loader;
   return loader;
 }
 

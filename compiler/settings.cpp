@@ -4,7 +4,7 @@
 
 #include "opsmith/base/algebra.h"
 #include "opsmith/base/text.h"
-#include "opsmith/compiler/plugins.h"
+#include "opsmith/compiler/plugin_files.h"
 #include "opsmith/compiler/samples.h"
 #include "opsmith/compiler/steering.h"
 #include "opsmith/runtime/driver.h"
@@ -83,7 +83,8 @@ InferenceOptions options_from(const Settings& settings) {
                   .fusion_switch_file = settings.fusion_switch_file,
                   .save_graphs = settings.save_graphs,
                   .save_graphs_path = settings.save_graphs_path,
-                  .ir_source = parse_enum<IrSource>("IR source", settings.ir_source, sources)},
+                  .ir_source = parse_enum<IrSource>("IR source", settings.ir_source, sources),
+                  .cache_dir = settings.cache_dir},
       .context = {.device = parse_device(settings.device),
                   .thread_num = settings.threads,
                   .requires_device = settings.require_device}};
@@ -113,7 +114,7 @@ InferenceOptions options_from(const Settings& settings) {
     const auto [kernel, file] = name_and_value("--schedule", text, "k3_MatMul=knobs.txt");
     options.compile.schedules[kernel] = read_knobs(file);
   }
-  for (const std::string& file : settings.ops) load_operators(file);
+  options.operators = load_operator_files({settings.ops.begin(), settings.ops.end()}, settings.cache_dir);
   return options;
 }
 

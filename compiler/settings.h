@@ -25,6 +25,7 @@ struct Settings {
   std::vector<std::string> replace;
   std::vector<std::string> outputs;
   std::vector<std::string> schedules;
+  std::optional<std::string> cache_dir;
 };
 
 /// Splits `NAME=VALUE` at the first `=`.

@@ -9,6 +9,7 @@
 #include <deque>
 
 #include "opsmith/base/text.h"
+#include "opsmith/runtime/seeds.h"
 #include "opsmith/runtime/session.h"
 
 namespace opsmith::detail {
@@ -196,13 +197,14 @@ class Tuner {
 
 TuningReport tune(const Graph& graph, const CompileOptions& options, const Feeds& feeds, double seconds) {
   const Clock::time_point start = Clock::now();
-  const std::filesystem::path folder = cache_folder(options);
+  const std::filesystem::path folder = cache_directory(options.cache_dir);
   if (folder.empty()) fail("got no cache folder, expected one to keep the results in");
   if (options.targets.size() != 1 || (options.targets[0] != Target::host && !runs_here(options.targets[0]))) {
     fail("got the targets [{}], expected one that this CPU runs", joined(options.targets));
   }
   store_tuning(folder, {});  // Any trouble with the file shows now, and not after the search.
 
+  const FixedSeed same_numbers;
   Tuner tuner(graph, options, feeds);
   TuningReport report;
   // It leaves time for one more round, and for the confirmation.

@@ -4,6 +4,7 @@
 
 #include "opsmith/base/files.h"
 #include "opsmith/base/text.h"
+#include "opsmith/codegen/cache.h"
 #include "opsmith/runtime/plan_json.h"
 
 namespace opsmith::detail {
@@ -29,7 +30,7 @@ std::string cpu_name() {
 
 std::filesystem::path tuning_file(const std::filesystem::path& cache_folder) {
   static const std::string name = content_hash(cpu_name()).substr(0, 16) + ".json";
-  return cache_folder / "tuning" / name;
+  return cache_folder / KernelCache::tuning / name;
 }
 
 Tuning read_tuning(const std::filesystem::path& cache_folder) {
@@ -64,6 +65,8 @@ void store_tuning(const std::filesystem::path& cache_folder, const Tuning& found
   const Json json = {{"version", tuning_format_version}, {"cpu", cpu_name()}, {"kernels", all}};
   const std::filesystem::path path = tuning_file(cache_folder);
   write_files(path.parent_path(), {{path.filename(), dump(json, 2) + "\n"}});
+  std::error_code ignored;
+  std::filesystem::permissions(path.parent_path(), std::filesystem::perms::owner_all, ignored);
 }
 
 std::string to_string(const Tuning& tuning) { return dump(Json(tuning)); }

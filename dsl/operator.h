@@ -45,9 +45,35 @@ std::vector<Operator> registered_operators();
 Operator find_operator(const std::string& name, Location caller, int opset = INT32_MAX);
 /// Whether `find_operator` has anything under that name.
 bool is_registered(const std::string& name, int opset = INT32_MAX);
-/// Runs `load`. If that throws, or a registration so far is wrong or conflicts with another, it undoes those
-/// that `load` made, and throws.
-void register_all_or_none(const std::function<void()>& load);
+
+/// Registrations as they were at one moment. Later ones do not change it.
+struct OperatorTable;
+using Operators = std::shared_ptr<const OperatorTable>;
+
+/// Those that this thread's lookups see.
+Operators current_operators();
+
+/// While one lives, this thread looks operators up in `operators`, unless that is null.
+class OperatorScope {
+ public:
+  explicit OperatorScope(Operators operators);
+  ~OperatorScope();
+  OperatorScope(const OperatorScope&) = delete;
+  OperatorScope& operator=(const OperatorScope&) = delete;
+
+ private:
+  Operators operators_;
+  const Operators* outer_;
+};
+
+/// Runs `load`, and returns what it registers. That takes the place of all that `file` registered before, and
+/// of what any other file did under the same names. If `load` throws, or a registration so far is wrong or
+/// conflicts with another, nothing changes, and it throws.
+Operators register_file(const std::string& file, const std::function<void()>& load);
+/// For a `load` that cannot or need not run the file again.
+void register_again(const Operators& earlier);
+/// Throws if two files that are meant to be used together register one name.
+void refuse_conflicts(const Operators& first, const Operators& second);
 /// For an operator that is no C++ function. It replaces one that the same line registered, or with `replaces`
 /// any of a user's. It throws at any other conflict.
 void add_operator(const Operator& op, bool replaces);

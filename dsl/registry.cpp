@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <mutex>
+#include <utility>
 
 #include "opsmith/base/text.h"
 #include "opsmith/dsl/operator.h"
@@ -18,14 +19,43 @@ struct Entry {
   std::optional<DefinitionFunction> definition;
   Location definition_location = Location::unknown();
   std::optional<Error> fault;
+  std::string file;  // The one that was being loaded, if any.
 };
 
+}  // namespace
+
+struct OperatorTable {
+  std::map<Key, Entry> entries;
+};
+
+namespace {
+
 std::mutex registry_mutex;
+thread_local const Operators* scoped_operators = nullptr;
+thread_local const std::string* file_being_loaded = nullptr;
 
 /// Never destroyed: its functions belong to plugins, which may be gone by then.
-std::map<Key, Entry>& registry() {
-  static auto* entries = new std::map<Key, Entry>;
-  return *entries;
+std::shared_ptr<OperatorTable>& latest() {
+  static auto* table = new std::shared_ptr<OperatorTable>(std::make_shared<OperatorTable>());
+  return *table;
+}
+
+/// The latest entries to change, which are copied first if anyone holds them. It needs the lock.
+std::map<Key, Entry>& writable_entries() {
+  if (latest().use_count() > 1) latest() = std::make_shared<OperatorTable>(*latest());
+  return latest()->entries;
+}
+
+/// The entry for a registration at `caller`. A file that is being loaded starts afresh where another was
+/// loaded, or where the program has imported this one.
+Entry& entry_for(const Key& key, Location caller) {
+  Entry& entry = writable_entries()[key];
+  if (file_being_loaded == nullptr || entry.file == *file_being_loaded) return entry;
+  const bool is_the_programs = entry.file.empty() && entry.op;
+  if (!is_the_programs || std::string_view(entry.op->location.file) == caller.file) {
+    entry = {.file = *file_being_loaded};
+  }
+  return entry;
 }
 
 Error second_registration(const std::string& name, Location first, Location again) {
@@ -80,15 +110,16 @@ std::string without_domain(const std::string& name) {
   return separator == std::string::npos ? name : name.substr(separator + 2);
 }
 
-const std::pair<const Key, Entry>* best_match(const std::string& name, int opset, Location caller) {
+const std::pair<const Key, Entry>* best_match(const OperatorTable& table, const std::string& name, int opset,
+                                              Location caller) {
   const auto precedence = [](const std::string& domain) {
     return !is_builtin_domain(domain) ? 2 : domain == builtin_domain ? 1 : 0;
   };
   const std::string own_name = without_domain(name);
   const std::pair<const Key, Entry>* best = nullptr;
   // Later opsets come later, and replace earlier ones.
-  for (auto item = registry().lower_bound({own_name, "", INT32_MIN});
-       item != registry().end() && std::get<0>(item->first) == own_name; ++item) {
+  for (auto item = table.entries.lower_bound({own_name, "", INT32_MIN});
+       item != table.entries.end() && std::get<0>(item->first) == own_name; ++item) {
     const auto& [ignored, domain, first_opset] = item->first;
     if (first_opset > opset || (name != own_name && name != formatted("{}::{}", domain, own_name))) continue;
     const std::string& best_domain = best != nullptr ? std::get<1>(best->first) : domain;
@@ -114,7 +145,7 @@ Registration add_compute(const std::string& name, ComputeFunction function,
                          std::initializer_list<ParameterName> names, const OpOptions& options,
                          Location caller) {
   const std::scoped_lock lock(registry_mutex);
-  Entry& entry = registry()[{name, options.domain, options.first_opset}];
+  Entry& entry = entry_for({name, options.domain, options.first_opset}, caller);
   if (entry.op) {
     note_repeat(entry, name, entry.op->location, caller);
     return {};
@@ -131,7 +162,7 @@ Registration add_compute(const std::string& name, ComputeFunction function,
 Registration add_definition(const std::string& name, DefinitionFunction function, const OpOptions& options,
                             Location caller) {
   const std::scoped_lock lock(registry_mutex);
-  Entry& entry = registry()[{name, options.domain, options.first_opset}];
+  Entry& entry = entry_for({name, options.domain, options.first_opset}, caller);
   if (entry.definition) {
     note_repeat(entry, name, entry.definition_location, caller);
   } else {
@@ -141,47 +172,85 @@ Registration add_definition(const std::string& name, DefinitionFunction function
   return {};
 }
 
-std::vector<Operator> registered_operators() {
+Operators current_operators() {
+  if (scoped_operators != nullptr) return *scoped_operators;
   const std::scoped_lock lock(registry_mutex);
+  return latest();
+}
+
+OperatorScope::OperatorScope(Operators operators)
+    : operators_(std::move(operators)), outer_(scoped_operators) {
+  if (operators_) scoped_operators = &operators_;
+}
+
+OperatorScope::~OperatorScope() { scoped_operators = outer_; }
+
+std::vector<Operator> registered_operators() {
+  const Operators table = current_operators();
   std::vector<Operator> operators;
-  for (const auto& [key, entry] : registry()) operators.push_back(operator_of(key, entry));
+  operators.reserve(table->entries.size());
+  for (const auto& [key, entry] : table->entries) operators.push_back(operator_of(key, entry));
   return operators;
 }
 
-void register_all_or_none(const std::function<void()>& load) {
+Operators register_file(const std::string& file, const std::function<void()>& load) {
+  const auto is_its_own = [&](const auto& item) { return item.second.file == file; };
   std::unique_lock lock(registry_mutex);
-  std::map<Key, Entry> before = registry();
+  const std::shared_ptr<OperatorTable> before = latest();
+  std::erase_if(writable_entries(), is_its_own);
   lock.unlock();
+  const std::string* const outer = std::exchange(file_being_loaded, &file);
   try {
     load();
     registered_operators();
   } catch (...) {
+    file_being_loaded = outer;
     lock.lock();
-    registry() = std::move(before);
+    latest() = before;
     throw;
+  }
+  file_being_loaded = outer;
+  const auto own = std::make_shared<OperatorTable>();
+  lock.lock();
+  std::ranges::copy_if(latest()->entries, std::inserter(own->entries, own->entries.end()), is_its_own);
+  return own;
+}
+
+void register_again(const Operators& earlier) {
+  for (const auto& [key, entry] : earlier->entries) add_operator(operator_of(key, entry), /*replaces=*/false);
+}
+
+void refuse_conflicts(const Operators& first, const Operators& second) {
+  for (const auto& [key, entry] : second->entries) {
+    const auto earlier = first->entries.find(key);
+    if (earlier == first->entries.end()) continue;
+    const Location here = operator_of(key, entry).location;
+    const Location there = operator_of(key, earlier->second).location;
+    if (to_string(here) != to_string(there)) throw second_registration(std::get<0>(key), there, here);
   }
 }
 
 void add_operator(const Operator& op, bool replaces) {
   const std::scoped_lock lock(registry_mutex);
-  Entry& entry = registry()[{op.name, op.options.domain, op.options.first_opset}];
+  Entry& entry = entry_for({op.name, op.options.domain, op.options.first_opset}, op.location);
   if (const std::optional<Operator>& first = entry.op;
       first && (first->is_builtin() || (!replaces && to_string(first->location) != to_string(op.location)))) {
     throw second_registration(op.name, first->location, op.location);
   }
-  entry = {op, op.definition, op.location};
+  entry = {op, op.definition, op.location, std::nullopt,
+           file_being_loaded != nullptr ? *file_being_loaded : ""};
 }
 
 bool is_registered(const std::string& name, int opset) {
-  const std::scoped_lock lock(registry_mutex);
-  return best_match(name, opset, Location::unknown()) != nullptr;
+  return best_match(*current_operators(), name, opset, Location::unknown()) != nullptr;
 }
 
 Operator find_operator(const std::string& name, Location caller, int opset) {
-  const std::scoped_lock lock(registry_mutex);
-  if (const auto* best = best_match(name, opset, caller)) return operator_of(best->first, best->second);
+  const Operators table = current_operators();
+  if (const auto* best = best_match(*table, name, opset, caller))
+    return operator_of(best->first, best->second);
   std::vector<std::string> names;
-  for (const auto& [key, entry] : registry()) names.push_back(std::get<0>(key));
+  for (const auto& [key, entry] : table->entries) names.push_back(std::get<0>(key));
   fail_at(caller, "got the operator `{}`, expected one that `opsmith ops` lists{}", name,
           spelling_advice(without_domain(name), names));
 }

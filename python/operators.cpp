@@ -1,10 +1,11 @@
 // Python functions as registered operators.
 
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
 #include "opsmith/compiler/plugin_files.h"
-#include "opsmith/compiler/plugins.h"
 #include "opsmith/dsl/operator.h"
 #include "values.h"
 
@@ -156,15 +157,23 @@ void register_definition(const std::string& name, nb::handle function, const std
   add_operator(op, /*replaces=*/true);
 }
 
-void run_file(const std::filesystem::path& file) {
-  in_python([&] { nb::module_::import_("opsmith.dsl._files").attr("run_once")(file); });
+bool run_file(const std::filesystem::path& file) {
+  return in_python([&] {
+    return nb::cast<bool>(nb::module_::import_("opsmith.dsl._files").attr("run_if_changed")(file));
+  });
+}
+
+void load_files(const std::vector<std::filesystem::path>& files,
+                const std::optional<std::string>& cache_dir) {
+  load_operator_files(files, cache_dir);
 }
 
 }  // namespace
 
 void bind_operators(nb::module_& module) {
   python_loader() = run_file;
-  module.def("load_operators", load_operators, nb::call_guard<nb::gil_scoped_release>());
+  module.def("load_operators", load_files, nb::arg("files"), nb::arg("cache_dir").none(),
+             nb::call_guard<nb::gil_scoped_release>());
   module.def("register_compute", register_compute);
   module.def("register_definition", register_definition);
 }

@@ -16,6 +16,7 @@
 #include "opsmith/compiler/kernel_views.h"
 #include "opsmith/compiler/settings.h"
 #include "opsmith/compiler/verify.h"
+#include "opsmith/dsl/operator.h"
 #include "opsmith/runtime/decoder.h"
 #include "opsmith/runtime/model_state.h"
 #include "values.h"
@@ -144,6 +145,7 @@ struct Handle {
     Borrowings borrowings;
     const Feeds feeds = feeds_of(values, borrowings, &session);
     return without_the_gil([&] {
+      const detail::OperatorScope as_it_was_opened(session.options().operators);
       return explain_kernel(session.graph(feeds, Location::unknown()), kernel,
                             detail::parse_kernel_view(view), session.options().compile, Location::unknown());
     });
@@ -238,7 +240,8 @@ void bind_sessions(nb::module_& module) {
       .def_rw("save_graphs_path", &Settings::save_graphs_path)
       .def_rw("ir_source", &Settings::ir_source)
       .def_rw("outputs", &Settings::outputs)
-      .def_rw("schedules", &Settings::schedules);
+      .def_rw("schedules", &Settings::schedules)
+      .def_rw("cache_dir", &Settings::cache_dir, nb::arg().none());
 
   nb::class_<DecoderHandle>(module, "Decoder")
       .def(nb::init<const Handle&>())

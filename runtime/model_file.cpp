@@ -1,5 +1,6 @@
 // An `.osm` file: a header, an index in JSON, the objects, and the constants, each on a cache line.
 
+#include <algorithm>
 #include <cstring>
 #include <fstream>
 #include <utility>
@@ -84,9 +85,33 @@ ModelMetadata metadata_from_json(const Json& json) {
   return metadata;
 }
 
+/// A message cites a line as `/folder/net.py:12`: at its start, or in the brackets that end a node's scope.
+/// A tensor's name may look much the same, but comes only after a list's bracket, which follows no space.
+std::string without_folders(std::string text) {
+  for (size_t start = 0; (start = text.find('/', start)) != std::string::npos; ++start) {
+    const std::string_view before = std::string_view(text).substr(0, start);
+    if (!before.empty() && before != "(" && !before.ends_with(" (")) continue;
+    size_t colon = text.find(':', start);
+    while (colon != std::string::npos && std::isdigit(static_cast<unsigned char>(text[colon + 1])) == 0) {
+      colon = text.find(':', colon + 1);
+    }
+    if (colon != std::string::npos) text.erase(start, text.rfind('/', colon) + 1 - start);
+  }
+  return text;
+}
+
+void remove_folders(Json& json, bool cites_lines = false) {
+  constexpr std::string_view citing[] = {"source", "subject", "failure", "lines", "module"};
+  if (json.is_string() && cites_lines) json = without_folders(json);
+  if (!json.is_structured()) return;
+  for (const auto& item : json.items()) {
+    remove_folders(item.value(), json.is_array() ? cites_lines : std::ranges::count(citing, item.key()) > 0);
+  }
+}
+
 }  // namespace
 
-File model_file(const std::string& name, const ModelState& model) {
+File model_file(const std::string& name, const ModelState& model, SourcePaths paths) {
   Json index = {{"metadata", metadata_to_json(model.metadata)},
                 {"ports", Json::array()},
                 {"plans", Json::array()},
@@ -107,6 +132,14 @@ File model_file(const std::string& name, const ModelState& model) {
   }
   for (const Array& constant : model.constants) {
     index["constants"].push_back({{"dtype", to_string(constant.dtype())}, {"shape", constant.shape()}});
+  }
+
+  if (paths == SourcePaths::names_only) {
+    remove_folders(index["ports"]);
+    remove_folders(index["plans"]);
+    Json explanation = parse_json(model.explanation);
+    remove_folders(explanation);
+    index["explanation"] = dump(explanation, 2) + "\n";
   }
 
   const std::string hashed = dump(index) + code;

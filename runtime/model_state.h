@@ -54,8 +54,12 @@ struct ModelState {
   mutable std::map<Device, std::shared_ptr<const DeviceCode>> device_codes;
 };
 
+/// What a file says of where its sources are. One that may leave this machine has only their names.
+enum class SourcePaths : uint8_t { names_only, whole };
+
 /// The contents of an `.osm` file, and back. See docs/model-file.md.
-File model_file(const std::string& name, const ModelState& model);
+File model_file(const std::string& name, const ModelState& model,
+                SourcePaths paths = SourcePaths::names_only);
 Model parse_model(const SharedBytes& file);
 /// Whether it is named as one, or starts as one.
 bool is_model_file(const std::filesystem::path& path);

@@ -59,6 +59,8 @@ class SessionOptions:
     feed_back: dict[str, str] = field(default_factory=dict)
     # Whether it is an error if none of the model can run on `device`.
     require_device: bool = field(default=False, kw_only=True)
+    # The cache's folder. An empty string turns it off.
+    cache_dir: FilePath | None = field(default=None, kw_only=True)
 
     # No effect.
     inter_op_num_threads: int = 0
@@ -89,7 +91,7 @@ class SessionOptions:
 
     def register_custom_ops_library(self, path: FilePath) -> None:
         """Takes what `--ops` takes: a `.cpp` file, a `.py` file or a shared library."""
-        _core.load_operators(path)
+        _core.load_operators([*self.ops, path], self._cache_dir())
         self.ops.append(path)
 
     def add_session_config_entry(self, key: str, value: str) -> None:
@@ -109,6 +111,9 @@ class SessionOptions:
     def _side_file_folder(self) -> str:
         return self._entries.get("session.model_external_initializers_file_folder_path", "")
 
+    def _cache_dir(self) -> str | None:
+        return None if self.cache_dir is None else os.fspath(self.cache_dir)
+
     def _settings(self) -> _core.Settings:
         settings = _core.Settings()
         settings.ops = [os.fspath(path) for path in self.ops]
@@ -125,6 +130,7 @@ class SessionOptions:
         settings.save_graphs = self.save_graphs
         settings.save_graphs_path = os.fspath(self.save_graphs_path)
         settings.ir_source = self.ir_source
+        settings.cache_dir = self._cache_dir()
         settings.outputs = [self.outputs] if isinstance(self.outputs, str) else list(self.outputs)
         settings.schedules = [
             f"{kernel}={os.fspath(file)}"

@@ -99,7 +99,8 @@ TEST_F(Command, ExplainsFaultsAndWritesNothing) {
 }
 
 TEST_F(Command, CompilesOperatorsOnceUntilASourceChanges) {
-  folder.write("counting-c++", "#!/bin/sh\necho >>compilations\nexec c++ \"$@\"\n");
+  folder.write("counting-c++",
+               "#!/bin/sh\ncase \"$*\" in *-shared*) echo >>compilations;; esac\nexec c++ \"$@\"\n");
   folder.write("my name.h", "#define NAME \"Relu\"\n");
   write_operators("my ops.cpp",
                   "#include \"my name.h\"\nTensor f(const Tensor& z) { return vadd(z, reshape(z, {-1})); }\n"

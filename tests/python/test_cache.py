@@ -1,12 +1,18 @@
 """Whole models in the cache, and tuning records."""
 
 import json
+import os
+import stat
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 from support import ROOT, assert_same, command, floats, model_of
+
+import opsmith
 
 LAYERS = 20
 
@@ -118,3 +124,85 @@ def test_tune_refuses_what_it_cannot_do():
     save(floats(64, 64))
     assert "--seconds: got 0" in command("tune", "m.onnx", "--seconds", "0", status=1)
     assert "that this CPU runs" in command("tune", "m.onnx", "--target", "x86-64-v2,aarch64", status=1)
+
+
+def mode_of(path):
+    return stat.S_IMODE(os.stat(path).st_mode)
+
+
+def test_the_cache_is_closed_to_others(cache):
+    save(floats(64, 64) / 9)
+    run()
+    assert {mode_of(path) for path in [cache, *cache.rglob("*")]} == {0o700, 0o600}
+    cache.chmod(0o755)
+    assert explained()["compiled"] == 0
+    assert mode_of(cache) == 0o700
+
+
+@pytest.mark.parametrize("folder", ["", "kernels"])
+def test_code_that_others_could_have_written_is_not_run(cache, folder):
+    save(floats(64, 64) / 9)
+    run()
+    (cache / folder).chmod(0o777)
+    assert [explained()["compiled"] for _ in range(2)] == [1, 0]
+    assert mode_of(cache / folder) == 0o700
+
+
+def test_a_shared_folder_with_other_files_is_neither_used_nor_changed(cache):
+    expected = save(floats(64, 64) / 9)
+    run()
+    (cache / "notes.txt").touch()
+    cache.chmod(0o777)
+    assert explained()["compiled"] == 1
+    assert_same(run(), expected)
+    assert mode_of(cache) == 0o777
+
+
+def test_the_weights_of_a_model_in_bytes_stay_off_the_disk(cache):
+    save(np.full((64, 64), 0.0123, np.float32))
+    Path("whole.onnx").write_bytes(onnx.load("m.onnx").SerializeToString())
+    # In a new process, since one that has registered an operator keeps no model whole.
+    program = "import opsmith, pathlib; opsmith.InferenceSession(pathlib.Path('whole.onnx'){})"
+    for how, is_kept in [(".read_bytes()", False), ("", True)]:
+        subprocess.run([sys.executable, "-c", program.format(how)], check=True)
+        entries = [path.read_bytes() for path in (cache / "kernels").iterdir()]
+        assert entries
+        assert any(np.float32(0.0123).tobytes() in entry for entry in entries) == is_kept
+
+
+def test_cache_dir_moves_the_cache_or_turns_it_off(cache):
+    save(floats(64, 64) / 9)
+    run("--cache-dir", "")
+    opsmith.InferenceSession("m.onnx", opsmith.SessionOptions(cache_dir=""))
+    run("--cache-dir", "first")
+    opsmith.InferenceSession("m.onnx", opsmith.SessionOptions(cache_dir=Path("second")))
+    assert not cache.exists()
+    assert list(Path("first/kernels").iterdir()) and list(Path("second/kernels").iterdir())
+    command("cache", "--clear", "--cache-dir", "first")
+    assert not list(Path("first/kernels").iterdir())
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o640, 0o755])
+def test_saving_over_a_file_keeps_its_mode(mode):
+    save(floats(64, 64) / 9)
+    Path("m.osm").touch()
+    os.chmod("m.osm", mode)
+    command("compile", "m.onnx", "-o", "m.osm")
+    assert mode_of("m.osm") == mode
+
+
+def test_a_model_file_names_no_folder_of_this_machine(tmp_path):
+    Path("ops.py").write_text(
+        "from opsmith import dsl\n"
+        "@dsl.register_op_compute('Checked')\n"
+        "def checked(x, y):\n"
+        "    return dsl.require(dsl.vadd(x, y), x > 0, 'not positive')\n"
+    )
+    model = model_of("g (float[n] x, float[m] y) => (float[] z) { c = my.Checked(x, y) z = Add(c, y) }")
+    trace = f'  File "{tmp_path}/net.py", line 12, in forward\n    return c + y\n'
+    model.graph.node[1].metadata_props.add(key="pkg.torch.onnx.stack_trace", value=trace)
+    onnx.save(model, "m.onnx")
+    command("compile", tmp_path / "m.onnx", "--ops", tmp_path / "ops.py", "-o", "m.osm")
+    contents = Path("m.osm").read_bytes()
+    assert b"net.py:12" in contents and b"ops.py:4" in contents
+    assert bytes(tmp_path) not in contents and bytes(ROOT) not in contents

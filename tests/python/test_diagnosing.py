@@ -106,8 +106,9 @@ def test_a_schedule_changes_the_code_of_one_kernel_and_not_the_answer():
     Path("same.txt").write_text(plain.explain_kernel("dense", "schedule"))
     assert codes(steered("same.txt")) == codes(plain)
     Path("knobs.txt").write_bytes(b"\xef\xbb\xbf# Small tiles\r\ntile_lines = 2\r\n")
+    Path("mac.txt").write_bytes(b"# Small tiles\rtile_lines = 2\r")
     Path("knobs.json").write_text(json.dumps({"tile_lines": 2}))
-    for knobs in ({"tile_lines": 2}, "knobs.txt", "knobs.json"):
+    for knobs in ({"tile_lines": 2}, "knobs.txt", "mac.txt", "knobs.json"):
         session = steered(knobs)
         assert [a == b for a, b in zip(codes(session), codes(plain), strict=True)] == [False, True]
         assert_same(session.run(None, feeds), plain.run(None, feeds))
@@ -208,3 +209,19 @@ def test_the_report_takes_a_model_that_computes_nothing_and_spares_the_model():
     assert Page("page.html").count("circle", "") == 1
     assert not re.search(r"\b(nan|inf)\b", Path("page.html").read_text())
     assert "own file" in command("bench", "move.onnx", "--report", "move.onnx", status=1)
+
+
+def test_a_shape_error_says_each_thing_once_and_leaves_its_graph():
+    onnx.save(
+        model_of("g (float[2,3] x, float[4] b) => (float[] y) { r = Relu(x) [Add_1] y = Add(r, b) }"),
+        "bad.onnx",
+    )
+    error = command("compile", "bad.onnx", "-o", "bad.osm", "--save-graphs-path", "ir", status=1)
+    assert "node `Add_1` (Add): broadcast_shapes: " in error
+    assert re.search(r"--->.*\n.*Add_1", Path("ir/analyze_fail.ir").read_text())
+
+
+def test_a_size_that_data_decides_is_named_after_its_node():
+    text = "g (float[n] x, int64[4] b) => (int64[] y) { [hits] at = NonZero(x) y = Add(at, b) }"
+    with pytest.raises(opsmith.Error, match="size_of_hits"):
+        session_of(text).run(None, {"x": np.ones(3, np.float32), "b": np.ones(4, np.int64)})
