@@ -2,6 +2,7 @@
 
 #include <link.h>
 
+#include <algorithm>
 #include <cstring>
 
 #include "opsmith/base/text.h"
@@ -32,10 +33,6 @@ std::string hash_of_build_ids() {
 class KeyWriter {
  public:
   void write(const Group& group) {
-    if (const std::optional<Condition>& condition = group.condition) {
-      write_axes("each", {condition->index});
-      line("where {}", number_of(condition->holds));
-    }
     write_axes("rows", group.rows);
     write_axes("sweep", group.sweep);
     for (const Choice& choice : group.choices.value_or(std::vector<Choice>())) {
@@ -60,9 +57,20 @@ class KeyWriter {
   void write(const Sequence& sequence) {
     write_axes("grid", sequence.grid);
     write_axes("turns", sequence.turns);
-    line("when {}, after {}", sequence.when, sequence.setup.size());
-    for (const Group& part : sequence.all_parts()) write(part);
-    for (const Tensor& buffer : sequence.scratch) line("scratch {}", number_of(buffer));
+    line("when {}, after {}", sequence.when, std::ranges::count(sequence.setup, false, &Group::is_guard));
+    const std::vector<Group> parts = sequence.all_parts();
+    for (const Group& part : parts) {
+      if (!part.is_guard) write(part);
+    }
+    for (const Tensor& buffer : sequence.scratch) {
+      if (numbers_.contains(stage_of(buffer))) line("scratch {}", number_of(buffer));
+    }
+    // The guards follow from what is written already, so they add only their buffers.
+    const size_t length = text_.size();
+    for (const Group& part : parts) {
+      if (part.is_guard) write(part);
+    }
+    text_.resize(length);
   }
 
   template <class... Arguments>

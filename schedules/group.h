@@ -48,7 +48,6 @@ struct RoutineCall {
 struct Condition {
   Dim index;
   Expr holds;
-  bool is_rare = false;  // Then the knobs are not for this part.
 };
 
 struct Sequence;
@@ -75,6 +74,9 @@ struct Group {
 
   std::shared_ptr<const Sequence> sequence;  // Shared with the groups that it can run together with.
   std::optional<Condition> condition;        // Only in a part of a sequence. It reads only scratch memory.
+  /// A part that checks the data for the others, or stands in for them where that check fails. The knobs
+  /// are not for it, so it is no part of the structure that tuning records are filed under.
+  bool is_guard = false;
 
   std::vector<int> nodes;         // Those of a graph whose stages it computes, in order.
   bool lays_out_weights = false;  // Then it should run beforehand, even if its outputs are the larger.

@@ -340,8 +340,7 @@ std::vector<LoopNest> schedule_sequence(const Sequence& sequence, const std::vec
           roles && roles->is_in_panels &&
           std::ranges::count(sequence.scratch, stage_of(tensor_of(main_load(roles->packed))), stage_of) > 0;
       Knobs defaults;
-      const LoopNest own = schedule_group(
-          part, one_thread, roles && !(part.condition && part.condition->is_rare) ? knobs : defaults);
+      const LoopNest own = schedule_group(part, one_thread, roles && !part.is_guard ? knobs : defaults);
       rules.push_back(own.rule);
       Body whole = nest(own.grid, own.body);
       if (const std::optional<Condition>& condition = part.condition) {

@@ -215,25 +215,30 @@ class Winograd {
     const Tensor levels = new_buffer("levels", f32, points_ * size);
     const Tensor is_direct = new_buffer("is_direct", f32, size);
     const Tensor direct_count = new_buffer("direct_count", f32, 1);
-    const auto if_any_is_guarded = [&](Group part) {
+    const auto as_guard = [](Group part) {
+      part.is_guard = true;
+      return part;
+    };
+    const auto unless_all_are_direct = [&](Group part) {
       part.condition = Condition{new_index("once", 1), load(direct_count, 0) < count};
       return part;
     };
     const auto for_each_direct_tile = [&](const std::function<Group(const Dim& tile)>& make_part) {
       const Dim tile = new_index("tile", count);
       Group part = make_part(tile);
-      part.condition = Condition{tile, load(is_direct, tile) > 0, /*is_rare=*/true};
-      return part;
+      part.condition = Condition{tile, load(is_direct, tile) > 0};
+      return as_guard(part);
     };
     return {.rule = formatted("Winograd F({}, 3)", side_),
             .grid = {block, share},
-            .setup = {level_group(first, count, levels), guard_group(first, count, levels, is_direct),
-                      count_group(count, is_direct, direct_count),
-                      if_any_is_guarded(image_group(first, count, image)),
+            .setup = {as_guard(level_group(first, count, levels)),
+                      as_guard(verdict_group(first, count, levels, is_direct)),
+                      as_guard(count_group(count, is_direct, direct_count)),
+                      unless_all_are_direct(image_group(first, count, image)),
                       for_each_direct_tile([&](const Dim& tile) { return copy_group(first, tile, image); })},
             .turns = {turn},
-            .parts = {if_any_is_guarded(product_group(count, span, image, products)),
-                      if_any_is_guarded(interpolation_group(count, products)),
+            .parts = {unless_all_are_direct(product_group(count, span, image, products)),
+                      unless_all_are_direct(interpolation_group(count, products)),
                       for_each_direct_tile(
                           [&](const Dim& tile) { return direct_group(tile, span, image, products); }),
                       store_group(first, count, span, products)},
@@ -320,7 +325,8 @@ class Winograd {
     return group;
   }
 
-  Group guard_group(const Dim& first, const Dim& count, const Tensor& levels, const Tensor& is_direct) const {
+  Group verdict_group(const Dim& first, const Dim& count, const Tensor& levels,
+                      const Tensor& is_direct) const {
     const Dim tile = new_index("i", count);
     const Exprs pixels = at_each_point(rank(), side_ + 2, [&](const std::vector<Dim>& within) {
       return load(levels, level_offset(levels, tile, within));
