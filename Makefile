@@ -2,7 +2,7 @@ PREFIX ?= /usr/local
 
 PYTHON = PYTHONPATH=$(CURDIR)/build/python PYTHONDONTWRITEBYTECODE=1 $(CURDIR)/build/venv/bin/python
 
-.PHONY: build python demo test test-peers test-cross-build older-onnx test-newest test-models test-packages onnx-table test-targets test-opencl gpu-check test-sanitize test-math fuzz fuzz-parsers lint format bench bench-kernels install install-runtime package clean
+.PHONY: build python demo test snapshots test-peers test-cross-build older-onnx test-newest test-models test-packages onnx-table test-targets test-opencl gpu-check test-sanitize test-math fuzz fuzz-parsers lint format bench bench-kernels install install-runtime package clean
 
 build:
 	@scripts/install-packages build
@@ -41,6 +41,12 @@ test-cross-build:
 
 older-onnx:
 	@scripts/install-python-packages older-onnx --no-deps --upgrade --target build/venv/older-onnx
+
+# Rewrites tests/snapshots/expected from the loop nests that the compiler now makes.
+snapshots:
+	@$(MAKE) --no-print-directory build TARGETS=opsmith_tests
+	rm -rf tests/snapshots/expected
+	OPSMITH_TEST_UPDATE=1 build/bin/opsmith_tests --gtest_filter='Snapshots.*'
 
 # The ONNX tests again with the newest onnx and onnxruntime, to show where those have moved on.
 test-newest: python older-onnx

@@ -11,6 +11,10 @@
 
 namespace opsmith::detail {
 
+// `Halide::Internal` changes without notice. In 22, `For::make` takes a maximum where 21 takes an extent, and
+// has the same types, so every loop would compile and run once too often.
+static_assert(HALIDE_VERSION_MAJOR == 21, "opsmith needs Halide 21");
+
 namespace hl = Halide;
 namespace ir = Halide::Internal;
 

@@ -13,7 +13,7 @@ find_package(GTest REQUIRED)
 include(GoogleTest)
 
 file(GLOB test_sources CONFIGURE_DEPENDS */*_test.cpp)
-add_executable(opsmith_tests ${test_sources} support/graphs.cpp support/kernels.cpp support/process.cpp)
+add_executable(opsmith_tests ${test_sources} snapshots/cases.cpp support/graphs.cpp support/kernels.cpp support/process.cpp)
 target_include_directories(opsmith_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_options(opsmith_tests PRIVATE -O0)
 set_source_files_properties(codegen/math_test.cpp PROPERTIES COMPILE_OPTIONS -O2)
