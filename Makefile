@@ -53,7 +53,7 @@ test-newest: python older-onnx
 	rm -rf build/newest && build/venv/bin/pip install --quiet --no-deps --target build/newest onnx onnxruntime
 	@ls build/newest | sed -n 's/.dist-info$$//p'
 	$(subst PYTHONPATH=,PYTHONPATH=$(CURDIR)/build/newest:,$(PYTHON)) -m pytest --quiet --numprocesses $$(nproc) \
-	  $(patsubst %,tests/python/test_%.py,conformance specification operators definitions extensions quantised)
+	  tests/python/onnx_import
 
 # Public models against onnxruntime. It installs PyTorch, and downloads and exports a few gigabytes.
 test-models: python
@@ -79,7 +79,7 @@ test-opencl: python older-onnx
 	@scripts/install-packages test
 	scripts/test-opencl
 
-# build/gpu-check, which checks and races the GPU's kernels on another machine. See docs/gpu.md.
+# build/gpu-check, which checks and races the GPU's kernels on another machine. See docs/guide/gpu.md.
 gpu-check:
 	@$(MAKE) --no-print-directory python TARGETS=_core
 	$(PYTHON) bench/gpu/pack.py build/gpu-check --runtime build/lib/libopsmith_runtime.so $(GPU_CHECK)

@@ -27,7 +27,7 @@ bool runs_here(Target target);
 std::string to_string(Target target);
 Target parse_target(std::string_view name);
 
-/// What float32 work trades for speed. See docs/numerics.md.
+/// What float32 work trades for speed. See docs/reference/numerics.md.
 enum class ImplMode : uint8_t { high_performance, high_precision };
 
 std::string to_string(ImplMode mode);

@@ -1,4 +1,4 @@
-// bench [WORKLOAD]...: times opsmith against its peers, by the method in docs/kernel-benchmarks.md.
+// bench [WORKLOAD]...: times opsmith against its peers, by the method in docs/internals/kernel-benchmarks.md.
 
 #include <algorithm>
 #include <cstdio>

@@ -6,7 +6,7 @@
 
 #include "opsmith/base/npy.h"
 #include "opsmith/base/text.h"
-#include "opsmith/importer/onnx_file.h"
+#include "opsmith/importer/file/onnx_file.h"
 
 namespace opsmith::cli {
 

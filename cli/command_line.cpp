@@ -5,7 +5,7 @@
 #include "opsmith/cli/commands.h"
 #include "opsmith/cli/exit_status.h"
 #include "opsmith/cli/model_commands.h"
-#include "opsmith/compiler/plugin_files.h"
+#include "opsmith/compiler/plugins/plugin_files.h"
 #include "opsmith/runtime/context.h"
 #include "opsmith/runtime/kernel.h"
 

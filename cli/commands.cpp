@@ -6,11 +6,11 @@
 
 #include "opsmith/base/text.h"
 #include "opsmith/codegen/build.h"
-#include "opsmith/codegen/cache.h"
-#include "opsmith/compiler/settings.h"
-#include "opsmith/dsl/operator.h"
-#include "opsmith/dsl/placeholder.h"
-#include "opsmith/runtime/driver.h"
+#include "opsmith/codegen/cache/cache.h"
+#include "opsmith/compiler/session/settings.h"
+#include "opsmith/dsl/ir/operator.h"
+#include "opsmith/dsl/ir/placeholder.h"
+#include "opsmith/runtime/gpu/driver.h"
 
 namespace opsmith::cli {
 

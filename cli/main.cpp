@@ -5,8 +5,8 @@
 #include "opsmith/base/text.h"
 #include "opsmith/cli/command_line.h"
 #include "opsmith/cli/exit_status.h"
-#include "opsmith/codegen/cache.h"
-#include "opsmith/compiler/plugin_files.h"
+#include "opsmith/codegen/cache/cache.h"
+#include "opsmith/compiler/plugins/plugin_files.h"
 
 namespace {
 

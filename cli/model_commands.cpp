@@ -7,13 +7,15 @@
 #include "opsmith/cli/array_files.h"
 #include "opsmith/cli/exit_status.h"
 #include "opsmith/cli/run/output_files.h"
-#include "opsmith/codegen/cache.h"
+#include "opsmith/codegen/cache/cache.h"
 #include "opsmith/compiler/explain.h"
-#include "opsmith/compiler/kernel_views.h"
-#include "opsmith/compiler/model_cache.h"
-#include "opsmith/compiler/tuner.h"
+#include "opsmith/compiler/report/kernel_views.h"
+#include "opsmith/compiler/session/model_cache.h"
+#include "opsmith/compiler/tune/autotuner.h"
 #include "opsmith/compiler/verify.h"
-#include "opsmith/runtime/model_state.h"
+#include "opsmith/runtime/state/model_state.h"
+#include "opsmith/compiler/session/sample_feeds.h"
+#include "opsmith/compiler/session/edits.h"
 
 namespace opsmith::cli {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "opsmith/compiler/settings.h"
+#include "opsmith/compiler/session/settings.h"
 
 namespace opsmith::cli {
 

@@ -6,13 +6,13 @@
 
 #include "opsmith/base/files.h"
 #include "opsmith/codegen/c_header.h"
-#include "opsmith/codegen/object.h"
+#include "opsmith/codegen/halide/object.h"
 #include "opsmith/codegen/signature.h"
-#include "opsmith/dsl/operator.h"
+#include "opsmith/dsl/ir/operator.h"
 #include "opsmith/dsl/para_check.h"
-#include "opsmith/dsl/placeholder.h"
+#include "opsmith/dsl/ir/placeholder.h"
 #include "opsmith/dsl/storage.h"
-#include "opsmith/runtime/kernel_state.h"
+#include "opsmith/runtime/state/kernel_state.h"
 
 namespace opsmith {
 

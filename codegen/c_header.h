@@ -1,6 +1,6 @@
 #pragma once
 
-#include "opsmith/runtime/plan.h"
+#include "opsmith/runtime/plan/plan.h"
 
 namespace opsmith::detail {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "opsmith/schedules/program.h"
+#include "opsmith/schedules/pipeline.h"
 
 namespace opsmith::detail {
 namespace {

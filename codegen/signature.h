@@ -1,7 +1,7 @@
 #pragma once
 
 #include "opsmith/codegen/build.h"
-#include "opsmith/dsl/call.h"
+#include "opsmith/dsl/ir/call.h"
 
 namespace opsmith::detail {
 

@@ -24,7 +24,7 @@ struct CompileOptions {
 
   /// Without it, no kernel spans two nodes.
   bool fusion = true;
-  /// JSON that turns each kind of fusion on or off. See docs/graphs.md.
+  /// JSON that turns each kind of fusion on or off. See docs/guide/graphs.md.
   std::filesystem::path fusion_switch_file = {};
   /// Operator types and nodes that share a kernel with no other.
   std::vector<std::string> no_fusion_for = {};
@@ -47,10 +47,10 @@ struct CompileOptions {
   std::map<std::string, std::map<std::string, int64_t>> schedules = {};
 
   /// For a `Decoder`: outputs, and the input that each becomes at the next step. A `*` in both names stands
-  /// for any text, as in `{"present.*", "past.*"}`. See docs/decoding.md.
+  /// for any text, as in `{"present.*", "past.*"}`. See docs/guide/decoding.md.
   std::map<std::string, std::string> feed_back = {};
 
-  /// GPUs to make kernels for, beside the CPU's. That needs no GPU and no driver. See docs/gpu.md.
+  /// GPUs to make kernels for, beside the CPU's. That needs no GPU and no driver. See docs/guide/gpu.md.
   std::vector<Device> devices = {};
 };
 

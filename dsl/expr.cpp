@@ -4,7 +4,7 @@
 
 #include "opsmith/base/bits.h"
 #include "opsmith/base/text.h"
-#include "opsmith/dsl/expr_node.h"
+#include "opsmith/dsl/ir/expr_node.h"
 
 namespace opsmith {
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "opsmith/base/bits.h"
-#include "opsmith/dsl/packing.h"
-#include "opsmith/dsl/sampling.h"
-#include "opsmith/dsl/semantics.h"
+#include "opsmith/dsl/ir/packing.h"
+#include "opsmith/dsl/ir/sampling.h"
+#include "opsmith/dsl/ir/semantics.h"
 
 namespace opsmith {
 

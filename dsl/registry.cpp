@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "opsmith/base/text.h"
-#include "opsmith/dsl/operator.h"
+#include "opsmith/dsl/ir/operator.h"
 
 namespace opsmith::detail {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "opsmith/dsl/broadcasting.h"
-#include "opsmith/dsl/call.h"
+#include "opsmith/dsl/ir/broadcasting.h"
+#include "opsmith/dsl/ir/call.h"
 
 namespace opsmith {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "opsmith/base/files.h"
-#include "opsmith/dsl/known.h"
+#include "opsmith/dsl/shapes/known.h"
 #include "opsmith/graph/checker.h"
 #include "opsmith/graph/listing.h"
 #include "opsmith/graph/sources.h"

@@ -3,7 +3,7 @@
 #include <cstring>
 #include <ranges>
 
-#include "opsmith/dsl/call.h"
+#include "opsmith/dsl/ir/call.h"
 #include "opsmith/graph/passes.h"
 
 namespace opsmith {

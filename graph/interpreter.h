@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "opsmith/dsl/sampling.h"
+#include "opsmith/dsl/ir/sampling.h"
 #include "opsmith/graph/nodes.h"
 
 namespace opsmith::detail {

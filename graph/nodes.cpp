@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "opsmith/dsl/call.h"
-#include "opsmith/dsl/known.h"
-#include "opsmith/dsl/operator.h"
+#include "opsmith/dsl/ir/call.h"
+#include "opsmith/dsl/shapes/known.h"
+#include "opsmith/dsl/ir/operator.h"
 
 namespace opsmith {
 

@@ -5,7 +5,7 @@
 #include <filesystem>
 
 #include "opsmith/base/text.h"
-#include "opsmith/dsl/inquiry.h"
+#include "opsmith/dsl/ir/inquiry.h"
 #include "opsmith/graph/graph.h"
 
 namespace opsmith::detail {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "opsmith/dsl/known.h"
+#include "opsmith/dsl/shapes/known.h"
 #include "opsmith/graph/checker.h"
 #include "opsmith/graph/rebuild.h"
 

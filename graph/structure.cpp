@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "opsmith/dsl/operator.h"
+#include "opsmith/dsl/ir/operator.h"
 #include "opsmith/graph/checker.h"
 #include "opsmith/graph/nodes.h"
 

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "opsmith/importer/translator.h"
+#include "opsmith/importer/translate/translator.h"
 
 namespace opsmith {
 

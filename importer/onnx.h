@@ -25,7 +25,7 @@ struct ValueInfo {
   std::optional<std::vector<DeclaredSize>> shape = std::nullopt;
 };
 
-/// Puts a registered operator in the place of each instance of something. See docs/replacing.md.
+/// Puts a registered operator in the place of each instance of something. See docs/guide/replacing.md.
 struct Replacement {
   /// An operator type, a PyTorch module's class or path, or an `.onnx` file that holds a pattern.
   std::string what;

@@ -1,7 +1,7 @@
 // Python has one `+` for all, so each operation takes tensors, elements and sizes alike.
 
 #include "calls.h"
-#include "opsmith/dsl/broadcasting.h"
+#include "opsmith/dsl/ir/broadcasting.h"
 
 namespace opsmith::python {
 namespace {

@@ -3,7 +3,7 @@
 #include "arrays.h"
 #include "calls.h"
 #include "opsmith/dsl/interpreter.h"
-#include "opsmith/runtime/driver.h"
+#include "opsmith/runtime/gpu/driver.h"
 
 namespace opsmith::python {
 namespace {

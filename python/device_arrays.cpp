@@ -6,7 +6,7 @@
 
 #include "arrays.h"
 #include "opsmith/runtime/device_array.h"
-#include "opsmith/runtime/driver.h"
+#include "opsmith/runtime/gpu/driver.h"
 
 namespace opsmith::python {
 namespace {

@@ -5,8 +5,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "opsmith/compiler/plugin_files.h"
-#include "opsmith/dsl/operator.h"
+#include "opsmith/compiler/plugins/plugin_files.h"
+#include "opsmith/dsl/ir/operator.h"
 #include "values.h"
 
 namespace opsmith::python {

@@ -13,12 +13,12 @@
 
 #include "arrays.h"
 #include "opsmith/compiler/explain.h"
-#include "opsmith/compiler/kernel_views.h"
-#include "opsmith/compiler/settings.h"
+#include "opsmith/compiler/report/kernel_views.h"
+#include "opsmith/compiler/session/settings.h"
 #include "opsmith/compiler/verify.h"
-#include "opsmith/dsl/operator.h"
+#include "opsmith/dsl/ir/operator.h"
 #include "opsmith/runtime/decoder.h"
-#include "opsmith/runtime/model_state.h"
+#include "opsmith/runtime/state/model_state.h"
 #include "values.h"
 
 namespace opsmith::python {

@@ -2,7 +2,7 @@
 
 #include <nanobind/stl/vector.h>
 
-#include "opsmith/runtime/kernel_state.h"
+#include "opsmith/runtime/state/kernel_state.h"
 #include "values.h"
 
 namespace opsmith::python {

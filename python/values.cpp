@@ -4,7 +4,7 @@
 #include <nanobind/stl/string.h>
 
 #include "arrays.h"
-#include "opsmith/runtime/driver.h"
+#include "opsmith/runtime/gpu/driver.h"
 
 namespace opsmith::python {
 

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <utility>
 
-#include "opsmith/runtime/c_status.h"
-#include "opsmith/runtime/model_state.h"
+#include "opsmith/runtime/loader/c_status.h"
+#include "opsmith/runtime/state/model_state.h"
 #include "opsmith/runtime/session.h"
-#include "opsmith/runtime/thread_pool.h"
+#include "opsmith/runtime/threads/thread_pool.h"
 
 using namespace opsmith;
 using namespace opsmith::detail;

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "opsmith/base/text.h"
-#include "opsmith/runtime/driver.h"
+#include "opsmith/runtime/gpu/driver.h"
 
 namespace opsmith {
 

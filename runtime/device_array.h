@@ -5,7 +5,7 @@
 
 namespace opsmith {
 
-/// A dense row-major tensor in a GPU's memory. Copies share the elements. See docs/gpu.md.
+/// A dense row-major tensor in a GPU's memory. Copies share the elements. See docs/guide/gpu.md.
 class DeviceArray {
  public:
   static DeviceArray uninitialised(Device device, DType dtype, std::vector<int64_t> shape,

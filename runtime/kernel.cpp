@@ -5,7 +5,7 @@
 #include "opsmith/base/algebra.h"
 #include "opsmith/base/files.h"
 #include "opsmith/base/text.h"
-#include "opsmith/runtime/kernel_state.h"
+#include "opsmith/runtime/state/kernel_state.h"
 
 namespace opsmith {
 namespace detail {

@@ -7,7 +7,7 @@
 #include "opsmith/base/text.h"
 #include "opsmith/base/version.h"
 #include "opsmith/runtime/context.h"
-#include "opsmith/runtime/model_state.h"
+#include "opsmith/runtime/state/model_state.h"
 
 namespace opsmith {
 

@@ -1,7 +1,7 @@
 #include "opsmith/schedules/schedule.h"
 
 #include "opsmith/base/text.h"
-#include "opsmith/schedules/program.h"
+#include "opsmith/schedules/pipeline.h"
 
 namespace opsmith {
 

@@ -11,4 +11,4 @@ os.environ["OPSMITH_CACHE_DIR"] = CACHE.name
 
 
 def pytest_addoption(parser):
-    parser.addoption("--update-docs", action="store_true", help="rewrite the table in docs/onnx-operators.md")
+    parser.addoption("--update-docs", action="store_true", help="rewrite the table in docs/reference/onnx-operators.md")

@@ -1,1 +1,1 @@
-"""Times opsmith against other runtimes and compilers, by the method in docs/performance.md."""
+"""Times opsmith against other runtimes and compilers, by the method in docs/internals/performance.md."""

@@ -24,7 +24,7 @@ def main() -> None:
             rows += process.submit(run_heats, arguments.workloads, threads).result()
     print(*tables(rows), "", *(list(misses(rows)) or ["Every target is met."]), sep="\n")
     if not arguments.workloads:
-        draw_chart(rows, ROOT / "docs/race.svg")
+        draw_chart(rows, ROOT / "docs/internals/race.svg")
 
 
 if __name__ == "__main__":

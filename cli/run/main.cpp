@@ -12,7 +12,7 @@
 #include "opsmith/cli/exit_status.h"
 #include "opsmith/cli/run/output_files.h"
 #include "opsmith/runtime/c_api.h"
-#include "opsmith/runtime/driver.h"
+#include "opsmith/runtime/gpu/driver.h"
 
 namespace {
 

@@ -1,4 +1,4 @@
-// The error bounds of docs/numerics.md, against the C library in extended precision.
+// The error bounds of docs/reference/numerics.md, against the C library in extended precision.
 // For a long sweep, OPSMITH_TEST_SAMPLES raises the number of arguments, and OPSMITH_TEST_STRIDE=1 takes each
 // f32.
 

@@ -3,7 +3,7 @@
 #include <random>
 #include <set>
 
-#include "opsmith/dsl/operator.h"
+#include "opsmith/dsl/ir/operator.h"
 #include "support/graphs.h"
 
 namespace opsmith::testing {

@@ -8,11 +8,11 @@
 #include "opsmith/base/text.h"
 #include "opsmith/cli/array_files.h"
 #include "opsmith/compiler/explain.h"
-#include "opsmith/compiler/settings.h"
-#include "opsmith/compiler/steering.h"
-#include "opsmith/runtime/binding.h"
-#include "opsmith/runtime/model_state.h"
-#include "opsmith/runtime/plan_json.h"
+#include "opsmith/compiler/session/settings.h"
+#include "opsmith/compiler/kernels/knob_overrides.h"
+#include "opsmith/runtime/exec/bound_plan.h"
+#include "opsmith/runtime/state/model_state.h"
+#include "opsmith/runtime/plan/plan_json.h"
 
 namespace {
 
@@ -38,7 +38,7 @@ std::filesystem::path file_with(std::string_view bytes) {
 void bind(const Plan& plan) {
   describe_steps(plan);
   const std::vector<int64_t> sizes(plan.symbols.size(), 4);
-  const Binding binding(plan, sizes.data(), 2);
+  const BoundPlan bound_plan(plan, sizes.data(), 2);
 }
 
 void onnx(std::string_view bytes) {

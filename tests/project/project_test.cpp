@@ -68,31 +68,31 @@ void follow_page(const fs::path& page) {
 }
 
 TEST(Readme, EverySnippetRuns) { follow_page(source_dir() / "README.md"); }
-TEST(Readme, TheTutorialRuns) { follow_page(source_dir() / "docs/tutorial.md"); }
-TEST(Readme, ThePortingPageRuns) { follow_page(source_dir() / "docs/porting.md"); }
+TEST(Readme, TheTutorialRuns) { follow_page(source_dir() / "docs/guide/tutorial.md"); }
+TEST(Readme, ThePortingPageRuns) { follow_page(source_dir() / "docs/guide/porting.md"); }
 TEST(Readme, ThePagesOnGraphsRun) {
-  for (const char* page : {"docs/graphs.md", "docs/sessions.md", "docs/ir-files.md"}) {
+  for (const char* page : {"docs/guide/graphs.md", "docs/guide/sessions.md", "docs/reference/ir-files.md"}) {
     follow_page(source_dir() / page);
   }
 }
 
 TEST(Readme, ThePagesOnDeployingRun) {
-  for (const char* page : {"docs/deploying.md", "docs/c-api.md", "docs/python-dsl.md"}) {
+  for (const char* page : {"docs/guide/deploying.md", "docs/reference/c-api.md", "docs/guide/python-dsl.md"}) {
     follow_page(source_dir() / page);
   }
 }
 
-TEST(Readme, ThePageOnPyTorchRuns) { follow_page(source_dir() / "docs/pytorch.md"); }
-TEST(Readme, ThePageOnReplacingRuns) { follow_page(source_dir() / "docs/replacing.md"); }
-TEST(Readme, ThePageOnDebuggingRuns) { follow_page(source_dir() / "docs/debugging.md"); }
-TEST(Readme, ThePageOnProfilingRuns) { follow_page(source_dir() / "docs/profiling.md"); }
-TEST(Readme, ThePageOnDecodingRuns) { follow_page(source_dir() / "docs/decoding.md"); }
-TEST(Readme, ThePageOnGpusRuns) { follow_page(source_dir() / "docs/gpu.md"); }
-TEST(Readme, ThePageOnOnnxRuns) { follow_page(source_dir() / "docs/onnx.md"); }
+TEST(Readme, ThePageOnPyTorchRuns) { follow_page(source_dir() / "docs/guide/pytorch.md"); }
+TEST(Readme, ThePageOnReplacingRuns) { follow_page(source_dir() / "docs/guide/replacing.md"); }
+TEST(Readme, ThePageOnDebuggingRuns) { follow_page(source_dir() / "docs/guide/debugging.md"); }
+TEST(Readme, ThePageOnProfilingRuns) { follow_page(source_dir() / "docs/guide/profiling.md"); }
+TEST(Readme, ThePageOnDecodingRuns) { follow_page(source_dir() / "docs/guide/decoding.md"); }
+TEST(Readme, ThePageOnGpusRuns) { follow_page(source_dir() / "docs/guide/gpu.md"); }
+TEST(Readme, ThePageOnOnnxRuns) { follow_page(source_dir() / "docs/guide/onnx.md"); }
 
 TEST(Readme, TheReferenceNamesEveryCallAndOperator) {
   const std::string pages =
-      detail::read_file(source_dir() / "docs/dsl.md") + detail::read_file(source_dir() / "docs/formats.md");
+      detail::read_file(source_dir() / "docs/reference/dsl.md") + detail::read_file(source_dir() / "docs/reference/formats.md");
   const auto names = [](const std::string& text, const std::string& name) {
     return std::regex_search(text, std::regex("[` ]" + name + "[`( ]"));
   };
@@ -108,8 +108,8 @@ TEST(Readme, TheReferenceNamesEveryCallAndOperator) {
     }
   }
   EXPECT_GT(calls, 100);
-  const std::string library = detail::read_file(source_dir() / "docs/operators.md");
-  const std::string extensions = detail::read_file(source_dir() / "docs/quantisation.md");
+  const std::string library = detail::read_file(source_dir() / "docs/reference/operators.md");
+  const std::string extensions = detail::read_file(source_dir() / "docs/reference/quantisation.md");
   std::istringstream listed(run_shell(TemporaryFolder(), "opsmith ops").out);
   for (std::string line; std::getline(listed, line);) {
     if (line.starts_with("ai.onnx::")) continue;  // Their table is generated.

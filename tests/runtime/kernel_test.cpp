@@ -6,10 +6,10 @@
 #include <fstream>
 #include <thread>
 
-#include "opsmith/runtime/arena.h"
-#include "opsmith/runtime/loader.h"
-#include "opsmith/runtime/plan_json.h"
-#include "opsmith/runtime/thread_pool.h"
+#include "opsmith/runtime/plan/arena.h"
+#include "opsmith/runtime/loader/loader.h"
+#include "opsmith/runtime/plan/plan_json.h"
+#include "opsmith/runtime/threads/thread_pool.h"
 #include "support/kernels.h"
 #include "support/process.h"
 

@@ -5,9 +5,9 @@
 #include <utility>
 
 #include "opsmith/base/files.h"
-#include "opsmith/runtime/arena.h"
-#include "opsmith/runtime/cores.h"
-#include "opsmith/runtime/model_state.h"
+#include "opsmith/runtime/plan/arena.h"
+#include "opsmith/runtime/threads/cores.h"
+#include "opsmith/runtime/state/model_state.h"
 #include "support/graphs.h"
 #include "support/process.h"
 

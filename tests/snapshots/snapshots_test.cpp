@@ -6,7 +6,7 @@
 
 #include "opsmith/base/files.h"
 #include "opsmith/base/text.h"
-#include "opsmith/dsl/stage.h"
+#include "opsmith/dsl/ir/stage.h"
 #include "snapshots/cases.h"
 
 namespace opsmith::testing {

@@ -10,8 +10,8 @@
 
 #include "opsmith/base/bits.h"
 #include "opsmith/base/text.h"
-#include "opsmith/dsl/stage.h"
-#include "opsmith/runtime/driver.h"
+#include "opsmith/dsl/ir/stage.h"
+#include "opsmith/runtime/gpu/driver.h"
 #include "support/process.h"
 
 namespace opsmith::testing {

@@ -1,4 +1,4 @@
-#include "opsmith/schedules/loops.h"
+#include "opsmith/schedules/ir/loop_nest.h"
 
 namespace opsmith::detail {
 

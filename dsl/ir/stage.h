@@ -1,0 +1,124 @@
+#pragma once
+
+// The inside of `Tensor`.
+
+#include <variant>
+
+#include "opsmith/base/sizes.h"
+#include "opsmith/base/target.h"
+#include "opsmith/dsl/ir/expr_node.h"
+#include "opsmith/dsl/tensor_desc.h"
+
+namespace opsmith::detail {
+
+struct Contents;
+
+struct Placeholder {
+  std::shared_ptr<const Contents> contents;  // What a graph knows of its elements, if anything.
+};
+
+struct Map {
+  Expr value;
+};
+
+/// Combines `value` over all of `axes`, in any order. An axis's extent may depend on the stage's indices.
+struct Reduce {
+  Op combine;
+  std::vector<Dim> axes;
+  Expr value;
+};
+
+/// Combines `value` over the positions along `axis` up to the element's own.
+struct Scan {
+  Op combine;
+  int axis;
+  Expr value;
+};
+
+/// Starts as `initial`. Then each point of `axes` in turn combines `value` into the slice that `positions`
+/// picks along the leading axes, unless one is out of range. `value` uses the indices within the slice too.
+struct Scatter {
+  std::optional<Op> combine;  // Without one, the slice is replaced.
+  Expr initial;
+  std::vector<Dim> axes;
+  std::vector<Expr> positions;
+  Expr value;
+};
+
+/// Along the last axis, the positions of the smallest keys in order, with ties by position.
+/// `value` is the key: an element of a fence of u32 or u64, with `axis` as its last index.
+struct Sort {
+  Dim axis;
+  Expr value;
+};
+
+/// Pieces that lie end to end along `axis`, each written in its own index from `axes` instead of the stage's.
+struct Join {
+  int axis;
+  std::vector<Dim> axes;
+  std::vector<Expr> pieces;
+};
+
+struct Stage {
+  std::string name;
+  Location location = Location::unknown();
+  std::optional<ImplMode> impl_mode;  // Without one, it takes the kernel's.
+  int node = -1;                      // Of a graph, if it is part of one node's formula.
+  DType dtype = f32;
+  Shape shape;
+  std::vector<Dim> indices;  // An index variable per axis, which the body is written in.
+  std::variant<Placeholder, Map, Reduce, Scan, Scatter, Sort, Join> body;
+  std::vector<SizeCheck> checks;  // The body's reads are in range only if these hold.
+  bool is_fence = false;          // Always stored, and read back from memory.
+
+  // These count only where the stage is an argument of a kernel.
+  Layout layout;
+  bool is_laid_out = false;       // The formula chose the layout, so `build_op` keeps it.
+  std::optional<Tensor> updates;  // The input whose memory it may take.
+  Dim kept;  // If that is shorter: the positions along the first axis that are there already.
+
+  std::optional<std::string> failure;  // For a bool of rank 0 that has to be true: the error if it is not.
+  std::vector<Expr> requirements;      // Reads of such stages, which keep them in the formula.
+
+  template <class Kind>
+  const Kind* as() const {
+    return std::get_if<Kind>(&body);
+  }
+  bool is_placeholder() const { return as<Placeholder>() != nullptr; }
+  const Reduce* reduction() const { return as<Reduce>(); }
+
+  /// The main formula of anything but a placeholder or a join.
+  const Expr& value() const;
+  /// Every formula, the requirements included.
+  std::vector<Expr> formulas() const;
+  /// The index variables that the body runs over, besides the stage's own.
+  std::vector<Dim> inner_axes() const;
+};
+
+inline const Stage* stage_of(const Tensor& tensor) { return tensor.operator->(); }
+inline Tensor make_tensor(Stage stage) { return Tensor(std::make_shared<const Stage>(std::move(stage))); }
+
+/// An index variable per axis.
+std::vector<Dim> new_indices(const std::vector<Dim>& extents, std::string_view name = "i");
+
+/// The reads in a stage's formula.
+std::vector<Expr> reads_of(const Tensor& tensor);
+/// Every stage that `results` depend on, themselves included, producers first.
+std::vector<Tensor> stages_of(const std::vector<Tensor>& results);
+
+/// Rewrites every formula and inner axis of a stage.
+void rewrite_body(Stage& stage, Rewriter& rewrite);
+
+/// Hands `transform` a copy of each stage that already reads the results of its earlier calls, and returns
+/// what stands for `tensors`.
+std::vector<Tensor> rewrite_stages(std::vector<Tensor> tensors,
+                                   const std::function<Tensor(Stage)>& transform);
+/// The same, with the original of each. The placeholders in `rewritten` are replaced by what it gives.
+std::vector<Tensor> rewrite_stages(std::vector<Tensor> tensors,
+                                   std::unordered_map<const Stage*, Tensor> rewritten,
+                                   const std::function<Tensor(Stage, const Tensor& original)>& transform);
+
+/// The formula as text, a line or a few per stage.
+std::string describe_stages(const std::vector<Tensor>& results);
+
+}  // namespace opsmith::detail

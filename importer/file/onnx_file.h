@@ -1,0 +1,45 @@
+#pragma once
+
+// The inside of `OnnxModel`.
+
+#include <deque>
+#include <mutex>
+
+#include "opsmith/base/files.h"
+#include "opsmith/importer/file/proto.h"
+
+namespace opsmith::detail {
+
+struct OnnxFile {
+  /// The elements of a tensor, with no copy unless it lists them one by one.
+  Array array_of(const proto::Tensor& tensor) const;
+  Array array_of(proto::Text name, const proto::Attribute& attribute) const;
+  /// The file's own, and those of each side file. Throws if one cannot be read.
+  std::vector<std::string_view> all_bytes() const;
+
+  /// A copy to edit.
+  static std::shared_ptr<OnnxFile> derived_from(const std::shared_ptr<const OnnxFile>& file);
+  /// Keeps a text for the messages to point into.
+  proto::Text keep(std::string text) { return texts.emplace_back(std::move(text)); }
+
+  std::string name;            // For errors.
+  std::filesystem::path path;  // Empty for bytes.
+  std::filesystem::path folder;
+  SharedBytes contents;
+  proto::Model model;
+  proto::Graph graph;
+
+  // What editing adds.
+  std::shared_ptr<const OnnxFile> parent;
+  std::deque<std::string> texts;
+  std::vector<ReplacedNode> replaced_nodes;
+  std::map<std::string, proto::Text> output_tensors;  // Of the outputs that are named for something else.
+
+  mutable std::mutex mutex;
+  mutable std::map<std::filesystem::path, SharedBytes> side_files;
+};
+
+/// A file that holds one `TensorProto`.
+Array read_onnx_tensor(const std::filesystem::path& path);
+
+}  // namespace opsmith::detail

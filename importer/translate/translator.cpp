@@ -1,0 +1,370 @@
+#include "opsmith/importer/translate/translator.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "opsmith/base/interrupts.h"
+#include "opsmith/dsl/ir/operator.h"
+#include "opsmith/importer/file/torch_metadata.h"
+
+namespace opsmith::detail {
+namespace {
+
+using proto::Text;
+
+constexpr int first_opset = 6;
+constexpr int last_opset = 29;
+constexpr int deepest_nesting = 100;
+constexpr size_t most_nodes =
+    1 << 20;  // Functions that call each other twice double the graph at each depth.
+
+Items constant_node(const NodeInHand& node) {
+  if (node.attributes.size() != 1) {
+    fail("got {} attributes, expected one with the value", node.attributes.size());
+  }
+  const auto& [name, attribute] = *node.attributes.begin();
+  if (name.starts_with("value_string")) fail("got the unsupported element type string, expected numbers");
+  return {node.builder.weight("", node.translator.file().array_of(name, attribute))};
+}
+
+Expansion expansion_for(const proto::Node& node) {
+  static const Expansions all = [] {
+    Expansions merged = {{"Constant", constant_node}};
+    for (Expansions some : {control_flow_expansions(), sequence_expansions(), iterative_expansions()}) {
+      merged.merge(some);
+    }
+    return merged;
+  }();
+  return node.domain.empty() && all.contains(node.op) ? all.at(node.op) : nullptr;
+}
+
+Item look_up(const Frame& frame, Text name) {
+  for (const Frame* at = &frame; at != nullptr && !name.empty(); at = at->outer) {
+    if (const auto found = at->items.find(name); found != at->items.end()) return found->second;
+  }
+  if (!name.empty()) {
+    fail("got the name `{}`, expected an input, an initializer or an earlier node's output", name);
+  }
+  return {};
+}
+
+/// A graph that a function was given as an attribute reads the names round the place where it was written.
+const Frame* scope_of(const proto::Graph& graph, const Frame* frame) {
+  const auto holds_it = [&](const auto& named) { return named.second.graph.get() == &graph; };
+  const bool was_given = frame->call != nullptr && std::ranges::any_of(frame->call->attributes, holds_it);
+  return was_given ? scope_of(graph, &frame->call->frame) : frame;
+}
+
+/// The nodes in their own order, except that each comes after those that it reads.
+std::vector<const proto::Node*> sorted_nodes(const proto::Graph& graph) {
+  std::map<Text, const proto::Node*> writers;
+  for (const proto::Node& node : graph.nodes) {
+    for (const Text output : node.outputs) {
+      if (output.empty() || writers.emplace(output, &node).second) continue;
+      fail("got the tensor `{}` from the nodes `{}` and `{}`, expected each from one", output,
+           name_for(*writers.at(output)), name_for(node));
+    }
+  }
+  std::vector<const proto::Node*> order;
+  std::set<const proto::Node*> seen;
+  for (const proto::Node& root : graph.nodes) {
+    std::vector<std::pair<const proto::Node*, size_t>> path;
+    if (seen.insert(&root).second) path.emplace_back(&root, 0);
+    while (!path.empty()) {
+      const auto [node, next] = path.back();
+      if (path.back().second++ == node->inputs.size()) {
+        order.push_back(node);
+        path.pop_back();
+      } else if (const auto writer = writers.find(node->inputs[next]);
+                 writer != writers.end() && seen.insert(writer->second).second) {
+        path.emplace_back(writer->second, 0);
+      }
+    }
+  }
+  return order;
+}
+
+}  // namespace
+
+int opset_of(const proto::Node& node, const proto::Opsets& opsets) {
+  const auto found = opsets.find(node.domain);
+  const int64_t opset = found != opsets.end() ? found->second : node.domain.empty() ? 0 : INT32_MAX;
+  if (node.domain.empty() && (opset < first_opset || opset > last_opset)) {
+    fail("got the unsupported opset {}, expected {} to {}; onnx.version_converter may convert the model",
+         opset, first_opset, last_opset);
+  }
+  return static_cast<int>(std::clamp<int64_t>(opset, 0, INT32_MAX));
+}
+
+std::optional<std::string> operator_for(const proto::Node& node, int opset) {
+  std::vector<Text> domains = {node.domain.empty() ? Text(onnx_domain) : node.domain, Text()};
+  // A user's own comes first. onnxruntime puts a few of its operators in the standard domain.
+  if (node.domain.empty() || node.domain == "com.microsoft") domains.emplace_back(onnxruntime_domain);
+  for (const Text domain : domains) {
+    if (std::string name = formatted("{}::{}", domain, node.op); is_registered(name, opset)) {
+      return name;
+    }
+  }
+  return std::nullopt;
+}
+
+std::string name_for(const proto::Node& node) {
+  return std::string(!node.name.empty()                                  ? node.name
+                     : !node.outputs.empty() && !node.outputs[0].empty() ? node.outputs[0]
+                                                                         : node.op);
+}
+
+bool is_supported(const proto::Node& node, const proto::Opsets& opsets) {
+  return node.substitute || operator_for(node, opset_of(node, opsets)) || expansion_for(node) != nullptr;
+}
+
+const proto::Function* function_for(const proto::Node& node, const proto::Model& model) {
+  const auto found = std::ranges::find_if(model.functions, [&](const proto::Function& function) {
+    return function.domain == node.domain && function.body.name == node.op &&
+           function.overload == node.overload;
+  });
+  return found != model.functions.end() ? &*found : nullptr;
+}
+
+Value Item::tensor() const {
+  if (sequence) fail("got a sequence, expected a tensor");
+  return value;
+}
+
+Values tensors_of(std::span<const Item> items) {
+  Values values;
+  for (const Item& item : items) {
+    if (item.is_absent()) fail("got no value, expected a tensor");
+    values.push_back(item.tensor());
+  }
+  return values;
+}
+
+Value NodeInHand::input(size_t position) const {
+  if (optional_input(position).is_absent()) fail("input {} is missing, expected a tensor", position);
+  return optional_input(position);
+}
+
+Values NodeInHand::sequence_input(size_t position) const {
+  const std::optional<Values> sequence = position < inputs.size() ? inputs[position].sequence : std::nullopt;
+  if (!sequence) fail("input {}: got no sequence, expected one", position);
+  return *sequence;
+}
+
+Items NodeInHand::run(const char* graph, const Items& arguments) const {
+  const auto found = attributes.find(graph);
+  if (found == attributes.end() || !found->second.graph) {
+    fail("the attribute `{}` is missing, expected a graph", graph);
+  }
+  const proto::Graph& body = *found->second.graph;
+  if (body.inputs.size() != arguments.size()) {
+    fail("`{}`: got {} inputs, expected {}", graph, body.inputs.size(), arguments.size());
+  }
+  const Frame& scope = *scope_of(body, &frame);
+  Frame inner{&scope, scope.opsets, scope.arguments, frame.prefix, scope.call};
+  for (size_t i = 0; i < arguments.size(); ++i) inner.items[body.inputs[i].name] = arguments[i];
+  return translator.translate(body, std::move(inner));
+}
+
+void Translator::refuse_unsupported_operators() const {
+  std::map<std::string, std::vector<std::string>> unsupported;
+  std::set<const proto::Graph*> seen;
+  std::vector<std::pair<const proto::Graph*, const proto::Opsets*>> waiting = {
+      {&file_.graph, &file_.model.opsets}};
+  while (!waiting.empty()) {
+    const auto [graph, opsets] = waiting.back();
+    waiting.pop_back();
+    if (!seen.insert(graph).second) continue;
+    for (const proto::Node& node : graph->nodes) {
+      for (const auto& [name, attribute] : node.attributes) {
+        if (attribute.graph) waiting.emplace_back(attribute.graph.get(), opsets);
+      }
+      if (is_supported(node, *opsets)) continue;
+      if (const proto::Function* function = function_for(node, file_.model)) {
+        waiting.emplace_back(&function->body, &function->opsets);
+      } else {
+        unsupported[formatted("{}{}{}", node.domain, node.domain.empty() ? "" : "::", node.op)].push_back(
+            "`" + name_for(node) + "`");
+      }
+    }
+  }
+  if (unsupported.empty()) return;
+  std::string list;
+  for (const auto& [op, nodes] : unsupported) {
+    const size_t shown = std::min<size_t>(nodes.size(), 5);
+    list += formatted("  {}, in {}{}\n", op, joined(std::span(nodes).first(shown)),
+                      shown < nodes.size() ? formatted(" and {} more", nodes.size() - shown) : "");
+  }
+  fail(
+      "got unsupported operators:\n{}To supply one, register a compute function under its name with "
+      "register_op_compute, "
+      "and pass that file with --ops, or to register_custom_ops_library in Python",
+      list);
+}
+
+Items Translator::translate(const proto::Graph& graph, Frame frame) {
+  if (depth_ >= deepest_nesting) {
+    fail("got functions and graphs nested more than {0} deep, expected at most {0}", deepest_nesting);
+  }
+  const std::unique_ptr<int, void (*)(int*)> nested(&++depth_, [](int* depth) { --*depth; });
+  const TypedBuilder::Site outer = builder_.site;
+  const std::string place = formatted("{}, graph `{}`", file_.name, graph.name);
+  builder_.site.origin = place;
+  std::set<Text> weights;
+  for (const proto::Tensor& tensor : graph.initializers) {
+    if (!weights.insert(tensor.name).second) {
+      fail("got the initializer `{}` twice, expected it once", tensor.name);
+    }
+    if (!frame.items.contains(tensor.name)) {
+      frame.items[tensor.name] =
+          builder_.weight(frame.prefix + std::string(tensor.name), file_.array_of(tensor));
+    }
+  }
+  std::set<Text> results;
+  for (const ValueInfo& output : graph.outputs) results.insert(output.name);
+  for (const proto::Node* node : sorted_nodes(graph)) {
+    if (builder_.graph().nodes.size() > most_nodes) {
+      fail("got more than {0} nodes, expected at most {0}", most_nodes);
+    }
+    check_for_interrupt();
+    const std::string scope = python_scope(*node);
+    const size_t own_inputs = node->inputs.size() - (node->substitute ? node->substitute->original_count : 0);
+    const std::string origin =
+        formatted("{}, node `{}` = {}({}){}", place, name_for(*node), node->op,
+                  joined(std::span(node->inputs).first(own_inputs)),
+                  node->substitute ? ", in the place of " + node->substitute->what : "");
+    const std::string trace = formatted("\n  in {}{}{}", origin, scope.empty() ? "" : ", from ", scope);
+    builder_.site = {frame.prefix + name_for(*node), scope.empty() ? outer.scope : scope, origin,
+                     std::ranges::any_of(node->outputs, [&](Text name) { return results.contains(name); })};
+    try {
+      const Items outputs = depth_ == 1 ? translate_or_mark(*node, frame) : translate_node(*node, frame);
+      for (size_t i = 0; i < node->outputs.size(); ++i) {
+        if (node->outputs[i].empty()) continue;
+        if (i >= outputs.size()) {
+          fail("got {} outputs, expected at most {}", node->outputs.size(), outputs.size());
+        }
+        if (!frame.items.emplace(node->outputs[i], outputs[i]).second) {
+          fail("got the output `{}`, expected a name that no input or initializer has", node->outputs[i]);
+        }
+      }
+    } catch (const Error& error) {
+      throw Error(error.what() + trace);
+    } catch (Undecided& undecided) {
+      undecided.reason += trace;
+      throw;
+    }
+  }
+  builder_.site = outer;
+  Items outputs;
+  for (const ValueInfo& output : graph.outputs) {
+    const bool is_renamed = &graph == &file_.graph && file_.output_tensors.contains(output.name);
+    outputs.push_back(look_up(frame, is_renamed ? file_.output_tensors.at(output.name) : output.name));
+  }
+  return outputs;
+}
+
+Items Translator::translate_or_mark(const proto::Node& node, const Frame& frame) {
+  Items outputs;
+  const std::optional<Error> error = builder_.try_to([&] { outputs = translate_node(node, frame); });
+  if (!error) return outputs;
+  Values inputs;
+  for (const Text name : node.inputs)
+    inputs.push_back(frame.items.contains(name) ? frame.items.at(name).value : Value());
+  builder_.add_failed_node(std::string(node.op), inputs);
+  throw Error(*error);
+}
+
+Items Translator::translate_node(const proto::Node& node, const Frame& frame) {
+  NodeInHand hand{*this, builder_, frame, node.op, opset_of(node, *frame.opsets), {}, node.outputs.size(),
+                  {}};
+  for (const Text name : node.inputs) hand.inputs.push_back(look_up(frame, name));
+  const auto first_original =
+      hand.inputs.end() - (node.substitute ? static_cast<int>(node.substitute->original_count) : 0);
+  const Items originals(first_original, hand.inputs.end());
+  hand.inputs.erase(first_original, hand.inputs.end());
+  while (!hand.inputs.empty() && hand.inputs.back().is_absent()) hand.inputs.pop_back();
+  while (hand.output_count > 1 && node.outputs[hand.output_count - 1].empty() && node.op != "Split") {
+    --hand.output_count;
+  }
+  for (const auto& [name, attribute] : node.attributes) {
+    if (attribute.reference.empty()) {
+      hand.attributes[name] = attribute;
+    } else if (frame.arguments != nullptr && frame.arguments->contains(attribute.reference)) {
+      hand.attributes[name] = frame.arguments->at(attribute.reference);
+    }
+  }
+  if (node.substitute) {
+    hand.opset = INT32_MAX;
+    return fitted(builder_, node, call_operator(std::string(node.op), hand), originals);
+  }
+  if (const Expansion expand = expansion_for(node)) return expand(hand);
+  if (const std::optional<std::string> name = operator_for(node, hand.opset)) {
+    return call_operator(*name, hand);
+  }
+  if (const proto::Function* function = function_for(node, file_.model)) {
+    return call_function(*function, hand);
+  }
+  fail("got the unsupported operator {}, expected a registered one", node.op);
+}
+
+Items Translator::call_function(const proto::Function& function, const NodeInHand& call) {
+  const std::vector<ValueInfo>& parameters = function.body.inputs;
+  if (call.inputs.size() > parameters.size()) {
+    fail("got {} inputs, expected at most {}", call.inputs.size(), parameters.size());
+  }
+  proto::Attributes arguments = call.attributes;
+  arguments.insert(function.defaults.begin(), function.defaults.end());
+  Frame frame{nullptr, &function.opsets, &arguments, builder_.site.name + "/", &call};
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    frame.items[parameters[i].name] = i < call.inputs.size() ? call.inputs[i] : Item();
+  }
+  return translate(function.body, std::move(frame));
+}
+
+/// Differs for each node that has no seed, and for each turn of a loop. A node that is translated twice, to
+/// learn a size first, gets the same both times.
+Value Translator::stream_for(const NodeInHand& node) {
+  const std::optional<double> seed = node.attribute<double>("seed");
+  const std::string place = content_hash(builder_.site.name + builder_.site.origin).substr(0, 15);
+  Value stream = builder_.scalar(seed ? std::bit_cast<int64_t>(*seed) : std::stoll(place, nullptr, 16));
+  for (const Value& turn : Values(builder_.turns())) {
+    stream = builder_.standard(
+        "Add", {builder_.standard("Mul", {stream, builder_.scalar(0x5851f42d4c957f2d)}), turn});
+  }
+  return stream;
+}
+
+Items Translator::call_operator(const std::string& name, const NodeInHand& node) {
+  const Operator op = find_operator(name, Location::unknown(), node.opset);
+  Values inputs(node.inputs.size());
+  std::ranges::transform(node.inputs, inputs.begin(), &Item::tensor);
+  Attributes attributes;
+  proto::Attributes left = node.attributes;
+  size_t position = 0;
+  const auto set_input = [&](Value value) {
+    inputs.resize(std::max(inputs.size(), position + 1));
+    inputs[position] = value;
+  };
+  for (const OpParameter& parameter : op.parameters) {
+    if (op.is_builtin() && parameter.name == "num_outputs" && !left.contains(parameter.name)) {
+      attributes.emplace(parameter.name, node.output_count);
+    }
+    if (!parameter.is_input()) continue;
+    if (op.is_builtin() && parameter.name == "stream") set_input(stream_for(node));
+    if (const auto given = left.extract(parameter.name)) {
+      set_input(builder_.weight(formatted("{}/{}", builder_.site.name, parameter.name),
+                                file_.array_of(parameter.name, given.mapped())));
+    }
+    ++position;
+  }
+  for (const auto& [key, attribute] : left) {
+    if (!attribute.plain) {
+      fail("attribute `{}`: got a tensor, a graph or a type, expected numbers or text for {}", key,
+           op.signature());
+    }
+    attributes.emplace(key, *attribute.plain);
+  }
+  return items_of(builder_.call(name, inputs, attributes, node.opset));
+}
+
+}  // namespace opsmith::detail

@@ -1,0 +1,106 @@
+#include "opsmith/runtime/plan/routines.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <numeric>
+#include <span>
+
+namespace opsmith::detail {
+namespace {
+
+template <class Key>
+struct Item {
+  Key key;
+  uint32_t position;
+};
+
+/// An element's place is the number that go before it. That is quadratic, but has no branch to mispredict.
+template <class Key>
+void order_by_counting(std::span<const Key> keys, std::span<uint32_t> positions) {
+  const auto count = static_cast<int>(keys.size());
+  for (int i = 0; i < count; ++i) {
+    uint32_t place = 0;
+#pragma omp simd reduction(+ : place)
+    for (int j = 0; j < count; ++j) {
+      place += static_cast<uint32_t>(keys[j] < keys[i]) |
+               (static_cast<uint32_t>(keys[j] == keys[i]) & static_cast<uint32_t>(j < i));
+    }
+    if (place < positions.size()) positions[place] = i;
+  }
+}
+
+/// Keeps the best so far in a heap, which most later keys fail to enter.
+template <class Key>
+void order_by_heap(std::span<const Key> keys, std::span<uint32_t> positions) {
+  const auto goes_before = [&](uint32_t a, uint32_t b) {
+    return keys[a] < keys[b] || (keys[a] == keys[b] && a < b);
+  };
+  std::iota(positions.begin(), positions.end(), 0);
+  std::ranges::make_heap(positions, goes_before);
+  Key worst = keys[positions.front()];
+  for (size_t i = positions.size(); i < keys.size(); ++i) {
+    if (keys[i] >= worst) continue;
+    std::ranges::pop_heap(positions, goes_before);
+    positions.back() = static_cast<uint32_t>(i);
+    std::ranges::push_heap(positions, goes_before);
+    worst = keys[positions.front()];
+  }
+  std::ranges::sort_heap(positions, goes_before);
+}
+
+/// A stable pass for each byte, from the lowest, unless all keys agree in it.
+template <class Key>
+void order_by_radix(std::span<const Key> keys, std::span<uint32_t> positions, Item<Key>* items) {
+  const auto digit = [](Key key, size_t byte) { return static_cast<uint8_t>(key >> (8 * byte)); };
+  std::array<std::array<uint32_t, 256>, sizeof(Key)> counts = {};
+  for (uint32_t i = 0; i < keys.size(); ++i) {
+    items[i] = {keys[i], i};
+#pragma GCC unroll 8
+    for (size_t byte = 0; byte < sizeof(Key); ++byte) ++counts[byte][digit(keys[i], byte)];
+  }
+  Item<Key>* spare = items + keys.size();
+  for (size_t byte = 0; byte < sizeof(Key); ++byte) {
+    std::array<uint32_t, 256>& next = counts[byte];
+    if (next[digit(keys[0], byte)] == keys.size()) continue;
+    std::exclusive_scan(next.begin(), next.end(), next.begin(), 0U);
+    for (const Item<Key>& item : std::span(items, keys.size())) spare[next[digit(item.key, byte)]++] = item;
+    std::swap(items, spare);
+  }
+  for (size_t i = 0; i < positions.size(); ++i) positions[i] = items[i].position;
+}
+
+template <class Key>
+int sort_rows(void* const* buffers, const int64_t* sizes, void* scratch, int64_t task) {
+  const auto [rows, length, wanted, rows_per_task] = std::tie(sizes[0], sizes[1], sizes[2], sizes[3]);
+  for (int64_t row = task * rows_per_task; wanted > 0 && row < std::min(rows, (task + 1) * rows_per_task);
+       ++row) {
+    const std::span keys(static_cast<const Key*>(buffers[0]) + (row * length), length);
+    const std::span positions(static_cast<uint32_t*>(buffers[1]) + (row * wanted), wanted);
+    if (wanted * 32 <= length) {
+      order_by_heap(keys, positions);
+    } else if (length <= 80) {
+      order_by_counting(keys, positions);
+    } else {
+      order_by_radix(keys, positions, static_cast<Item<Key>*>(scratch));
+    }
+  }
+  return 0;
+}
+
+int store_row(void* const* buffers, const int64_t* sizes, void* /*scratch*/, int64_t /*task*/) {
+  const int64_t row = *static_cast<const int64_t*>(buffers[1]);
+  std::memcpy(static_cast<std::byte*>(buffers[2]) + (row * sizes[0]), buffers[0], sizes[0]);
+  return 0;
+}
+
+}  // namespace
+
+TaskFunction find_routine(std::string_view name) {
+  if (name == "opsmith.sort_u32") return sort_rows<uint32_t>;
+  if (name == "opsmith.sort_u64") return sort_rows<uint64_t>;
+  if (name == "opsmith.store_row") return store_row;
+  return nullptr;
+}
+
+}  // namespace opsmith::detail

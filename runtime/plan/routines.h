@@ -1,0 +1,20 @@
+#pragma once
+
+// Launches that are no formula, and so are written by hand. Stored kernels call them by name, so a change to
+// what one takes needs a new name.
+
+#include "opsmith/runtime/plan/plan.h"
+
+namespace opsmith::detail {
+
+/// Null unless `name` is one of these:
+///
+/// `opsmith.sort_u32`, `opsmith.sort_u64`: for each row of keys, the u32 positions of the smallest, in order,
+/// with ties by position. The buffers are the keys and the positions. The sizes are the number of rows, their
+/// length, the positions wanted from each, and the rows of a task. Scratch is four keys for each in a row.
+///
+/// `opsmith.store_row`: copies its first buffer into its third, at the row that the second holds as an i64.
+/// The one size is the bytes of a row.
+TaskFunction find_routine(std::string_view name);
+
+}  // namespace opsmith::detail

@@ -1,0 +1,121 @@
+#include "opsmith/schedules/analysis/locality.h"
+
+#include <algorithm>
+#include <bit>
+#include <ranges>
+
+#include "opsmith/schedules/ir/loop_nest.h"
+
+namespace opsmith::detail {
+
+namespace {
+
+/// Whether `offset` jumps as `axis` moves, except where a clamp holds it.
+bool takes_long_strides(const Dim& offset, const Dim& axis) {
+  if (const std::optional<Dim> stride = stride_of(offset, axis)) return !proves_at_most(*stride, 4);
+  const Dim moving = part_with(offset, axis);
+  return terms(moving).size() == 1 && terms(moving)[0].coefficient > 4 &&
+         std::ranges::any_of(terms(moving)[0].factors,
+                             [](const AtomPtr& atom) { return atom->kind == Atom::Kind::min; });
+}
+
+}  // namespace
+
+int64_t points_in_cache(const Group& group, const Machine& machine) {
+  int64_t bytes = 0;
+  for (const Expr& node : loads_in(group.values())) bytes += size_of(node.dtype());
+  for (const Write& write : group.sweep.empty() ? group.row_writes : group.point_writes) {
+    bytes += size_of(write.buffer.dtype());
+  }
+  return static_cast<int64_t>(
+      std::bit_floor(static_cast<uint64_t>(machine.l1_bytes / std::clamp<int64_t>(bytes, 4, 64))));
+}
+
+void order_for_reuse(std::vector<Dim>& grid, const Group& tiled) {
+  const std::vector<Expr> loads = loads_in(tiled.values());
+  std::ranges::stable_sort(grid, {}, [&](const Dim& axis) {
+    return std::ranges::count_if(
+        loads, [&](const Expr& node) { return !depends_on(node->operands[0]->size, axis); });
+  });
+}
+
+namespace {
+
+/// The next tile's part of each load that moves with the tile, and whose offset `is_wanted`.
+std::vector<Write> prefetches_of(const Group& tiled, const Dim& tile,
+                                 const std::function<bool(const Dim&)>& is_wanted) {
+  std::vector<Write> prefetches;
+  const Substitution next({tile}, {tile + 1});
+  for (const Expr& node : loads_in(tiled.values())) {
+    const Dim& offset = node->operands[0]->size;
+    if (node->operands.size() == 1 && depends_on(offset, tile) && is_wanted(offset)) {
+      prefetches.push_back({tensor_of(node), next(offset), Dim(0), /*is_prefetch=*/true});
+    }
+  }
+  return prefetches;
+}
+
+}  // namespace
+
+std::vector<Write> next_tile_prefetches(const Group& tiled, const std::vector<Dim>& grid) {
+  if (grid.empty() || tiled.sweep.empty()) return {};
+  return prefetches_of(tiled, grid.back(),
+                       [&](const Dim& offset) { return stride_of(offset, tiled.sweep.back()) == Dim(1); });
+}
+
+std::vector<Write> prefetches_over_jumps(const Group& tiled, const std::vector<Dim>& grid,
+                                         const std::vector<Dim>& within) {
+  if (grid.size() < 2 || within.size() < 2) return {};
+  const Dim& row = within[within.size() - 2];
+  return prefetches_of(tiled, grid.back(), [&](const Dim& offset) {
+    const std::optional<Dim> row_stride = stride_of(offset, row);
+    const bool jumps = !depends_on(extent_of(row), grid.back()) &&
+                       stride_of(offset, grid.back()) != extent_of(row) * extent_of(within.back());
+    return jumps && stride_of(offset, within.back()) == Dim(1) && row_stride == extent_of(within.back());
+  });
+}
+
+int contiguity(const Group& group, const Dim& axis) {
+  int score = 0;
+  for (const Expr& node : loads_in(group.values())) {
+    if (!depends_on(node->operands[0]->size, axis)) continue;
+    const std::optional<Dim> stride = stride_of(node->operands[0]->size, axis);
+    if (stride) score += proves_at_most(*stride, 1) && proves_at_most(-1, *stride) ? 1 : -1;
+  }
+  return score;
+}
+
+bool is_contiguous(const Expr& value, const Dim& axis) {
+  return std::ranges::any_of(loads_in({value}), [&](const Expr& node) {
+    const Dim& offset = node->operands[0]->size;
+    return Substitution({axis}, {1})(offset) - Substitution({axis}, {0})(offset) == 1;
+  });
+}
+
+void put_contiguous_axes_last(Group& group, const Group& whole) {
+  const auto score = [&](const Dim& axis) {
+    return proves_at_most(extent_of(axis), 7) ? 0 : contiguity(whole, axis);
+  };
+  for (std::vector<Dim>* axes : {&group.rows, &group.sweep}) {
+    const auto backwards = std::views::reverse(*axes);
+    const auto best = std::ranges::max_element(backwards, {}, score);
+    if (best != backwards.end() && score(*best) > 0) std::rotate(best.base() - 1, best.base(), axes->end());
+  }
+}
+
+std::optional<Crossing> crossing_of(const std::vector<Dim>& axes, const std::vector<Expr>& values) {
+  if (axes.size() < 2) return std::nullopt;
+  for (const Expr& node : loads_in(values)) {
+    const Dim& offset = node->operands[0]->size;
+    if (node->operands.size() > 1 || !takes_long_strides(offset, axes.back())) continue;
+    const int64_t run = transposed_run(node.dtype());
+    for (size_t axis = 0; axis + 1 < axes.size(); ++axis) {
+      if (stride_of(offset, axes[axis]) == Dim(1) && !proves_at_most(extent_of(axes[axis]), run - 1)) {
+        return Crossing{axis, run};
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace opsmith::detail

@@ -1,0 +1,43 @@
+#pragma once
+
+// What a group's loads say about how to walk its memory.
+
+#include "opsmith/schedules/ir/group.h"
+#include "opsmith/schedules/ir/machine.h"
+
+namespace opsmith::detail {
+
+/// How many points fit in the first cache, with all that they load and store.
+int64_t points_in_cache(const Group& group, const Machine& machine);
+
+/// Makes the axes that a large operand is broadcast along vary fastest, so that its tile is used again while
+/// it is still in cache.
+void order_for_reuse(std::vector<Dim>& grid, const Group& tiled);
+
+/// A later pass works in cache and leaves memory idle, so it fetches what the next tile will start with.
+std::vector<Write> next_tile_prefetches(const Group& tiled, const std::vector<Dim>& grid);
+
+/// The hardware follows a load that runs through a map's tile, but not its jump to the next one.
+std::vector<Write> prefetches_over_jumps(const Group& tiled, const std::vector<Dim>& grid,
+                                         const std::vector<Dim>& within);
+
+/// How well lanes along `axis` suit the loads: one up for each that is contiguous, one down for each gather.
+int contiguity(const Group& group, const Dim& axis);
+/// Whether one of the loads of `value` moves an element at a time along `axis`.
+bool is_contiguous(const Expr& value, const Dim& axis);
+/// Among the rows and among the sweep, moves the axis that suits lanes best to the end, if any suits them.
+/// `whole` is the group with all of its rows.
+void put_contiguous_axes_last(Group& group, const Group& whole);
+
+/// An outer axis that a load runs along, while the lanes run across that load's rows, as in a transpose.
+struct Crossing {
+  size_t axis;
+  int64_t run;  // A step that takes this many of its positions turns whole loads, and gathers nothing.
+};
+
+std::optional<Crossing> crossing_of(const std::vector<Dim>& axes, const std::vector<Expr>& values);
+
+/// Enough that starting a task costs little beside it: a few microseconds.
+inline int64_t points_per_task(const Group& group) { return cost_of(group.values()) <= 50 ? 16384 : 4096; }
+
+}  // namespace opsmith::detail

@@ -1,0 +1,195 @@
+#include "opsmith/schedules/fusion/draft.h"
+
+#include <algorithm>
+#include <map>
+#include <ranges>
+
+#include "opsmith/base/text.h"
+
+namespace opsmith::detail {
+namespace {
+
+Expr flat_load(const Expr& node) {
+  const Tensor& tensor = tensor_of(node);
+  Dim offset;
+  std::optional<Expr> gathered;
+  Dim stride = 1;
+  for (int axis = tensor.rank(); axis-- > 0;) {
+    const Expr& index = node->operands[axis];
+    if (index->op == Op::size) {
+      offset = offset + (index->size * stride);
+    } else {
+      const Expr step = stride == 1 ? index : index * stride;
+      gathered = gathered ? *gathered + step : step;
+    }
+    stride = stride * tensor.shape()[axis];
+  }
+  return gathered ? read(tensor, {offset, *gathered}) : load(tensor, offset);
+}
+
+RoutineCall sort_call(const Tensor& positions) {
+  const Tensor& keys = tensor_of(positions->value());
+  const Dim& length = keys.shape().back();
+  const Dim rows = product_of({keys.shape().begin(), keys.shape().end() - 1});
+  const Dim rows_per_task = max(2048 / length, 1);
+  return {.name = formatted("opsmith.sort_{}", keys.dtype()),
+          .buffers = {keys, positions},
+          .sizes = {rows, length, positions.shape().back(), rows_per_task},
+          .tasks = ceil_div(rows, rows_per_task),
+          .scratch_bytes = 4 * size_of(keys.dtype()) * length};
+}
+
+void add_update(Group& group, const Member& member, const std::vector<Expr>& formulas) {
+  const Tensor& stage = member.stage;
+  std::vector<Choice>& choices = group.choices.emplace();
+  std::vector<Dim> indices = member.indices;
+  for (size_t axis = 0; axis + 1 < formulas.size(); ++axis) {
+    choices.push_back({new_index("at", stage.shape()[axis]), formulas[axis]});
+    indices.insert(indices.begin() + static_cast<ptrdiff_t>(axis), choices.back().index);
+  }
+  const Dim offset = flatten(indices, stage.shape());
+  const std::optional<Op>& combine = stage->as<Scatter>()->combine;
+  group.point_writes = {
+      {stage, offset, combine ? make(*combine, {load(stage, offset), formulas.back()}) : formulas.back()}};
+}
+
+bool contains(const std::vector<Dim>& list, const Dim& item) { return std::ranges::count(list, item) > 0; }
+
+/// Whether `coarse` is `fine` with some neighbours merged.
+bool merges_to(const std::vector<Dim>& fine, const std::vector<Dim>& coarse) {
+  auto next = fine.begin();
+  for (const Dim& extent : coarse) {
+    Dim merged = 1;
+    while (merged != extent && next != fine.end()) merged = merged * *next++;
+    if (merged != extent) return false;
+  }
+  return next == fine.end();
+}
+
+bool is_reshape(const std::vector<Dim>& a, const std::vector<Dim>& b) {
+  return a == b || (std::ranges::none_of(a, has_index) && (merges_to(a, b) || merges_to(b, a)));
+}
+
+}  // namespace
+
+std::vector<Dim> Draft::axes() const {
+  std::vector<Dim> all = rows;
+  all.insert(all.end(), sweep.begin(), sweep.end());
+  return all;
+}
+
+std::vector<Dim> without_units(std::vector<Dim> axes) {
+  std::erase_if(axes, [](const Dim& axis) { return extent_of(axis) == 1; });
+  return axes;
+}
+
+std::vector<Dim> paired(std::vector<Dim> own, const std::vector<Dim>& axes) {
+  auto next = axes.begin();
+  for (Dim& index : own) index = extent_of(index) == 1 ? 0 : *next++;
+  return own;
+}
+
+std::optional<std::vector<Dim>> plain_axes(const Draft& draft, const Tensor& stage,
+                                           const std::vector<Dim>& indices) {
+  std::vector<Dim> unused = draft.axes();
+  std::erase_if(unused, [&](const Dim& axis) {
+    return std::ranges::none_of(indices, [&](const Dim& index) { return depends_on(index, axis); });
+  });
+  // The offset has to be a number whose digits are the axes.
+  Dim offset = flatten(indices, stage.shape());
+  Dim stride = 1;
+  std::vector<Dim> axes;
+  while (!unused.empty()) {
+    const auto next =
+        std::ranges::find_if(unused, [&](const Dim& axis) { return stride_of(offset, axis) == stride; });
+    if (next == unused.end()) return std::nullopt;
+    offset = offset - (stride * *next);
+    stride = stride * extent_of(*next);
+    axes.insert(axes.begin(), *next);
+    unused.erase(next);
+  }
+  return offset == 0 && stride == stage.shape().element_count() ? std::optional(axes) : std::nullopt;
+}
+
+bool try_to_sweep(Draft& draft, const std::vector<Dim>& rows, const std::vector<Dim>& extents) {
+  if (!draft.sweep.empty()) {
+    return std::ranges::is_permutation(rows, draft.rows) && is_reshape(extents_of(draft.sweep), extents);
+  }
+  std::vector<Dim> rest = draft.rows;
+  std::erase_if(rest, [&](const Dim& axis) { return contains(rows, axis); });
+  if (!rest.empty() && !is_reshape(extents_of(rest), extents)) return false;
+  std::erase_if(draft.rows, [&](const Dim& axis) { return contains(rest, axis); });
+  draft.sweep = rest.empty() ? new_indices(extents, "k") : rest;
+  return true;
+}
+
+std::vector<Dim> sweep_point(const Draft& draft, const std::vector<Dim>& axes) {
+  const std::vector<Dim> extents = extents_of(without_units(axes));
+  if (extents.size() == draft.sweep.size()) return paired(axes, draft.sweep);
+  return paired(axes, unflatten(flatten(draft.sweep, extents_of(draft.sweep)), extents));
+}
+
+std::optional<Substitution> try_to_split(Draft& draft, const std::vector<Dim>& indices) {
+  if (draft.is_sealed || std::ranges::any_of(extents_of(draft.sweep), has_index)) return std::nullopt;
+  for (auto axis = draft.rows.begin(); axis != draft.rows.end(); ++axis) {
+    const std::optional<Dim> divisor = divisor_of(*axis, indices);
+    if (!divisor || *divisor == extent_of(*axis)) continue;
+    const Dim outer = new_index("i", divide_terms(extent_of(*axis), *divisor).first);
+    const Dim inner = new_index("i", *divisor);
+    Substitution split({*axis}, {(outer * *divisor) + inner});
+    *axis = inner;
+    draft.rows.insert(axis, outer);
+    Rewriter rewrite(split);
+    for (Member& member : draft.members) {
+      member.indices = split(member.indices);
+      for (Expr& formula : member.formulas) formula = rewrite(formula);
+    }
+    return split;
+  }
+  return std::nullopt;
+}
+
+Group finish(const Draft& draft) {
+  Group group{.rows = draft.rows, .sweep = draft.sweep, .nodes = {draft.nodes.begin(), draft.nodes.end()}};
+  std::map<std::pair<const Stage*, std::string>, Expr> values;
+  const auto resolve = [&](const Expr& node) {
+    if (node->op != Op::read) return node;
+    const std::optional<std::vector<Dim>> indices = site_indices(node);
+    if (!indices) return flat_load(node);
+    const auto key = std::pair(stage_of(tensor_of(node)), joined(*indices));
+    const auto found = values.find(key);
+    return found != values.end() ? found->second : values.emplace(key, flat_load(node)).first->second;
+  };
+
+  for (const Member& member : draft.members | std::views::reverse) {
+    const auto& [stage, indices, role, unresolved, reason] = member;
+    if (role != Member::Role::inlined) group.reasons.emplace_back(stage, reason);
+    if (role == Member::Role::sort) {
+      group.routine = sort_call(stage);
+      continue;
+    }
+    std::vector<Expr> formulas = unresolved;
+    for (Expr& formula : formulas) formula = Rewriter({}, resolve)(formula);
+    if (role == Member::Role::update) {
+      add_update(group, member, formulas);
+      continue;
+    }
+    Expr value = formulas.back();
+    const Reduce* reduce = stage->reduction();
+    const auto* scan = stage->as<Scan>();
+    if (reduce != nullptr || (scan != nullptr && stage.shape()[scan->axis] != 1)) {
+      group.folds.push_back({reduce != nullptr ? reduce->combine : scan->combine, value,
+                             read(new_buffer("total", stage.dtype(), 1), {}),
+                             /*is_running=*/scan != nullptr});
+      value = group.folds.back().total;
+    }
+    values.emplace(std::pair(stage_of(stage), joined(indices)), value);
+    if (role != Member::Role::stored) continue;
+    const Dim offset = flatten(indices, stage.shape());
+    const bool per_point = !draft.sweep.empty() && depends_on(offset, draft.sweep[0]);
+    (per_point ? group.point_writes : group.row_writes).push_back({stage, offset, value});
+  }
+  return group;
+}
+
+}  // namespace opsmith::detail

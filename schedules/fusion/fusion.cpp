@@ -1,0 +1,435 @@
+// Fusion works backwards from the results. When a stage's turn comes all of its readers have been placed, so
+// we know each *site* where it is needed: a group, and indices in terms of that group's axes. The stage is
+// then computed at its sites if that repeats little work, and is otherwise stored.
+
+#include "opsmith/schedules/fusion/fusion.h"
+
+#include <algorithm>
+#include <ranges>
+#include <unordered_set>
+
+#include "opsmith/base/text.h"
+#include "opsmith/schedules/fusion/draft.h"
+#include "opsmith/schedules/analysis/contractions.h"
+#include "opsmith/schedules/fusion/tile_fusion.h"
+#include "opsmith/schedules/analysis/sliding.h"
+
+namespace opsmith::detail {
+namespace {
+
+constexpr int cheap_cost = 4;  // Recomputing this much is no worse than a store and a load.
+constexpr size_t max_cheap_sites = 4;
+constexpr size_t max_group_stages = 256;  // LLVM's time grows faster than the code does.
+constexpr size_t max_index_text = 400;    // Views of views can double an index each time.
+
+constexpr size_t max_siblings_tried = 64;
+
+struct Facts {
+  int cost = 0;                      // Of computing an element from placeholders and reductions.
+  std::vector<Dim> reduced_extents;  // If it is a reduction, or a map of one with no more elements.
+  bool ends_contraction = false;
+  std::vector<Site> sites;
+  std::vector<size_t> gathering_groups;  // These read it at indices that are no site, so from memory.
+};
+
+bool moves(const Site& site, const Dim& axis) {
+  return std::ranges::any_of(site.indices, [&](const Dim& index) { return depends_on(index, axis); });
+}
+
+/// A scan along an axis of extent 1 is only a map.
+const Scan* scan_of(const Tensor& stage) {
+  const auto* scan = stage->as<Scan>();
+  return scan != nullptr && stage.shape()[scan->axis] != 1 ? scan : nullptr;
+}
+
+/// Whether the stage is a view along whose last axis its source is contiguous.
+bool keeps_runs(const Tensor& stage) {
+  const Expr& value = stage->value();
+  const std::optional<std::vector<Dim>> indices = value->op == Op::read ? site_indices(value) : std::nullopt;
+  if (!indices || indices->empty() || stage.rank() == 0) return false;
+  return depends_on(indices->back(), stage->indices.back());
+}
+
+class Fuser {
+ public:
+  Fuser(const std::vector<Tensor>& results, const FusionOptions& options) : options_(options) {
+    std::vector<Tensor> stages = stages_of(results);
+    std::unordered_set<const Stage*> is_read;
+    for (const Tensor& stage : stages) {
+      learn_facts(stage);
+      for (const Expr& read : reads_of(stage)) is_read.insert(stage_of(tensor_of(read)));
+    }
+    for (const Tensor& end : ends_of_contractions(stages, results)) {
+      facts_.at(stage_of(end)).ends_contraction = true;
+    }
+    // Results that nothing reads go first, largest first, so that they can share groups.
+    const auto turn = [&](const Tensor& stage) {
+      return is_read.contains(stage_of(stage)) ? -1 : std::ssize(without_units(stage->indices));
+    };
+    std::ranges::stable_sort(stages, {}, turn);
+    std::unordered_set<const Stage*> is_result;
+    for (const Tensor& result : results) is_result.insert(stage_of(result));
+    for (const Tensor& stage : stages | std::views::reverse) {
+      if (!stage->is_placeholder() && stage.shape().element_count() != 0) {
+        place(stage, is_result.contains(stage_of(stage)));
+      }
+    }
+  }
+
+  /// A group reads only what later drafts store.
+  std::vector<Draft> drafts_in_running_order() const { return {drafts_.rbegin(), drafts_.rend()}; }
+
+ private:
+  void learn_facts(const Tensor& stage) {
+    Facts& facts = facts_[stage_of(stage)];
+    if (const Reduce* reduce = stage->reduction()) {
+      facts.reduced_extents = extents_of(without_units(reduce->axes));
+    }
+    if (stage->as<Map>() == nullptr) return;
+    facts.cost = cost_of({stage->value()});
+    for (const Expr& read : reads_of(stage)) {
+      const Facts& producer = facts_.at(stage_of(tensor_of(read)));
+      facts.cost = std::min(facts.cost + producer.cost, 1000);
+      if (facts.reduced_extents.empty() &&
+          tensor_of(read).shape().element_count() == stage.shape().element_count()) {
+        facts.reduced_extents = producer.reduced_extents;
+      }
+    }
+  }
+
+  void place(const Tensor& stage, bool is_result) {
+    const Facts& facts = facts_.at(stage_of(stage));
+    const bool is_unread = facts.sites.empty() && facts.gathering_groups.empty();
+    if (is_unread && !is_result) return;
+    reason_ = is_result ? "it is stored for the model's outputs, or for control flow" : "";
+    if (stage->as<Sort>() != nullptr) {
+      reason_ = "a sort is a routine of the runtime's";
+      drafts_.push_back({.is_sealed = true});
+      add_member({.stage = stage, .role = Member::Role::sort}, drafts_.size() - 1, {});
+      facts_.at(stage_of(tensor_of(stage->value()))).gathering_groups.push_back(drafts_.size() - 1);
+      return;
+    }
+    if (const auto* scatter = stage->as<Scatter>()) {
+      reason_ = "no element of a scatter is known until its last update";
+      place_scatter(stage, *scatter);
+      return;
+    }
+    if (stage->kept != 0) {
+      reason_ = "it grows in place";
+      place_new_part(stage, stage->value());
+      return;
+    }
+    if (const auto* join = stage->as<Join>()) {
+      reason_ = "it has many pieces, each written by a loop of its own";
+      place_pieces(stage, *join);
+      return;
+    }
+    if (stage->is_fence) {
+      reason_ = "its formula asks for it to be stored";
+    } else {
+      if (!facts.gathering_groups.empty()) {
+        refuse("it is read at indices that depend on data, or that may be out of range");
+      }
+      if (!is_result && facts.gathering_groups.empty() && try_to_inline(stage, facts)) return;
+      if (is_unread ? try_to_join_sibling(stage) : try_to_join_first_reader(stage, facts)) return;
+    }
+    drafts_.push_back({.rows = new_indices(extents_of(without_units(stage->indices)))});
+    if (!try_to_store_at(stage, {drafts_.size() - 1, paired(stage->indices, drafts_.back().rows)})) {
+      throw InternalError(formatted("{} does not fit a group of its own", stage.name()));
+    }
+  }
+
+  /// The last reason why the stage in hand stays out of a reader's group is the one that is reported.
+  bool refuse(std::string reason) {
+    reason_ = std::move(reason);
+    return false;
+  }
+
+  /// Two groups: the updates, and before them a map that writes what they start from.
+  void place_scatter(const Tensor& stage, const Scatter& scatter) {
+    const std::vector<Dim> slice(stage->indices.begin() + std::ssize(scatter.positions),
+                                 stage->indices.end());
+    const Draft updates{.rows = new_indices(extents_of(without_units(slice))),
+                        .sweep = new_indices(extents_of(without_units(scatter.axes)), "k"),
+                        .is_sealed = true};
+    Substitution to_group(slice, paired(slice, updates.rows));
+    const std::vector<Dim> axes = paired(scatter.axes, updates.sweep);
+    for (size_t i = 0; i < axes.size(); ++i) to_group.set(scatter.axes[i], axes[i]);
+    std::vector<Expr> formulas = scatter.positions;
+    formulas.push_back(scatter.value);
+    drafts_.push_back(updates);
+    add_member({stage, to_group(slice), Member::Role::update, formulas}, drafts_.size() - 1, to_group);
+
+    place_new_part(stage, scatter.initial);
+  }
+
+  /// A group that writes `value` to all of the stage but what it has kept.
+  void place_new_part(const Tensor& stage, const Expr& value) {
+    std::vector<Dim> own = stage->indices;
+    if (stage->kept != 0) own[0] = new_index("i", stage.shape()[0] - stage->kept);
+    drafts_.push_back({.rows = new_indices(extents_of(without_units(own))), .is_sealed = true});
+    std::vector<Dim> indices = paired(own, drafts_.back().rows);
+    if (stage->kept != 0) indices[0] = indices[0] + stage->kept;
+    add_member({stage, indices, Member::Role::stored, {value}}, drafts_.size() - 1,
+               {stage->indices, indices});
+  }
+
+  /// A group for each piece.
+  void place_pieces(const Tensor& stage, const Join& join) {
+    Dim start = 0;
+    for (size_t piece = 0; piece < join.pieces.size(); ++piece) {
+      std::vector<Dim> own = stage->indices;
+      own[join.axis] = join.axes[piece];
+      if (extent_of(own[join.axis]) == 0) continue;
+      drafts_.push_back({.rows = new_indices(extents_of(without_units(own))), .is_sealed = true});
+      const Substitution to_group(own, paired(own, drafts_.back().rows));
+      std::vector<Dim> place = to_group(own);
+      place[join.axis] = start + place[join.axis];
+      add_member({stage, place, Member::Role::stored, {join.pieces[piece]}}, drafts_.size() - 1, to_group);
+      start = start + extent_of(own[join.axis]);
+    }
+  }
+
+  bool try_to_inline(const Tensor& stage, const Facts& facts) {
+    if (!std::ranges::all_of(facts.sites, [&](const Site& site) { return may_enter(stage, site); })) {
+      return false;
+    }
+    if (facts.sites.size() == 1 && is_padding(stage) && can_pad(drafts_[facts.sites[0].group])) {
+      add_member(stage, facts.sites[0], Member::Role::inlined);
+      return true;
+    }
+    // A contraction reads each element many times, and has no instruction to spare.
+    const auto feeds_contraction = [&](const Site& site) {
+      const Draft& draft = drafts_[site.group];
+      return draft.has_contraction &&
+             std::ranges::any_of(draft.sweep, [&](const Dim& axis) { return moves(site, axis); });
+    };
+    if (facts.cost > 0 && std::ranges::any_of(facts.sites, feeds_contraction)) {
+      return refuse("a contraction reads each of its elements many times");
+    }
+    const bool has_one_site = facts.sites.size() == 1;
+    // A contraction's stores take any strides at no cost, and the next one's loads then need none.
+    if (facts.ends_contraction && has_one_site && stage->as<Map>() != nullptr &&
+        feeds_contraction(facts.sites[0]) && keeps_runs(stage)) {
+      return refuse("it lies between two contractions");
+    }
+    if (stage->reduction() != nullptr || scan_of(stage) != nullptr) {
+      if (!has_one_site) return refuse("it is a reduction that is read at several places");
+      split_to_fit(facts.sites[0]);
+      if (!try_to_fold_at(stage, facts.sites[0])) return false;
+    } else if (facts.ends_contraction && cost_of({stage->value()}) > 0 &&
+               !(has_one_site && could_take_contraction(stage, facts.sites[0]))) {
+      return refuse("it is the epilogue of a contraction, which cannot share its reader's loop");
+    } else if (has_one_site) {
+      // What follows a reduction is worked out once per row, however many points read it.
+      if (facts.cost > cheap_cost && facts.reduced_extents.empty() && is_repeated(stage, facts.sites[0])) {
+        return refuse("it is costly, and its reader would compute each element several times");
+      }
+    } else if (facts.cost > cheap_cost || (facts.cost > 0 && facts.sites.size() > max_cheap_sites)) {
+      return refuse("it is read at too many places to compute it at each");
+    }
+    for (const Site& site : facts.sites) add_member(stage, site, Member::Role::inlined);
+    return true;
+  }
+
+  /// The rules for windows and for Winograd's method read each element of the image about once.
+  static bool can_pad(const Draft& draft) {
+    return draft.has_contraction ? draft.copies_its_image : !draft.sweep.empty() && !draft.is_sealed;
+  }
+
+  bool could_take_contraction(const Tensor& stage, const Site& site) {
+    split_to_fit(site);
+    const Draft& draft = drafts_[site.group];
+    const std::optional<std::vector<Dim>> rows = plain_axes(draft, stage, site.indices);
+    return rows && rows->size() == draft.rows.size() && draft.sweep.empty() && !draft.is_sealed &&
+           !draft.has_contraction;
+  }
+
+  /// Whether the site needs some elements more than once, as a broadcast or a window does.
+  bool is_repeated(const Tensor& stage, const Site& site) const {
+    const Draft& draft = drafts_[site.group];
+    const Dim elements = stage.shape().element_count();
+    if (proves_at_most(product_of(extents_of(draft.axes())), elements)) return false;
+    // Symbolic sizes may leave that open. Then count the axes: each has to move some index.
+    const auto moves_an_index = [&](const Dim& axis) { return moves(site, axis); };
+    const bool is_tiled = std::ranges::any_of(extents_of(draft.sweep), has_index);
+    if (!std::ranges::all_of(draft.axes(), moves_an_index)) return true;
+    return !is_tiled && proves_at_most(2 * elements, product_of(extents_of(draft.axes())));
+  }
+
+  bool try_to_join_first_reader(const Tensor& stage, const Facts& facts) {
+    if (facts.sites.empty()) return false;
+    const Site& first = *std::ranges::max_element(facts.sites, {}, &Site::group);
+    if (std::ranges::count(facts.sites, first.group, &Site::group) > 1 ||
+        std::ranges::any_of(facts.gathering_groups, [&](size_t group) { return group >= first.group; }) ||
+        !may_enter(stage, first) || (facts.ends_contraction && !could_take_contraction(stage, first))) {
+      return false;
+    }
+    split_to_fit(first);
+    return try_to_store_at(stage, first);
+  }
+
+  /// Splits the group's axes until the site's indices no longer divide them.
+  void split_to_fit(const Site& site) {
+    while (const std::optional<Substitution> split = try_to_split(drafts_[site.group], site.indices)) {
+      for (Facts* facts : needed_by_[site.group]) {
+        for (Site& other : facts->sites) {
+          if (other.group == site.group) other.indices = (*split)(other.indices);
+        }
+      }
+    }
+  }
+
+  /// Looks for a group whose first or last axes have the stage's extents.
+  bool try_to_join_sibling(const Tensor& stage) {
+    const std::vector<Dim> extents = extents_of(without_units(stage->indices));
+    const size_t oldest = drafts_.size() - std::min(drafts_.size(), max_siblings_tried);
+    for (size_t group = drafts_.size(); group-- > oldest;) {
+      const std::vector<Dim> all = drafts_[group].axes();
+      if (extents.size() > all.size()) continue;
+      for (const std::vector<Dim>& axes : {std::vector(all.begin(), all.begin() + std::ssize(extents)),
+                                           std::vector(all.end() - std::ssize(extents), all.end())}) {
+        if (extents_of(axes) != extents) continue;
+        const Site site{group, paired(stage->indices, axes)};
+        if (may_enter(stage, site) && try_to_store_at(stage, site)) return true;
+      }
+    }
+    return false;
+  }
+
+  bool may_enter(const Tensor& stage, const Site& site) {
+    const Draft& draft = drafts_[site.group];
+    if (options_.separation && stage->node >= 0 && !draft.nodes.contains(stage->node)) {
+      for (const int other : draft.nodes) {
+        if (const std::optional<std::string> reason = options_.separation(stage->node, other)) {
+          return refuse(*reason);
+        }
+      }
+    }
+    if (draft.members.size() >= max_group_stages) {
+      return refuse(formatted("its reader's kernel has {} stages already", max_group_stages));
+    }
+    return joined(site.indices).size() < max_index_text ||
+           refuse("its reader's indices have grown too intricate");
+  }
+
+  bool try_to_store_at(const Tensor& stage, const Site& site) {
+    if (drafts_[site.group].is_sealed) return false;
+    if (stage->reduction() != nullptr || scan_of(stage) != nullptr) {
+      if (!try_to_fold_at(stage, site)) return false;
+    } else {
+      const std::optional<std::vector<Dim>> axes = plain_axes(drafts_[site.group], stage, site.indices);
+      Draft& draft = drafts_[site.group];
+      if (!axes || (draft.has_contraction && axes->size() > draft.rows.size())) return false;
+      // A statistic that is returned beside the normalised rows, such as their mean, is written once per row.
+      const std::vector<Dim>& reduced = facts_.at(stage_of(stage)).reduced_extents;
+      if (!std::ranges::is_permutation(*axes, draft.rows) &&
+          !std::ranges::is_permutation(*axes, draft.axes()) && !try_to_sweep(draft, *axes, reduced)) {
+        return false;
+      }
+    }
+    add_member(stage, site, Member::Role::stored);
+    return true;
+  }
+
+  /// A reduction fits where its indices are the group's rows and its axes the group's sweep. A scan makes one
+  /// of the rows the sweep.
+  bool try_to_fold_at(const Tensor& stage, const Site& site) {
+    Draft& draft = drafts_[site.group];
+    const std::optional<std::vector<Dim>> rows = plain_axes(draft, stage, site.indices);
+    if (draft.has_contraction) {
+      return refuse("its reader's kernel has a contraction, which takes the whole loop");
+    }
+    if (draft.is_sealed) return refuse("its reader is a scatter, a scan or a join, which takes only maps");
+    if (!rows) return refuse("it is a reduction, and its reader does not take each result exactly once");
+    const bool spans_the_group = draft.sweep.empty() && rows->size() == draft.rows.size();
+    if (const Scan* scan = scan_of(stage)) {
+      if (!spans_the_group || !is_index(site.indices[scan->axis])) {
+        return refuse("it is a scan, and its reader has other axes");
+      }
+      draft.sweep = {site.indices[scan->axis]};
+      std::erase(draft.rows, draft.sweep[0]);
+      return draft.is_sealed = true;
+    }
+    const bool is_contraction = facts_.at(stage_of(stage)).ends_contraction;
+    if (is_contraction && !spans_the_group) {
+      return refuse("it is a contraction, and its reader reduces or repeats its results");
+    }
+    const Substitution at_site(stage->indices, site.indices);
+    if (!try_to_sweep(draft, *rows, at_site(facts_.at(stage_of(stage)).reduced_extents))) {
+      return refuse("it reduces over other axes than its reader's kernel does");
+    }
+    draft.has_contraction = is_contraction;
+    draft.copies_its_image = std::ranges::any_of(reads_of(stage), [&](const Expr& read) {
+      return options_.padding_filters.contains(stage_of(tensor_of(read)));
+    });
+    return true;
+  }
+
+  void add_member(const Tensor& stage, const Site& site, Member::Role role) {
+    Substitution to_group(stage->indices, site.indices);
+    if (const Reduce* reduce = stage->reduction()) {
+      const std::vector<Dim> axes = sweep_point(drafts_[site.group], reduce->axes);
+      for (size_t i = 0; i < axes.size(); ++i) to_group.set(reduce->axes[i], axes[i]);
+    }
+    add_member({stage, site.indices, role, {stage->value()}}, site.group, to_group);
+  }
+
+  /// Puts the member's formulas in terms of the group's axes, and notes where they need other stages.
+  void add_member(Member member, size_t group, const Substitution& to_group) {
+    Rewriter rewrite(to_group);
+    for (Expr& formula : member.formulas) formula = rewrite(formula);
+    for (const Expr& node : post_order(member.formulas)) {
+      if (node->op != Op::read) continue;
+      Facts& producer = facts_.at(stage_of(tensor_of(node)));
+      if (const std::optional<std::vector<Dim>> indices = site_indices(node)) {
+        const Site needed{group, *indices};
+        if (!tensor_of(node)->is_placeholder() && std::ranges::count(producer.sites, needed) == 0) {
+          producer.sites.push_back(needed);
+          needed_by_[group].insert(&producer);
+        }
+      } else {
+        producer.gathering_groups.push_back(group);
+      }
+    }
+    if (member.role != Member::Role::inlined) member.reason = reason_;
+    if (member.stage->node >= 0) drafts_[group].nodes.insert(member.stage->node);
+    drafts_[group].members.push_back(std::move(member));
+  }
+
+  const FusionOptions& options_;
+  std::unordered_map<const Stage*, Facts> facts_;
+  std::vector<Draft> drafts_;
+  std::unordered_map<size_t, std::unordered_set<Facts*>> needed_by_;  // Those with a site in each draft.
+  std::string reason_;
+};
+
+/// A node that does its work in one group is no member of another that only reads the result through its
+/// views.
+void drop_passing_nodes(const std::vector<Draft>& drafts, std::vector<Group>& groups) {
+  std::unordered_set<int> have_stored;
+  for (size_t i = 0; i < drafts.size(); ++i) {
+    std::unordered_set<int> working;
+    for (const Member& member : drafts[i].members) {
+      const bool is_view = member.role == Member::Role::inlined && member.stage->as<Map>() != nullptr &&
+                           member.formulas[0]->op == Op::read;
+      if (!is_view) working.insert(member.stage->node);
+    }
+    std::erase_if(groups[i].nodes,
+                  [&](int node) { return have_stored.contains(node) && !working.contains(node); });
+    for (const Tensor& output : groups[i].outputs()) have_stored.insert(output->node);
+  }
+}
+
+}  // namespace
+
+std::vector<Group> fuse_stages(const std::vector<Tensor>& results, const FusionOptions& options) {
+  const std::vector<Draft> drafts = Fuser(results, options).drafts_in_running_order();
+  std::vector<Group> groups(drafts.size());
+  std::ranges::transform(drafts, groups.begin(), finish);
+  drop_passing_nodes(drafts, groups);
+  if (options.finds_sequences) find_sequences(drafts, groups, results, options.separation);
+  return groups;
+}
+
+}  // namespace opsmith::detail

@@ -1,0 +1,295 @@
+#include "opsmith/schedules/rewrites/dot_products.h"
+
+#include <algorithm>
+#include <cmath>
+#include <ranges>
+
+#include "opsmith/schedules/fusion/draft.h"
+#include "opsmith/schedules/analysis/contractions.h"
+#include "opsmith/schedules/analysis/inlining.h"
+#include "opsmith/schedules/analysis/ranges.h"
+#include "opsmith/schedules/analysis/scaled_blocks.h"
+#include "opsmith/schedules/analysis/sliding.h"
+
+namespace opsmith::detail {
+namespace {
+
+constexpr int64_t bytes_per_run = 16;  // The fewest that `risk_loads` looks at.
+
+/// A factor, as an i32 that fits an i16, times what does not change along the sweep.
+struct Quantised {
+  Expr whole;
+  std::vector<Expr> scales = {};
+};
+
+std::optional<Quantised> as_quantised(const Expr& factor, const std::vector<Dim>& sweep) {
+  const std::vector<Expr>& operands = factor->operands;
+  if (is_whole_number(factor.dtype())) {
+    return range_of(factor).fits(i16) ? std::optional(Quantised{cast(factor, i32)}) : std::nullopt;
+  }
+  if (factor.dtype() != f32) return std::nullopt;
+  if (factor->op == Op::cast) return as_quantised(operands[0], sweep);
+  if (factor->op == Op::constant && convert(factor->value, i16) == factor->value) {
+    return Quantised{cast(factor, i32)};
+  }
+  for (int side = 0; factor->op == Op::multiply && side < 2; ++side) {
+    std::optional<Quantised> other =
+        uses_any(operands[side], sweep) ? std::nullopt : as_quantised(operands[1 - side], sweep);
+    if (!other) continue;
+    other->scales.push_back(operands[side]);
+    return other;
+  }
+  if (factor->op == Op::select && operands[2]->op == Op::constant && operands[2]->value == 0) {
+    std::optional<Quantised> padded = as_quantised(operands[1], sweep);
+    if (padded) padded->whole = select(operands[0], padded->whole, 0);
+    return padded;
+  }
+  if (factor->op != Op::subtract) return std::nullopt;
+  const std::optional<Quantised> a = as_quantised(operands[0], sweep);
+  const std::optional<Quantised> b = as_quantised(operands[1], sweep);
+  return a && b && a->scales.empty() && b->scales.empty() ? as_quantised(a->whole - b->whole, sweep)
+                                                          : std::nullopt;
+}
+
+bool has_small_integers(const Expr& factor) {
+  return std::ranges::any_of(post_order({factor}), [](const Expr& node) {
+    return is_whole_number(node.dtype()) && node.dtype() != i64;
+  });
+}
+
+/// A factor, as what fits a byte plus what does not change along the sweep.
+struct Bytes {
+  Expr byte;
+  std::optional<Expr> offset = std::nullopt;
+};
+
+std::optional<Bytes> as_bytes(const Expr& whole, DType dtype, const std::vector<Dim>& sweep) {
+  const std::vector<Expr>& operands = whole->operands;
+  const Interval range = range_of(whole);
+  if (range.fits(dtype)) return Bytes{whole};
+  const Expr shift = constant(range.low - lowest(dtype), i32);
+  if (range.high - range.low <= 255) return Bytes{whole - shift, shift};
+  if (whole->op == Op::select && operands[2]->op == Op::constant) {
+    const std::optional<Bytes> inner = as_bytes(operands[1], dtype, sweep);
+    const Expr padding = inner && inner->offset ? operands[2] - *inner->offset : operands[2];
+    if (!inner || !range_of(padding).fits(dtype)) return std::nullopt;
+    return Bytes{select(operands[0], inner->byte, padding), inner->offset};
+  }
+  if (whole->op != Op::subtract || uses_any(operands[1], sweep)) return std::nullopt;
+  std::optional<Bytes> bytes = as_bytes(operands[0], dtype, sweep);
+  if (bytes) bytes->offset = bytes->offset.value_or(constant(0, i32)) - operands[1];
+  return bytes;
+}
+
+/// The axis whose neighbouring terms are paired. A window's taps cannot be made even by adding one.
+std::optional<Dim> axis_to_pair(const Stage& stage, const Expr& a, const Expr& b, std::vector<Dim> sweep) {
+  const auto is_tap = [&](const Dim& axis) {
+    return !find_slides(a, stage.indices, {axis}).slides.empty() ||
+           !find_slides(b, stage.indices, {axis}).slides.empty();
+  };
+  std::erase_if(sweep, [&](const Dim& axis) {
+    return !uses(a, axis) || !uses(b, axis) || (is_tap(axis) && !proves_multiple(extent_of(axis), 2));
+  });
+  if (sweep.empty()) return std::nullopt;
+  const auto backwards = std::views::reverse(sweep);
+  const auto plain = std::ranges::find_if_not(backwards, is_tap);
+  return plain != backwards.end() ? *plain : sweep.front();
+}
+
+/// The sweep's axis, as words of a few terms each. Terms are added to fill the last ones.
+struct Words {
+  Words(const Dim& axis, int terms_per_word, int64_t unit)
+      : axis(axis),
+        count(terms_per_word),
+        term(new_index("k", proves_multiple(extent_of(axis), unit) ? extent_of(axis)
+                                                                   : unit * ceil_div(extent_of(axis), unit))),
+        word(new_index("k", ceil_div(extent_of(term), count))) {}
+
+  /// The terms that are added repeat the last one.
+  Expr at_terms(const Expr& value) const {
+    return Rewriter({{axis}, {min(term, extent_of(axis) - 1)}})(value);
+  }
+  Expr padded(const Expr& value) const { return select(Expr(term) < extent_of(axis), at_terms(value), 0); }
+
+  /// The terms of a word, each as `part`, side by side in `whole`.
+  Expr side_by_side(const Expr& value, DType part, DType whole) const {
+    const auto at = [&](int i) {
+      return cast(cast(Rewriter({{term}, {(count * word) + i}})(value), part), whole);
+    };
+    Expr bits = at(0);
+    for (int i = 1; i < count; ++i) bits = bits | (at(i) << (8 * size_of(part) * i));
+    return bits;
+  }
+
+  Dim axis;
+  int count;
+  Dim term;
+  Dim word;
+};
+
+std::vector<Dim> with_replaced(std::vector<Dim> axes, const Dim& axis, const Dim& replacement) {
+  std::ranges::replace(axes, axis, replacement);
+  return axes;
+}
+
+class DotProducts {
+ public:
+  explicit DotProducts(const Separation& separation) : separation_(separation) {}
+
+  Tensor constant_input(Stage stage) {
+    const Tensor input = make_tensor(std::move(stage));
+    constants_.insert(stage_of(input));
+    return input;
+  }
+
+  std::optional<Stage> rewritten(Stage stage) {
+    const Reduce* reduce = stage.reduction();
+    if (reduce == nullptr || !is_sum_of_products(reduce->combine, reduce->value) ||
+        (stage.dtype != i32 && stage.dtype != f32)) {
+      return std::nullopt;
+    }
+    drop_unit_axes(stage);
+    const std::vector<Dim> sweep = without_units(reduce->axes);
+    const Dim terms = product_of(extents_of(sweep));
+    if (has_index(terms) || proves_at_most(terms, 2)) return std::nullopt;
+    const Expr second = made_of(reduce->value->operands[1], stage);
+    if (!has_small_integers(second)) return std::nullopt;
+    const Expr first = made_of(reduce->value->operands[0], stage);
+    const std::optional<Quantised> a = as_quantised(first, sweep);
+    const std::optional<Quantised> b = as_quantised(second, sweep);
+    if (a && b) return is_weight(a->whole) ? in_words(stage, *b, *a, sweep) : in_words(stage, *a, *b, sweep);
+    return is_weight(first) ? in_blocks(stage, first, second, sweep) : in_blocks(stage, second, first, sweep);
+  }
+
+ private:
+  /// Back to the narrow tensors that it comes from.
+  Expr made_of(const Expr& factor, const Stage& reader) const {
+    return written_out(factor, reader, separation_, [](const Tensor& map) {
+      return size_of(map.dtype()) >= 4 || cost_of({map->value()}) == 0;
+    });
+  }
+
+  bool is_weight(const Expr& value) const {
+    return std::ranges::all_of(
+        loads_in({value}), [&](const Expr& node) { return constants_.contains(stage_of(tensor_of(node))); });
+  }
+
+  /// A read of the factor from a stage of `dtype`, which may have `last` as its last axis.
+  Expr stored_as(DType dtype, const Stage& owner, const Expr& whole, const std::optional<Dim>& last) {
+    const Expr own = stored_factor(owner, cast(whole, dtype), last);
+    return read(factors_.shared(tensor_of(own)), own->operands);
+  }
+
+  std::optional<Stage> in_words(Stage stage, const Quantised& a, const Quantised& b,
+                                const std::vector<Dim>& sweep) {
+    const std::vector<Dim> rows = without_units(stage.indices);
+    const std::optional<Dim> axis = axis_to_pair(stage, a.whole, b.whole, sweep);
+    const Number largest_term =
+        std::max<Number>(range_of(a.whole).magnitude() * range_of(b.whole).magnitude(), 1);
+    const bool may_wrap =
+        !proves_at_most(product_of(extents_of(sweep)), static_cast<int64_t>(INT32_MAX / largest_term));
+    if (!axis || is_weight(a.whole) || own_rows(b.whole, a.whole, rows).empty() ||
+        (own_rows(a.whole, b.whole, rows).empty() && !is_weight(b.whole)) ||
+        (stage.dtype == f32 && may_wrap)) {
+      return std::nullopt;
+    }
+
+    const std::optional<Bytes> weights = is_weight(b.whole) ? as_bytes(b.whole, i8, sweep) : std::nullopt;
+    const std::optional<Bytes> bytes =
+        weights && suits_bytes(stage, a.whole, *axis) ? as_bytes(a.whole, u8, sweep) : std::nullopt;
+    const Words words(*axis, bytes ? 4 : 2, bytes ? bytes_per_run : 2);
+    Stage total = stage;
+    total.dtype = i32;
+    total.body = Reduce{Op::add, with_replaced(sweep, *axis, words.term), 0};
+    const Expr left =
+        stored_as(bytes ? u8 : i16, total, words.at_terms(bytes ? bytes->byte : a.whole), words.term);
+    const Expr right = weights              ? words.padded(weights->byte)
+                       : is_weight(b.whole) ? words.padded(b.whole)
+                                            : stored_as(i16, total, words.padded(b.whole), std::nullopt);
+    const auto word = [&](const Expr& value) {
+      return cast(words.side_by_side(value, bytes ? u8 : u16, u32), i32);
+    };
+    const Expr second =
+        weights && !bytes ? make(Op::widen_pair, {words.side_by_side(right, u8, u16)}) : word(right);
+    total.body = Reduce{Op::add, with_replaced(sweep, *axis, words.word),
+                        make(bytes ? Op::dot_bytes : Op::dot, {word(left), second})};
+
+    // (A + p)(B + q) is AB + qA + p(B + q).
+    std::vector<Expr> corrections;
+    if (weights && weights->offset) {
+      corrections.push_back(*weights->offset *
+                            sums_of(Rewriter({{words.term}, {*axis}})(left), stage, sweep));
+    }
+    if (bytes && bytes->offset) corrections.push_back(*bytes->offset * sums_of(b.whole, stage, sweep));
+    if (stage.dtype == i32 && corrections.empty()) return total;
+
+    total.is_fence = false;
+    Expr value = element(make_tensor(total), stage.indices);
+    for (const Expr& correction : corrections) value = value + correction;
+    value = cast(value, stage.dtype);
+    std::vector<Expr> scales = a.scales;
+    scales.insert(scales.end(), b.scales.begin(), b.scales.end());
+    for (const Expr& scale : scales) value = value * scale;
+    stage.body = Map{value};
+    return stage;
+  }
+
+  /// The contraction's loop unpacks both factors, so the activations' bytes get a stage of their own.
+  std::optional<Stage> in_blocks(Stage stage, const Expr& weights, const Expr& activations,
+                                 const std::vector<Dim>& sweep) const {
+    std::optional<ScaledBlocks> blocks = is_weight(weights) && !is_weight(activations)
+                                             ? as_scaled_blocks(weights, activations, sweep)
+                                             : std::nullopt;
+    if (!blocks) return std::nullopt;
+    Reduce& reduce = stage.body.emplace<Reduce>(Reduce{Op::add, {blocks->block, blocks->term}, 0});
+    Scaled& bytes = blocks->activations;
+    bytes.whole = stored_factor(stage, cast(bytes.whole, i8));
+    if (cost_of({bytes.scale}) > 1) bytes.scale = stored_factor(stage, bytes.scale);
+    reduce.value = bytes.value() * blocks->weights.value();
+    return stage;
+  }
+
+  /// A short axis would be mostly padding, and a window's taps cannot be padded.
+  static bool suits_bytes(const Stage& stage, const Expr& activations, const Dim& axis) {
+    return proves_multiple(extent_of(axis), bytes_per_run) ||
+           (proves_at_most(4 * bytes_per_run, extent_of(axis)) &&
+            find_slides(activations, stage.indices, {axis}).slides.empty());
+  }
+
+  /// What the other factor's offset is multiplied by. It is stored, or it would claim the contraction's loop.
+  static Expr sums_of(const Expr& factor, const Stage& stage, const std::vector<Dim>& sweep) {
+    std::vector<Dim> lines = stage.indices;
+    std::erase_if(lines, [&](const Dim& row) { return !uses(factor, row); });
+    return element(make_tensor({.name = stage.name + " sums",
+                                .location = stage.location,
+                                .node = stage.node,
+                                .dtype = i32,
+                                .shape = extents_of(lines),
+                                .indices = lines,
+                                .body = Reduce{Op::add, sweep, cast(factor, i32)},
+                                .is_fence = true}),
+                   lines);
+  }
+
+  const Separation& separation_;
+  std::unordered_set<const Stage*> constants_;
+  SharedMaps factors_;
+};
+
+}  // namespace
+
+std::vector<Tensor> use_dot_products(const std::vector<Tensor>& tensors, const std::vector<bool>& is_constant,
+                                     const Separation& separation) {
+  std::unordered_set<const Stage*> given;
+  for (size_t i = 0; i < is_constant.size(); ++i) {
+    if (is_constant[i]) given.insert(stage_of(tensors[i]));
+  }
+  DotProducts products(separation);
+  return rewrite_stages(tensors, {}, [&](Stage stage, const Tensor& original) {
+    if (given.contains(stage_of(original))) return products.constant_input(std::move(stage));
+    std::optional<Stage> paired = stage.reduction() != nullptr ? products.rewritten(stage) : std::nullopt;
+    return make_tensor(paired ? *std::move(paired) : std::move(stage));
+  });
+}
+
+}  // namespace opsmith::detail
