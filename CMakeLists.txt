@@ -23,6 +23,7 @@ add_compile_options(-ffp-contract=off "-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   add_compile_options(-Wno-restrict)  # g++ 12 reports overlaps inside std::string that cannot happen.
+  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Wno-subobject-linkage>)  # It takes the files of a unit for headers.
 endif()
 
 # The build tree is laid out like an installation, so `--ops FILE.cpp` finds the headers from either.
@@ -35,10 +36,12 @@ foreach(entry base runtime dsl ops schedules codegen graph importer compiler cli
 endforeach()
 
 include(cmake/dependencies.cmake)
+include(cmake/unity.cmake)
 find_package(Threads REQUIRED)
 
-file(GLOB runtime_sources CONFIGURE_DEPENDS base/*.cpp runtime/*.cpp)
+file(GLOB_RECURSE runtime_sources CONFIGURE_DEPENDS base/*.cpp runtime/*.cpp)
 add_library(runtime_objects OBJECT ${runtime_sources})
+compile_by_folder(runtime_objects)
 set_target_properties(runtime_objects PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_include_directories(runtime_objects PRIVATE ${PROJECT_BINARY_DIR}/include)
 target_compile_options(runtime_objects PRIVATE -ffunction-sections -fdata-sections)  # A static link drops the rest.
@@ -65,15 +68,27 @@ set_target_properties(opsmith_run PROPERTIES OUTPUT_NAME opsmith-run)
 
 if(NOT OPSMITH_RUNTIME_ONLY)
   include(cmake/halide.cmake)
+  # These save a fifth of the time to build the compiler, whose own hot loops are in base/ and in LLVM.
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    set(less_inlining -fno-inline-functions -fno-inline-functions-called-once)
+  endif()
 
-  file(GLOB compiler_sources CONFIGURE_DEPENDS
-    dsl/*.cpp ops/*.cpp ops/*/*.cpp schedules/*.cpp codegen/*.cpp graph/*.cpp importer/*.cpp compiler/*.cpp)
+  # Operators only write formulas down, so their speed matters less than their size and the time to build them.
+  file(GLOB_RECURSE operator_sources CONFIGURE_DEPENDS ops/*.cpp)
+  add_library(operator_objects OBJECT ${operator_sources})
+  compile_by_folder(operator_objects)
+  set_target_properties(operator_objects PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  target_include_directories(operator_objects PRIVATE ${PROJECT_BINARY_DIR}/include)
+  target_compile_options(operator_objects PRIVATE -O1)
+
+  file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS
+    dsl/*.cpp schedules/*.cpp codegen/*.cpp graph/*.cpp importer/*.cpp compiler/*.cpp)
   add_library(opsmith SHARED ${compiler_sources})
+  compile_by_folder(opsmith)
+  target_compile_options(opsmith PRIVATE ${less_inlining})
+  target_sources(opsmith PRIVATE $<TARGET_OBJECTS:operator_objects>)
   target_compile_features(opsmith PUBLIC cxx_std_20)
   target_link_libraries(opsmith PUBLIC opsmith_runtime PRIVATE halide ${CMAKE_DL_LIBS})
-  # Operators only write formulas down, so their speed matters less than their size and the time to build them.
-  file(GLOB operator_sources ops/*.cpp ops/*/*.cpp)
-  set_source_files_properties(${operator_sources} PROPERTIES COMPILE_OPTIONS -O1)
   target_link_options(opsmith PRIVATE LINKER:--build-id)  # The kernel cache tells compilers apart by it.
   # An installation has its own copy of Halide. A wheel has Halide's wheel beside it.
   set_target_properties(opsmith PROPERTIES SOVERSION 0
@@ -84,6 +99,8 @@ if(NOT OPSMITH_RUNTIME_ONLY)
   file(GLOB command_sources CONFIGURE_DEPENDS cli/*.cpp cli/run/output_files.cpp)
   list(FILTER command_sources EXCLUDE REGEX "/main.cpp$")
   add_library(opsmith_command STATIC ${command_sources})
+  compile_by_folder(opsmith_command)
+  target_compile_options(opsmith_command PRIVATE ${less_inlining})
   set_source_files_properties(cli/roofs.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
   find_library(minizip_library NAMES libminizip.a minizip REQUIRED)
   find_package(ZLIB REQUIRED)

@@ -2,7 +2,7 @@ PREFIX ?= /usr/local
 
 PYTHON = PYTHONPATH=$(CURDIR)/build/python PYTHONDONTWRITEBYTECODE=1 $(CURDIR)/build/venv/bin/python
 
-.PHONY: build python demo test snapshots test-peers test-cross-build older-onnx test-newest test-models test-packages onnx-table test-targets test-opencl gpu-check test-sanitize test-math fuzz fuzz-parsers lint format bench bench-kernels install install-runtime package clean
+.PHONY: build python demo test test-slow snapshots test-peers test-cross-build older-onnx test-newest test-models test-packages onnx-table test-targets test-opencl gpu-check test-sanitize test-math fuzz fuzz-parsers lint check-format lint-files format bench bench-kernels install install-runtime package clean
 
 build:
 	@scripts/install-packages build
@@ -23,20 +23,28 @@ demo:
 	@printf "\nA real model, with a custom operator in it:\n"
 	@cd build && OPSMITH_CACHE_DIR=cache $(PYTHON) ../examples/minilm.py
 
+SLOW_TESTS = \.Slowly|^Functions/Math\.
+
 test: python
+	@scripts/install-packages test
+	@$(MAKE) --no-print-directory test-peers
+	ctest --preset default --parallel $$(nproc) --exclude-regex '$(SLOW_TESTS)'
+	$(PYTHON) -m pytest --quiet --numprocesses $$(nproc) -m 'not slow'
+
+# The rest of the tests. See docs/internals/developing.md.
+test-slow: python
 	@scripts/install-packages test cross
 	@$(MAKE) --no-print-directory --jobs 2 test-peers test-cross-build
-	ctest --preset default --parallel $$(nproc)
-	$(PYTHON) -m pytest --quiet --numprocesses $$(nproc)
+	@scripts/install-python-packages ray
+	ctest --preset default --parallel $$(nproc) --tests-regex '$(SLOW_TESTS)'
+	$(PYTHON) -m pytest --quiet --numprocesses $$(nproc) -m slow
 	scripts/sanitize-runtime
 
-# The two halves of what the tests need, which can be got at the same time.
 test-peers: older-onnx
-	@scripts/install-python-packages ray
 	@scripts/install-python-packages torch
 
 test-cross-build:
-	cmake --preset aarch64-runtime -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=14 >/dev/null
+	cmake --preset aarch64-runtime >/dev/null
 	cmake --build --preset aarch64-runtime
 
 older-onnx:
@@ -113,9 +121,20 @@ fuzz-parsers: python
 	  build/venv/bin/python tests/parsers/seeds.py build/libfuzzer/corpus
 	echo $(PARSERS) | xargs -n 1 -P $$(nproc) scripts/fuzz-parsers $(SECONDS)
 
-lint: python
-	@scripts/install-packages lint
-	scripts/lint
+lint: check-format
+	@$(MAKE) --no-print-directory python
+	scripts/lint --tidy build
+
+check-format:
+	@scripts/install-packages lint python
+	@scripts/install-python-packages dev
+	scripts/lint --format
+
+# clang-tidy on each file by itself, which also finds missing includes and unused `using` declarations.
+lint-files: lint
+	cmake --preset default -B build/files -DOPSMITH_UNITY=OFF -DHalide_ROOT=$$(echo $(CURDIR)/build/halide-*/halide) \
+	  -DOPSMITH_PYTHON=ON -DPython_EXECUTABLE=$(CURDIR)/build/venv/bin/python -DCMAKE_C_FLAGS=-I$(CURDIR)/build/examples/kernel_meta
+	scripts/lint --tidy build/files
 
 format:
 	@scripts/install-packages lint python

@@ -19,7 +19,7 @@ class InterruptScope {
   void (*outer_)();
 };
 
-/// It is cheap enough for each turn of a model's loop.
+/// It is cheap enough for each iteration of a model's loop.
 void check_for_interrupt();
 
 }  // namespace opsmith::detail

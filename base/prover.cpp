@@ -1,5 +1,9 @@
-// Proves that a polynomial is never negative, by replacing its atoms with their bounds, outermost first,
-// until every term is plainly non-negative.
+// It proves `dim >= 0` by replacing the outermost atom with its worst bound, until the rest is plainly not
+// negative. With i < n / 4:
+//
+//   n - 4*i - 4  >=  n - 4*(n / 4 - 1) - 4  =  n - 4*(n / 4)  >=  n - n  =  0
+//
+// It has a budget of steps, and may fail to prove what is true, but never proves what is false.
 
 #include <algorithm>
 

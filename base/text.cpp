@@ -50,6 +50,17 @@ std::string located(Location location, const std::string& message) {
   return location.known() ? formatted("{}: {}", location, message) : message;
 }
 
+std::string size_text(int64_t bytes) {
+  std::string text = formatted("{} bytes", bytes);
+  auto amount = static_cast<double>(bytes);
+  for (const char* unit : {"kB", "MB", "GB", "TB"}) {
+    if (amount < 999.5) break;
+    amount /= 1000;
+    text = formatted("{:.3g} {}", amount, unit);
+  }
+  return text;
+}
+
 std::vector<std::string> lines_of(std::string_view text) {
   std::vector<std::string> lines;
   while (!text.empty()) {

@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 #include <type_traits>
+#include <typeinfo>
 #include <vector>
 
 #include "opsmith/base/error.h"
@@ -64,6 +65,23 @@ auto blaming(Location caller, std::string_view subject, const Body& body) {
   }
 }
 
+/// Runs `body`, and puts the caller's line and `prefix` before an error that has no line yet. One that a
+/// caller may catch by its own class is left as it is.
+template <class Body>
+auto called_from(Location caller, std::string_view prefix, const Body& body) {
+  try {
+    return body();
+  } catch (const Error& error) {
+    if (error.location().known() || typeid(error) != typeid(Error)) throw;
+    fail_at(caller, "{}{}", prefix, error.message());
+  }
+}
+
+template <class Body>
+auto called_from(Location caller, const Body& body) {
+  return called_from(caller, "", body);
+}
+
 /// The enumerator at `name`'s position in `names`. `what` says what kind of thing it is, for the error.
 template <class Enum, size_t count>
 Enum parse_enum(std::string_view what, std::string_view name, const std::string_view (&names)[count]) {
@@ -72,6 +90,9 @@ Enum parse_enum(std::string_view what, std::string_view name, const std::string_
   }
   fail("got the {} `{}`, expected one of {}", what, name, joined(names));
 }
+
+/// "96 bytes", or "1.05 MB".
+std::string size_text(int64_t bytes);
 
 /// A line ends with LF, CR LF or CR.
 std::vector<std::string> lines_of(std::string_view text);

@@ -6,8 +6,8 @@
 #include "opsmith/base/text.h"
 #include "opsmith/cli/model_commands.h"
 #include "opsmith/cli/report_page.h"
-#include "opsmith/runtime/plan/plan_json.h"
 #include "opsmith/compiler/session/sample_feeds.h"
+#include "opsmith/runtime/plan/plan_json.h"
 
 namespace opsmith::cli {
 

@@ -10,12 +10,12 @@
 #include "opsmith/codegen/cache/cache.h"
 #include "opsmith/compiler/explain.h"
 #include "opsmith/compiler/report/kernel_views.h"
+#include "opsmith/compiler/session/edits.h"
 #include "opsmith/compiler/session/model_cache.h"
+#include "opsmith/compiler/session/sample_feeds.h"
 #include "opsmith/compiler/tune/autotuner.h"
 #include "opsmith/compiler/verify.h"
 #include "opsmith/runtime/state/model_state.h"
-#include "opsmith/compiler/session/sample_feeds.h"
-#include "opsmith/compiler/session/edits.h"
 
 namespace opsmith::cli {
 

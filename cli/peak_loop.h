@@ -22,7 +22,7 @@ template <int lanes>
   for (Vector& sum : sums) sum = Vector{} + unknown;
   // In a short loop, a branch that lies badly can cost some CPUs a third of their rate.
 #pragma GCC unroll 8
-  for (int64_t turn = 0; turn < count / (int64_t{lanes} * chains); ++turn) {
+  for (int64_t iteration = 0; iteration < count / (int64_t{lanes} * chains); ++iteration) {
 #pragma GCC unroll 12
     for (Vector& sum : sums) sum = (sum * half) + half;
   }

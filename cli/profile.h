@@ -30,7 +30,7 @@ std::vector<Event> observed_run(const InferenceSession& session, const Feeds& fe
 
 struct KernelProfile {
   Explanation::Launch launch;
-  Event share;  // Of an average run. A loop's turns are added up.
+  Event share;  // Of an average run. A loop's iterations are added up.
 
   double gflops() const { return share.operations / share.milliseconds / 1e6; }
   double gb_per_s() const { return share.bytes / share.milliseconds / 1e6; }

@@ -9,8 +9,8 @@
 #include "opsmith/codegen/halide/object.h"
 #include "opsmith/codegen/signature.h"
 #include "opsmith/dsl/ir/operator.h"
-#include "opsmith/dsl/para_check.h"
 #include "opsmith/dsl/ir/placeholder.h"
+#include "opsmith/dsl/para_check.h"
 #include "opsmith/dsl/storage.h"
 #include "opsmith/runtime/state/kernel_state.h"
 
@@ -109,12 +109,12 @@ Kernel compile_kernel(const Signature& signature, const std::vector<Knob>& knobs
     }
   }
   check_callers_formats(plan.parameters);
-  const Program program = schedule_program(signature.inputs, signature.results,
-                                           {.target = plan.target,
-                                            .impl_mode = plan.impl_mode,
-                                            .packs_bools = plan.bool_storage_as_1bit,
-                                            .knobs = knobs,
-                                            .is_for_gpu = config.device != Device::cpu});
+  const ScheduledProgram program = schedule_program(signature.inputs, signature.results,
+                                                    {.impl_mode = plan.impl_mode,
+                                                     .packs_bools = plan.bool_storage_as_1bit,
+                                                     .is_for_gpu = config.device != Device::cpu,
+                                                     .knobs = knobs},
+                                                    plan.target);
   if (config.print_ir) {
     std::cout << formatted("== formula ==\n{}\n== schedule and loops, for {} ==\n{}",
                            describe_stages(signature.results), plan.target,

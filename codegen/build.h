@@ -44,7 +44,8 @@ struct BuildConfig {
   std::filesystem::path output_dir = detail::build_defaults().output_dir;
   /// Overrides on top of the schedule's own.
   std::vector<Knob> knobs = detail::build_defaults().knobs;
-  /// For `build_op` only: the format of each result. By default it follows the inputs; see docs/reference/formats.md.
+  /// For `build_op` only: the format of each result. By default it follows the inputs; see
+  /// docs/reference/formats.md.
   std::vector<Format> output_formats = {};
   /// A GPU to make kernels for, beside the CPU's. Calls still take the host's memory. See docs/guide/gpu.md.
   Device device = detail::build_defaults().device;

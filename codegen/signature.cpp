@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "opsmith/schedules/pipeline.h"
+#include "opsmith/schedules/fusion/in_place.h"
 
 namespace opsmith::detail {
 namespace {

@@ -1,5 +1,6 @@
 #include "opsmith/compiler/compile.h"
 
+#include "opsmith/base/text.h"
 #include "opsmith/compiler/phases/phases.h"
 
 namespace opsmith {

@@ -29,6 +29,20 @@ struct Explanation {
     std::string reason;
   };
 
+  /// A value that goes through memory inside one node.
+  struct Split {
+    std::string node;
+    std::string temporary;
+    std::string reason;
+  };
+  struct Temporary {
+    std::string name;
+    std::string type;
+    std::string bytes;                      // A number, or a formula in the model's sizes.
+    std::vector<std::string> kernels = {};  // Those that use it, in order.
+    std::string node = {};                  // The one that computes it.
+    std::string reason = {};                // Why it is stored.
+  };
   struct Count {
     int match_times = 0;   // Pairs of a node and a reader that are of this kind.
     int effect_times = 0;  // Those that were fused.
@@ -36,11 +50,13 @@ struct Explanation {
 
   std::vector<Launch> kernels;  // In order, with those of every branch and loop listed once.
   std::vector<Border> not_fused;
-  std::map<std::string, Count>
-      graph_fusion;                        // By pass: the nodes that it would remove, and those that it did.
+  /// By pass: the nodes that it would remove, and those that it did.
+  std::map<std::string, Count> graph_fusion;
   std::map<std::string, Count> ub_fusion;  // By kind.
   int compiled = 0;                        // The distinct kernels that were compiled,
   int cached = 0;                          // and those that came from the cache.
+  std::vector<Split> splits = {};
+  std::vector<Temporary> temporaries = {};
 };
 
 Explanation explain(const Model& model);

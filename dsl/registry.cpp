@@ -247,8 +247,9 @@ bool is_registered(const std::string& name, int opset) {
 
 Operator find_operator(const std::string& name, Location caller, int opset) {
   const Operators table = current_operators();
-  if (const auto* best = best_match(*table, name, opset, caller))
+  if (const auto* best = best_match(*table, name, opset, caller)) {
     return operator_of(best->first, best->second);
+  }
   std::vector<std::string> names;
   for (const auto& [key, entry] : table->entries) names.push_back(std::get<0>(key));
   fail_at(caller, "got the operator `{}`, expected one that `opsmith ops` lists{}", name,

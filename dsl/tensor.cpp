@@ -81,7 +81,7 @@ Expr Tensor::operator()(const Indices& indices, Location caller) const {
     }
   }
   return with_reaches(
-      shape().element_count() == 0 ? constant(0, dtype()) : read(*this, std::move(clamped), may_be_empty),
+      shape().element_count() == 0 ? constant(0, dtype()) : read(*this, clamped, may_be_empty),
       std::move(reaches));
 }
 

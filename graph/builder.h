@@ -57,8 +57,8 @@ class GraphBuilder {
                 const std::function<Values()>& if_false, const NodeOptions& options = {},
                 Location caller = {});
 
-  /// Takes up to `max_turns` turns while the condition holds; either may be `Value()`. `body` returns the
-  /// next condition, or `Value()` to go on, and then the next carried values, whose types stay the same.
+  /// Takes up to `max_turns` iterations while the condition holds; either may be `Value()`. `body` returns
+  /// the next condition, or `Value()` to go on, and then the next carried values, whose types stay the same.
   Value loop(Value max_turns, Value condition, const Values& carried,
              const std::function<Values(Value turn, const Values& carried)>& body,
              const NodeOptions& options = {}, Location caller = {});

@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "opsmith/dsl/interpreter.h"
-#include "opsmith/dsl/shapes/known.h"
 #include "opsmith/dsl/ir/stage.h"
+#include "opsmith/dsl/shapes/known.h"
 #include "opsmith/graph/passes.h"
 #include "opsmith/graph/rebuild.h"
 

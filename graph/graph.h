@@ -48,9 +48,9 @@ struct Node {
     op,       // A registered operator. Its parents are the inputs in order.
     call,     // Runs one subgraph on its parents.
     if_else,  // Runs the first of two subgraphs if its parent, one bool, is true, and otherwise the second.
-    /// Its parents are the most turns (one i64), a condition (one bool) and the carried values. The first
-    /// two may be absent. Its subgraph takes the turn's number and the carried values, and returns whether to
-    /// go on and their next values. Its outputs are their last values. See also `stacked`.
+    /// Its parents are the maximum trip count (one i64), a condition (one bool) and the carried values. The
+    /// first two may be absent. Its subgraph takes the iteration's number and the carried values, and returns
+    /// whether to go on and their next values. Its outputs are their last values. See also `stacked`.
     loop,
   };
 
@@ -74,8 +74,8 @@ struct Node {
   std::string origin = {};           // For a node that came from a file: where it is in that.
 
   int opset = INT32_MAX;  // An operator has a version for each opset in which it changed.
-  /// A loop's body returns this many more values. Each becomes an output with a row for every turn that is
-  /// allowed, and zeros in those not taken. The most turns then has to be a constant or a size.
+  /// A loop's body returns this many more values. Each becomes an output with a row for every iteration that
+  /// is allowed, and zeros in those not taken. The maximum trip count then has to be a constant or a size.
   int stacked = 0;
   /// Starts the symbols of any sizes that it takes from data. Inference makes one up if it is empty.
   std::string size_prefix = {};

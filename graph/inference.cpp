@@ -140,7 +140,7 @@ class Inference {
     return first;
   }
 
-  Types infer_loop(const Node& node, const std::optional<TensorType>& most_turns, Types carried) {
+  Types infer_loop(const Node& node, const std::optional<TensorType>& max_trip_count, Types carried) {
     std::ranges::transform(carried, carried.begin(), without_contents);
     Types arguments = carried;
     arguments.insert(arguments.begin(), {i64});
@@ -154,10 +154,13 @@ class Inference {
               joined(carried));
     }
     for (const TensorType& row : rows) {
-      const auto turns = most_turns && most_turns->contents ? most_turns->contents->dim_at(0) : std::nullopt;
-      if (!turns) fail_in(node, "got stacked outputs, expected the most turns to be a constant or a size");
+      const auto trip_count =
+          max_trip_count && max_trip_count->contents ? max_trip_count->contents->dim_at(0) : std::nullopt;
+      if (!trip_count) {
+        fail_in(node, "got stacked outputs, expected the most turns to be a constant or a size");
+      }
       Shape shape = row.shape;
-      shape.insert(shape.begin(), max(*turns, 0));
+      shape.insert(shape.begin(), max(*trip_count, 0));
       carried.push_back({row.dtype, shape});
     }
     return carried;

@@ -94,21 +94,22 @@ Arrays GraphInterpreter::run_node(const Node& node, const Sampling& sampling) {
 }
 
 Arrays GraphInterpreter::run_loop(const Node& node) {
-  const Number most_turns = node.parents[0].is_absent() ? highest(i64) : array_of(node.parents[0]).get(0);
+  const Number max_trip_count = node.parents[0].is_absent() ? highest(i64) : array_of(node.parents[0]).get(0);
   bool goes_on = node.parents[1].is_absent() || array_of(node.parents[1]).get(0) != 0;
   Arrays carried = arrays_of(std::span(node.parents).subspan(2));
   Arrays stacks;
   for (const TensorType& type : std::span(node.types).last(node.stacked)) {
     stacks.emplace_back(type.dtype, type.shape.evaluate(sizes_));
   }
-  for (int64_t turn = 0; goes_on && turn < most_turns; ++turn) {
-    carried.insert(carried.begin(), Array::of(i64, {}, {static_cast<Number>(turn)}));
+  for (int64_t iteration = 0; goes_on && iteration < max_trip_count; ++iteration) {
+    carried.insert(carried.begin(), Array::of(i64, {}, {static_cast<Number>(iteration)}));
     const Arrays outputs = run_subgraph(node.subgraphs[0], carried);
     goes_on = outputs[0].get(0) != 0;
     carried = converted(outputs, node.subgraphs[0], node);
     for (const Array& stack : stacks | std::views::reverse) {
       const size_t bytes = carried.back().byte_size();
-      std::memcpy(static_cast<std::byte*>(stack.bytes()) + (turn * bytes), carried.back().bytes(), bytes);
+      std::memcpy(static_cast<std::byte*>(stack.bytes()) + (iteration * bytes), carried.back().bytes(),
+                  bytes);
       carried.pop_back();
     }
   }

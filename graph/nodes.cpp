@@ -1,10 +1,11 @@
 #include "opsmith/graph/nodes.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "opsmith/dsl/ir/call.h"
-#include "opsmith/dsl/shapes/known.h"
 #include "opsmith/dsl/ir/operator.h"
+#include "opsmith/dsl/shapes/known.h"
 
 namespace opsmith {
 
@@ -75,6 +76,15 @@ std::string size_prefix_for(const Node& node, std::optional<size_t> id) {
          (id ? formatted("_{}", *id) : "");
 }
 
+namespace {
+thread_local const FormulaWatch::Observer* formula_observer = nullptr;
+}  // namespace
+
+FormulaWatch::FormulaWatch(Observer observer)
+    : observer_(std::move(observer)), outer_(std::exchange(formula_observer, &observer_)) {}
+
+FormulaWatch::~FormulaWatch() { formula_observer = outer_; }
+
 NodeFormula formula_of(const Node& node, const std::vector<std::optional<TensorType>>& parents,
                        Inquiry& inquiry) {
   const std::string label = label_of(node);
@@ -109,6 +119,7 @@ NodeFormula formula_of(const Node& node, const std::vector<std::optional<TensorT
               stage.name(), stage.location());
     }
   }
+  if (formula_observer != nullptr) (*formula_observer)(op, formula);
   return formula;
 }
 

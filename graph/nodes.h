@@ -6,6 +6,7 @@
 
 #include "opsmith/base/text.h"
 #include "opsmith/dsl/ir/inquiry.h"
+#include "opsmith/dsl/ir/operator.h"
 #include "opsmith/graph/graph.h"
 
 namespace opsmith::detail {
@@ -61,6 +62,21 @@ NodeFormula formula_of(const Node& node, const std::vector<std::optional<TensorT
 size_t parent_position(const Tensor& placeholder);
 /// The same in a graph whose types have been inferred.
 NodeFormula formula_of(const Graph& graph, const Node& node);
+
+/// While one lives, it is shown each formula that `formula_of` makes on this thread.
+class FormulaWatch {
+ public:
+  using Observer = std::function<void(const Operator& op, const NodeFormula& formula)>;
+
+  explicit FormulaWatch(Observer observer);
+  ~FormulaWatch();
+  FormulaWatch(const FormulaWatch&) = delete;
+  FormulaWatch& operator=(const FormulaWatch&) = delete;
+
+ private:
+  Observer observer_;
+  const Observer* outer_;
+};
 
 /// A `size_prefix` that tells a reader of errors which node the sizes come from: "size_of_boxes". Names need
 /// not be unique, but they are with the node's `id`.

@@ -58,8 +58,9 @@ Graph with_inferred_types(const Graph& graph, const std::filesystem::path& save_
   }
   for (size_t id = 0; id < types.size(); ++id) {
     typed.nodes[id].types = std::move(types[id]);
-    if (typed.nodes[id].size_prefix.empty())
+    if (typed.nodes[id].size_prefix.empty()) {
       typed.nodes[id].size_prefix = size_prefix_for(typed.nodes[id], id);
+    }
   }
   return typed;
 }

@@ -3,6 +3,7 @@
 // What the families of built-in operators share.
 
 #include <algorithm>
+#include <cfloat>
 #include <numeric>
 
 #include "opsmith/dsl/convert.h"
@@ -64,6 +65,35 @@ inline Tensor along_axis(const Tensor& vector, const std::string& name, const Te
   Shape shape = std::vector<Dim>(x.rank(), 1);
   shape[axis] = x.shape()[axis];
   return broadcast(reshape(vector, shape), x.shape());
+}
+
+/// `x`, repeated `counts[axis]` times along each axis.
+inline Tensor tiled(const Tensor& x, const Shape& counts) {
+  Shape single;
+  Shape repeated;
+  Shape merged;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    single.insert(single.end(), {1, x.shape()[axis]});
+    repeated.insert(repeated.end(), {counts[axis], x.shape()[axis]});
+    merged.push_back(counts[axis] * x.shape()[axis]);
+  }
+  return reshape(broadcast(reshape(x, single), repeated), merged);
+}
+
+/// What a softmax makes of a row that is all -inf.
+enum class MaskedRows : uint8_t { nan, zeros };
+
+/// Of f32 or f64.
+inline Tensor softmax_of(const Tensor& x, int axis, ImplMode impl_mode, MaskedRows masked_rows) {
+  // Only a row of -inf has a peak below the lowest finite number, or a total below 1.
+  const auto at_least = [&](const Tensor& y, double least) {
+    return masked_rows == MaskedRows::zeros ? vmaxs(y, least) : y;
+  };
+  const Tensor peak =
+      at_least(reduce_max(x, axis, /*keepdims=*/true), x.dtype() == f64 ? -DBL_MAX : -FLT_MAX);
+  const Tensor weights = vexp(x - peak);
+  const Tensor total = at_least(reduce_sum(weights, axis, /*keepdims=*/true), 1);
+  return impl_mode == ImplMode::high_precision || x.dtype() == f64 ? weights / total : weights * vrec(total);
 }
 
 using Unary = Tensor (*)(const Tensor& x);

@@ -6,20 +6,16 @@
 namespace opsmith::ops {
 namespace {
 
-Tensor shifted(const Tensor& wide, int axis) { return wide - reduce_max(wide, axis, /*keepdims=*/true); }
-
 Tensor softmax(const Tensor& x, int axis, ImplMode impl_mode) {
-  const Tensor weights = vexp(shifted(widened(x), axis));
-  const Tensor total = reduce_sum(weights, axis, /*keepdims=*/true);
-  const bool is_exact = impl_mode == ImplMode::high_precision || x.dtype() == f64;
-  return cast_to(is_exact ? weights / total : weights * vrec(total), x.dtype());
+  return cast_to(softmax_of(widened(x), axis, impl_mode, MaskedRows::nan), x.dtype());
 }
 const auto softmax_op = register_op_compute("Softmax", softmax, {"x", {"axis", -1}},
                                             builtin("exp(x) / sum(exp(x)) along `axis`"));
 
 /// The peak's own term of 1 stays out of the sum, or a confident prediction's small loss would round to 0.
 Tensor log_softmax(const Tensor& x, int axis) {
-  const Tensor lowered = shifted(widened(x), axis);
+  const Tensor wide = widened(x);
+  const Tensor lowered = wide - reduce_max(wide, axis, /*keepdims=*/true);
   const Tensor is_peak = lowered == 0;
   const Tensor ties = reduce_sum(cast_to(is_peak, lowered.dtype()), axis, /*keepdims=*/true) - 1;
   const Tensor rest = reduce_sum(vsel(is_peak, 0, vexp(lowered)), axis, /*keepdims=*/true);

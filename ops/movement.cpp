@@ -142,15 +142,7 @@ Tensor tile(const Tensor& x, const Integers& multiples) {
     throw Error("attribute `multiples`: got " + to_string(Shape(multiples)) +
                 ", expected each to be at least 0");
   }
-  Shape single;
-  Shape repeated;
-  Shape merged;
-  for (int axis = 0; axis < x.rank(); ++axis) {
-    single.insert(single.end(), {1, x.shape()[axis]});
-    repeated.insert(repeated.end(), {multiples[axis], x.shape()[axis]});
-    merged.push_back(multiples[axis] * x.shape()[axis]);
-  }
-  return reshape(broadcast(reshape(x, single), repeated), merged);
+  return tiled(x, Shape(multiples));
 }
 const auto tile_op =
     register_op_compute("Tile", tile, {"x", "multiples"}, builtin("Repeats x along each axis"));

@@ -7,13 +7,13 @@
 namespace opsmith::ops {
 namespace {
 
-using Reduction = Tensor (*)(const Tensor& x, const Axes& axes, bool keepdims);
+using ReduceCall = Tensor (*)(const Tensor& x, const Axes& axes, bool keepdims);
 
 Axes or_all(const std::optional<Axes>& axes, const Tensor& x) {
   return axes && !axes->empty() ? *axes : axes_from(0, x);
 }
 
-Registration register_reduction(const std::string& name, Reduction reduce, const std::string& doc,
+Registration register_reduction(const std::string& name, ReduceCall reduce, const std::string& doc,
                                 Location caller = {}) {
   const auto function = [reduce](const Tensor& x, const std::optional<Axes>& axes, bool keepdims) {
     return reduce(x, or_all(axes, x), keepdims);

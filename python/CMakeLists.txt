@@ -6,6 +6,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS NB_DOMAIN opsmith ${sources})
+compile_by_folder(_core)
 target_link_libraries(_core PRIVATE opsmith_command)
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(_core PROPERTIES

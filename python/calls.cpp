@@ -137,13 +137,10 @@ const Calls& all_calls() {
 
 nb::object call(const std::string& name, const nb::dict& named, const std::string& file, int line) {
   const Location caller = location_at(file, line);
-  try {
+  return detail::called_from(caller, [&] {
     Arguments arguments(named, caller);
     return all_calls().bodies.at(name)(arguments);
-  } catch (const Error& error) {
-    if (error.location().known()) throw;
-    throw Error(caller, error.message());
-  }
+  });
 }
 
 }  // namespace

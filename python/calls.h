@@ -56,7 +56,7 @@ class Calls {
   using Body = std::function<nb::object(Arguments&)>;
 
   template <class Result, class... Parameters>
-  void add(const std::string& name, std::function<Result(Parameters...)> function) {
+  void add(const std::string& name, const std::function<Result(Parameters...)>& function) {
     bodies[name] = [name, function](Arguments& arguments) -> nb::object {
       const auto values = [&] {
         try {

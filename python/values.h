@@ -47,12 +47,8 @@ T from_python(nb::handle object);
 /// An error says which argument or field `object` is.
 template <class T>
 T from_python(nb::handle object, std::string_view name) {
-  try {
-    return from_python<T>(object);
-  } catch (const Error& error) {
-    if (error.location().known()) throw;
-    detail::fail("`{}`: {}", name, error.message());
-  }
+  return detail::called_from(Location::unknown(), detail::formatted("`{}`: ", name),
+                             [&] { return from_python<T>(object); });
 }
 
 inline nb::handle converted(nb::handle object, As<nb::handle>) { return object; }

@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "opsmith/runtime/loader/c_status.h"
-#include "opsmith/runtime/state/model_state.h"
 #include "opsmith/runtime/session.h"
+#include "opsmith/runtime/state/model_state.h"
 #include "opsmith/runtime/threads/thread_pool.h"
 
 using namespace opsmith;

@@ -198,7 +198,8 @@ std::vector<Array> Session::predict(const std::vector<Array>& inputs, const Step
     const auto is_unchanged = [](const Array& input, const Slot& slot) {
       return input.shape() == slot.shape;
     };
-    if (!state_->bound_plan || !std::equal(inputs.begin(), inputs.end(), state_->slots.begin(), is_unchanged)) {
+    if (!state_->bound_plan ||
+        !std::equal(inputs.begin(), inputs.end(), state_->slots.begin(), is_unchanged)) {
       std::map<std::string, std::vector<int64_t>> shapes;
       for (size_t i = 0; i < inputs.size(); ++i) shapes[parameters[i].name] = inputs[i].shape();
       state_->resize(shapes, {});

@@ -1,7 +1,9 @@
 #include "opsmith/schedules/schedule.h"
 
+#include <algorithm>
+
 #include "opsmith/base/text.h"
-#include "opsmith/schedules/pipeline.h"
+#include "opsmith/schedules/launches.h"
 
 namespace opsmith {
 
@@ -24,10 +26,19 @@ Schedule& Schedule::set(const std::string& knob, int64_t value, std::optional<in
 std::string to_string(const Schedule& schedule, Target target, ImplMode impl_mode) {
   std::vector<Tensor> inputs = detail::stages_of(schedule.results);
   std::erase_if(inputs, [](const Tensor& stage) { return !stage->is_placeholder(); });
-  return detail::describe(
-      detail::schedule_program(inputs, schedule.results,
-                               {.target = target, .impl_mode = impl_mode, .knobs = schedule.knobs}),
-      /*with_loops=*/false);
+  const auto scheduled = [&](bool fuses_tiles) {
+    return detail::schedule_program(
+        inputs, schedule.results,
+        {.impl_mode = impl_mode, .knobs = schedule.knobs, .fuses_tiles = fuses_tiles}, target);
+  };
+  const detail::ScheduledProgram program = scheduled(true);
+  std::string text = detail::describe(program, /*with_loops=*/false);
+  if (std::ranges::any_of(program.launches,
+                          [](const auto& launch) { return launch.kernel.tile_fusion.has_value(); })) {
+    text += "\nOnce any knob is set, tile fusion is off, and the launches are these:\n" +
+            detail::describe(scheduled(false), /*with_loops=*/false);
+  }
+  return text;
 }
 
 }  // namespace opsmith

@@ -27,7 +27,8 @@ Schedule auto_schedule(const Tensor& result, Location caller = {});
 Schedule auto_schedule(std::initializer_list<Tensor> results, Location caller = {});
 Schedule auto_schedule(const std::vector<Tensor>& results, Location caller = {});
 
-/// Each launch, with its rule, its variants and its knobs.
+/// Each temporary, with its size and the reason for it, and each launch, with its rule, its variants and its
+/// knobs.
 std::string to_string(const Schedule& schedule, Target target = Target::host,
                       ImplMode impl_mode = ImplMode::high_performance);
 

@@ -77,8 +77,9 @@ bool secure(const fs::path& directory) {
   fs::create_directories((directory / "").parent_path().parent_path(), ignored);
   Access access = make_private(directory, is_inner_folder);
   for (const char* folder : {KernelCache::kernels, KernelCache::plugins}) {
-    if (access != Access::others_can_write)
+    if (access != Access::others_can_write) {
       access = std::max(access, make_private(directory / folder, is_entry));
+    }
   }
   if (access == Access::owner_writes) return true;
   if (access == Access::others_can_write) return false;

@@ -3,7 +3,7 @@
 #include <filesystem>
 
 #include "opsmith/base/files.h"
-#include "opsmith/codegen/halide/object.h"
+#include "opsmith/codegen/halide/launch_code.h"
 
 namespace opsmith::detail {
 

@@ -29,47 +29,50 @@ std::string hash_of_build_ids() {
   return content_hash(notes);
 }
 
-/// Writes a group out exactly, with everything numbered in order of first use.
+/// Writes a group out exactly, with everything numbered in order of first use. The text is part of the format
+/// of tuning records, to the letter, and a test holds it to that.
 class KeyWriter {
  public:
   void write(const Group& group) {
-    write_axes("rows", group.rows);
-    write_axes("sweep", group.sweep);
-    for (const Choice& choice : group.choices.value_or(std::vector<Choice>())) {
-      write_axes("choice", {choice.index});
-      line("by {}", number_of(choice.value));
+    write_axes("rows", group.parallel_axes);
+    write_axes("sweep", group.reduction_axes);
+    for (const CheckedIndex& checked : group.scatter_indices.value_or(std::vector<CheckedIndex>())) {
+      write_axes("choice", {checked.index});
+      line("by {}", number_of(checked.value));
     }
-    for (const Fold& fold : group.folds) {
-      const int value = number_of(fold.value);
-      line("fold {} {} {} {}", static_cast<int>(fold.combine), value, number_of(fold.total), fold.is_running);
+    for (const Reduction& reduction : group.reductions) {
+      const int value = number_of(reduction.value);
+      line("fold {} {} {} {}", static_cast<int>(reduction.combine), value, number_of(reduction.total),
+           reduction.is_scan);
     }
     for (const Write& write : group.writes()) {
       const int value = number_of(write.value);
       line("write {} [{}] {}", number_of(write.buffer), renamed_(write.offset), value);
     }
-    line("{} {}", group.row_writes.size(), group.choices.has_value());
+    line("{} {}", group.outer_writes.size(), group.scatter_indices.has_value());
     if (const std::optional<RoutineCall>& call = group.routine) {
       line("{} {} {} {}", call->name, Shape(call->sizes), call->tasks, call->scratch_bytes);
       for (const Tensor& buffer : call->buffers) line("on {}", number_of(buffer));
     }
   }
 
-  void write(const Sequence& sequence) {
-    write_axes("grid", sequence.grid);
-    write_axes("turns", sequence.turns);
-    line("when {}, after {}", sequence.when, std::ranges::count(sequence.setup, false, &Group::is_guard));
-    const std::vector<Group> parts = sequence.all_parts();
+  void write(const TileFusion& tile_fusion) {
+    write_axes("grid", tile_fusion.grid);
+    write_axes("turns", tile_fusion.block_axes);
+    line("when {}, after {}", tile_fusion.when,
+         std::ranges::count(tile_fusion.setup, false, &Group::is_guard));
+    const std::vector<Group> parts = tile_fusion.all_parts();
     for (const Group& part : parts) {
       if (!part.is_guard) write(part);
     }
-    for (const Tensor& buffer : sequence.scratch) {
+    for (const Tensor& buffer : tile_fusion.scratch) {
       if (numbers_.contains(stage_of(buffer))) line("scratch {}", number_of(buffer));
     }
-    // The guards follow from what is written already, so they add only their buffers.
     const size_t length = text_.size();
     for (const Group& part : parts) {
       if (part.is_guard) write(part);
     }
+    beyond_structure_ += text_.substr(length);
     text_.resize(length);
   }
 
@@ -78,7 +81,7 @@ class KeyWriter {
     text_ += formatted(pattern, arguments...) + "\n";
   }
 
-  KernelKey key() const { return {content_hash(text_), buffers_}; }
+  KernelKey key() const { return {content_hash(text_), content_hash(text_ + beyond_structure_), buffers_}; }
 
  private:
   void write_axes(const char* kind, const std::vector<Dim>& axes) {
@@ -92,7 +95,10 @@ class KeyWriter {
     const auto [found, is_new] = numbers_.try_emplace(stage_of(buffer), buffers_.size());
     if (is_new) {
       buffers_.push_back(buffer);
-      line("buffer {} {} {}", buffer.dtype(), buffer.shape().element_count(), holds_packed_weights(buffer));
+      const bool has_shape_of_panels =
+          buffer->is_fence && buffer.rank() >= 3 && buffer.shape().back() == panel_width;
+      line("buffer {} {} {}", buffer.dtype(), buffer.shape().element_count(), has_shape_of_panels);
+      beyond_structure_ += buffer->weight_layout.is_in_panels ? "p" : "-";
     }
     return found->second;
   }
@@ -115,6 +121,7 @@ class KeyWriter {
   }
 
   std::string text_;
+  std::string beyond_structure_;
   Substitution renamed_;
   int axis_count_ = 0;
   int node_count_ = 0;
@@ -129,12 +136,12 @@ const std::string& compiler_identity() {
   return identity;
 }
 
-KernelKey key_of(const std::vector<Group>& groups, const std::vector<SizeCheck>& ranges, Target target) {
+KernelKey key_of(const FusedKernel& kernel, const std::vector<SizeCheck>& ranges, Target target) {
   KeyWriter writer;
   writer.line("{}", target);
   for (const SizeCheck& range : ranges) writer.line("{}", describe_failure(range));
-  for (const Group& group : groups) writer.write(group);
-  if (groups[0].sequence) writer.write(*groups[0].sequence);
+  for (const Group& group : kernel.groups) writer.write(group);
+  if (kernel.tile_fusion) writer.write(*kernel.tile_fusion);
   return writer.key();
 }
 

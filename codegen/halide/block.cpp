@@ -7,6 +7,24 @@
 
 namespace opsmith::detail {
 
+void with_halide(const std::string& name, const std::function<void()>& work) {
+  std::exception_ptr failure;
+  // Halide's passes and destructors recurse once per instruction.
+  ir::run_with_large_stack([&] {
+    try {
+      work();
+    } catch (const hl::Error& error) {
+      const bool is_wanted = std::getenv("OPSMITH_DEBUG") != nullptr;
+      failure = std::make_exception_ptr(
+          InternalError(formatted("the code for `{}` was rejected; {}", name,
+                                  is_wanted ? error.what() : "OPSMITH_DEBUG=1 shows why")));
+    } catch (...) {
+      failure = std::current_exception();
+    }
+  });
+  if (failure) std::rethrow_exception(failure);
+}
+
 hl::Type halide_type(DType dtype, int lanes) {
   const int bits = 8 * size_of(dtype);
   if (dtype == boolean) return hl::Bool(lanes);

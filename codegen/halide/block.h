@@ -18,6 +18,9 @@ static_assert(HALIDE_VERSION_MAJOR == 21, "opsmith needs Halide 21");
 namespace hl = Halide;
 namespace ir = Halide::Internal;
 
+/// Halide's own errors become ours.
+void with_halide(const std::string& name, const std::function<void()>& work);
+
 /// The 16-bit floats are u16 here.
 hl::Type halide_type(DType dtype, int lanes = 1);
 /// Broadcasts a scalar.

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "opsmith/codegen/halide/object.h"
+#include "opsmith/codegen/halide/launch_code.h"
+#include "opsmith/schedules/ir/loop_nest.h"
 
 namespace opsmith::detail {
 

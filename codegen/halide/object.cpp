@@ -6,6 +6,7 @@
 #include "opsmith/base/text.h"
 #include "opsmith/codegen/halide/gpu_kernel.h"
 #include "opsmith/codegen/halide/task_function.h"
+#include "opsmith/schedules/fusion/assertions.h"
 
 namespace opsmith::detail {
 namespace {
@@ -71,6 +72,20 @@ Positions positions_of(const std::vector<Tensor>& buffers) {
   return positions;
 }
 
+/// What a tile-fused kernel keeps in its scratch memory has no position.
+std::vector<int> written_positions(const FusedKernel& kernel, const Positions& positions) {
+  std::vector<int> written;
+  for (const Group& group : kernel.groups) {
+    for (const Tensor& output : group.outputs()) {
+      const auto position = positions.find(stage_of(output));
+      if (position != positions.end() && std::ranges::count(written, position->second) == 0) {
+        written.push_back(position->second);
+      }
+    }
+  }
+  return written;
+}
+
 /// Adds a function to the module for each nest that is no routine.
 std::vector<Variant> add_variants(hl::Module& module, const std::vector<LoopNest>& nests,
                                   const Positions& positions, Target target) {
@@ -118,40 +133,22 @@ std::string compile_module(const std::string& name, Target target,
 
 }  // namespace
 
-void with_halide(const std::string& name, const std::function<void()>& work) {
-  std::exception_ptr failure;
-  // Halide's passes and destructors recurse once per instruction.
-  ir::run_with_large_stack([&] {
-    try {
-      work();
-    } catch (const hl::Error& error) {
-      const bool is_wanted = std::getenv("OPSMITH_DEBUG") != nullptr;
-      failure = std::make_exception_ptr(
-          InternalError(formatted("the code for `{}` was rejected; {}", name,
-                                  is_wanted ? error.what() : "OPSMITH_DEBUG=1 shows why")));
-    } catch (...) {
-      failure = std::current_exception();
-    }
-  });
-  if (failure) std::rethrow_exception(failure);
-}
-
-std::string compile_object(const Program& program, Plan& plan, Device device) {
+std::string compile_object(const ScheduledProgram& program, Plan& plan, Device device) {
   const Positions positions = positions_of(program.buffers);
   return compile_module(plan.name, plan.target, [&](hl::Module& module) {
-    for (const ProgramStep& step : program.steps) {
-      Launch launch{add_variants(module, step.variants, positions, plan.target)};
-      if (step.on_gpu) {
-        const std::string name = formatted("{}_gpu{}", plan.name, plan.steps.size());
-        const LaunchCode code = compile_gpu_kernel(*step.on_gpu, program.buffers, name, device);
-        launch.variants.insert(launch.variants.begin(), code.variants[0]);
+    for (const auto& [kernel, variants, offers, on_gpu] : program.launches) {
+      Launch launch;
+      for (const LoopNest& nest : on_gpu.nests) {
+        const std::string name = formatted("{}_gpu{}", plan.name, plan.device_code.size());
+        const LaunchCode code = compile_gpu_kernel(nest, program.buffers, name, device);
+        launch.variants.emplace_back(code.variants[0]).continues = &nest != &on_gpu.nests.back();
         plan.device_code[name] = code.object;
       }
-      for (const Tensor& output : device != Device::cpu ? step.outputs : std::vector<Tensor>()) {
-        launch.outputs.push_back(positions.at(stage_of(output)));
-      }
-      if (step.assertion) {
-        launch.assertion = {positions.at(stage_of(*step.assertion)), (*step.assertion)->failure.value_or("")};
+      std::ranges::copy(add_variants(module, variants, positions, plan.target),
+                        std::back_inserter(launch.variants));
+      if (device != Device::cpu) launch.outputs = written_positions(kernel, positions);
+      if (const std::optional<Tensor> assertion = assertion_of(kernel.groups[0])) {
+        launch.assertion = {positions.at(stage_of(*assertion)), (*assertion)->failure.value_or("")};
       }
       plan.steps.emplace_back(std::move(launch));
     }

@@ -1,3 +1,13 @@
+// One vector step, as Halide statements. A load's offset decides what it becomes:
+//
+//   x[i]                  no lane              a scalar load, broadcast where it is used
+//   x[i + lane]           dense                a vector load, masked in a tail
+//   x[i + lane / 2]       a short pattern      a vector load and a constant shuffle
+//   x[min(i + lane, n)]   a slope of 0 or 1    a test at run time for dense or constant, and otherwise a
+//   gather x[64*lane + i]        strided              with x[64*lane + i + 1] and so on in the step, short
+//   loads and a transpose;
+//                                              otherwise a gather
+
 #include "opsmith/codegen/halide/step.h"
 
 #include <map>
@@ -5,11 +15,13 @@
 #include "opsmith/base/cpu.h"
 #include "opsmith/base/memory.h"
 #include "opsmith/base/text.h"
-#include "opsmith/codegen/math/arithmetic.h"
 #include "opsmith/codegen/halide/slopes.h"
+#include "opsmith/codegen/math/arithmetic.h"
 
 namespace opsmith::detail {
 namespace {
+
+constexpr int64_t most_shuffled_vectors = 4;  // A pattern that spans more is cheaper to gather.
 
 /// Transposes each square of `vectors.size()` lanes. Each round is one unpack instruction per vector.
 std::vector<hl::Expr> transposed(std::vector<hl::Expr> vectors,
@@ -128,7 +140,7 @@ class StepWriter {
 
     if (const std::optional<std::vector<int64_t>> table = lane_table(moving, step_.lane)) {
       const auto [low, high] = std::ranges::minmax(*table);
-      if (mask_.defined() || high - low >= int64_t{4} * lanes_) {
+      if (mask_.defined() || high - low >= most_shuffled_vectors * lanes_) {
         return load_with_neighbours(node).value_or(gather());
       }
       std::vector<int> picks;
@@ -155,7 +167,7 @@ class StepWriter {
   }
 
   /// If the step also loads the elements beside these, each lane loads a run of them, and the runs are
-  /// turned.
+  /// transposed.
   std::optional<hl::Expr> load_with_neighbours(const Expr& node) {
     const auto run = static_cast<int>(transposed_run(node.dtype()));
     if (node->operands.size() > 1 || lanes_ % run != 0) return std::nullopt;
@@ -259,9 +271,9 @@ hl::Expr write_scalar(const Expr& value, Scope& scope, Block& block) {
   return Block::variable(StepWriter(step, scope, block).evaluate_all({value}));
 }
 
-hl::Expr write_condition(const Fork& fork, Scope& scope, Block& block) {
-  const Step step{fork.lane, extent_of(fork.lane), {}};
-  return in_any_lane(StepWriter(step, scope, block).evaluate_all({fork.condition}));
+hl::Expr write_condition(const IfAnyLane& any_lane, Scope& scope, Block& block) {
+  const Step step{any_lane.lane, extent_of(any_lane.lane), {}};
+  return in_any_lane(StepWriter(step, scope, block).evaluate_all({any_lane.condition}));
 }
 
 }  // namespace opsmith::detail

@@ -1,3 +1,11 @@
+// A loop nest becomes a Halide function that runs one task:
+//
+//   int name(void** buffers, int64_t* sizes, void* scratch, int64_t task) {
+//     for each of the task's tiles:  the grid's indices = that tile's;  the body
+//   }
+//
+// step.cpp writes the vector steps. The executor evaluates the sizes and the number of tasks.
+
 #include "opsmith/codegen/halide/task_function.h"
 
 #include "opsmith/base/memory.h"
@@ -12,13 +20,14 @@ class NestWriter {
   NestWriter(const LoopNest& nest, const std::vector<Tensor>& buffers, Target target, Variant& variant)
       : nest_(nest), buffers_(buffers), variant_(variant), block_(target, names_) {}
 
-  std::vector<ir::LoweredFunc> write() {
+  std::vector<ir::LoweredFunc> write_for_cpu() {
     const Dim tiles = product_of(extents_of(nest_.grid));
     const Dim task = new_index("task", ceil_div(tiles, nest_.tiles_per_task));
     const Dim first = task * nest_.tiles_per_task;
-    const Dim turn =
+    const Dim iteration =
         new_index("tile", nest_.tiles_per_task == 1 ? 1 : min(nest_.tiles_per_task, tiles - first));
-    add_function(variant_.function, {task}, [&] { write_loop(turn, [&] { write_tile(first + turn); }); });
+    add_function(variant_.function, {task},
+                 [&] { write_loop(iteration, [&] { write_tile(first + iteration); }); });
     note_sizes(extent_of(task));
     return functions_;
   }
@@ -118,26 +127,47 @@ class NestWriter {
     }));
   }
 
-  void write_loop(const Dim& index, const std::function<void()>& write_turn) {
+  void write_loop(const Dim& index, const std::function<void()>& write_iteration) {
     const std::string counter = block_.new_name();
     const hl::Expr count = scope_.index(extent_of(index));
     const hl::Expr value = hl::cast<int64_t>(ir::Variable::make(hl::Int(32), counter));
-    block_.run(counted_loop(counter, count,
-                            scope_.with(index, value, [&] { return block_.nested_statement(write_turn); })));
+    block_.run(counted_loop(
+        counter, count, scope_.with(index, value, [&] { return block_.nested_statement(write_iteration); })));
   }
 
-  void write_branch(const Branch& branch) {
-    const hl::Expr chosen = write_scalar(branch.choice.value, scope_, block_);
-    const hl::Expr is_in_range = chosen >= 0 && chosen < scope_.index(extent_of(branch.choice.index));
-    const auto write = [&] { return block_.nested_statement([&] { write_body(branch.body); }); };
-    block_.run(ir::IfThenElse::make(is_in_range, scope_.with(branch.choice.index, chosen, write)));
+  ir::Stmt statement_of(const Body& body) {
+    return block_.nested_statement([&] { write_body(body); });
   }
 
-  void write_fork(const Fork& fork) {
-    const hl::Expr condition = write_condition(fork, scope_, block_);
-    const ir::Stmt if_any = block_.nested_statement([&] { write_body(fork.if_any); });
-    const ir::Stmt if_none = block_.nested_statement([&] { write_body(fork.if_none); });
-    block_.run(ir::IfThenElse::make(condition, if_any, if_none));
+  void write(const Step& step) {
+    block_.run(block_.nested_statement([&] { write_step(step, scope_, block_); }));
+  }
+
+  void write(const Loop& loop) {
+    write_loop(loop.index, [&] { write_body(loop.body); });
+  }
+
+  void write(const If& branch) { write_if(scope_.index(branch.margin) >= 0, branch.then, branch.otherwise); }
+
+  void write(const IfAnyLane& branch) {
+    write_if(write_condition(branch, scope_, block_), branch.if_any, branch.if_none);
+  }
+
+  void write_if(const hl::Expr& condition, const Body& then, const Body& otherwise) {
+    const ir::Stmt first = statement_of(then);
+    block_.run(ir::IfThenElse::make(condition, first, statement_of(otherwise)));
+  }
+
+  void write(const IfInRange& branch) {
+    const hl::Expr value = write_scalar(branch.checked.value, scope_, block_);
+    const hl::Expr is_in_range = value >= 0 && value < scope_.index(extent_of(branch.checked.index));
+    block_.run(ir::IfThenElse::make(
+        is_in_range, scope_.with(branch.checked.index, value, [&] { return statement_of(branch.body); })));
+  }
+
+  void write(const Barrier&) {
+    block_.run(ir::Evaluate::make(ir::Call::make(hl::Int(32), ir::Call::gpu_thread_barrier,
+                                                 {int{ir::CodeGen_GPU_Dev::Shared}}, ir::Call::Intrinsic)));
   }
 
   ir::Stmt call_of(const std::string& name, const std::vector<Dim>& variables) {
@@ -149,34 +179,20 @@ class NestWriter {
 
   /// Halide cannot tell LLVM not to inline a function, but LLVM never inlines one that calls itself. So this
   /// one does, if its scratch memory is at an address that none has.
-  void write_call(const Apart& apart) {
+  void write(const NoInline& call) {
     const std::string name = variant_.function + block_.new_name();
     const std::vector<Dim> variables = scope_.variables();
     add_function(name, variables, [&] {
       const hl::Expr scratch = hl::reinterpret<int64_t>(ir::Variable::make(hl::Handle(), "scratch"));
       block_.run(ir::IfThenElse::make(scratch == 1, call_of(name, variables)));
-      write_body(apart.body);
+      write_body(call.body);
     });
     block_.run(call_of(name, variables));
   }
 
   void write_body(const Body& body) {
     for (const Statement& statement : body) {
-      if (const auto* loop = std::get_if<Loop>(&statement)) {
-        write_loop(loop->index, [&] { write_body(loop->body); });
-      } else if (const auto* branch = std::get_if<Branch>(&statement)) {
-        write_branch(*branch);
-      } else if (const auto* fork = std::get_if<Fork>(&statement)) {
-        write_fork(*fork);
-      } else if (const auto* apart = std::get_if<Apart>(&statement)) {
-        write_call(*apart);
-      } else if (std::holds_alternative<Barrier>(statement)) {
-        block_.run(
-            ir::Evaluate::make(ir::Call::make(hl::Int(32), ir::Call::gpu_thread_barrier,
-                                              {int{ir::CodeGen_GPU_Dev::Shared}}, ir::Call::Intrinsic)));
-      } else {
-        block_.run(block_.nested_statement([&] { write_step(std::get<Step>(statement), scope_, block_); }));
-      }
+      visit_statement(statement, [&](const auto& kind) { this->write(kind); });
     }
   }
 
@@ -199,7 +215,7 @@ hl::Argument scalar_argument(const std::string& name, hl::Type type) {
 
 std::vector<ir::LoweredFunc> lower_nest(const LoopNest& nest, const std::vector<Tensor>& buffers,
                                         Target target, Variant& variant) {
-  return NestWriter(nest, buffers, target, variant).write();
+  return NestWriter(nest, buffers, target, variant).write_for_cpu();
 }
 
 ir::Stmt lower_gpu_nest(const LoopNest& nest, const std::vector<Tensor>& buffers, const std::string& block,

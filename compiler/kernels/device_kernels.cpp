@@ -1,12 +1,14 @@
 #include "opsmith/compiler/kernels/device_kernels.h"
 
 #include <algorithm>
+#include <set>
 
-#include "opsmith/codegen/halide/gpu_kernel.h"
+#include "opsmith/base/text.h"
 #include "opsmith/codegen/cache/kernel_key.h"
+#include "opsmith/codegen/halide/gpu_kernel.h"
+#include "opsmith/compiler/kernels/code_set.h"
 #include "opsmith/runtime/gpu/driver.h"
-#include "opsmith/schedules/ir/buffer_names.h"
-#include "opsmith/schedules/gpu/rules.h"
+#include "opsmith/schedules/ir/printing.h"
 
 namespace opsmith::detail {
 namespace {
@@ -23,22 +25,11 @@ std::set<int> decisions_in(const Plan& plan) {
   return buffers;
 }
 
-Placement placement_of(const std::vector<Group>& groups) {
-  Placement placement;
-  for (const Group& group : groups) {
-    const std::variant<LoopNest, std::string> scheduled = schedule_for_gpu(group);
-    if (const auto* reason = std::get_if<std::string>(&scheduled)) return {.reason = *reason};
-    placement.nests.push_back(std::get<LoopNest>(scheduled));
-  }
-  return placement;
-}
-
 /// One group's kernel.
 struct Wanted {
   size_t launch;
   const LoopNest* nest;
   std::vector<Tensor> buffers;
-  std::string hash;
 };
 
 }  // namespace
@@ -54,7 +45,7 @@ std::vector<Placement> place_launches(const LoweredGraph& lowered) {
         std::ranges::none_of(launch.inputs, [&](int buffer) { return on_device.contains(buffer); });
     placements.push_back(is_for_the_host
                              ? Placement{.reason = "the host has its inputs, and waits for its result"}
-                             : placement_of(pending.groups));
+                             : schedule_for_gpu(pending.kernel));
     if (!placements.back().nests.empty()) on_device.insert(launch.outputs.begin(), launch.outputs.end());
   }
   return placements;
@@ -63,33 +54,23 @@ std::vector<Placement> place_launches(const LoweredGraph& lowered) {
 void add_device_kernels(const LoweredGraph& lowered, const std::vector<Placement>& placements, Device device,
                         const KernelCache& cache, std::vector<BuiltKernels>& built) {
   std::vector<Wanted> all;
-  std::map<std::string, LaunchCode> codes;
-  std::vector<size_t> missing;
+  std::vector<std::string> hashes;
   for (size_t launch = 0; launch < placements.size(); ++launch) {
     for (size_t i = 0; i < placements[launch].nests.size(); ++i) {
-      Group alone = lowered.launches[launch].groups[i];
-      alone.sequence = nullptr;
-      const KernelKey key = key_of({alone}, {}, Target::host);
-      const std::string hash = content_hash(compiler_identity() + to_string(device) + key.structure);
-      all.push_back({launch, &placements[launch].nests[i], key.buffers, hash});
-      if (codes.contains(hash)) continue;
-      const std::optional<LaunchCode> cached = cache.find(hash);
-      codes[hash] = cached.value_or(LaunchCode());
-      if (!cached) missing.push_back(all.size() - 1);
+      const KernelKey key = key_of({{lowered.launches[launch].kernel.groups[i]}}, {}, Target::host);
+      all.push_back({launch, &placements[launch].nests[i], key.buffers});
+      hashes.push_back(content_hash(compiler_identity() + to_string(device) + key.identity));
     }
   }
-  compile_in_parallel(missing.size(), [&](size_t i) {
-    const auto& [launch, nest, buffers, hash] = all[missing[i]];
-    codes.at(hash) = compile_gpu_kernel(*nest, buffers, "k" + hash, device);
-    cache.store(hash, codes.at(hash));
+  const CodeSet codes = find_or_compile(cache, hashes, [&](size_t i) {
+    return compile_gpu_kernel(*all[i].nest, all[i].buffers, "k" + hashes[i], device);
   });
 
   std::map<size_t, std::vector<Variant>> chains;
-  for (const auto& [launch, nest, buffers, hash] : all) {
-    Variant& variant = chains[launch].emplace_back(codes.at(hash).variants[0]);
-    for (int& buffer : variant.buffers) {
-      buffer = lowered.launches[launch].positions.at(stage_of(buffers[buffer]));
-    }
+  for (size_t i = 0; i < all.size(); ++i) {
+    const auto& [launch, nest, buffers] = all[i];
+    Variant& variant = chains[launch].emplace_back(
+        variants_in_plan(codes.by_hash.at(hashes[i]), buffers, lowered.launches[launch])[0]);
     variant.continues = nest != &placements[launch].nests.back();
   }
   for (BuiltKernels& each : built) {
@@ -106,9 +87,9 @@ void add_device_kernels(const LoweredGraph& lowered, const std::vector<Placement
       each.devices[launch] = to_string(device);
       each.schedules[launch] = joined(rules, " then ");
     }
-    for (const auto& [hash, code] : codes) plan.device_code[code.variants[0].function] = code.object;
-    each.compiled_count += static_cast<int>(missing.size());
-    each.cached_count += static_cast<int>(codes.size() - missing.size());
+    for (const auto& [hash, code] : codes.by_hash) plan.device_code[code.variants[0].function] = code.object;
+    each.compiled_count += codes.compiled_count;
+    each.cached_count += codes.cached_count;
   }
 }
 
@@ -116,9 +97,9 @@ std::string device_view_of(const Placement& placement, Device device, bool as_co
   std::string text;
   BufferNames name_of;
   for (const LoopNest& nest : placement.nests) {
-    text += as_code ? compile_gpu_kernel(nest, shared_buffers(nest), as_identifier(nest.rule), device).object
-                    : formatted("rule: {}, on {}\n{}\n", nest.rule, to_string(device),
-                                describe(nest, std::ref(name_of)));
+    text += as_code
+                ? compile_gpu_kernel(nest, shared_buffers(nest), as_identifier(nest.rule), device).object
+                : formatted("rule: {}, on {}\n{}\n", nest.rule, to_string(device), describe(nest, name_of));
   }
   return text;
 }

@@ -1,14 +1,9 @@
 #pragma once
 
 #include "opsmith/compiler/kernels/kernels.h"
+#include "opsmith/schedules/gpu/rules.h"
 
 namespace opsmith::detail {
-
-/// Where a launch runs when a GPU is preferred.
-struct Placement {
-  std::vector<LoopNest> nests;  // One for each of its groups, or none if it is left to the CPU.
-  std::string reason;           // Then, why.
-};
 
 std::vector<Placement> place_launches(const LoweredGraph& lowered);
 

@@ -43,10 +43,6 @@ struct Tunable {
 
 std::vector<Tunable> tunables_of(const LoweredGraph& lowered, Target target);
 
-/// On threads of its own: the runtime's pool would keep sessions waiting, and its tasks may not throw.
-void compile_in_parallel(size_t count, const std::function<void(size_t)>& compile_one);
-
-bool has_dot_products(const PendingLaunch& launch);
 /// What the launch is compiled for, in a plan for `target`.
 Target target_for(const PendingLaunch& launch, Target target);
 

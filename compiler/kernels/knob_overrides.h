@@ -2,8 +2,8 @@
 
 // A user's knobs for the kernels of a model. docs/guide/profiling.md has the format of their files.
 
-#include "opsmith/compiler/lower/lowering.h"
 #include "opsmith/compiler/kernels/tuning_records.h"
+#include "opsmith/compiler/lower/lowered_graph.h"
 #include "opsmith/schedules/ir/knobs.h"
 
 namespace opsmith::detail {

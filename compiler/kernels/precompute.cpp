@@ -7,8 +7,8 @@
 
 #include "opsmith/base/pages.h"
 #include "opsmith/compiler/kernels/kernels.h"
-#include "opsmith/runtime/threads/hashing.h"
 #include "opsmith/runtime/state/kernel_state.h"
+#include "opsmith/runtime/threads/hashing.h"
 #include "opsmith/runtime/threads/thread_pool.h"
 
 namespace opsmith::detail {
@@ -22,9 +22,10 @@ struct Move {
 using Moves = std::vector<Move>;
 
 /// The group's rows in sets, so that no term of an offset depends on two sets.
-std::vector<std::vector<Dim>> independent_axes(const std::vector<Dim>& rows, const Dim& from, const Dim& to) {
+std::vector<std::vector<Dim>> independent_axes(const std::vector<Dim>& parallel_axes, const Dim& from,
+                                               const Dim& to) {
   std::vector<std::vector<Dim>> sets;
-  for (const Dim& row : rows) {
+  for (const Dim& row : parallel_axes) {
     const auto is_apart = [&](const std::vector<Dim>& set) {
       return std::ranges::none_of(set, [&](const Dim& other) {
         return depends_on(part_with(from, row), other) || depends_on(part_with(to, row), other);
@@ -100,26 +101,28 @@ void copy_by_tables(const std::byte* from, std::byte* to, std::vector<Moves> tab
   });
 }
 
-const Dim& source_offset(const Group& copy) { return copy.row_writes[0].value->operands[0]->size; }
+const Dim& source_offset(const Group& copy) { return copy.outer_writes[0].value->operands[0]->size; }
 
 /// Laying a weight out by tables takes less time than compiling a kernel to do it would.
 bool is_simple_copy(const Group& group, const std::vector<Array>& inputs) {
   constexpr int64_t longest_table = 1 << 18;
-  if (!group.folds.empty() || !group.sweep.empty() || group.row_writes.size() != 1) return false;
-  const Expr& value = group.row_writes[0].value;
+  if (!group.reductions.empty() || !group.reduction_axes.empty() || group.outer_writes.size() != 1) {
+    return false;
+  }
+  const Expr& value = group.outer_writes[0].value;
   if (value->op != Op::read || value->operands.size() != 1 || inputs[0].size() == 0) {
     return false;
   }
   return std::ranges::all_of(
-      independent_axes(group.rows, source_offset(group), group.row_writes[0].offset),
+      independent_axes(group.parallel_axes, source_offset(group), group.outer_writes[0].offset),
       [](const auto& axes) { return proves_at_most(product_of(extents_of(axes)), longest_table); });
 }
 
 void copy(const Group& group, const Array& input, const Array& output) {
   const Dim& from = source_offset(group);
-  const Dim& to = group.row_writes[0].offset;
+  const Dim& to = group.outer_writes[0].offset;
   std::vector<Moves> tables = {{{constant_term(from), constant_term(to)}}};
-  for (const std::vector<Dim>& axes : independent_axes(group.rows, from, to)) {
+  for (const std::vector<Dim>& axes : independent_axes(group.parallel_axes, from, to)) {
     tables.push_back(moves_along(axes, from, to));
   }
   constexpr std::array by_size = {copy_by_tables<1>, copy_by_tables<2>, copy_by_tables<4>, copy_by_tables<8>};
@@ -129,7 +132,7 @@ void copy(const Group& group, const Array& input, const Array& output) {
 }
 
 Kernel kernel_for(const Group& group, const std::vector<Array>& inputs, const KernelCache& cache) {
-  LoweredGraph alone{.plan = {.steps = {Launch()}}, .launches = {{0, {group}}}};
+  LoweredGraph alone{.plan = {.steps = {Launch()}}, .launches = {{0, {{group}}}}};
   const auto add_parameter = [&](const Tensor& buffer, const Shape& shape, bool is_output) {
     alone.launches[0].positions[stage_of(buffer)] = static_cast<int>(alone.plan.parameters.size());
     alone.plan.parameters.push_back({buffer.name(), is_output, buffer.dtype(), shape});

@@ -4,6 +4,7 @@
 
 #include "opsmith/base/files.h"
 #include "opsmith/runtime/plan/plan_json.h"
+#include "opsmith/schedules/analysis/axes.h"
 #include "opsmith/schedules/analysis/contractions.h"
 #include "opsmith/schedules/ir/group.h"
 
@@ -12,11 +13,11 @@ namespace {
 
 using enum FusionKind;
 
-FusionKind kind_of_reduction(const Tensor& stage, const Reduce& fold) {
-  const std::vector<Expr>& factors = fold.value->operands;
-  if (fold.combine != Op::add || fold.value->op != Op::multiply) return reduce;
+FusionKind kind_of_reduction(const Tensor& stage, const Reduce& reduction) {
+  const std::vector<Expr>& factors = reduction.value->operands;
+  if (reduction.combine != Op::add || reduction.value->op != Op::multiply) return reduce;
   const auto is_window = [&](const Expr& node) {
-    return node->op == Op::size && uses_any(node, stage->indices) && uses_any(node, fold.axes);
+    return node->op == Op::size && uses_any(node, stage->indices) && uses_any(node, reduction.axes);
   };
   if (std::ranges::any_of(post_order(factors), is_window)) return convolution;
   const auto is_in_one_factor = [&](const Dim& row) {
@@ -114,8 +115,8 @@ FusionKind kind_of(const NodeFormula& formula) {
   int cost = 0;
   for (const Tensor& stage : stages_of(formula.results)) {
     cost += cost_of(stage->formulas());
-    if (const Reduce* fold = stage->reduction()) {
-      heaviest = std::max(heaviest, kind_of_reduction(stage, *fold));
+    if (const Reduce* reduction = stage->reduction()) {
+      heaviest = std::max(heaviest, kind_of_reduction(stage, *reduction));
     }
     if (stage->as<Scan>() != nullptr || stage->as<Sort>() != nullptr) heaviest = std::max(heaviest, reduce);
     if (stage->as<Scatter>() != nullptr) heaviest = std::max(heaviest, segment);

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "opsmith/compiler/lower/fusion_kinds.h"
-#include "opsmith/schedules/fusion/fusion.h"
+#include "opsmith/schedules/ir/group.h"
 
 namespace opsmith::detail {
 

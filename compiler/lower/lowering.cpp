@@ -8,7 +8,7 @@
 
 #include "opsmith/compiler/lower/plan_builder.h"
 #include "opsmith/dsl/shapes/known.h"
-#include "opsmith/schedules/rewrites/rewrites.h"
+#include "opsmith/schedules/rewrites/arguments.h"
 
 namespace opsmith::detail {
 namespace {
@@ -47,7 +47,8 @@ std::set<Value> values_that_cross(const Graph& graph, const std::vector<NodeForm
       if (!parent.is_absent() && segments[parent.node] != segments.back()) crossing.insert(parent);
     }
     if (!is_control(node)) continue;
-    crossing.insert(node.parents[0]);  // A jump reads a condition, and a loop's last segment the most turns.
+    // A jump reads a condition, and a loop's last segment the maximum trip count.
+    crossing.insert(node.parents[0]);
     ++borders[node.owner];
   }
   for (int id = 0; id < std::ssize(graph.subgraphs); ++id) {
@@ -338,12 +339,12 @@ class Lowering {
     state.insert(state.begin(), add_temporary(node.name + "/turn", {i64}, id));
     for (size_t i = 0; i < state.size(); ++i) buffers_[{body.parameters[i]}] = state[i].buffer;
     const Destination goes_on = add_temporary(node.name + "/goes_on", {boolean}, id);
-    const auto decide = [&](Value condition, const Destination& counter, const Expr& turn) {
+    const auto decide = [&](Value condition, const Destination& counter, const Expr& iteration) {
       const Expr holds = condition.is_absent() ? constant(1, boolean) : only_element(tensor_of(condition));
       const Expr most =
           node.parents[0].is_absent() ? constant(INT64_MAX, i64) : only_element(tensor_of(node.parents[0]));
-      store(goes_on, [&](const auto&) { return holds && turn < most; });
-      store(counter, [&](const auto&) { return turn; });
+      store(goes_on, [&](const auto&) { return holds && iteration < most; });
+      store(counter, [&](const auto&) { return iteration; });
     };
     decide(node.parents[1], state[0], constant(0, i64));
 

@@ -1,12 +1,18 @@
+// Ending a segment runs the pipeline on its formulas. Each kernel that comes out is then one of three things:
+//
+//   precomputed   it reads only constants, as the packing of weights does, and its outputs become more of
+//   them reused        an earlier launch has done the same work on the same buffers launched      it gets a
+//   step in the plan, and its temporaries get buffers
+
 #include "opsmith/compiler/lower/plan_builder.h"
 
 #include <algorithm>
 #include <utility>
 
 #include "opsmith/codegen/cache/kernel_key.h"
-#include "opsmith/schedules/fusion/ordering.h"
+#include "opsmith/schedules/fusion/assertions.h"
+#include "opsmith/schedules/fusion/in_place.h"
 #include "opsmith/schedules/pipeline.h"
-#include "opsmith/schedules/fusion/tile_fusion.h"
 
 namespace opsmith::detail {
 namespace {
@@ -19,17 +25,17 @@ Dim operations_of(const Group& group) {
     return std::ranges::count_if(
         post_order(values), [](const Expr& node) { return node->op >= Op::add && is_float(node.dtype()); });
   };
-  std::vector<Expr> swept = values_of(group.point_writes);
-  for (const Fold& fold : group.folds) swept.push_back(fold.value);
-  const Dim points = product_of(extents_of(group.sweep));
-  const Dim in_sweep = has_index(points) ? 0 : points * (count(swept) + std::ssize(group.folds));
-  return product_of(extents_of(group.rows)) * (in_sweep + count(values_of(group.row_writes)));
+  std::vector<Expr> reduced = values_of(group.inner_writes);
+  for (const Reduction& reduction : group.reductions) reduced.push_back(reduction.value);
+  const Dim points = product_of(extents_of(group.reduction_axes));
+  const Dim in_reduction = has_index(points) ? 0 : points * (count(reduced) + std::ssize(group.reductions));
+  return product_of(extents_of(group.parallel_axes)) * (in_reduction + count(values_of(group.outer_writes)));
 }
 
 /// Whether the group's inputs alone decide all of its outputs' elements.
 bool is_self_contained(const Group& group) {
-  std::vector<Dim> dims = extents_of(group.rows);
-  std::ranges::copy(extents_of(group.sweep), std::back_inserter(dims));
+  std::vector<Dim> dims = extents_of(group.parallel_axes);
+  std::ranges::copy(extents_of(group.reduction_axes), std::back_inserter(dims));
   for (const Expr& node : post_order(group.values())) dims.push_back(node->size);
   const auto is_whole = [](const Tensor& output) {
     return output->as<Scatter>() == nullptr && output->as<Join>() == nullptr && !output->failure;
@@ -106,18 +112,18 @@ int PlanBuilder::add_step(PlanStep step) {
   return static_cast<int>(plan().steps.size()) - 1;
 }
 
-void PlanBuilder::add_row_store(int row, int turn, int stack, int node) {
+void PlanBuilder::add_row_store(int row, int iteration, int stack, int node) {
   const Buffer source = plan().array_at(row);
   RoutineCall routine{.name = "opsmith.store_row",
                       .sizes = {source.shape.element_count() * size_of(source.dtype)},
                       .tasks = 1};
   Positions positions;
-  for (const int position : {row, turn, stack}) {
+  for (const int position : {row, iteration, stack}) {
     const Buffer array = plan().array_at(position);
     routine.buffers.push_back(new_buffer(array.name, array.dtype, array.shape.element_count()));
     positions[stage_of(routine.buffers.back())] = position;
   }
-  add_launch({{.routine = routine, .nodes = {node}}}, positions);
+  add_launch({{{.routine = routine, .pattern = Pattern::routine, .nodes = {node}}}}, positions);
 }
 
 LoweredGraph PlanBuilder::finish() {
@@ -132,8 +138,7 @@ void PlanBuilder::end_segment() {
     results.push_back(tensor);
     positions_.push_back(buffer);
   }
-  ProgramOptions options{.fusion = {policy_.separation(), /*finds_sequences=*/true},
-                         .is_for_gpu = is_for_gpu_};
+  PipelineOptions options{.is_for_gpu = is_for_gpu_, .separation = policy_.separation()};
   for (size_t i = 0; precompute_ && i < inputs_.size(); ++i) {
     options.constant_inputs.push_back(plan().array_at(positions_[i]).constant.has_value());
   }
@@ -141,23 +146,20 @@ void PlanBuilder::end_segment() {
   for (size_t i = 0; i < results.size(); ++i) {
     if (const std::optional<int>& input = updates[i];
         input && inputs_[*input].shape() != results[i].shape()) {
-      options.growths.push_back({static_cast<size_t>(*input), inputs_.size() + i});
+      options.kv_caches.push_back({static_cast<size_t>(*input), inputs_.size() + i});
     }
   }
-  FusedProgram program = fuse_program(inputs_, results, options);
+  Program program = run_pipeline(inputs_, results, options);
   Positions positions;
   for (size_t i = 0; i < positions_.size(); ++i) positions[stage_of(program.arguments[i])] = positions_[i];
-  for (Group& group : program.groups) {
-    group = simplify_axes(std::move(group));
-    check_sweep(group, program.checks);
-  }
   add_checks(program.checks);
-  for (std::vector<Group>& groups : gather_sequences(std::move(program.groups))) {
-    if (groups[0].sequence ||
-        !(try_to_precompute(groups[0], positions) || try_to_reuse(groups[0], positions))) {
-      add_launch(std::move(groups), positions);
+  for (FusedKernel& kernel : program.kernels) {
+    const Group& first = kernel.groups[0];
+    if (kernel.tile_fusion || !(try_to_precompute(first, positions) || try_to_reuse(first, positions))) {
+      add_launch(std::move(kernel), positions);
     }
   }
+
   inputs_.clear();
   loaded_.clear();
   results_.clear();
@@ -181,7 +183,7 @@ bool PlanBuilder::try_to_precompute(const Group& group, Positions& positions) {
     if (positions.contains(stage_of(output))) return false;
     bytes_gained = bytes_gained + (output.shape().element_count() * size_of(output.dtype()));
   }
-  if (!group.lays_out_weights && !proves_at_most(bytes_gained, small_constant_bytes)) return false;
+  if (!group.packs_weights && !proves_at_most(bytes_gained, small_constant_bytes)) return false;
   const std::vector<Array> arrays = precompute_(group, inputs);
   for (size_t i = 0; i < outputs.size(); ++i) {
     positions[stage_of(outputs[i])] =
@@ -207,17 +209,17 @@ bool PlanBuilder::try_to_reuse(const Group& group, Positions& positions) {
   }
 
   std::vector<size_t>& candidates = launches_by_inputs_[inputs];
-  const KernelKey key = candidates.empty() ? KernelKey() : key_of({group}, {}, Target::host);
+  const KernelKey key = candidates.empty() ? KernelKey() : key_of({{group}}, {}, Target::host);
   for (const size_t candidate : candidates) {
     const PendingLaunch& earlier = lowered_.launches[candidate];
-    const KernelKey other = key_of(earlier.groups, {}, Target::host);
-    if (other.structure != key.structure) continue;
+    const KernelKey other = key_of(earlier.kernel, {}, Target::host);
+    if (other.identity != key.identity) continue;
     Positions theirs;
     bool is_alike = true;
     for (size_t i = 0; i < key.buffers.size(); ++i) {
       const Tensor& own = key.buffers[i];
       const auto position = earlier.positions.find(stage_of(other.buffers[i]));
-      if (position == earlier.positions.end()) continue;  // A fold's total.
+      if (position == earlier.positions.end()) continue;  // A reduction's total.
       theirs[stage_of(own)] = position->second;
       is_alike &= positions.contains(stage_of(own))
                       ? positions[stage_of(own)] == position->second
@@ -232,7 +234,8 @@ bool PlanBuilder::try_to_reuse(const Group& group, Positions& positions) {
   return false;
 }
 
-void PlanBuilder::add_launch(std::vector<Group> groups, Positions& positions) {
+void PlanBuilder::add_launch(FusedKernel kernel, Positions& positions) {
+  const std::vector<Group>& groups = kernel.groups;
   PendingLaunch pending{plan().steps.size()};
   const auto position_of = [&](const Tensor& buffer) {
     const auto [found, is_new] = positions.try_emplace(stage_of(buffer));
@@ -241,16 +244,17 @@ void PlanBuilder::add_launch(std::vector<Group> groups, Positions& positions) {
   };
   Launch launch{.name = formatted("k{}", lowered_.launches.size())};
   std::set<int> nodes;
-  // What a sequence keeps to itself is no argument, though its groups may need it when they run one by one.
-  const Sequence* sequence = groups[0].sequence.get();
+  // What a tile-fused kernel keeps to itself is no argument, though its groups may need it when they run one
+  // by one.
+  const std::optional<TileFusion>& tile_fusion = kernel.tile_fusion;
   const auto add_argument = [&](std::vector<int>& arguments, const Tensor& buffer) {
     const bool is_own =
-        sequence != nullptr && std::ranges::count(sequence->scratch, stage_of(buffer), stage_of) > 0;
+        tile_fusion && std::ranges::count(tile_fusion->scratch, stage_of(buffer), stage_of) > 0;
     if (!is_own && std::ranges::count(arguments, position_of(buffer)) == 0) {
       arguments.push_back(position_of(buffer));
     }
   };
-  for (const Group& part : sequence != nullptr ? sequence->all_parts() : groups) {
+  for (const Group& part : tile_fusion ? tile_fusion->all_parts() : groups) {
     for (const Tensor& buffer : part.inputs()) {
       if (!pending.positions.contains(stage_of(buffer))) add_argument(launch.inputs, buffer);
     }
@@ -275,7 +279,7 @@ void PlanBuilder::add_launch(std::vector<Group> groups, Positions& positions) {
     launch.nodes.push_back(node.name);
   }
   plan().steps.emplace_back(std::move(launch));
-  pending.groups = std::move(groups);
+  pending.kernel = std::move(kernel);
   lowered_.launches.push_back(std::move(pending));
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "opsmith/compiler/lower/lowering.h"
+#include "opsmith/compiler/lower/fusion_policy.h"
+#include "opsmith/compiler/lower/lowered_graph.h"
 #include "opsmith/dsl/ir/call.h"
 
 namespace opsmith::detail {
@@ -24,8 +25,8 @@ class PlanBuilder {
 
   /// Adds a step after the last segment, and returns its number.
   int add_step(PlanStep step);
-  /// Copies `row` to the place in `stack` that `turn` holds.
-  void add_row_store(int row, int turn, int stack, int node);
+  /// Copies `row` to the place in `stack` that `iteration` holds.
+  void add_row_store(int row, int iteration, int stack, int node);
 
   /// The checks of what follows count only if a run gets there.
   void enter_branch() { ++depth_; }
@@ -40,7 +41,7 @@ class PlanBuilder {
   /// Takes the results of an earlier launch that has done the same work, as each layer of a decoder would do
   /// for its positions. If there is none, the group has to be the next launch.
   bool try_to_reuse(const Group& group, Positions& positions);
-  void add_launch(std::vector<Group> groups, Positions& positions);
+  void add_launch(FusedKernel kernel, Positions& positions);
 
   const Graph& graph_;
   const FusionPolicy& policy_;

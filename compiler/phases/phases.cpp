@@ -1,3 +1,10 @@
+// What `compile` does with a graph. `Compilation::run` has the order.
+//
+//   optimise   infer the types, and run the graph passes                                  graph/
+//   lower      join the nodes' formulas, and run the pipeline on them                     compiler/lower/,
+//   schedules/ build      schedule and compile each distinct kernel that the cache lacks compiler/kernels/,
+//   codegen/ assemble   put the plans, the code and the explanation into a `Model`
+
 #include "opsmith/compiler/phases/phases.h"
 
 #include <algorithm>
@@ -7,13 +14,15 @@
 #include "opsmith/base/interrupts.h"
 #include "opsmith/codegen/halide/footprint.h"
 #include "opsmith/compiler/kernels/device_kernels.h"
+#include "opsmith/compiler/kernels/precompute.h"
+#include "opsmith/compiler/lower/lowering.h"
+#include "opsmith/compiler/lower/overrides.h"
 #include "opsmith/compiler/report/ir_files.h"
 #include "opsmith/compiler/report/kernel_views.h"
-#include "opsmith/compiler/lower/overrides.h"
-#include "opsmith/compiler/kernels/precompute.h"
 #include "opsmith/compiler/report/reports.h"
 #include "opsmith/graph/checker.h"
 #include "opsmith/graph/passes.h"
+#include "opsmith/schedules/cpu/kernel.h"
 
 namespace opsmith {
 
@@ -42,7 +51,7 @@ std::vector<Port> ports_of(const Graph& graph) {
 
 /// `host` takes the CPU's dot products only if a kernel has a use for them.
 std::vector<Target> targets_of(const CompileOptions& options, const LoweredGraph& lowered) {
-  const bool has_dots = std::ranges::any_of(lowered.launches, has_dot_products);
+  const bool has_dots = std::ranges::any_of(lowered.launches, has_dot_products, &PendingLaunch::kernel);
   std::vector<Target> targets;
   for (const Target given : options.targets) {
     const Target target = given != Target::host ? given : has_dots ? host_with_dot_products() : host_target();
@@ -129,6 +138,11 @@ class Compilation {
     return view_of(graph_, lowered, launch,
                    schedule_launch(lowered, launch, targets_[0], tuning_, steering_of(lowered)),
                    target_for(lowered.launches[launch], targets_[0]), view);
+  }
+
+  const Graph& optimised(const Graph& source) {
+    optimise(source);
+    return graph_;
   }
 
  private:
@@ -238,6 +252,11 @@ class Compilation {
 
 int64_t detail::cache_limit(const CompileOptions& options) {
   return options.cache_limit_bytes ? *options.cache_limit_bytes : cache_limit_bytes();
+}
+
+Graph detail::optimised_graph(const Graph& graph, const CompileOptions& options) {
+  Precomputer precomputer;
+  return Compilation(options, {}, precomputer).optimised(graph);
 }
 
 Model detail::compile_tuned(const Graph& graph, const CompileOptions& options, const Tuning& tuning,

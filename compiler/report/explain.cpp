@@ -1,8 +1,10 @@
 #include "opsmith/compiler/explain.h"
 
+#include <charconv>
+
 #include "opsmith/base/text.h"
-#include "opsmith/runtime/state/model_state.h"
 #include "opsmith/runtime/plan/plan_json.h"
+#include "opsmith/runtime/state/model_state.h"
 
 namespace opsmith {
 
@@ -11,6 +13,14 @@ using namespace detail;
 namespace {
 
 using Counts = std::map<std::string, Explanation::Count>;
+
+/// Nothing, for a formula.
+std::optional<int64_t> byte_count(const std::string& text) {
+  int64_t count = 0;
+  const char* const end = text.data() + text.size();
+  return std::from_chars(text.data(), end, count) == std::from_chars_result{end, {}} ? std::optional(count)
+                                                                                     : std::nullopt;
+}
 
 Json counts_to_json(const Counts& counts) {
   Json json = Json::object();
@@ -44,6 +54,16 @@ Explanation explanation_from_json(const Json& json) {
     explanation.not_fused.push_back(
         {item.at("producer"), item.at("reader"), item.at("kind"), item.at("reason")});
   }
+  // These two are optional in an `.osm` file.
+  for (const Json& item : json.value("splits", Json::array())) {
+    explanation.splits.push_back({item.at("node"), item.at("temporary"), item.at("reason")});
+  }
+  for (const Json& item : json.value("temporaries", Json::array())) {
+    const Json& bytes = item.at("bytes");
+    explanation.temporaries.push_back(
+        {item.at("name"), item.at("type"), bytes.is_number() ? dump(bytes) : bytes.get<std::string>(),
+         item.at("kernels").get<std::vector<std::string>>(), item.at("node"), item.at("reason")});
+  }
   return explanation;
 }
 
@@ -60,6 +80,8 @@ Explanation explain(const Model& model) {
 std::string to_json(const Explanation& explanation) {
   Json json = {{"kernels", Json::array()},
                {"not_fused", Json::array()},
+               {"splits", Json::array()},
+               {"temporaries", Json::array()},
                {"graph_fusion", counts_to_json(explanation.graph_fusion)},
                {"ub_fusion", counts_to_json(explanation.ub_fusion)},
                {"compiled", explanation.compiled},
@@ -81,6 +103,18 @@ std::string to_json(const Explanation& explanation) {
     json["not_fused"].push_back(
         {{"producer", producer}, {"reader", reader}, {"kind", kind}, {"reason", reason}});
   }
+  for (const auto& [node, temporary, reason] : explanation.splits) {
+    json["splits"].push_back({{"node", node}, {"temporary", temporary}, {"reason", reason}});
+  }
+  for (const auto& [name, type, bytes, kernels, node, reason] : explanation.temporaries) {
+    const std::optional<int64_t> count = byte_count(bytes);
+    json["temporaries"].push_back({{"name", name},
+                                   {"type", type},
+                                   {"bytes", count ? Json(*count) : Json(bytes)},
+                                   {"kernels", kernels},
+                                   {"node", node},
+                                   {"reason", reason}});
+  }
   return dump(json, 2) + "\n";
 }
 
@@ -95,6 +129,16 @@ std::string to_string(const Explanation& explanation) {
   if (!explanation.not_fused.empty()) text += "Not fused:\n";
   for (const auto& [producer, reader, kind, reason] : explanation.not_fused) {
     text += formatted("  {} -> {} ({}): {}\n", producer, reader, kind, reason);
+  }
+  if (!explanation.splits.empty()) text += "Split inside a node:\n";
+  for (const auto& [node, temporary, reason] : explanation.splits) {
+    text += formatted("  {}, at {}: {}\n", node, temporary, reason);
+  }
+  if (!explanation.temporaries.empty()) text += "Temporaries:\n";
+  for (const Explanation::Temporary& temporary : explanation.temporaries) {
+    const std::optional<int64_t> count = byte_count(temporary.bytes);
+    text += formatted("  {}: {}, {}\n", temporary.name, temporary.type,
+                      count ? size_text(*count) : temporary.bytes + " bytes");
   }
   text += "Effects of matches:\n";
   for (const Counts* counts : {&explanation.graph_fusion, &explanation.ub_fusion}) {

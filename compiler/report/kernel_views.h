@@ -2,6 +2,7 @@
 
 #include "opsmith/compiler/explain.h"
 #include "opsmith/compiler/kernels/kernels.h"
+#include "opsmith/graph/graph.h"
 
 namespace opsmith::detail {
 

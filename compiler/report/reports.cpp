@@ -1,6 +1,7 @@
 #include "opsmith/compiler/report/reports.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "opsmith/dsl/ir/operator.h"
 
@@ -16,7 +17,7 @@ Reasons reasons_for_loads(const Graph& graph, const LoweredGraph& lowered) {
   Reasons reasons;
   for (const PendingLaunch& launch : lowered.launches) {
     std::map<int, std::string> loaded;
-    for (const Group& group : launch.groups) {
+    for (const Group& group : launch.kernel.groups) {
       for (const Tensor& buffer : group.inputs()) {
         const auto writer = written.find(launch.positions.at(stage_of(buffer)));
         if (writer == written.end()) continue;
@@ -33,13 +34,62 @@ Reasons reasons_for_loads(const Graph& graph, const LoweredGraph& lowered) {
         }
       }
     }
-    for (const Group& group : launch.groups) {
+    for (const Group& group : launch.kernel.groups) {
       for (const auto& [stage, reason] : group.reasons) {
         written[launch.positions.at(stage_of(stage))] = {stage->node, reason};
       }
     }
   }
   return reasons;
+}
+
+/// Those that only a fallback of a tile-fused kernel uses are listed too, since some sizes take that.
+std::vector<Explanation::Temporary> temporaries_of(const Graph& graph, const LoweredGraph& lowered,
+                                                   const Plan& plan) {
+  std::map<int, Explanation::Temporary> temporaries;
+  const std::vector<const Launch*> launches = plan.launches();
+  for (size_t i = 0; i < launches.size(); ++i) {
+    std::set<int> used;
+    for (const Variant& variant : launches[i]->variants) {
+      used.insert(variant.buffers.begin(), variant.buffers.end());
+    }
+    for (const int position : used) {
+      const Buffer array = plan.array_at(position);
+      if (position < std::ssize(plan.parameters) || array.constant) continue;
+      const Dim bytes = array.shape.element_count() * size_of(array.dtype);
+      const Explanation::Temporary first_use{array.name, to_string(array.dtype, array.shape),
+                                             to_string(bytes)};
+      temporaries.try_emplace(position, first_use).first->second.kernels.push_back(launches[i]->name);
+    }
+    for (const Group& group : lowered.launches[i].kernel.groups) {
+      for (const auto& [stage, reason] : group.reasons) {
+        const auto temporary = temporaries.find(lowered.launches[i].positions.at(stage_of(stage)));
+        if (temporary == temporaries.end()) continue;
+        temporary->second.reason = reason;
+        if (stage->node >= 0) temporary->second.node = graph.nodes[stage->node].name;
+      }
+    }
+  }
+  const auto in_order = temporaries | std::views::values;
+  return {in_order.begin(), in_order.end()};
+}
+
+/// A node is split where one of its kernels loads what another has stored for it.
+void add_splits(const Graph& graph, const LoweredGraph& lowered, std::vector<Explanation::Split>& splits) {
+  std::unordered_map<const Stage*, std::string> reasons;
+  for (const PendingLaunch& launch : lowered.launches) {
+    for (const Group& group : launch.kernel.groups) {
+      for (const Tensor& buffer : group.inputs()) {
+        const auto reason = reasons.find(stage_of(buffer));
+        if (reason == reasons.end() || !std::ranges::binary_search(group.nodes, buffer->node)) continue;
+        splits.push_back({graph.nodes[buffer->node].name, buffer.name(), reason->second});
+        reasons.erase(reason);
+      }
+    }
+    for (const Group& group : launch.kernel.groups) {
+      for (const auto& [stage, reason] : group.reasons) reasons[stage_of(stage)] = reason;
+    }
+  }
 }
 
 void add_lines_of(const Node& node, std::vector<std::string>& lines) {
@@ -95,6 +145,9 @@ Explanation explanation_of(const Graph& graph, const FusionPolicy& policy, const
       add_lines_of(graph.nodes[id], explanation.kernels.back().lines);
     }
   }
+  explanation.temporaries = temporaries_of(graph, lowered, built.compiled.plan);
+  add_splits(graph, lowered, explanation.splits);
+
   std::vector<bool> is_computed(graph.nodes.size());  // One that only passes its input on is in no kernel.
   for (const PendingLaunch& launch : lowered.launches) {
     for (const int id : launch.nodes) is_computed[id] = graph.nodes[id].kind == Node::Kind::op;

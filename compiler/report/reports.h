@@ -4,6 +4,7 @@
 
 #include "opsmith/compiler/explain.h"
 #include "opsmith/compiler/kernels/kernels.h"
+#include "opsmith/compiler/lower/fusion_policy.h"
 #include "opsmith/graph/listing.h"
 
 namespace opsmith::detail {

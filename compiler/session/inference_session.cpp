@@ -1,3 +1,10 @@
+// Most models compile once, for all sizes. One whose structure depends on an input, such as the axes of a
+// reduction, makes the importer throw `InputsNeeded`. The session notes which inputs those are, and keeps a
+// `Specialisation` for each value that it meets:
+//
+//   run(feeds) -> the import options that those feeds call for -> a specialisation, found or compiled -> an
+//   idle Session of it
+
 #include "opsmith/compiler/inference_session.h"
 
 #include <algorithm>
@@ -8,8 +15,8 @@
 #include "opsmith/base/files.h"
 #include "opsmith/base/text.h"
 #include "opsmith/compiler/session/device_feeds.h"
-#include "opsmith/compiler/session/model_cache.h"
 #include "opsmith/compiler/session/edits.h"
+#include "opsmith/compiler/session/model_cache.h"
 #include "opsmith/dsl/ir/operator.h"
 #include "opsmith/ops/onnx/element_types.h"
 #include "opsmith/runtime/state/model_state.h"
@@ -340,21 +347,6 @@ class InferenceState {
 }  // namespace detail
 
 using namespace detail;
-
-namespace {
-
-/// Puts the caller's line on an error that has none.
-template <class Body>
-auto called_from(Location caller, const Body& body) {
-  try {
-    return body();
-  } catch (const Error& error) {
-    if (error.location().known() || dynamic_cast<const InputsNeeded*>(&error) != nullptr) throw;
-    throw Error(caller, error.what());
-  }
-}
-
-}  // namespace
 
 InferenceSession::InferenceSession(const std::filesystem::path& path, const InferenceOptions& options,
                                    Location caller) {

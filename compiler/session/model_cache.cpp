@@ -1,4 +1,9 @@
-// An entry is an `.osm` file, followed by its key.
+// An entry is an `.osm` file, followed by its key. The key covers opsmith's own build, the file's bytes, the
+// options and the tuning records.
+//
+// A user's operator is code that no key can cover, so the key covers what that code returns. A model that may
+// use one is imported first, and each formula that the operator gives for it is hashed. Editing a comment in
+// the operator then keeps the entry, and editing a constant that it reads from elsewhere does not.
 
 #include "opsmith/compiler/session/model_cache.h"
 
@@ -8,31 +13,75 @@
 
 #include "opsmith/base/cpu.h"
 #include "opsmith/base/text.h"
-#include "opsmith/codegen/halide/footprint.h"
 #include "opsmith/codegen/cache/kernel_key.h"
-#include "opsmith/compiler/phases/phases.h"
+#include "opsmith/codegen/halide/footprint.h"
 #include "opsmith/compiler/explain.h"
+#include "opsmith/compiler/phases/phases.h"
 #include "opsmith/compiler/report/ir_files.h"
+#include "opsmith/dsl/ir/fingerprint.h"
 #include "opsmith/dsl/ir/operator.h"
+#include "opsmith/graph/nodes.h"
 #include "opsmith/importer/file/onnx_file.h"
-#include "opsmith/runtime/threads/hashing.h"
 #include "opsmith/runtime/state/model_state.h"
+#include "opsmith/runtime/threads/hashing.h"
 
 namespace opsmith::detail {
 namespace {
 
 constexpr size_t fewest_nodes = 32;  // A smaller model is put together from its kernels about as quickly.
 
-/// A user's compute function is code that no key can cover.
-bool has_only_our_operators() {
+/// Whether it was registered by this library. Its domain does not tell, since a user may add to ONNX's.
+bool is_ours(const Operator& op) {
   const auto library_of = [](const void* address) {
     Dl_info info = {};
     return dladdr(address, &info) != 0 ? info.dli_fbase : nullptr;
   };
-  const void* const ours = library_of(&fewest_nodes);
-  std::set<const char*> files;
-  for (const Operator& op : registered_operators()) files.insert(op.location.file);
-  return std::ranges::all_of(files, [&](const char* file) { return library_of(file) == ours; });
+  // `dladdr` searches the library's symbols, and many operators share a file.
+  static thread_local std::set<const char*> our_files;
+  if (!our_files.contains(op.location.file) && library_of(op.location.file) == library_of(&fewest_nodes)) {
+    our_files.insert(op.location.file);
+  }
+  return our_files.contains(op.location.file);
+}
+
+/// Whether the file's bytes decide the graph, with no edit and no operator of a user's.
+bool is_decided_by_its_bytes(const OnnxFile& file) {
+  std::set<std::string, std::less<>> names;
+  for (const Operator& op : registered_operators()) {
+    if (is_ours(op)) continue;
+    if (op.is_builtin()) return false;  // The importer may call it for any node.
+    names.insert(op.name);
+  }
+  bool is_decided = !file.parent;
+  for_each_node(file, [&](const proto::Node& node) { is_decided &= !names.contains(node.op); });
+  return is_decided;
+}
+
+Graph imported(const OnnxModel& source, ImportOptions import, const CompileOptions& options) {
+  if (import.save_graphs_path.empty()) import.save_graphs_path = IrFiles(options).folder();
+  return import_onnx(source, import, Location::unknown());
+}
+
+/// The graph, and a hash of what the file's bytes do not say of it: its nodes as they are after any edits,
+/// and the formulas of users' operators and of replacements. The graph passes run too, since they may show an
+/// operator more of its inputs.
+std::pair<Graph, std::string> imported_and_hashed(const OnnxModel& source, const ImportOptions& import,
+                                                  const CompileOptions& options) {
+  std::set<std::string> replacements;
+  for (const ReplacedNode& node : source.replaced_nodes()) {
+    replacements.insert(find_operator(node.op, Location::unknown()).name);
+  }
+  std::string text;
+  const FormulaWatch watch([&](const Operator& op, const NodeFormula& formula) {
+    if (is_ours(op) && !replacements.contains(op.name)) return;
+    std::vector<Tensor> results = formula.results;
+    for (const SizeSource& sizes : formula.sources) results.push_back(sizes.tensor);
+    text += formatted("{} {} {}\n", op.name, op.location, fingerprint(results));
+  });
+  Graph graph = imported(source, import, options);
+  const std::string listing = to_ir(list_graph(optimised_graph(graph, options)), SourceMode::full);
+  const std::string hash = content_hash(text + listing + joined(graph.output_names, "\n"));
+  return {std::move(graph), hash};
 }
 
 std::string key_of(const CompileOptions& options) {
@@ -56,8 +105,8 @@ std::optional<std::string> key_of(const OnnxFile& file, const ImportOptions& imp
                                   const CompileOptions& options, const Tuning& tuning) {
   // Bytes may have been decrypted, or fetched so as not to be stored, and an entry holds the weights.
   if (file.path.empty()) return std::nullopt;
-  if (file.graph.nodes.size() < fewest_nodes || file.parent || !options.schedules.empty() ||
-      options.save_graphs != 0 || !options.fusion_switch_file.empty() || !has_only_our_operators()) {
+  if (file.graph.nodes.size() < fewest_nodes || !options.schedules.empty() || options.save_graphs != 0 ||
+      !options.fusion_switch_file.empty()) {
     return std::nullopt;
   }
   try {
@@ -107,19 +156,24 @@ std::string key_of(const ImportOptions& options) {
   return key;
 }
 
-Model compile_onnx(const OnnxModel& source, ImportOptions import, const CompileOptions& options) {
-  if (import.save_graphs_path.empty()) import.save_graphs_path = IrFiles(options).folder();
-  return compile(import_onnx(source, import, Location::unknown()), options, Location::unknown());
+Model compile_onnx(const OnnxModel& source, const ImportOptions& import, const CompileOptions& options) {
+  return compile(imported(source, import, options), options, Location::unknown());
 }
 
 Model compile_or_recall(const OnnxModel& source, const ImportOptions& import, const CompileOptions& options) {
   const std::filesystem::path folder = cache_directory(options.cache_dir);
   const KernelCache cache(folder);
-  const std::optional<std::string> key =
+  std::optional<std::string> key =
       folder.empty() ? std::nullopt : key_of(*source, import, options, load_tuning(folder));
+  std::optional<Graph> graph;
+  if (key && !is_decided_by_its_bytes(*source)) {
+    std::string hash;
+    std::tie(graph, hash) = imported_and_hashed(source, import, options);
+    key = content_hash(*key + hash);
+  }
   std::optional<Model> model = key ? recalled(cache, *key) : std::nullopt;
   if (!model) {
-    model = compile_onnx(source, import, options);
+    model = graph ? compile(*graph, options, Location::unknown()) : compile_onnx(source, import, options);
     if (key) remember(cache, cache_limit(options), *key, *model);
   }
   make_room_for((*model)->constants);

@@ -11,7 +11,7 @@ namespace opsmith::detail {
 std::string key_of(const ImportOptions& options);
 
 /// `compile(import_onnx(…))`.
-Model compile_onnx(const OnnxModel& source, ImportOptions import, const CompileOptions& options);
+Model compile_onnx(const OnnxModel& source, const ImportOptions& import, const CompileOptions& options);
 /// The same, or what that gave before.
 Model compile_or_recall(const OnnxModel& source, const ImportOptions& import, const CompileOptions& options);
 

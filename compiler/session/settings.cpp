@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "opsmith/base/text.h"
-#include "opsmith/compiler/plugins/plugin_files.h"
 #include "opsmith/compiler/kernels/knob_overrides.h"
+#include "opsmith/compiler/plugins/plugin_files.h"
 #include "opsmith/runtime/gpu/driver.h"
 
 namespace opsmith::detail {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "opsmith/compiler/phases/phases.h"
 #include "opsmith/compiler/inference_session.h"
+#include "opsmith/compiler/phases/phases.h"
 
 namespace opsmith::detail {
 

@@ -7,8 +7,8 @@
 #include "opsmith/base/bits.h"
 #include "opsmith/codegen/build.h"
 #include "opsmith/compiler/session/samples.h"
-#include "opsmith/dsl/ir/call.h"
 #include "opsmith/dsl/interpreter.h"
+#include "opsmith/dsl/ir/call.h"
 #include "opsmith/dsl/ir/operator.h"
 
 namespace opsmith {
@@ -53,7 +53,7 @@ Number typical_size(const Array& array) {
   return std::max<Number>(*middle, 1);
 }
 
-std::optional<std::string> first_difference(const Array& got, const Array& expected, double tolerance) {
+std::optional<std::string> first_mismatch(const Array& got, const Array& expected, double tolerance) {
   const Number typical = typical_size(expected);
   for (int64_t i = 0; i < expected.size(); ++i) {
     const Number a = got.get(i);
@@ -222,7 +222,7 @@ class Checker {
     }
     ++report_.comparisons;
     for (size_t i = 0; i < expected.size(); ++i) {
-      if (const auto difference = first_difference(arguments[feeds.size() + i], expected[i], tolerance)) {
+      if (const auto difference = first_mismatch(arguments[feeds.size() + i], expected[i], tolerance)) {
         return formatted("result {}, {}", i, *difference);
       }
     }

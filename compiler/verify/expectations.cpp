@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "opsmith/compiler/verify/comparing.h"
 #include "opsmith/compiler/session/sample_feeds.h"
 #include "opsmith/compiler/verify.h"
+#include "opsmith/compiler/verify/comparing.h"
 #include "opsmith/dsl/ir/operator.h"
 #include "opsmith/graph/nodes.h"
 #include "opsmith/runtime/exec/seeds.h"
@@ -62,7 +62,8 @@ Feeds original_values(const InferenceSession& session, const Feeds& inputs) {
   });
 }
 
-Verification verified(const InferenceSession& session, Feeds inputs, const Expectation& expectation) {
+Verification held_to_expectation(const InferenceSession& session, Feeds inputs,
+                                 const Expectation& expectation) {
   for (const auto& [name, tolerance] : {std::pair("rtol", expectation.rtol), {"atol", expectation.atol}}) {
     if (!(tolerance.value_or(0) >= 0)) fail("{}: got {}, expected 0 or more", name, tolerance.value_or(0));
   }
@@ -103,12 +104,7 @@ Verification verify(const InferenceSession& session, const Feeds& inputs, const 
                     Location caller) {
   const OperatorScope as_it_was_opened(session.options().operators);
   const FixedSeed same_numbers;
-  try {
-    return verified(session, inputs, expectation);
-  } catch (const Error& error) {
-    if (error.location().known()) throw;
-    throw Error(caller, error.what());
-  }
+  return called_from(caller, [&] { return held_to_expectation(session, inputs, expectation); });
 }
 
 }  // namespace opsmith

@@ -7,8 +7,8 @@
 #include <set>
 #include <utility>
 
-#include "opsmith/compiler/verify/comparing.h"
 #include "opsmith/compiler/lower/overrides.h"
+#include "opsmith/compiler/verify/comparing.h"
 #include "opsmith/graph/interpreter.h"
 #include "opsmith/graph/passes.h"
 #include "opsmith/runtime/exec/seeds.h"

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "opsmith/dsl/ir/call.h"
 #include "opsmith/dsl/convert.h"
+#include "opsmith/dsl/ir/call.h"
 #include "opsmith/dsl/ir/inquiry.h"
 #include "opsmith/dsl/shapes/known.h"
 

@@ -1,7 +1,7 @@
 #include "opsmith/dsl/convolution.h"
 
-#include "opsmith/dsl/convert.h"
 #include "opsmith/dsl/calls/window_paths.h"
+#include "opsmith/dsl/convert.h"
 
 namespace opsmith {
 

@@ -1,7 +1,7 @@
 #include "opsmith/dsl/matmul.h"
 
-#include "opsmith/dsl/ir/call.h"
 #include "opsmith/dsl/convert.h"
+#include "opsmith/dsl/ir/call.h"
 
 namespace opsmith {
 

@@ -77,7 +77,7 @@ std::vector<Tensor> first_in_order(Call call, const Tensor& x, const std::option
 Tensor running(Call call, Op combine, const Tensor& x, int axis, bool exclusive, bool reverse) {
   call.check_dtype("x", x, numbers);
   const int along = call.axis(axis, x.rank());
-  const auto turned = [&](std::vector<Dim> i) {
+  const auto directed = [&](std::vector<Dim> i) {
     if (reverse) i[along] = x.shape()[along] - 1 - i[along];
     return i;
   };
@@ -85,12 +85,12 @@ Tensor running(Call call, Op combine, const Tensor& x, int axis, bool exclusive,
   const Dim& position = scan.indices[along];
   std::vector<Dim> source = scan.indices;
   if (exclusive) source[along] = max(position - 1, 0);
-  const Expr term = cast(element(x, turned(source)), scan.dtype);
+  const Expr term = cast(element(x, directed(source)), scan.dtype);
   const Expr identity = constant(identity_of(combine, scan.dtype), scan.dtype);
   scan.body = Scan{combine, along, exclusive ? select(Expr(position) < 1, identity, term) : term};
   const Tensor totals = make_tensor(std::move(scan));
   return call.map(x.shape(),
-                  [&](const std::vector<Dim>& i) { return cast(element(totals, turned(i)), x.dtype()); });
+                  [&](const std::vector<Dim>& i) { return cast(element(totals, directed(i)), x.dtype()); });
 }
 
 }  // namespace

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "opsmith/base/bits.h"
+#include "opsmith/dsl/calls/window_paths.h"
 #include "opsmith/dsl/convert.h"
 #include "opsmith/dsl/views.h"
-#include "opsmith/dsl/calls/window_paths.h"
 
 namespace opsmith {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "opsmith/base/blocking.h"
-#include "opsmith/dsl/ir/call.h"
 #include "opsmith/dsl/convert.h"
+#include "opsmith/dsl/ir/call.h"
 
 namespace opsmith::shape_util {
 

@@ -102,9 +102,9 @@ Tensor channels_first(const Call& call, const Tensor& x) {
 
 Tensor channels_like(const Call& call, const Tensor& result, const Tensor& model) {
   if (model.ori_format() != Format::NHWC) return result;
-  Stage turned = call.copy(transpose(result, {0, 2, 3, 1}, call.location()));
-  turned.layout = {Format::NHWC, Format::NHWC};
-  return make_tensor(std::move(turned));
+  Stage transposed = call.copy(transpose(result, {0, 2, 3, 1}, call.location()));
+  transposed.layout = {Format::NHWC, Format::NHWC};
+  return make_tensor(std::move(transposed));
 }
 
 }  // namespace opsmith::detail

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "opsmith/base/text.h"
+#include "opsmith/dsl/ir/index_names.h"
 
 namespace opsmith::detail {
 
@@ -149,11 +150,18 @@ std::string describe_stages(const std::vector<Tensor>& results) {
     text += formatted("{}: {}{}\n", name, tensor,
                       tensor.location().known() ? "  // " + to_string(tensor.location()) : "");
     if (tensor->is_placeholder()) continue;
+    Stage stage = *stage_of(tensor);
+    IndexNames numbered;
+    numbered.add(stage.indices);
+    numbered.add(stage.inner_axes());
+    Rewriter rename = numbered.rewriter();
+    rewrite_body(stage, rename);
+    stage.indices = numbered(stage.indices);
+
     std::vector<std::string> definitions;
-    const std::string value =
-        describe_body(*stage_of(tensor), to_strings(tensor->formulas(), definitions, name_of));
+    const std::string value = describe_body(stage, to_strings(stage.formulas(), definitions, name_of));
     for (const std::string& definition : definitions) text += formatted("  {}\n", definition);
-    text += formatted("  [{}] = {}\n", joined(tensor->indices), value);
+    text += formatted("  [{}] = {}\n", joined(stage.indices), value);
   }
   return text;
 }

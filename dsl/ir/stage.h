@@ -59,6 +59,14 @@ struct Join {
   std::vector<Expr> pieces;
 };
 
+/// What the compiler has made of a stage that holds constant weights. See
+/// schedules/rewrites/weight_packing.h.
+struct WeightLayout {
+  bool is_prepacked = false;  // It is a new layout, worth computing at compile time even if it is larger.
+  bool is_in_panels = false;  // As a matmul's B: see schedules/analysis/panels.h.
+  int winograd_m = 0;         // Its convolution goes by F(m, 3), unless this is 0.
+};
+
 struct Stage {
   std::string name;
   Location location = Location::unknown();
@@ -70,6 +78,7 @@ struct Stage {
   std::variant<Placeholder, Map, Reduce, Scan, Scatter, Sort, Join> body;
   std::vector<SizeCheck> checks;  // The body's reads are in range only if these hold.
   bool is_fence = false;          // Always stored, and read back from memory.
+  WeightLayout weight_layout;
 
   // These count only where the stage is an argument of a kernel.
   Layout layout;

@@ -1,3 +1,10 @@
+// Shape arithmetic is folded by evaluating an operator's own formula on what is known of its inputs. For x of
+// f32[n, 12]:
+//
+//   Shape(x) = [n, 12]    Gather(that, 0) = n    Concat(n, [3, 4]) = [n, 3, 4]
+//
+// So a Reshape to that has its type at compile time, and none of the three needs a kernel.
+
 #include "opsmith/dsl/shapes/known.h"
 
 #include <algorithm>
@@ -144,7 +151,7 @@ class SymbolicEvaluator {
   const Known& known_;
 };
 
-SharedContents evaluate_stage(const Tensor& stage, const Known& known) {
+SharedContents evaluate_symbolically(const Tensor& stage, const Known& known) {
   if (stage.shape().is_constant() && stage.shape().element_count() == 0) return std::make_shared<Contents>();
   if (const auto* input = stage->as<Placeholder>()) return input->contents;
   if (!has_at_most(stage.shape(), is_float(stage.dtype()) ? most_floats : most_points) ||
@@ -220,7 +227,9 @@ SharedContents contents_of(const Array& array) {
 SharedContents contents_of(const Tensor& tensor) {
   if (!is_small(tensor.dtype(), tensor.shape()) || !tensor->layout.is_plain()) return nullptr;
   Known known;
-  for (const Tensor& stage : stages_of({tensor})) known[stage_of(stage)] = evaluate_stage(stage, known);
+  for (const Tensor& stage : stages_of({tensor})) {
+    known[stage_of(stage)] = evaluate_symbolically(stage, known);
+  }
   return known.at(stage_of(tensor));
 }
 

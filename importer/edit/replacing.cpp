@@ -23,20 +23,6 @@ struct Search {
   int count = 0;
 };
 
-void for_each_node(const proto::Graph& graph, const std::function<void(const proto::Node&)>& visit) {
-  for (const proto::Node& node : graph.nodes) {
-    visit(node);
-    for (const auto& [name, attribute] : node.attributes) {
-      if (attribute.graph) for_each_node(*attribute.graph, visit);
-    }
-  }
-}
-
-void for_each_node(const OnnxFile& file, const std::function<void(const proto::Node&)>& visit) {
-  for_each_node(file.graph, visit);
-  for (const proto::Function& function : file.model.functions) for_each_node(function.body, visit);
-}
-
 bool has_type(const proto::Node& node, const std::string& type) {
   return !node.substitute &&
          (node.op == type ||

@@ -233,6 +233,15 @@ std::vector<ValueInfo> inputs_of(const proto::Graph& graph, bool with_defaults) 
   return inputs;
 }
 
+void for_each_node_in(const proto::Graph& graph, const std::function<void(const proto::Node&)>& visit) {
+  for (const proto::Node& node : graph.nodes) {
+    visit(node);
+    for (const auto& [name, attribute] : node.attributes) {
+      if (attribute.graph) for_each_node_in(*attribute.graph, visit);
+    }
+  }
+}
+
 }  // namespace
 
 std::vector<std::string_view> OnnxFile::all_bytes() const {
@@ -279,6 +288,11 @@ std::shared_ptr<OnnxFile> OnnxFile::derived_from(const std::shared_ptr<const Onn
   copy->replaced_nodes = file->replaced_nodes;
   copy->output_tensors = file->output_tensors;
   return copy;
+}
+
+void detail::for_each_node(const OnnxFile& file, const std::function<void(const proto::Node&)>& visit) {
+  for_each_node_in(file.graph, visit);
+  for (const proto::Function& function : file.model.functions) for_each_node_in(function.body, visit);
 }
 
 Array detail::read_onnx_tensor(const fs::path& path) {

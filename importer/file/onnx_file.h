@@ -3,6 +3,7 @@
 // The inside of `OnnxModel`.
 
 #include <deque>
+#include <functional>
 #include <mutex>
 
 #include "opsmith/base/files.h"
@@ -38,6 +39,9 @@ struct OnnxFile {
   mutable std::mutex mutex;
   mutable std::map<std::filesystem::path, SharedBytes> side_files;
 };
+
+/// Those of subgraphs and functions too.
+void for_each_node(const OnnxFile& file, const std::function<void(const proto::Node&)>& visit);
 
 /// A file that holds one `TensorProto`.
 Array read_onnx_tensor(const std::filesystem::path& path);

@@ -1,5 +1,5 @@
 // If, Loop and Scan. Each becomes real control flow where its types allow. Otherwise its condition or its
-// number of turns has to be decided, and it is written out.
+// trip count has to be decided, and it is unrolled.
 
 #include <algorithm>
 
@@ -8,7 +8,7 @@
 namespace opsmith::detail {
 namespace {
 
-constexpr int64_t most_unrolled_turns = 4096;
+constexpr int64_t most_unrolled_iterations = 4096;
 
 Value one_element(TypedBuilder& builder, Value value, DType dtype, const char* what) {
   if (value.is_absent()) return value;
@@ -85,9 +85,9 @@ Items if_node(const NodeInHand& node) {
 }
 
 /// Gives the condition, the carried values and the rows.
-Items turn_of_loop(const NodeInHand& node, Value turn, Items carried) {
+Items iteration_of_loop(const NodeInHand& node, Value iteration, Items carried) {
   const size_t count = carried.size();
-  carried.insert(carried.begin(), {turn, node.builder.scalar(1, boolean)});
+  carried.insert(carried.begin(), {iteration, node.builder.scalar(1, boolean)});
   Items outputs = node.run("body", carried);
   if (outputs.size() <= count) {
     fail("`body`: got {} outputs, expected the condition and {} more at least", outputs.size(), count);
@@ -96,53 +96,56 @@ Items turn_of_loop(const NodeInHand& node, Value turn, Items carried) {
   return outputs;
 }
 
-Values real_loop(const NodeInHand& node, Value most_turns, Value condition, const Values& carried,
+Values real_loop(const NodeInHand& node, Value max_trip_count, Value condition, const Values& carried,
                  bool checks_sizes) {
   TypedBuilder& builder = node.builder;
-  const auto turn = [&](const Values& arguments) {
-    return tensors_of(turn_of_loop(
+  const auto iteration = [&](const Values& arguments) {
+    return tensors_of(iteration_of_loop(
         node, arguments[0], items_of({arguments.begin() + 1, arguments.begin() + 1 + std::ssize(carried)})));
   };
-  const int body = builder.loop_body(carried, turn, checks_sizes);
+  const int body = builder.loop_body(carried, iteration, checks_sizes);
   const Values outputs = builder.graph().subgraphs[body].outputs;
   const bool may_stop = !is_true(builder.known(outputs[0]));
-  if (most_turns.is_absent() && !may_stop) {
+  if (max_trip_count.is_absent() && !may_stop) {
     fail("got no most turns and a condition that stays true, expected a loop that ends");
   }
-  if (outputs.size() == carried.size() + 1) return builder.loop(most_turns, condition, carried, body);
+  if (outputs.size() == carried.size() + 1) return builder.loop(max_trip_count, condition, carried, body);
 
-  // Rows need their room before the first turn, so a loop that may stop early first runs to count its turns.
-  Value turns = most_turns;
+  // Rows need their room before the first iteration, so a loop that may stop early first runs to count its
+  // iterations.
+  Value trip_count = max_trip_count;
   if (may_stop) {
     Values counted = carried;
     counted.push_back(builder.scalar(0));
     const int counting_body = builder.loop_body(counted, [&](const Values& arguments) {
-      Values next = turn(arguments);
+      Values next = iteration(arguments);
       next.resize(carried.size() + 1);
       next.push_back(builder.standard("Add", {arguments[0], builder.scalar(1)}));
       return next;
     });
-    turns = builder.loop(most_turns, condition, counted, counting_body).back();
+    trip_count = builder.loop(max_trip_count, condition, counted, counting_body).back();
   } else if (!condition.is_absent()) {
-    turns = builder.standard("Where", {condition, most_turns, builder.scalar(0)});
+    trip_count = builder.standard("Where", {condition, max_trip_count, builder.scalar(0)});
   }
-  return builder.loop(builder.step("AsSizes", {turns})[0], {}, carried, body);
+  return builder.loop(builder.step("AsSizes", {trip_count})[0], {}, carried, body);
 }
 
-Items unrolled_loop(const NodeInHand& node, Value most_turns, Value condition, Items carried,
+Items unrolled_loop(const NodeInHand& node, Value max_trip_count, Value condition, Items carried,
                     const std::string& reason) {
   TypedBuilder& builder = node.builder;
-  const Number turns = most_turns.is_absent() ? highest(i64) : builder.decided(most_turns, reason).get(0);
+  const Number trip_count =
+      max_trip_count.is_absent() ? highest(i64) : builder.decided(max_trip_count, reason).get(0);
   const size_t count = carried.size();
   std::vector<Values> rows(std::max(node.output_count, count) - count);
-  for (int64_t turn = 0;
-       turn < turns && (condition.is_absent() || is_true(builder.decided(condition, reason))); ++turn) {
-    if (turn == most_unrolled_turns) {
-      fail("{}\nSuch a loop is written out, for at most {} turns", reason, turn);
+  for (int64_t iteration = 0;
+       iteration < trip_count && (condition.is_absent() || is_true(builder.decided(condition, reason)));
+       ++iteration) {
+    if (iteration == most_unrolled_iterations) {
+      fail("{}\nSuch a loop is written out, for at most {} turns", reason, iteration);
     }
     Items outputs;
-    builder.in_turn(builder.scalar(turn),
-                    [&] { outputs = turn_of_loop(node, builder.turns().back(), carried); });
+    builder.in_iteration(builder.scalar(iteration),
+                         [&] { outputs = iteration_of_loop(node, builder.iterations().back(), carried); });
     condition = outputs[0].tensor();
     std::copy_n(outputs.begin() + 1, count, carried.begin());
     const Values own = tensors_of(std::span(outputs).subspan(count + 1));
@@ -156,7 +159,7 @@ Items unrolled_loop(const NodeInHand& node, Value most_turns, Value condition, I
 
 Items loop_node(const NodeInHand& node) {
   TypedBuilder& builder = node.builder;
-  const Value most_turns = one_element(builder, node.optional_input(0), i64, "the most turns");
+  const Value max_trip_count = one_element(builder, node.optional_input(0), i64, "the most turns");
   const Value condition = one_element(builder, node.optional_input(1), boolean, "the condition");
   const Items carried(node.inputs.begin() + std::min<ptrdiff_t>(std::ssize(node.inputs), 2),
                       node.inputs.end());
@@ -165,16 +168,16 @@ Items loop_node(const NodeInHand& node) {
     if (std::ranges::any_of(carried, [](const Item& item) { return item.sequence.has_value(); })) {
       fail("got a loop that carries a sequence, expected its number of turns to be a constant");
     }
-    outputs = real_loop(node, most_turns, condition, tensors_of(carried), /*checks_sizes=*/false);
+    outputs = real_loop(node, max_trip_count, condition, tensors_of(carried), /*checks_sizes=*/false);
   });
   if (!error) return items_of(outputs);
   Items unrolled;
-  const std::optional<Error> second =
-      builder.try_to([&] { unrolled = unrolled_loop(node, most_turns, condition, carried, error->what()); });
+  const std::optional<Error> second = builder.try_to(
+      [&] { unrolled = unrolled_loop(node, max_trip_count, condition, carried, error->what()); });
   if (!second) return unrolled;
-  // Data decides its turns. It is still sound if the sizes that it carries only look as if they change.
+  // Data decides its iterations. It is still sound if the sizes that it carries only look as if they change.
   if (builder.try_to([&] {
-        outputs = real_loop(node, most_turns, condition, tensors_of(carried), /*checks_sizes=*/true);
+        outputs = real_loop(node, max_trip_count, condition, tensors_of(carried), /*checks_sizes=*/true);
       })) {
     throw Error(*second);
   }
@@ -193,15 +196,16 @@ Values scan(const NodeInHand& node, const Values& inputs, size_t scanned) {
     return i < values.size() ? values[i] : 0;
   };
   const size_t count = inputs.size() - scanned;
-  const Value turns = length_of(builder, inputs[count], entry("scan_input_axes", 0));
+  const Value trip_count = length_of(builder, inputs[count], entry("scan_input_axes", 0));
   Values outputs = builder.repeat(
-      turns, {inputs.begin(), inputs.end() - static_cast<ptrdiff_t>(scanned)}, [&](const Values& state) {
+      trip_count, {inputs.begin(), inputs.end() - static_cast<ptrdiff_t>(scanned)}, [&](const Values& state) {
         Items arguments(state.begin() + 1, state.end());
         for (size_t i = 0; i < scanned; ++i) {
           const Attributes along = {
               {"axis", entry("scan_input_axes", i)},
               {"reversed", entry(node.opset < 9 ? "directions" : "scan_input_directions", i)}};
-          arguments.emplace_back(builder.step("ScanRow", {inputs[count + i], state[0], turns}, along)[0]);
+          arguments.emplace_back(
+              builder.step("ScanRow", {inputs[count + i], state[0], trip_count}, along)[0]);
         }
         Values results = tensors_of(node.run("body", arguments));
         if (results.size() < count) {
@@ -229,10 +233,10 @@ Items scan_node(const NodeInHand& node) {
   }
   if (!has_batches) return items_of(scan(node, inputs, scanned));
   const Value batches = length_of(node.builder, inputs[0], 0);
-  return items_of(node.builder.repeat(batches, {}, [&](const Values& turn) {
+  return items_of(node.builder.repeat(batches, {}, [&](const Values& iteration) {
     Values rows = inputs;
     for (Value& row : rows) {
-      row = node.builder.step("ScanRow", {row, turn[0], batches}, {{"axis", 0}, {"reversed", false}})[0];
+      row = node.builder.step("ScanRow", {row, iteration[0], batches}, {{"axis", 0}, {"reversed", false}})[0];
     }
     return scan(node, rows, scanned);
   }));

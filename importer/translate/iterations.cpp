@@ -56,9 +56,9 @@ Items recurrent(const NodeInHand& node) {
   return outputs;
 }
 
-Value row_of(TypedBuilder& builder, Value x, int64_t axis, Value turn, Value turns) {
+Value row_of(TypedBuilder& builder, Value x, int64_t axis, Value iteration, Value trip_count) {
   if (x.is_absent()) return x;
-  return builder.step("ScanRow", {x, turn, turns}, {{"axis", axis}, {"reversed", false}})[0];
+  return builder.step("ScanRow", {x, iteration, trip_count}, {{"axis", axis}, {"reversed", false}})[0];
 }
 
 Value stacked_along(TypedBuilder& builder, Value rows, int64_t axis) {

@@ -95,7 +95,8 @@ Items map(const NodeInHand& node) {
       if (sequence) argument = (*sequence)[i];
     }
     Values outputs;
-    node.builder.in_turn(node.builder.scalar(i), [&] { outputs = tensors_of(node.run("body", arguments)); });
+    node.builder.in_iteration(node.builder.scalar(i),
+                              [&] { outputs = tensors_of(node.run("body", arguments)); });
     if (outputs.size() < results.size()) {
       fail("`body`: got {} outputs, expected {}", outputs.size(), results.size());
     }

@@ -1,3 +1,7 @@
+// ONNX's nodes become the graph's, in order. A node is a call of a registered operator; or one of the model's
+// functions, whose body is translated in a `Frame` of its own; or an `Expansion` into several nodes, as
+// control flow and sequences are.
+
 #include "opsmith/importer/translate/translator.h"
 
 #include <algorithm>
@@ -268,8 +272,9 @@ Items Translator::translate_or_mark(const proto::Node& node, const Frame& frame)
   const std::optional<Error> error = builder_.try_to([&] { outputs = translate_node(node, frame); });
   if (!error) return outputs;
   Values inputs;
-  for (const Text name : node.inputs)
+  for (const Text name : node.inputs) {
     inputs.push_back(frame.items.contains(name) ? frame.items.at(name).value : Value());
+  }
   builder_.add_failed_node(std::string(node.op), inputs);
   throw Error(*error);
 }
@@ -321,15 +326,15 @@ Items Translator::call_function(const proto::Function& function, const NodeInHan
   return translate(function.body, std::move(frame));
 }
 
-/// Differs for each node that has no seed, and for each turn of a loop. A node that is translated twice, to
-/// learn a size first, gets the same both times.
+/// Differs for each node that has no seed, and for each iteration of a loop. A node that is translated twice,
+/// to learn a size first, gets the same both times.
 Value Translator::stream_for(const NodeInHand& node) {
   const std::optional<double> seed = node.attribute<double>("seed");
   const std::string place = content_hash(builder_.site.name + builder_.site.origin).substr(0, 15);
   Value stream = builder_.scalar(seed ? std::bit_cast<int64_t>(*seed) : std::stoll(place, nullptr, 16));
-  for (const Value& turn : Values(builder_.turns())) {
+  for (const Value& iteration : Values(builder_.iterations())) {
     stream = builder_.standard(
-        "Add", {builder_.standard("Mul", {stream, builder_.scalar(0x5851f42d4c957f2d)}), turn});
+        "Add", {builder_.standard("Mul", {stream, builder_.scalar(0x5851f42d4c957f2d)}), iteration});
   }
   return stream;
 }

@@ -1,11 +1,18 @@
+// Each node's types are inferred as it is added, so the importer can try a construct and take it back. Where
+// an operator needs a constant that it lacks, the builder works back to the model's inputs that decide it:
+//
+//   ReduceSum(x, axes)  <-  axes = Neg(a)  <-  the input a        throws Undecided{values = {"a"}}
+//
+// `InferenceSession` then imports the model again with that input fixed.
+
 #include "opsmith/importer/translate/typed_builder.h"
 
 #include <algorithm>
 #include <utility>
 
-#include "opsmith/dsl/shapes/known.h"
-#include "opsmith/dsl/registry.h"
 #include "opsmith/dsl/ir/stage.h"
+#include "opsmith/dsl/registry.h"
+#include "opsmith/dsl/shapes/known.h"
 #include "opsmith/importer/translate/half_floats.h"
 #include "opsmith/ops/onnx/element_types.h"
 
@@ -195,10 +202,10 @@ Values TypedBuilder::if_else(Value condition, int if_true, int if_false) {
               .subgraphs = {if_true, if_false}});
 }
 
-void TypedBuilder::in_turn(Value turn, const std::function<void()>& build) {
-  turns_.push_back(turn);
+void TypedBuilder::in_iteration(Value iteration, const std::function<void()>& build) {
+  iterations_.push_back(iteration);
   build();
-  turns_.pop_back();
+  iterations_.pop_back();
 }
 
 int TypedBuilder::loop_body(const Values& carried, const Body& body, bool checks_sizes) {
@@ -206,7 +213,7 @@ int TypedBuilder::loop_body(const Values& carried, const Body& body, bool checks
   for (const Value& value : carried) parameters.push_back(type(value));
   return subgraph("body", parameters, [&](const Values& arguments) {
     Values outputs;
-    in_turn(arguments[0], [&] { outputs = body(arguments); });
+    in_iteration(arguments[0], [&] { outputs = body(arguments); });
     for (size_t i = 1; i < parameters.size(); ++i) {
       if (checks_sizes && type(outputs[i]).shape != parameters[i].shape) {
         outputs[i] = step("ShapedLike", {outputs[i], arguments[i]})[0];
@@ -220,9 +227,9 @@ int TypedBuilder::loop_body(const Values& carried, const Body& body, bool checks
   });
 }
 
-Values TypedBuilder::loop(Value most_turns, Value condition, const Values& carried, int body) {
+Values TypedBuilder::loop(Value max_trip_count, Value condition, const Values& carried, int body) {
   Node node{.kind = Kind::loop,
-            .parents = {most_turns, condition},
+            .parents = {max_trip_count, condition},
             .types = output_types(body),
             .subgraphs = {body}};
   node.parents.insert(node.parents.end(), carried.begin(), carried.end());
@@ -232,13 +239,13 @@ Values TypedBuilder::loop(Value most_turns, Value condition, const Values& carri
     if (is_sized_within(stack, body)) {
       fail("got the rows {}, whose size may differ from turn to turn, expected one shape", stack);
     }
-    stack.shape.insert(stack.shape.begin(), max(type(most_turns).contents->dim_at(0).value_or(0), 0));
+    stack.shape.insert(stack.shape.begin(), max(type(max_trip_count).contents->dim_at(0).value_or(0), 0));
   }
   return add(std::move(node));
 }
 
-Values TypedBuilder::repeat(Value turns, const Values& carried, const Body& body) {
-  if (const std::optional<Array> count = known(turns); count && count->get(0) == 1) {
+Values TypedBuilder::repeat(Value trip_count, const Values& carried, const Body& body) {
+  if (const std::optional<Array> count = known(trip_count); count && count->get(0) == 1) {
     Values arguments = carried;
     arguments.insert(arguments.begin(), scalar(0));
     Values outputs = body(arguments);
@@ -247,7 +254,7 @@ Values TypedBuilder::repeat(Value turns, const Values& carried, const Body& body
     }
     return outputs;
   }
-  return loop(turns, {}, carried, loop_body(carried, [&](const Values& arguments) {
+  return loop(trip_count, {}, carried, loop_body(carried, [&](const Values& arguments) {
                 Values outputs = body(arguments);
                 outputs.insert(outputs.begin(), scalar(1, boolean));
                 return outputs;
@@ -257,7 +264,7 @@ Values TypedBuilder::repeat(Value turns, const Values& carried, const Body& body
 std::optional<Error> TypedBuilder::try_to(const std::function<void()>& attempt) {
   const size_t node_count = graph_.nodes.size();
   const size_t subgraph_count = graph_.subgraphs.size();
-  const auto before = std::tuple(owner_, turns_, site);
+  const auto before = std::tuple(owner_, iterations_, site);
   try {
     attempt();
     return std::nullopt;
@@ -268,7 +275,7 @@ std::optional<Error> TypedBuilder::try_to(const std::function<void()>& attempt) 
       return std::cmp_greater_equal(binder.second.first, node_count);
     });
     unrounded_.erase(unrounded_.lower_bound({static_cast<int>(node_count)}), unrounded_.end());
-    std::tie(owner_, turns_, site) = before;
+    std::tie(owner_, iterations_, site) = before;
     return error;
   }
 }

@@ -47,15 +47,16 @@ class TypedBuilder {
   /// Whether a type has a size that only exists inside the subgraph.
   bool is_sized_within(const TensorType& type, int subgraph) const;
   Values if_else(Value condition, int if_true, int if_false);
-  /// `body` takes the turn and the carried values, as `Node::Kind::loop` says. With `checks_sizes`, their
-  /// next sizes may be written differently, and a run fails if they are not the same.
+  /// `body` takes the iteration and the carried values, as `Node::Kind::loop` says. With `checks_sizes`,
+  /// their next sizes may be written differently, and a run fails if they are not the same.
   int loop_body(const Values& carried, const Body& body, bool checks_sizes = true);
-  Values loop(Value most_turns, Value condition, const Values& carried, int body);
-  /// A loop that takes all its turns, so `body` returns no condition. `turns` is a constant or a size.
-  Values repeat(Value turns, const Values& carried, const Body& body);
+  Values loop(Value max_trip_count, Value condition, const Values& carried, int body);
+  /// A loop that takes all its iterations, so `body` returns no condition. `trip_count` is a constant or a
+  /// size.
+  Values repeat(Value trip_count, const Values& carried, const Body& body);
   /// Those of the loops around the next node.
-  const Values& turns() const { return turns_; }
-  void in_turn(Value turn, const std::function<void()>& build);
+  const Values& iterations() const { return iterations_; }
+  void in_iteration(Value iteration, const std::function<void()>& build);
 
   /// Runs `attempt`, and takes back what it added if it returns an error or throws one.
   std::optional<Error> try_to(const std::function<void()>& attempt);
@@ -86,7 +87,7 @@ class TypedBuilder {
 
   Graph graph_;
   int owner_ = 0;
-  Values turns_;
+  Values iterations_;
   std::set<std::string> names_;
   std::set<std::string> symbols_;  // Those of the inputs, and how those of each node start.
   std::map<std::string, int> repeats_;

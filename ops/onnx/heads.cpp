@@ -1,7 +1,5 @@
 #include "opsmith/ops/onnx/heads.h"
 
-#include <cfloat>
-
 #include "opsmith/dsl/matmul.h"
 
 namespace opsmith::ops::onnx {
@@ -38,13 +36,7 @@ Tensor scores_of(const Tensor& queries, const Tensor& keys, std::optional<float>
 Tensor soft_capped(const Tensor& scores, float cap) { return cap > 0 ? cap * vtanh(scores / cap) : scores; }
 
 Tensor weights_of(const Tensor& scores, ImplMode impl_mode) {
-  // Only a row of -inf has a peak below the lowest finite number, or a total below 1.
-  const Tensor peak =
-      vmaxs(reduce_max(scores, -1, /*keepdims=*/true), scores.dtype() == f64 ? -DBL_MAX : -FLT_MAX);
-  const Tensor weights = vexp(scores - peak);
-  const Tensor total = vmaxs(reduce_sum(weights, -1, /*keepdims=*/true), 1);
-  return impl_mode == ImplMode::high_precision || scores.dtype() == f64 ? weights / total
-                                                                        : weights * vrec(total);
+  return softmax_of(scores, -1, impl_mode, MaskedRows::zeros);
 }
 
 Tensor mixed_by(const Tensor& weights, const Tensor& values) {

@@ -179,8 +179,9 @@ Tensor gathered(const Tensors& directions, bool is_last_reversed, bool is_batch_
   const Tensor result = concat(all, -3);
   return is_batch_first ? move_axis(result, -2, 0) : result;
 }
-const auto result_op = define_step("RecurrentResult", gathered, {"directions", "reversed", {"layout", false}},
-                                   "One result of a recurrent operator, from that of each direction");
+const auto recurrent_result_op =
+    define_step("RecurrentResult", gathered, {"directions", "reversed", {"layout", false}},
+                "One result of a recurrent operator, from that of each direction");
 
 }  // namespace
 }  // namespace opsmith::ops::onnx

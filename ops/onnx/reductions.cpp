@@ -4,11 +4,11 @@
 namespace opsmith::ops::onnx {
 namespace {
 
-using Reduction = Tensor (*)(const Tensor& x, const Axes& axes, bool keepdims);
+using ReduceCall = Tensor (*)(const Tensor& x, const Axes& axes, bool keepdims);
 
 enum class Work : uint8_t { as_given, in_floats };
 
-Registration define_reduction(const std::string& name, Work work, Reduction reduce) {
+Registration define_reduction(const std::string& name, Work work, ReduceCall reduce) {
   const auto function = [=](const Tensor& x, const Optional& given, bool keepdims,
                             bool noop_with_empty_axes) {
     Axes axes = given ? Axes(integers_of(*given)) : Axes();

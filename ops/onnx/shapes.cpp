@@ -68,15 +68,7 @@ const auto expand_op = define("Expand", expand, {"input", "shape"});
 Tensor tile(const Tensor& x, const Tensor& repeats) {
   const Shape counts = as_dims(repeats);
   expect_count(counts.size(), "repeats", x.rank());
-  Shape single;
-  Shape repeated;
-  Shape merged;
-  for (int axis = 0; axis < x.rank(); ++axis) {
-    single.insert(single.end(), {1, x.shape()[axis]});
-    repeated.insert(repeated.end(), {counts[axis], x.shape()[axis]});
-    merged.push_back(counts[axis] * x.shape()[axis]);
-  }
-  return reshape(broadcast(reshape(x, single), repeated), merged);
+  return tiled(x, counts);
 }
 const auto tile_op = define("Tile", tile, {"input", "repeats"});
 

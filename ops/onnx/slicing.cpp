@@ -39,7 +39,7 @@ Expr bound_within(const Expr& bound, const Dim& size, const Dim& low, const Dim&
 
 /// The first position and the one past the last, for a size or a formula.
 template <class Bound>
-std::pair<Bound, Bound> span_of(const Bound& start, const Bound& end, const Dim& size, int64_t step) {
+std::pair<Bound, Bound> sliced_span(const Bound& start, const Bound& end, const Dim& size, int64_t step) {
   const Dim high = step > 0 ? size : size - 1;
   const Bound first = bound_within(start, size, 0, high);
   const Bound last = bound_within(end, size, step > 0 ? 0 : -1, high);
@@ -52,7 +52,7 @@ Tensor slice_at_data(const Tensor& x, const Exprs& starts, const Exprs& ends, co
   Exprs sizes(x.shape().begin(), x.shape().end());
   for (size_t i = 0; i < axes.size(); ++i) {
     const int64_t step = steps[axes[i]];
-    const auto [first, last] = span_of(starts[i], ends[i], x.shape()[axes[i]], step);
+    const auto [first, last] = sliced_span(starts[i], ends[i], x.shape()[axes[i]], step);
     firsts[axes[i]] = first;
     sizes[axes[i]] = ((step > 0 ? last - first : first - last) + (std::abs(step) - 1)) / std::abs(step);
   }
@@ -85,7 +85,7 @@ Tensor sliced(const Tensor& x, const Tensor& starts, const Tensor& ends, const O
   Shape last = x.shape();
   for (size_t i = 0; i < count; ++i) {
     std::tie(first[axes[i]], last[axes[i]]) =
-        span_of((*known_starts)[i], (*known_ends)[i], x.shape()[axes[i]], steps[axes[i]]);
+        sliced_span((*known_starts)[i], (*known_ends)[i], x.shape()[axes[i]], steps[axes[i]]);
   }
   return slice(x, first, last, steps);
 }
@@ -123,7 +123,7 @@ Tensor padded(const Tensor& x, const Tensor& pads, const Optional& value, const 
 }
 const auto pad_op = define("Pad", padded, {"data", "pads", "value", "axes", {"mode", "constant"}});
 
-Tensor centred(const Tensor& x, const Tensor& shape, const Optional& given_axes) {
+Tensor cropped_or_padded(const Tensor& x, const Tensor& shape, const Optional& given_axes) {
   const Integers axes = axes_of(given_axes, x);
   const Shape wanted = as_dims(shape);
   expect_count(wanted.size(), "shape", axes.size());
@@ -136,7 +136,7 @@ Tensor centred(const Tensor& x, const Tensor& shape, const Optional& given_axes)
   }
   return placed(x, before, sizes, 0);
 }
-const auto center_crop_pad_op = define("CenterCropPad", centred, {"input_data", "shape", "axes"});
+const auto center_crop_pad_op = define("CenterCropPad", cropped_or_padded, {"input_data", "shape", "axes"});
 
 Tensor reverse_sequence(const Tensor& x, const Tensor& lengths, int batch_axis, int time_axis) {
   const int batch = axis_in(x, batch_axis);

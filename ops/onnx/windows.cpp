@@ -182,14 +182,15 @@ Tensor places_of_maxima(const Tensor& x, const Shape& shape, const Shape& size, 
   });
 }
 
-Tensors largest(const Tensor& x, AutoPad auto_pad, bool ceil_mode, const List& dilations,
-                const Integers& size, const List& pads, bool by_column, const List& strides, int outputs) {
+Tensors largest_in_windows(const Tensor& x, AutoPad auto_pad, bool ceil_mode, const List& dilations,
+                           const Integers& size, const List& pads, bool by_column, const List& strides,
+                           int outputs) {
   const Window window = window_of(x, size, strides, dilations, pads, auto_pad, ceil_mode);
   const Tensor result = max_pool(x, size, window);
   if (outputs < 2) return {result};
   return {result, places_of_maxima(x, result.shape(), size, window, by_column)};
 }
-const auto max_pool_op = define("MaxPool", largest,
+const auto max_pool_op = define("MaxPool", largest_in_windows,
                                 {"X",
                                  {"auto_pad", "NOTSET"},
                                  {"ceil_mode", false},

@@ -33,6 +33,9 @@ class ExecutionOrder(IntEnum):
     MEMORY_EFFICIENT = 2
 
 
+_DEFAULTS = _core.Settings()
+
+
 @dataclass(slots=True)
 class SessionOptions:
     """The command's flags, and onnxruntime's options."""
@@ -40,16 +43,16 @@ class SessionOptions:
     ops: list[FilePath] = field(default_factory=list)
     shapes: dict[str, Sequence[int | str]] = field(default_factory=dict)
     values: dict[str, object] = field(default_factory=dict)
-    impl_mode: str = "high_performance"
+    impl_mode: str = _DEFAULTS.impl_mode
     op_precision: dict[str, str] = field(default_factory=dict)
     target: str | Sequence[str] = "host"
-    device: str = "cpu"
-    threads: int = 0
-    no_fusion: bool = False
-    fusion_switch_file: FilePath = ""
-    save_graphs: int = 0
-    save_graphs_path: FilePath = ""
-    ir_source: str = "full"
+    device: str = _DEFAULTS.device
+    threads: int = _DEFAULTS.threads
+    no_fusion: bool = _DEFAULTS.no_fusion
+    fusion_switch_file: FilePath = _DEFAULTS.fusion_switch_file
+    save_graphs: int = _DEFAULTS.save_graphs
+    save_graphs_path: FilePath = _DEFAULTS.save_graphs_path
+    ir_source: str = _DEFAULTS.ir_source
     # An operator's name, or that and its attributes.
     replace: dict[FilePath, str | tuple[str, Mapping[str, object]]] = field(default_factory=dict)
     outputs: list[str] = field(default_factory=list)
@@ -58,7 +61,7 @@ class SessionOptions:
     # For a decoder: outputs, and the input that each becomes.
     feed_back: dict[str, str] = field(default_factory=dict)
     # Whether it is an error if none of the model can run on `device`.
-    require_device: bool = field(default=False, kw_only=True)
+    require_device: bool = field(default=_DEFAULTS.require_device, kw_only=True)
     # The cache's folder. An empty string turns it off.
     cache_dir: FilePath | None = field(default=None, kw_only=True)
 

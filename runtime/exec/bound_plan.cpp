@@ -1,3 +1,11 @@
+// A plan says everything in terms of sizes, and binding it evaluates that once for each set of them:
+//
+//   n = 8  ->  the checks pass;  each buffer's bytes;  each launch's variant, tasks and scratch;  the arena's
+//   layout
+//
+// `run` then only walks the steps. When one size changes, as a decoder's length does at each step, only what
+// uses it is evaluated again, and that once for all the layers that repeat it: see plan/size_uses.h.
+
 #include "opsmith/runtime/exec/bound_plan.h"
 
 #include <algorithm>
@@ -36,8 +44,8 @@ void note_written(DeviceRun* device, const Launch& launch, bool on_device) {
 
 }  // namespace
 
-BoundPlan::BoundPlan(const Plan& plan, const int64_t* values, int threads, Sizes others, const BoundPlan* earlier,
-                 const DeviceCode* device)
+BoundPlan::BoundPlan(const Plan& plan, const int64_t* values, int threads, Sizes others,
+                     const BoundPlan* earlier, const DeviceCode* device)
     : plan_(plan),
       device_(device),
       values_(values, values + plan.symbols.size()),
@@ -122,7 +130,7 @@ BoundPlan BoundPlan::after(size_t step, const std::vector<void*>& addresses) con
 }
 
 void BoundPlan::take_over(const BoundPlan& earlier, size_t step, const std::vector<void*>& from,
-                        const std::vector<void*>& to) const {
+                          const std::vector<void*>& to) const {
   for (size_t i = plan_.parameters.size(); i < bytes_.size(); ++i) {
     if (earlier.is_live(i, step) && arena_->offsets[i] && earlier.arena_->offsets[i]) {
       std::memcpy(to[i], from[i], std::min(bytes_[i], earlier.bytes_[i]));
@@ -164,25 +172,16 @@ bool BoundPlan::is_for(const int64_t* values, int threads) const {
 }
 
 void BoundPlan::check_arguments(void* const* arguments) const {
-  const auto begin = [&](size_t i) { return reinterpret_cast<uintptr_t>(arguments[i]); };
   for (size_t i = 0; i < plan_.parameters.size(); ++i) {
-    const Parameter& parameter = plan_.parameters[i];
-    if (bytes_[i] == 0) continue;
-    if (arguments[i] == nullptr) {
-      fail("argument `{}`: got a null pointer, expected {} bytes", parameter.name, bytes_[i]);
-    }
-    for (size_t j = 0; parameter.is_output && j < i; ++j) {
-      if (parameter.updates == static_cast<int>(j) && arguments[i] == arguments[j]) continue;
-      if (bytes_[j] > 0 && begin(i) < begin(j) + bytes_[j] && begin(j) < begin(i) + bytes_[i]) {
-        fail("argument `{}`: got memory that overlaps `{}`, expected an output to have its own",
-             parameter.name, plan_.parameters[j].name);
-      }
+    if (bytes_[i] > 0 && arguments[i] == nullptr) {
+      fail("argument `{}`: got a null pointer, expected {} bytes", plan_.parameters[i].name, bytes_[i]);
     }
   }
+  refuse_overlaps(plan_, {arguments, plan_.parameters.size()}, bytes_, /*allows_updates=*/true);
 }
 
 void BoundPlan::locate(void* const* arguments, const std::vector<Array>& constants, std::byte* arena,
-                     std::vector<void*>& addresses) const {
+                       std::vector<void*>& addresses) const {
   const size_t parameter_count = plan_.parameters.size();
   addresses.assign(bytes_.size(), no_elements());
   for (size_t i = 0; i < bytes_.size(); ++i) {
@@ -203,7 +202,7 @@ void BoundPlan::locate(void* const* arguments, const std::vector<Array>& constan
 }
 
 void BoundPlan::run_call(size_t number, const TaskFunction* functions, const std::vector<void*>& addresses,
-                       std::byte* arena, DeviceRun* device) const {
+                         std::byte* arena, DeviceRun* device) const {
   const Route::Call& call = route_->calls[number];
   const ParallelLoop& loop = loop_of(call);
   const std::span used = std::span(route_->buffers).subspan(call.first_buffer, call.buffer_count);
@@ -236,8 +235,8 @@ BoundPlan::Halt BoundPlan::halt(Halt::Reason reason, size_t step, DeviceRun* dev
 }
 
 BoundPlan::Halt BoundPlan::run(const TaskFunction* functions, const std::vector<void*>& addresses,
-                           std::byte* arena, DeviceRun* device, const Observer& observe,
-                           size_t first_step) const {
+                               std::byte* arena, DeviceRun* device, const Observer& observe,
+                               size_t first_step) const {
   if (device != nullptr) device->start(bytes_, addresses, *arena_, /*resumes=*/first_step > 0);
   const auto on_host = [&](int buffer) {
     bring_to_host(device, {&buffer, 1});

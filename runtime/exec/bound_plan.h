@@ -19,15 +19,15 @@ class BoundPlan {
   struct Halt {
     enum class Reason : uint8_t { finished, stopped, new_sizes };
     Reason reason;
-    size_t step = 0;  // The `BindSizes` that found sizes other than this binding's.
+    size_t step = 0;  // The `BindSizes` that found sizes other than those that it was bound to.
   };
 
   /// Takes a value for each of the plan's symbols, and throws if they fail its checks. `others` has the run's
-  /// number and the sizes that depend on data, which are otherwise 0. With an `earlier` binding of the plan,
-  /// it works out only what has changed, which from one step of a decoder to the next is little.
+  /// number and the sizes that depend on data, which are otherwise 0. With the plan as it was bound
+  /// `earlier`, it works out only what has changed, which from one step of a decoder to the next is little.
   /// A launch goes to `device` if that has its kernels.
   BoundPlan(const Plan& plan, const int64_t* values, int threads, Sizes others = {},
-          const BoundPlan* earlier = nullptr, const DeviceCode* device = nullptr);
+            const BoundPlan* earlier = nullptr, const DeviceCode* device = nullptr);
   /// The same with other values for those.
   BoundPlan with(Sizes others) const {
     return {plan_, values_.data(), threads_, std::move(others), this, device_};

@@ -16,20 +16,6 @@ int64_t aligned(int64_t bytes) { return checked_add(bytes, alignment - 1) / alig
 
 }  // namespace
 
-/// CUDA's memory goes by address, and OpenCL's by handle.
-void DeviceRun::refuse_overlaps(const std::vector<int64_t>& bytes) const {
-  const auto begin = [&](size_t i) { return reinterpret_cast<uintptr_t>(callers_[i]); };
-  const auto end = [&](size_t i) { return begin(i) + (code_->device() == Device::cuda ? bytes[i] : 1); };
-  for (size_t i = 0; i < callers_.size(); ++i) {
-    for (size_t j = 0; callers_[i] != nullptr && plan_.parameters[i].is_output && j < i; ++j) {
-      if (callers_[j] != nullptr && bytes[i] > 0 && bytes[j] > 0 && begin(i) < end(j) && begin(j) < end(i)) {
-        fail("argument `{}`: got memory that overlaps `{}`, expected an output to have its own",
-             plan_.parameters[i].name, plan_.parameters[j].name);
-      }
-    }
-  }
-}
-
 void DeviceRun::reserve(int64_t bytes) {
   if (bytes <= capacity_) return;
   memory_.reset();
@@ -52,7 +38,12 @@ void DeviceRun::start(const std::vector<int64_t>& bytes, const std::vector<void*
   for (size_t i = 0; i < parameter_count; ++i) {
     if (callers_memory(i) == nullptr) end = checked_add(end, aligned(bytes[i]));
   }
-  refuse_overlaps(bytes);
+  // CUDA's memory goes by address. OpenCL's goes by handle, so there only equal ones overlap.
+  std::vector<int64_t> reaches(bytes.begin(), bytes.begin() + std::ssize(callers_));
+  for (int64_t& reach : reaches) {
+    reach = code_->device() == Device::cuda ? reach : std::min<int64_t>(reach, 1);
+  }
+  refuse_overlaps(plan_, callers_, reaches, /*allows_updates=*/false);
   reserve(end);
 
   places_.resize(bytes.size());

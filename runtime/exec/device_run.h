@@ -1,7 +1,7 @@
 #pragma once
 
-#include "opsmith/runtime/plan/arena.h"
 #include "opsmith/runtime/exec/device_code.h"
+#include "opsmith/runtime/plan/arena.h"
 
 namespace opsmith::detail {
 
@@ -46,7 +46,6 @@ class DeviceRun {
   void* callers_memory(size_t parameter) const {
     return parameter < callers_.size() ? callers_[parameter] : nullptr;
   }
-  void refuse_overlaps(const std::vector<int64_t>& bytes) const;
   void reserve(int64_t bytes);
   void bring_to_device(Place& place);
 

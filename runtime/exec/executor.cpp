@@ -23,7 +23,7 @@ std::shared_ptr<const BoundPlan> Executor::binding_for(const int64_t* sizes) con
   const std::scoped_lock lock(mutex_);
   if (!last_binding_ || !last_binding_->is_for(sizes, threads)) {
     last_binding_ = std::make_shared<const BoundPlan>(plan_, sizes, threads, Sizes(), last_binding_.get(),
-                                                    device_code().get());
+                                                      device_code().get());
   }
   return last_binding_;
 }

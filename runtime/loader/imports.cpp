@@ -2,8 +2,8 @@
 
 #include <unordered_map>
 
-#include "opsmith/runtime/loader/c_status.h"
 #include "opsmith/runtime/exec/executor.h"
+#include "opsmith/runtime/loader/c_status.h"
 
 using namespace opsmith;
 using namespace opsmith::detail;

@@ -1,3 +1,11 @@
+// A kernel has no mutable globals, so its object is linked into one image that is then made read-only and
+// executable:
+//
+//   [ a stub for each symbol | .text | .rodata ... ]
+//
+// A stub holds its symbol's address and a jump to it. It serves as both GOT and PLT entry, for what lies out
+// of a relocation's reach.
+
 #include "opsmith/runtime/loader/loader.h"
 
 #include <elf.h>
@@ -99,7 +107,6 @@ bool is_loaded(const Elf64_Shdr& section) {
 
 }  // namespace
 
-// Kernels have no mutable globals, so one read-only image holds a stub per symbol and then the sections.
 LoadedObject::LoadedObject(std::string_view bytes) {
   const Elf elf(bytes);
   size_t size = elf.symbols.size() * sizeof(Stub);

@@ -1,3 +1,10 @@
+// Temporaries share one arena. Each is a rectangle of steps by bytes, and only those that overlap in steps
+// need different bytes:
+//
+//   offset   step 0   1   2   3
+//      0          A   A   C   C
+//     64              B   B
+
 #include "opsmith/runtime/plan/arena.h"
 
 #include <algorithm>
@@ -93,8 +100,10 @@ ArenaLayout lay_out(std::vector<Lifetime> blocks) {
   std::ranges::stable_sort(order, std::greater(), [&](size_t i) { return blocks[i].bytes; });
   ArenaLayout best = place_in_order(blocks, order, steps);
   ArenaLayout last = best;
-  const size_t attempts = std::clamp<size_t>(10000 / (order.size() + 1), 4, 32);
-  for (size_t attempt = 0; attempt < attempts && best.bytes - bound > bound / 20; ++attempt) {
+  constexpr size_t most_placements = 10000;  // A resize waits for these: a few milliseconds.
+  constexpr int64_t near_enough = 20;        // Within a twentieth of the bound.
+  const size_t attempts = std::clamp<size_t>(most_placements / (order.size() + 1), 4, 32);
+  for (size_t attempt = 0; attempt < attempts && best.bytes - bound > bound / near_enough; ++attempt) {
     std::ranges::stable_partition(order, [&](size_t i) {
       return last.offsets[i].value_or(0) + blocks[i].bytes > std::midpoint(bound, last.bytes - 1);
     });

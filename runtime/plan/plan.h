@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <span>
 #include <string>
 #include <variant>
 #include <vector>
@@ -103,6 +104,11 @@ struct Plan {
 
 /// Throws if a plan that was read refers to a buffer, a step or a constant that is not there.
 void check_references(const Plan& plan, size_t constant_count);
+
+/// Throws if an output's memory overlaps that of an earlier argument. Those that are null or empty are passed
+/// over. With `allows_updates`, an output may be the very input that it updates.
+void refuse_overlaps(const Plan& plan, std::span<void* const> arguments, std::span<const int64_t> bytes,
+                     bool allows_updates);
 
 /// A line for each step.
 std::string describe_steps(const Plan& plan);

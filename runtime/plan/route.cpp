@@ -12,7 +12,7 @@ void use(Lifetime& block, int step) {
   block.last_step = std::max(block.last_step, step);
 }
 
-/// What a loop takes from before it has to last through all of its turns.
+/// What a loop takes from before it has to last through all of its iterations.
 void extend_over_loop(std::vector<Lifetime>& blocks, int first_step, int last_step) {
   for (Lifetime& block : blocks) {
     if (block.first_step < first_step && block.last_step >= first_step) use(block, last_step);

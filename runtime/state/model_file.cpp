@@ -6,9 +6,9 @@
 #include <utility>
 
 #include "opsmith/base/memory.h"
-#include "opsmith/runtime/threads/hashing.h"
-#include "opsmith/runtime/state/model_state.h"
 #include "opsmith/runtime/plan/plan_json.h"
+#include "opsmith/runtime/state/model_state.h"
+#include "opsmith/runtime/threads/hashing.h"
 
 namespace opsmith::detail {
 namespace {

@@ -53,8 +53,9 @@ void enforce_with_advice(const SizeCheck& check, const Sizes& sizes) {
 }
 
 std::string describe_placement(const Plan& plan, const BoundPlan& bound_plan) {
-  std::string text = formatted("#Plan   : {}, {} threads\n#Arena  : {} bytes\n", plan.target,
-                               bound_plan.sizes().find(thread_count_symbol)->second, bound_plan.arena().bytes);
+  std::string text =
+      formatted("#Plan   : {}, {} threads\n#Arena  : {} bytes\n", plan.target,
+                bound_plan.sizes().find(thread_count_symbol)->second, bound_plan.arena().bytes);
   for (const std::string& symbol : plan.symbols) {
     text += formatted("#Size   : {} = {}\n", symbol, bound_plan.sizes().at(symbol));
   }
@@ -189,8 +190,8 @@ void SessionState::resize(const std::map<std::string, std::vector<int64_t>>& sha
   if (bound_plan && bound_plan->is_for(values.data(), context.thread_num)) return;
   std::unique_ptr<const BoundPlan> resized;
   try {
-    resized = std::make_unique<const BoundPlan>(plan, values.data(), context.thread_num, Sizes(), bound_plan.get(),
-                                              device ? &device->code() : nullptr);
+    resized = std::make_unique<const BoundPlan>(plan, values.data(), context.thread_num, Sizes(),
+                                                bound_plan.get(), device ? &device->code() : nullptr);
   } catch (const Error&) {
     for (const SizeCheck& check : plan.checks) enforce_with_advice(check, sizes);
     throw;
@@ -280,7 +281,8 @@ bool SessionState::run(const StepCallback& before, const StepCallback& after) {
       adopt(std::make_unique<const BoundPlan>(earlier.after(step, addresses)));
       locate(arenas[1 - current].emplace(*context.allocator, bound_plan->arena().bytes).memory());
     } catch (const Error& error) {
-      adopt(std::make_unique<const BoundPlan>(earlier));  // The next run must not start from sizes that failed.
+      adopt(
+          std::make_unique<const BoundPlan>(earlier));  // The next run must not start from sizes that failed.
       fail("{}: {}", std::get<BindSizes>(plan.steps[step]).subject, error.what());
     }
     bound_plan->take_over(earlier, step, earlier_addresses, addresses);

@@ -5,9 +5,9 @@
 #include <atomic>
 
 #include "opsmith/runtime/exec/bound_plan.h"
-#include "opsmith/runtime/threads/cores.h"
-#include "opsmith/runtime/state/model_state.h"
 #include "opsmith/runtime/session.h"
+#include "opsmith/runtime/state/model_state.h"
+#include "opsmith/runtime/threads/cores.h"
 
 namespace opsmith::detail {
 

@@ -14,8 +14,8 @@
 
 #include "opsmith/base/memory.h"
 #include "opsmith/base/text.h"
-#include "opsmith/runtime/threads/cores.h"
 #include "opsmith/runtime/kernel.h"
+#include "opsmith/runtime/threads/cores.h"
 
 namespace opsmith {
 namespace detail {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "opsmith/base/text.h"
-#include "opsmith/schedules/analysis/contractions.h"
+#include "opsmith/schedules/analysis/axes.h"
 
 namespace opsmith::detail {
 namespace {
@@ -31,14 +31,14 @@ std::optional<Expr> value_or_zero(const Stage& map) {
 
 }  // namespace
 
-Expr written_out(const Expr& value, const Stage& reader, const Separation& separation,
-                 const std::function<bool(const Tensor&)>& is_wanted) {
-  int budget = 48;
+Expr with_maps_inlined(const Expr& value, const Stage& reader, const Separation& separation,
+                       const std::function<bool(const Tensor&)>& is_wanted) {
+  int budget = 48;  // More than any scheme of quantisation needs. A map that is read twice is inlined twice.
   const auto is_apart = [&](int node) {
     return separation && node >= 0 && reader.node >= 0 && node != reader.node &&
            separation(node, reader.node);
   };
-  const Rewriter::Hook write_out = [&](const Expr& node) {
+  const Rewriter::Hook inline_map = [&](const Expr& node) {
     const std::optional<std::vector<Dim>> indices =
         node->op == Op::read ? static_indices(node) : std::nullopt;
     if (!indices) return node;
@@ -48,9 +48,9 @@ Expr written_out(const Expr& value, const Stage& reader, const Separation& separ
       return node;
     }
     const std::optional<Expr> own = node->may_be_empty ? value_or_zero(*stage_of(source)) : source->value();
-    return own ? Rewriter({source->indices, *indices}, write_out)(*own) : node;
+    return own ? Rewriter({source->indices, *indices}, inline_map)(*own) : node;
   };
-  return Rewriter({}, write_out)(value);
+  return Rewriter({}, inline_map)(value);
 }
 
 void drop_unit_axes(Stage& stage) {

@@ -2,14 +2,14 @@
 
 // For the rewrites that have to see how a contraction's factor is made, before fusion has run.
 
-#include "opsmith/schedules/fusion/fusion.h"
+#include "opsmith/schedules/ir/group.h"
 
 namespace opsmith::detail {
 
-/// `value`, a formula of `reader`'s, with the maps that `is_wanted` accepts written out in place of their
+/// `value`, a formula of `reader`'s, with the maps that `is_wanted` accepts inlined in place of their
 /// reads. It stops after a few dozen, and at the borders between nodes that are kept apart.
-Expr written_out(const Expr& value, const Stage& reader, const Separation& separation,
-                 const std::function<bool(const Tensor&)>& is_wanted);
+Expr with_maps_inlined(const Expr& value, const Stage& reader, const Separation& separation,
+                       const std::function<bool(const Tensor&)>& is_wanted);
 
 /// An axis of one element is always at 0, and would only hide what the others do.
 void drop_unit_axes(Stage& stage);

@@ -4,31 +4,40 @@
 #include <bit>
 #include <ranges>
 
+#include "opsmith/base/memory.h"
 #include "opsmith/schedules/ir/loop_nest.h"
 
 namespace opsmith::detail {
 
 namespace {
 
+constexpr int64_t longest_shuffled_stride =
+    4;  // Up to this, a few whole loads and a shuffle take the place of a gather.
+
 /// Whether `offset` jumps as `axis` moves, except where a clamp holds it.
 bool takes_long_strides(const Dim& offset, const Dim& axis) {
-  if (const std::optional<Dim> stride = stride_of(offset, axis)) return !proves_at_most(*stride, 4);
+  if (const std::optional<Dim> stride = stride_of(offset, axis)) {
+    return !proves_at_most(*stride, longest_shuffled_stride);
+  }
   const Dim moving = part_with(offset, axis);
-  return terms(moving).size() == 1 && terms(moving)[0].coefficient > 4 &&
+  return terms(moving).size() == 1 && terms(moving)[0].coefficient > longest_shuffled_stride &&
          std::ranges::any_of(terms(moving)[0].factors,
                              [](const AtomPtr& atom) { return atom->kind == Atom::Kind::min; });
 }
 
 }  // namespace
 
-int64_t points_in_cache(const Group& group, const Machine& machine) {
+int64_t points_in_l1(const Group& group) {
+  // Many loads mostly share their cache lines, as those of a stencil do, so a point is charged one line at
+  // most.
+  constexpr int64_t fewest_bytes = 4;
   int64_t bytes = 0;
   for (const Expr& node : loads_in(group.values())) bytes += size_of(node.dtype());
-  for (const Write& write : group.sweep.empty() ? group.row_writes : group.point_writes) {
+  for (const Write& write : group.reduction_axes.empty() ? group.outer_writes : group.inner_writes) {
     bytes += size_of(write.buffer.dtype());
   }
-  return static_cast<int64_t>(
-      std::bit_floor(static_cast<uint64_t>(machine.l1_bytes / std::clamp<int64_t>(bytes, 4, 64))));
+  return static_cast<int64_t>(std::bit_floor(
+      static_cast<uint64_t>(l1_bytes / std::clamp<int64_t>(bytes, fewest_bytes, cache_line_bytes))));
 }
 
 void order_for_reuse(std::vector<Dim>& grid, const Group& tiled) {
@@ -58,9 +67,10 @@ std::vector<Write> prefetches_of(const Group& tiled, const Dim& tile,
 }  // namespace
 
 std::vector<Write> next_tile_prefetches(const Group& tiled, const std::vector<Dim>& grid) {
-  if (grid.empty() || tiled.sweep.empty()) return {};
-  return prefetches_of(tiled, grid.back(),
-                       [&](const Dim& offset) { return stride_of(offset, tiled.sweep.back()) == Dim(1); });
+  if (grid.empty() || tiled.reduction_axes.empty()) return {};
+  return prefetches_of(tiled, grid.back(), [&](const Dim& offset) {
+    return stride_of(offset, tiled.reduction_axes.back()) == Dim(1);
+  });
 }
 
 std::vector<Write> prefetches_over_jumps(const Group& tiled, const std::vector<Dim>& grid,
@@ -94,9 +104,9 @@ bool is_contiguous(const Expr& value, const Dim& axis) {
 
 void put_contiguous_axes_last(Group& group, const Group& whole) {
   const auto score = [&](const Dim& axis) {
-    return proves_at_most(extent_of(axis), 7) ? 0 : contiguity(whole, axis);
+    return is_too_short_for_lanes(extent_of(axis)) ? 0 : contiguity(whole, axis);
   };
-  for (std::vector<Dim>* axes : {&group.rows, &group.sweep}) {
+  for (std::vector<Dim>* axes : {&group.parallel_axes, &group.reduction_axes}) {
     const auto backwards = std::views::reverse(*axes);
     const auto best = std::ranges::max_element(backwards, {}, score);
     if (best != backwards.end() && score(*best) > 0) std::rotate(best.base() - 1, best.base(), axes->end());

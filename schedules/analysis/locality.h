@@ -7,8 +7,8 @@
 
 namespace opsmith::detail {
 
-/// How many points fit in the first cache, with all that they load and store.
-int64_t points_in_cache(const Group& group, const Machine& machine);
+/// How many points fit in L1, with all that they load and store.
+int64_t points_in_l1(const Group& group);
 
 /// Makes the axes that a large operand is broadcast along vary fastest, so that its tile is used again while
 /// it is still in cache.
@@ -21,23 +21,29 @@ std::vector<Write> next_tile_prefetches(const Group& tiled, const std::vector<Di
 std::vector<Write> prefetches_over_jumps(const Group& tiled, const std::vector<Dim>& grid,
                                          const std::vector<Dim>& within);
 
+/// Whether an axis would leave even a vector of eight lanes part empty.
+inline bool is_too_short_for_lanes(const Dim& extent) { return proves_at_most(extent, 7); }
+
 /// How well lanes along `axis` suit the loads: one up for each that is contiguous, one down for each gather.
 int contiguity(const Group& group, const Dim& axis);
 /// Whether one of the loads of `value` moves an element at a time along `axis`.
 bool is_contiguous(const Expr& value, const Dim& axis);
-/// Among the rows and among the sweep, moves the axis that suits lanes best to the end, if any suits them.
-/// `whole` is the group with all of its rows.
+/// Among the parallel axes and among the reduction axes, moves the axis that suits lanes best to the end, if
+/// any suits them. `whole` is the group with all of its axes.
 void put_contiguous_axes_last(Group& group, const Group& whole);
 
 /// An outer axis that a load runs along, while the lanes run across that load's rows, as in a transpose.
 struct Crossing {
   size_t axis;
-  int64_t run;  // A step that takes this many of its positions turns whole loads, and gathers nothing.
+  int64_t run;  // A step that takes this many of its positions transposes whole loads, and gathers nothing.
 };
 
 std::optional<Crossing> crossing_of(const std::vector<Dim>& axes, const std::vector<Expr>& values);
 
 /// Enough that starting a task costs little beside it: a few microseconds.
-inline int64_t points_per_task(const Group& group) { return cost_of(group.values()) <= 50 ? 16384 : 4096; }
+inline int64_t points_per_task(const Group& group) {
+  constexpr int costly = 50;  // Several math functions.
+  return cost_of(group.values()) <= costly ? 16384 : 4096;
+}
 
 }  // namespace opsmith::detail

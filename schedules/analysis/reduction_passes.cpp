@@ -8,52 +8,57 @@ namespace {
 
 /// Whether loading `value` back is cheaper than computing it again.
 bool is_worth_keeping(const Expr& value, const Dim& axis) {
+  constexpr int store_and_load_cost = 8;
   const auto streams = std::ranges::count_if(post_order({value}), [&](const Expr& node) {
     return node->op == Op::read && !node->operands.empty() && depends_on(node->operands[0]->size, axis);
   });
-  return cost_of({value}) >= 8 || streams >= 2;
+  return cost_of({value}) >= store_and_load_cost || streams >= 2;
 }
 
 class Planner {
  public:
-  Planner(const Group& group, const PassOptions& options, std::vector<Tensor>& scratch)
-      : sweep_(group.sweep), options_(options), scratch_(scratch) {
-    for (const Fold& fold : group.folds) {
-      const int level = analyse(fold.value) + 1;
-      facts_[node_of(fold.total)] = {.level = level};
-      pass(level).folds.push_back(fold);
-      keep_if_per_row(fold.value);
+  Planner(const Group& group, const ReductionPassOptions& options, std::vector<Tensor>& scratch)
+      : reduction_axes_(group.reduction_axes), options_(options), scratch_(scratch) {
+    const std::vector<int> levels = reduction_levels(group.reductions);
+    for (size_t i = 0; i < levels.size(); ++i) {
+      const Reduction& reduction = group.reductions[i];
+      const int level = levels[i];
+      analyse(reduction.value);
+      facts_[node_of(reduction.total)] = {.level = level};
+      pass(level).reductions.push_back(reduction);
+      keep_if_per_row(reduction.value);
     }
     const int last_level = std::max<int>(static_cast<int>(passes_.size()), 1);
-    for (const Write& write : group.row_writes) pass(analyse(write.value)).row_writes.push_back(write);
-    for (const Write& write : group.point_writes) {
+    for (const Write& write : group.outer_writes) pass(analyse(write.value)).outer_writes.push_back(write);
+    for (const Write& write : group.inner_writes) {
       const int earliest = analyse(write.value) + 1;
-      pass(options.folds_can_write ? earliest : last_level).point_writes.push_back(write);
+      pass(options.reductions_can_write ? earliest : last_level).inner_writes.push_back(write);
       keep_if_per_row(write.value);
     }
   }
 
-  std::vector<Pass> run() {
-    std::vector<Pass> planned;
+  std::vector<ReductionPass> run() {
+    std::vector<ReductionPass> planned;
     for (size_t level = 0; level < passes_.size(); ++level) {
-      Pass current = passes_[level];
-      Pass before;
+      ReductionPass current = passes_[level];
+      ReductionPass before;
       const std::vector<Write> points = kept_points(level);
-      if (options_.folds_can_write) {
-        std::ranges::copy(points, std::back_inserter(current.point_writes));
+      if (options_.reductions_can_write) {
+        std::ranges::copy(points, std::back_inserter(current.inner_writes));
       } else {
-        before.point_writes = points;
+        before.inner_writes = points;
         planned.push_back(reading_what_is_kept(before));
         note_kept(points);
       }
       const std::vector<Write> rows = kept_rows(level);
-      std::ranges::copy(rows, std::back_inserter(current.row_writes));
+      std::ranges::copy(rows, std::back_inserter(current.outer_writes));
       planned.push_back(reading_what_is_kept(current));
       note_kept(points);
       note_kept(rows);
     }
-    std::erase_if(planned,
-                  [](const Pass& pass) { return pass.point_writes.empty() && pass.row_writes.empty(); });
+    std::erase_if(planned, [](const ReductionPass& pass) {
+      return pass.inner_writes.empty() && pass.outer_writes.empty();
+    });
     return planned;
   }
 
@@ -63,7 +68,7 @@ class Planner {
     bool per_point = false;
   };
 
-  Pass& pass(int level) {
+  ReductionPass& pass(int level) {
     if (level >= std::ssize(passes_)) passes_.resize(level + 1);
     return passes_[level];
   }
@@ -74,7 +79,7 @@ class Planner {
     for (const Expr& node : post_order({value}, is_known)) {
       if (is_known(node)) continue;
       Facts facts{.per_point = std::ranges::any_of(
-                      sweep_, [&](const Dim& axis) { return depends_on(node->size, axis); })};
+                      reduction_axes_, [&](const Dim& axis) { return depends_on(node->size, axis); })};
       for (const Expr& operand : node->operands) {
         facts.level = std::max(facts.level, facts_of(operand).level);
         facts.per_point |= facts_of(operand).per_point;
@@ -116,7 +121,7 @@ class Planner {
     std::vector<Write> writes;
     for (const Expr& node : post_order(point_values(level + 1, passes_.size()), is_computed)) {
       if (is_computed(node) && facts_of(node).per_point &&
-          is_worth_keeping(rewriter()(node), sweep_.back())) {
+          is_worth_keeping(rewriter()(node), reduction_axes_.back())) {
         writes.push_back(keep("point", node, *options_.points));
       }
     }
@@ -126,8 +131,8 @@ class Planner {
   std::vector<Expr> point_values(size_t first_level, size_t end_level) const {
     std::vector<Expr> values;
     for (size_t level = first_level; level < end_level; ++level) {
-      for (const Fold& fold : passes_[level].folds) values.push_back(fold.value);
-      for (const Write& write : passes_[level].point_writes) values.push_back(write.value);
+      for (const Reduction& reduction : passes_[level].reductions) values.push_back(reduction.value);
+      for (const Write& write : passes_[level].inner_writes) values.push_back(write.value);
     }
     return values;
   }
@@ -147,24 +152,41 @@ class Planner {
     return rewrite;
   }
 
-  Pass reading_what_is_kept(Pass pass) const {
+  ReductionPass reading_what_is_kept(ReductionPass pass) const {
     Rewriter rewrite = rewriter();
-    for (Fold& fold : pass.folds) fold.value = rewrite(fold.value);
-    return {pass.folds, rewritten(pass.point_writes, rewrite), rewritten(pass.row_writes, rewrite)};
+    for (Reduction& reduction : pass.reductions) reduction.value = rewrite(reduction.value);
+    return {pass.reductions, rewritten(pass.inner_writes, rewrite), rewritten(pass.outer_writes, rewrite)};
   }
 
-  const std::vector<Dim>& sweep_;
-  const PassOptions& options_;
+  const std::vector<Dim>& reduction_axes_;
+  const ReductionPassOptions& options_;
   std::vector<Tensor>& scratch_;
   std::unordered_map<const ExprNode*, Facts> facts_;
-  std::vector<Pass> passes_;  // By the level of their row writes.
+  std::vector<ReductionPass> passes_;  // By the level of their outer writes.
   std::vector<Expr> row_values_;
   std::unordered_map<const ExprNode*, Write> kept_;
 };
 
 }  // namespace
 
-std::vector<Pass> plan_passes(const Group& group, const PassOptions& options, std::vector<Tensor>& scratch) {
+std::vector<int> reduction_levels(const std::vector<Reduction>& reductions) {
+  std::unordered_map<const ExprNode*, int> known_after;  // By node: the passes that have to finish first.
+  const auto is_known = [&](const Expr& node) { return known_after.contains(node_of(node)); };
+  std::vector<int> levels;
+  for (const Reduction& reduction : reductions) {
+    for (const Expr& node : post_order({reduction.value}, is_known)) {
+      if (is_known(node)) continue;
+      int level = 0;
+      for (const Expr& operand : node->operands) level = std::max(level, known_after.at(node_of(operand)));
+      known_after[node_of(node)] = level;
+    }
+    known_after[node_of(reduction.total)] = levels.emplace_back(known_after.at(node_of(reduction.value)) + 1);
+  }
+  return levels;
+}
+
+std::vector<ReductionPass> plan_reduction_passes(const Group& group, const ReductionPassOptions& options,
+                                                 std::vector<Tensor>& scratch) {
   return Planner(group, options, scratch).run();
 }
 

@@ -31,13 +31,14 @@ Tensor saturation_risks(const Tensor& panels) {
                       .shape = extents_of(indices),
                       .indices = indices,
                       .body = Reduce{Op::max, {column}, cast(is_risky, u8) << 7},
-                      .is_fence = true});
+                      .is_fence = true,
+                      .weight_layout = {.is_prepacked = true}});
 }
 
-std::optional<RiskLoads> risk_loads(const Group& group) {
-  const std::vector<Expr>& operands = group.folds[0].value->operands;
+std::optional<RiskLoads> risk_loads(const Matmul& matmul) {
+  const std::vector<Expr>& operands = matmul.product->operands;
   const std::vector<Expr> bytes = loads_in({operands[0]});
-  const Dim& axis = group.sweep.back();
+  const Dim& axis = matmul.k.back();
   if (operands.size() < 3 || bytes.size() != 4 || !proves_multiple(extent_of(axis), 4)) return std::nullopt;
   for (int i = 0; i < 4; ++i) {
     if (!tensor_of(bytes[i]).is(tensor_of(bytes[0])) || offset_of(bytes[i]) != offset_of(bytes[0]) + i) {

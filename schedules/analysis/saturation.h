@@ -1,10 +1,15 @@
 #pragma once
 
-// Before VNNI, x86 multiplies bytes fastest with an instruction that adds two neighbouring products in 16
-// bits. That would saturate only if both the weights and an activation were large. So a kernel looks at a run
-// of terms first, and takes the slower way, in 32 bits, only for a run in which such terms meet.
+// Before VNNI, x86 multiplies bytes fastest with pmaddubsw, which adds two neighbouring products in 16 bits:
+//
+//   255 * 127 + 255 * 127 = 64770     saturates
+//   127 * 127 + 127 * 127 = 32258     fits: the activations are below 128
+//   255 * 100 + 255 * -90 =  2550     fits: the weights nearly cancel
+//
+// So it saturates only where large weights meet a large activation. The micro-kernel tests a run of K first,
+// and takes the slower way, in 32 bits, only for a run in which they do meet.
 
-#include "opsmith/schedules/analysis/contractions.h"
+#include "opsmith/schedules/ir/group.h"
 
 namespace opsmith::detail {
 
@@ -16,13 +21,14 @@ Tensor saturation_risks(const Tensor& panels);
 struct RiskLoads {
   Expr activations = 0;
   Expr risks = 0;
-  int64_t run = 0;  // The terms along the sweep's last axis that are looked at together.
+  int64_t run = 0;  // The terms along K's last axis that are looked at together.
 };
 
-/// Nothing, unless the group's fold has risks, and both those and its activations are contiguous along runs.
-std::optional<RiskLoads> risk_loads(const Group& group);
+/// Nothing, unless the matmul's product has risks, and both those and its activations are contiguous along
+/// runs.
+std::optional<RiskLoads> risk_loads(const Matmul& matmul);
 
-/// Whether the byte at `lane` of a run is at risk, given the first loads of each line and of each panel.
+/// Whether the byte at `lane` of a run is at risk, given the first loads of each row of A and of each panel.
 Expr may_saturate(const std::vector<Expr>& activations, const std::vector<Expr>& risks, const Dim& lane);
 
 }  // namespace opsmith::detail

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "opsmith/schedules/analysis/axes.h"
 #include "opsmith/schedules/analysis/ranges.h"
 
 namespace opsmith::detail {
@@ -41,13 +42,13 @@ std::optional<Scaled> as_scaled(const Expr& factor, const Dim& within) {
 Expr Scaled::value() const { return (offset ? cast(whole, f32) + *offset : cast(whole, f32)) * scale; }
 
 std::optional<ScaledBlocks> as_scaled_blocks(const Expr& weights, const Expr& activations,
-                                             const std::vector<Dim>& sweep) {
-  const int64_t terms = product_of(extents_of(sweep)).constant().value_or(0);
+                                             const std::vector<Dim>& k_axes) {
+  const int64_t terms = product_of(extents_of(k_axes)).constant().value_or(0);
   for (const int64_t size : {32, 16}) {
     if (activations->op != Op::multiply || terms <= size || terms % size != 0) continue;
     const Dim block = new_index("k", terms / size);
     const Dim term = new_index("k", size);
-    Rewriter split({sweep, unflatten((block * size) + term, extents_of(sweep))});
+    Rewriter split({k_axes, unflatten((block * size) + term, extents_of(k_axes))});
     const std::optional<Scaled> bytes = as_scaled(split(activations), term);
     std::optional<Scaled> codes = bytes && !bytes->offset ? as_scaled(split(weights), term) : std::nullopt;
     if (!bytes || !codes) continue;
@@ -62,9 +63,9 @@ std::optional<ScaledBlocks> as_scaled_blocks(const Expr& weights, const Expr& ac
   return std::nullopt;
 }
 
-std::optional<ScaledBlocks> blocks_of_words(const Roles& roles, const std::vector<Dim>& sweep) {
+std::optional<ScaledBlocks> blocks_of_words(const Matmul& matmul) {
   std::optional<ScaledBlocks> blocks =
-      roles.is_in_panels ? as_scaled_blocks(roles.packed, roles.direct, sweep) : std::nullopt;
+      matmul.b_is_packed ? as_scaled_blocks(matmul.b, matmul.a, matmul.k) : std::nullopt;
   if (!blocks) return std::nullopt;
   const Dim word = new_index("k", extent_of(blocks->term) / 4);
   const Dim term = std::exchange(blocks->term, word);

@@ -15,18 +15,19 @@ int64_t ratio_of(const Dim& a, const Dim& b) {
   return ratio > 0 && a == ratio * b ? ratio : 0;
 }
 
-/// The ways in which `sizes` seem to use `tap` together with a row. In a flat offset every axis is some
-/// multiple of every other, so the closest come first.
-std::vector<Slide> candidates(const std::vector<Dim>& sizes, const std::vector<Dim>& rows, const Dim& tap) {
+/// The ways in which `sizes` seem to use `tap` together with an output axis. In a flat offset every axis is
+/// some multiple of every other, so the closest come first.
+std::vector<Slide> candidates(const std::vector<Dim>& sizes, const std::vector<Dim>& outputs,
+                              const Dim& tap) {
   std::vector<Slide> slides;
   const auto look_at = [&](const Dim& size) {
     const Dim by_tap = stride_of(size, tap).value_or(0);
-    for (auto row = rows.begin(); by_tap != 0 && row != rows.end(); ++row) {
-      const Dim by_row = stride_of(size, *row).value_or(0);
-      if (const int64_t stride = ratio_of(by_row, by_tap)) {
-        slides.push_back({*row, tap, stride, 1});
-      } else if (const int64_t dilation = ratio_of(by_tap, by_row)) {
-        slides.push_back({*row, tap, 1, dilation});
+    for (auto output = outputs.begin(); by_tap != 0 && output != outputs.end(); ++output) {
+      const Dim by_output = stride_of(size, *output).value_or(0);
+      if (const int64_t stride = ratio_of(by_output, by_tap)) {
+        slides.push_back({*output, tap, stride, 1});
+      } else if (const int64_t dilation = ratio_of(by_tap, by_output)) {
+        slides.push_back({*output, tap, 1, dilation});
       }
     }
   };
@@ -44,7 +45,7 @@ std::vector<Slide> candidates(const std::vector<Dim>& sizes, const std::vector<D
 
 }  // namespace
 
-Sliding find_slides(Expr value, const std::vector<Dim>& rows, const std::vector<Dim>& taps) {
+Sliding find_slides(Expr value, const std::vector<Dim>& outputs, const std::vector<Dim>& taps) {
   std::vector<Slide> slides;
   for (const Dim& tap : taps) {
     if (!proves_at_most(1, extent_of(tap))) continue;
@@ -52,12 +53,12 @@ Sliding find_slides(Expr value, const std::vector<Dim>& rows, const std::vector<
     for (const Expr& node : post_order({value})) {
       if (node->op == Op::size) sizes.push_back(node->size);
     }
-    for (Slide slide : candidates(sizes, rows, tap)) {
-      const Dim last =
-          Substitution({slide.row, tap}, {extent_of(slide.row) - 1, extent_of(tap) - 1})(slide.position());
+    for (Slide slide : candidates(sizes, outputs, tap)) {
+      const Dim last = Substitution({slide.output, tap},
+                                    {extent_of(slide.output) - 1, extent_of(tap) - 1})(slide.position());
       slide.place = new_index("i", max(last + 1, 0));
-      const Substitution merge({slide.row, tap}, slide.stride == 1 ? std::vector<Dim>{slide.place, 0}
-                                                                   : std::vector<Dim>{0, slide.place});
+      const Substitution merge({slide.output, tap}, slide.stride == 1 ? std::vector<Dim>{slide.place, 0}
+                                                                      : std::vector<Dim>{0, slide.place});
       if (Substitution({slide.place}, {slide.position()})(merge(sizes)) != sizes) continue;
       value = Rewriter(merge)(value);
       slides.push_back(slide);
@@ -65,6 +66,38 @@ Sliding find_slides(Expr value, const std::vector<Dim>& rows, const std::vector<
     }
   }
   return {value, slides};
+}
+
+std::optional<WindowReduction> as_window_reduction(const Group& group) {
+  constexpr int64_t most_taps = 1024;  // They are added up in one run.
+  constexpr int64_t longest_step =
+      8;  // With a longer stride or dilation, most of a padded copy would go unread.
+  if (group.reductions.size() != 1 || !group.inner_writes.empty() || group.parallel_axes.size() < 2 ||
+      size_of(group.reductions[0].value.dtype()) < 4) {
+    return std::nullopt;
+  }
+  const int64_t taps = count_of(group.reduction_axes).constant().value_or(0);
+  if (taps < 2 || taps > most_taps) return std::nullopt;
+
+  const auto slides_over = [&](const Expr& image,
+                               const std::optional<Expr>& weight) -> std::optional<WindowReduction> {
+    const Sliding sliding = find_slides(image, group.parallel_axes, group.reduction_axes);
+    const auto is_close = [](const Slide& slide) {
+      return slide.stride <= longest_step && slide.dilation <= longest_step;
+    };
+    const auto overlaps = [](const Slide& slide) {
+      return proves_at_most(slide.stride + 1, extent_of(slide.tap));
+    };
+    const bool fits = sliding.slides.size() == group.reduction_axes.size() &&
+                      std::ranges::all_of(sliding.slides, is_close) &&
+                      std::ranges::any_of(sliding.slides, overlaps);
+    return fits ? std::optional(WindowReduction{sliding, weight}) : std::nullopt;
+  };
+  const auto& [combine, value, total, is_scan] = group.reductions[0];
+  for (int i = 0; i < 2 && combine == Op::add && value->op == Op::multiply; ++i) {
+    if (auto window = slides_over(value->operands[i], value->operands[1 - i])) return window;
+  }
+  return slides_over(value, std::nullopt);
 }
 
 bool is_padding(const Tensor& stage) {

@@ -1,28 +1,48 @@
 #pragma once
 
-// How a window is recognised in a formula, whoever wrote it.
+// How a window is recognised in a formula, whoever wrote it. In `x[c, 2*i + u] * w[c, u]`, the image uses i
+// and u only as 2*i + u. So the tap u *slides* along the output axis i with a stride of 2, and the image is
+// `x[c, place]`.
+
+#include <algorithm>
 
 #include "opsmith/schedules/ir/group.h"
 
 namespace opsmith::detail {
 
-/// A row and a tap that a value uses only as `stride * row + dilation * tap`. One of the two factors is 1.
+/// An output axis and a tap that a value uses only as `stride * output + dilation * tap`. One of the two
+/// factors is 1.
 struct Slide {
-  Dim row;
+  Dim output;
   Dim tap;
   int64_t stride;
   int64_t dilation;
   Dim place;  // An index variable over all that the window passes over.
 
-  Dim position() const { return (stride * row) + (dilation * tap); }
+  Dim position() const { return (stride * output) + (dilation * tap); }
 };
 
 struct Sliding {
-  Expr value;  // With each slide's `place` instead of its row and tap.
+  Expr value;  // With each slide's `place` instead of its output axis and tap.
   std::vector<Slide> slides;
 };
 
-Sliding find_slides(Expr value, const std::vector<Dim>& rows, const std::vector<Dim>& taps);
+Sliding find_slides(Expr value, const std::vector<Dim>& outputs, const std::vector<Dim>& taps);
+
+/// A pooling or a depthwise convolution: the reduction's value is the image's element, times a weight if
+/// there is one.
+struct WindowReduction {
+  Sliding image;
+  std::optional<Expr> weight;
+
+  const Slide* slide_of(const Dim& axis) const {
+    const auto found = std::ranges::find(image.slides, axis, &Slide::output);
+    return found != image.slides.end() ? &*found : nullptr;
+  }
+};
+
+/// Nothing, unless the group's one reduction runs over windows that overlap.
+std::optional<WindowReduction> as_window_reduction(const Group& group);
 
 /// Whether the stage only puts a constant round the elements of another, or between them.
 bool is_padding(const Tensor& stage);

@@ -29,8 +29,8 @@ Tiling tile(const std::vector<Dim>& axes, const Dim& points, const std::optional
   Dim inner_points = 1;
   for (size_t i = axes.size(); i-- > 0;) {
     sizes[i] = max(points / inner_points, 1);
-    // Whole vectors, should this axis take the lanes.
-    if (sizes[i].constant() >= 64) sizes[i] = sizes[i] - (sizes[i] % 32);
+    constexpr int64_t widest_step = 32;  // Whole steps, should this axis take the lanes.
+    if (sizes[i].constant() >= 2 * widest_step) sizes[i] = sizes[i] - (sizes[i] % widest_step);
     inner_points = inner_points * capacity_of(axes[i]);
   }
   return tile_by(axes, sizes, shared);

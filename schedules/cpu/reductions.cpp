@@ -1,173 +1,96 @@
-// Sums are blocked: a register takes a bounded number of terms, and is then added to a total that is f64
-// where the terms are f32. So the error does not grow with the length, and a long sum keeps growing.
-
 #include "opsmith/schedules/cpu/reductions.h"
 
 #include <algorithm>
-#include <bit>
 
+#include "opsmith/schedules/analysis/locality.h"
+#include "opsmith/schedules/analysis/tiling.h"
+#include "opsmith/schedules/cpu/reduction_loops.h"
 #include "opsmith/schedules/cpu/vector/vectorise.h"
 
 namespace opsmith::detail {
+
 namespace {
 
-/// A buffer for each of a pass's folds, and the writes that use them all at once.
-class Accumulators {
- public:
-  using Values = std::function<Expr(size_t fold)>;
+using Reducer = Body (*)(const ReductionTile&, const ReductionPass&, LoopNest&);
 
-  Accumulators(const std::vector<Fold>& folds, const std::string& name, const Dim& count, bool widen,
-               std::vector<Tensor>& owner)
-      : folds_(folds) {
-    for (const Fold& fold : folds) {
-      const bool is_f32_sum = fold.combine == Op::add && fold.value.dtype() == f32;
-      buffers_.push_back(new_buffer(name, widen && is_f32_sum ? f64 : fold.value.dtype(), count));
-      owner.push_back(buffers_.back());
-    }
+/// Gives each task a tile of rows, and runs the group's passes over it one after another.
+LoopNest in_passes(std::string rule, Group group, const Dim& tile_rows, Reducer reducer,
+                   const Machine& machine, Knobs& knobs) {
+  const Tiling tiling = tile(group.parallel_axes, choose_tile(knobs, "rows", tile_rows), group.threaded_axis);
+  group = substituted(std::move(group), tiling.substitution);
+  // One column fills no vector.
+  if (tiling.within.empty() && reducer == reduce_columns) reducer = reduce_rows;
+  LoopNest nest{.rule = std::move(rule), .grid = tiling.tiles, .threaded_axis = group.threaded_axis};
+  order_for_reuse(nest.grid, group);
+  const Dim tile_points = product_of(tiling.capacities) * count_of(group.reduction_axes);
+  if (!has_index(tile_points)) nest.tiles_per_task = max(points_per_task(group) / tile_points, 1);
+  // Along rows, one axis of them is enough for the passes to share. The others loop round all the passes.
+  std::vector<Dim> points = tiling.within;
+  std::vector<Dim> capacities = tiling.capacities;
+  const ptrdiff_t outer_axes = reducer == reduce_rows ? std::max<ptrdiff_t>(std::ssize(points) - 1, 0) : 0;
+  points.erase(points.begin(), points.begin() + outer_axes);
+  capacities.erase(capacities.begin(), capacities.begin() + outer_axes);
+  const Slots row_slots{flatten(points, capacities), product_of(capacities)};
+  const ReductionTile tile{points, group.reduction_axes, row_slots, machine};
+
+  // Points are visited, and kept, in an order that is contiguous for the lanes.
+  const bool rows_are_inner =
+      !tile.parallel_axes.empty() && !tile.reduction_axes.empty() && reducer != reduce_rows &&
+      contiguity(group, tile.parallel_axes.back()) > contiguity(group, tile.reduction_axes.back());
+  for (const Dim& axis : tile.reduction_axes) {
+    points.insert(points.end() - (rows_are_inner ? 1 : 0), axis);
+    capacities.insert(capacities.end() - (rows_are_inner ? 1 : 0), extent_of(axis));
+  }
+  ReductionPassOptions options{.rows = row_slots, .reductions_can_write = reducer == reduce_rows};
+  const Dim capacity = product_of(capacities);
+  // Keeping a row's worth is always cheaper than an exp. Keeping many whole columns may not be.
+  if (!has_index(capacity) &&
+      (reducer != reduce_columns || proves_at_most(capacity * size_of(f64), l2_bytes))) {
+    options.points = {flatten(points, capacities), capacity};
   }
 
-  Values at(const Dim& offset) const {
-    return [this, offset](size_t fold) { return load(buffers_[fold], offset); };
+  std::vector<ReductionPass> passes = plan_reduction_passes(group, options, nest.scratch);
+  if (reducer == reduce_rows && passes.size() > 1) {
+    std::ranges::copy(next_tile_prefetches(group, nest.grid), std::back_inserter(passes[1].inner_writes));
   }
-
-  std::vector<Write> cleared(const Dim& offset) const {
-    return assigned(offset, [&](size_t i) {
-      return constant(identity_of(folds_[i].combine, buffers_[i].dtype()), buffers_[i].dtype());
-    });
+  for (const ReductionPass& pass : passes) {
+    nest.body =
+        nest.body + (pass.reductions.empty() ? map_loops(tile.parallel_axes, pass.outer_writes, machine) +
+                                                   map_loops(points, pass.inner_writes, machine)
+                                             : reducer(tile, pass, nest));
   }
-
-  std::vector<Write> combined(const Dim& offset, const Values& terms) const {
-    return assigned(offset, [&](size_t i) {
-      return make(folds_[i].combine, {at(offset)(i), cast(terms(i), buffers_[i].dtype())});
-    });
-  }
-
- private:
-  std::vector<Write> assigned(const Dim& offset, const Values& values) const {
-    std::vector<Write> writes;
-    writes.reserve(folds_.size());
-    for (size_t i = 0; i < folds_.size(); ++i) writes.push_back({buffers_[i], offset, values(i)});
-    return writes;
-  }
-
-  const std::vector<Fold>& folds_;
-  std::vector<Tensor> buffers_;
-};
-
-std::vector<Write> row_writes_given(const Pass& pass, const Accumulators::Values& totals) {
-  Rewriter rewrite;
-  for (size_t i = 0; i < pass.folds.size(); ++i) {
-    rewrite.replace(pass.folds[i].total, cast(totals(i), pass.folds[i].total.dtype()));
-  }
-  return rewritten(pass.row_writes, rewrite);
+  nest.body = detail::nest(std::span(tiling.within).first(outer_axes), nest.body);
+  return nest;
 }
 
-Widths widths_of(const Pass& pass, const Machine& machine) {
-  std::vector<Expr> values = values_of(pass.point_writes);
-  for (const Fold& fold : pass.folds) values.push_back(fold.value);
-  Widths widths = widths_for(values, machine);
-  // Beside the accumulators, more copies of a math function would only spill.
-  if (cost_of(values) > 16) widths.wide = std::min(widths.wide, 2 * widths.vector);
-  // The accumulators get at most half of the registers.
-  while (widths.wide > widths.vector &&
-         2 * std::ssize(pass.folds) * widths.wide > machine.vector_registers * widths.vector) {
-    widths.wide /= 2;
-  }
-  return widths;
-}
-
-std::span<const Dim> all_but_last(const std::vector<Dim>& axes) { return {axes.data(), axes.size() - 1}; }
-
-/// Loops over the sweep, and gives `body` each run of at most `size` points along its last axis.
-Body sweep_in_blocks(const std::vector<Dim>& sweep, int64_t size,
-                     const std::function<Body(const Dim& first, const Dim& count)>& body) {
-  const Dim& extent = extent_of(sweep.back());
-  return nest(all_but_last(sweep), loop("block", ceil_div(extent, size), [&](const Dim& block) {
-                return body(block * size, min(size, extent - (block * size)));
-              }));
+/// Several passes over a tile should find it still in L1.
+Dim rows_per_tile(const Group& group) {
+  const bool has_one_pass = group.reductions.size() <= 1 && group.inner_writes.empty();
+  return max((has_one_pass ? points_per_task(group) : points_in_l1(group)) / count_of(group.reduction_axes),
+             1);
 }
 
 }  // namespace
 
-Body fold_along_rows(const Tile& tile, const Pass& pass, LoopNest& nest) {
-  constexpr int64_t terms_per_lane = 128;
-  const Dim& axis = tile.sweep.back();
-  Widths widths = widths_of(pass, tile.machine);
-  if (const std::optional<int64_t> extent = extent_of(axis).constant()) {
-    widths.wide = std::min(widths.wide, static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(*extent))));
-  }
-  const int64_t block_size = widths.wide * terms_per_lane;
-  const bool needs_blocks = std::ranges::any_of(
-      pass.folds, [](const Fold& fold) { return fold.combine == Op::add && is_float(fold.value.dtype()); });
-  const bool is_one_block =
-      tile.sweep.size() == 1 && (!needs_blocks || proves_at_most(extent_of(axis), block_size));
-  const Accumulators totals(pass.folds, "total", 1, /*widen=*/!is_one_block, nest.registers);
-  const Accumulators partials(pass.folds, "partial", widths.wide, /*widen=*/false, nest.registers);
-
-  const auto fold_block = [&](const Dim& first, const Dim& count) {
-    Body body = step(widths.wide, [&](const Dim& lane) { return partials.cleared(lane); }) +
-                vector_loops(count, widths, [&](const Lanes& lanes) {
-                  Rewriter rewrite({{axis}, {first + lanes.position}});
-                  std::vector<Write> writes =
-                      partials.combined(lanes.lane, [&](size_t i) { return rewrite(pass.folds[i].value); });
-                  std::ranges::copy(rewritten(pass.point_writes, rewrite), std::back_inserter(writes));
-                  return lanes.step(writes);
-                }).both();
-    for (int64_t half = widths.wide / 2; half > 0; half /= 2) {
-      body = body +
-             step(half, [&](const Dim& lane) { return partials.combined(lane, partials.at(lane + half)); });
-    }
-    return body + step(1, [&](const Dim&) { return totals.combined(0, partials.at(0)); });
-  };
-  return detail::nest(tile.rows,
-                      step(1, [&](const Dim&) { return totals.cleared(0); }) +
-                          (is_one_block ? fold_block(0, extent_of(axis))
-                                        : sweep_in_blocks(tile.sweep, block_size, fold_block)) +
-                          step(1, [&](const Dim&) { return row_writes_given(pass, totals.at(0)); }));
+LoopNest short_reduction_rule(const Group& group, const Machine& machine, Knobs& knobs) {
+  return in_passes("short reduction", group, rows_per_tile(group), reduce_unrolled, machine, knobs);
 }
 
-Body fold_across_rows(const Tile& tile, const Pass& pass, LoopNest& nest) {
-  constexpr int64_t streams = 16;  // About as many as a hardware prefetcher follows.
-  const Dim& row = tile.rows.back();
-  const Dim& slot = tile.row_slots.offset;
-  const Widths widths = widths_of(pass, tile.machine);
-  const Accumulators totals(pass.folds, "total", tile.row_slots.count, /*widen=*/true, nest.scratch);
-  const Accumulators partials(pass.folds, "partial", widths.wide, /*widen=*/false, nest.registers);
-
-  const auto fold_block = [&](const Dim& first, const Dim& count) {
-    return detail::nest(all_but_last(tile.rows),
-                        vector_loops(extent_of(row), widths, [&](const Lanes& lanes) {
-                          const Body fold_points = loop("k", count, [&](const Dim& k) {
-                            Rewriter rewrite({{row, tile.sweep.back()}, {lanes.position, first + k}});
-                            return lanes.step(partials.combined(
-                                lanes.lane, [&](size_t i) { return rewrite(pass.folds[i].value); }));
-                          });
-                          return step(widths.wide, [&](const Dim& lane) { return partials.cleared(lane); }) +
-                                 fold_points +
-                                 lanes.step(totals.combined(Substitution({row}, {lanes.position})(slot),
-                                                            partials.at(lanes.lane)));
-                        }).both());
-  };
-  return map_loops(tile.rows, totals.cleared(slot), tile.machine) +
-         sweep_in_blocks(tile.sweep, streams, fold_block) +
-         map_loops(tile.rows, row_writes_given(pass, totals.at(slot)), tile.machine);
+LoopNest column_reduction_rule(const Group& group, const Machine& machine, Knobs& knobs) {
+  constexpr int64_t unit = 32;       // A step of four AVX2 vectors.
+  constexpr int64_t narrowest = 64;  // The wider the tile, the longer the runs of memory that it reads,
+  constexpr int64_t widest = 1024;   // up to a page of f32.
+  // A column's result does not depend on its tile, so the width may follow the number of threads.
+  const Dim per_thread = unit * ceil_div(count_of(group.parallel_axes), unit * machine.threads);
+  const Dim height = count_of(group.reduction_axes);
+  const Dim least =
+      has_index(height) ? widest : max(unit * (points_per_task(group) / unit / height), narrowest);
+  return in_passes("columns", group, max(min(per_thread, widest), least), reduce_columns, machine, knobs);
 }
 
-Body fold_unrolled(const Tile& tile, const Pass& pass, LoopNest& /*nest*/) {
-  const std::vector<Dim> extents = extents_of(tile.sweep);
-  std::vector<Expr> totals;
-  for (int64_t point = 0; point < product_of(extents).evaluate(); ++point) {
-    Rewriter rewrite({tile.sweep, unflatten(point, extents)});
-    for (size_t i = 0; i < pass.folds.size(); ++i) {
-      const Expr term = rewrite(pass.folds[i].value);
-      if (point == 0) {
-        totals.push_back(term);
-      } else {
-        totals[i] = make(pass.folds[i].combine, {totals[i], term});
-      }
-    }
-  }
-  return map_loops(tile.rows, row_writes_given(pass, [&](size_t i) { return totals[i]; }), tile.machine);
+LoopNest row_reduction_rule(const Group& group, const Machine& machine, Knobs& knobs) {
+  const bool is_ragged = has_index(count_of(group.reduction_axes));
+  return in_passes("rows", group, is_ragged ? 1 : rows_per_tile(group), reduce_rows, machine, knobs);
 }
 
 }  // namespace opsmith::detail

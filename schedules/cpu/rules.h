@@ -6,11 +6,12 @@
 
 namespace opsmith::detail {
 
-/// Schedules any group, by the first rule that accepts its structure.
+/// Schedules a classified group by the rule for its pattern. Rules read structure and a `Machine`, never a
+/// table of shapes.
 LoopNest schedule_group(const Group& group, const Machine& machine, Knobs& knobs);
 
-/// The same by any rule but the contraction's. Each of the rows `tasks` is taken one at a time.
-LoopNest schedule_by_rows(const Group& original, const std::vector<Dim>& tasks, const Machine& machine,
-                          Knobs& knobs);
+/// The same by any rule but the matmul's, with a task for each point of `task_axes`.
+LoopNest schedule_in_tasks(const Group& group, const std::vector<Dim>& task_axes, const Machine& machine,
+                           Knobs& knobs);
 
 }  // namespace opsmith::detail

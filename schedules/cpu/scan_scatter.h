@@ -1,6 +1,6 @@
 #pragma once
 
-// Rules for groups whose sweep has to be taken in order.
+// Rules for groups whose reduction axes have to be taken in order.
 
 #include "opsmith/schedules/ir/knobs.h"
 #include "opsmith/schedules/ir/loop_nest.h"
@@ -8,13 +8,11 @@
 
 namespace opsmith::detail {
 
-bool is_in_order(const Group& group);
-
 /// Every task looks at every update, and applies those that fall in its own part of the result. So no two
 /// threads write one element, and repeated indices combine in order.
-std::optional<LoopNest> scatter_rule(const Group& group, const Machine& machine, Knobs& knobs);
+LoopNest scatter_rule(const Group& group, const Machine& machine, Knobs& knobs);
 
 /// Running totals: a lane for each row where rows are contiguous, and otherwise a row at a time.
-std::optional<LoopNest> scan_rule(const Group& group, const Machine& machine, Knobs& knobs);
+LoopNest scan_rule(const Group& group, const Machine& machine, Knobs& knobs);
 
 }  // namespace opsmith::detail

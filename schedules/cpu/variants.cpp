@@ -1,7 +1,8 @@
 #include "opsmith/schedules/cpu/variants.h"
 
-#include "opsmith/schedules/analysis/contractions.h"
+#include "opsmith/schedules/analysis/axes.h"
 #include "opsmith/schedules/analysis/panels.h"
+#include "opsmith/schedules/analysis/patterns.h"
 #include "opsmith/schedules/cpu/rules.h"
 
 namespace opsmith::detail {
@@ -19,51 +20,53 @@ std::pair<int64_t, int64_t> bounds_of(const Dim& size, const std::vector<SizeChe
   return bounds;
 }
 
-/// With one line, a contraction uses each packed element once, so it does better to read them where they are.
-std::vector<LoopNest> for_one_line(const Group& group, const Roles& roles,
-                                   const std::vector<SizeCheck>& checks, const Machine& machine) {
-  const Dim count = roles.line_count();
-  if (roles.lines.size() != 1 || count.is_constant() || bounds_of(count, checks).first > 1) return {};
+/// With M = 1, a matmul uses each element of B once, so it does better to read them where they are than to
+/// pack them.
+std::vector<LoopNest> as_matvec(const Group& group, const std::vector<SizeCheck>& checks,
+                                const Machine& machine) {
+  const Matmul& matmul = *group.matmul;
+  const Dim m = matmul.m_extent();
+  if (matmul.m.size() != 1 || m.is_constant() || bounds_of(m, checks).first > 1) return {};
   Knobs defaults;
-  LoopNest nest = schedule_by_rows(group, roles.lines, machine, defaults);
-  nest.when = 1 - count;
+  LoopNest nest = schedule_in_tasks(group, matmul.m, machine, defaults);
+  nest.when = 1 - m;
   return {nest};
 }
 
-/// Weights that only one line meets are streamed from memory, and unpacked in registers.
-std::vector<LoopNest> for_one_line_of_panels(Group group, const Roles& roles,
-                                             const std::vector<SizeCheck>& checks, const Machine& machine) {
-  const Dim count = roles.line_count();
-  // The general loops do as well where the weights lie in cache, and need no unpacking.
-  const Dim elements = tensor_of(main_load(roles.packed)).shape().element_count();
-  if (roles.packed->op == Op::read &&
-      proves_at_most(elements * size_of(roles.packed.dtype()), machine.l2_bytes)) {
-    return {};
-  }
-  if (proves_at_most(2, count) || count.is_constant() || bounds_of(count, checks).first > 1) return {};
-  group = substituted(group, {roles.lines, std::vector<Dim>(roles.lines.size())});
-  for (const Dim& line : roles.lines) std::erase(group.rows, line);
+/// Packed weights that only one row meets are streamed from memory, and widened in registers.
+std::vector<LoopNest> as_matvec_of_weights(const Group& group, const std::vector<SizeCheck>& checks,
+                                           const Machine& machine) {
+  const Matmul& matmul = *group.matmul;
+  const Dim m = matmul.m_extent();
+  // The general loops do as well where the weights lie in L2, and need no widening.
+  const Dim elements = tensor_of(main_load(matmul.b)).shape().element_count();
+  if (matmul.b->op == Op::read && proves_at_most(elements * size_of(matmul.b.dtype()), l2_bytes)) return {};
+  if (proves_at_most(2, m) || m.is_constant() || bounds_of(m, checks).first > 1) return {};
+
+  Group one_row = substituted(group, {matmul.m, std::vector<Dim>(matmul.m.size())});
+  for (const Dim& axis : matmul.m) std::erase(one_row.parallel_axes, axis);
   Knobs defaults;
-  LoopNest nest = schedule_group(group, machine, defaults);
-  nest.when = min(count - 1, 1 - count);
+  LoopNest nest = schedule_group(classified(one_row), machine, defaults);
+  nest.when = min(m - 1, 1 - m);
   return {nest};
 }
 
 /// Rows shorter than a vector can share one only if their length is a constant.
 std::vector<LoopNest> for_each_short_length(const Group& group, const std::vector<SizeCheck>& checks,
                                             const Machine& machine) {
-  constexpr int64_t longest = 8;
-  if (group.rows.size() + group.sweep.size() < 2) return {};
-  const Dim length = extent_of(group.sweep.empty() ? group.rows.back() : group.sweep.back());
+  constexpr int64_t longest = 8;  // A vector of f32 on AVX2.
+  if (group.parallel_axes.size() + group.reduction_axes.size() < 2) return {};
+  const Dim length =
+      extent_of(group.reduction_axes.empty() ? group.parallel_axes.back() : group.reduction_axes.back());
   const auto [low, high] = bounds_of(length, checks);
   if (as_atom(length) == nullptr || as_atom(length)->kind != Atom::Kind::symbol || high > longest) return {};
   std::vector<LoopNest> nests;
   for (int64_t value = std::max<int64_t>(low, 1); value <= high; ++value) {
     const Substitution fix({length}, {value});
     Group fixed = substituted(group, fix);
-    fixed.rows = fix(fixed.rows);
+    fixed.parallel_axes = fix(fixed.parallel_axes);
     Knobs defaults;
-    nests.push_back(schedule_group(simplify_axes(fixed), machine, defaults));
+    nests.push_back(schedule_group(classified(simplify_axes(fixed)), machine, defaults));
     nests.back().when = min(length - value, value - length);
   }
   return nests;
@@ -73,11 +76,10 @@ std::vector<LoopNest> for_each_short_length(const Group& group, const std::vecto
 
 std::vector<LoopNest> special_cases(const Group& group, const std::vector<SizeCheck>& checks,
                                     const Machine& machine) {
-  if (group.choices) return {};
-  const Group joined = with_columns_joined(group);
-  const std::optional<Roles> roles = contraction_roles(joined);
-  if (roles && roles->is_in_panels) return for_one_line_of_panels(joined, *roles, checks, machine);
-  return roles ? for_one_line(group, *roles, checks, machine) : for_each_short_length(group, checks, machine);
+  if (group.scatter_indices) return {};
+  if (!group.matmul) return for_each_short_length(group, checks, machine);
+  return group.matmul->b_is_packed ? as_matvec_of_weights(group, checks, machine)
+                                   : as_matvec(group, checks, machine);
 }
 
 }  // namespace opsmith::detail

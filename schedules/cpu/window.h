@@ -6,8 +6,7 @@
 
 namespace opsmith::detail {
 
-/// Schedules a group whose one fold runs over windows that overlap or are padded, as in a pooling or a
-/// depthwise convolution.
-std::optional<LoopNest> window_rule(const Group& group, const Machine& machine, Knobs& knobs);
+/// For a pooling or a depthwise convolution.
+LoopNest window_rule(const Group& group, const Machine& machine, Knobs& knobs);
 
 }  // namespace opsmith::detail

@@ -1,42 +1,47 @@
+// A task takes one head, or a range of its queries. The scores of a block never leave its scratch memory:
+//
+//   parallel batch, task:
+//     pack K and V into panels
+//     for each block of 24 queries:
+//       S[24, keys] = Q[block] K^T
+//       S = softmax of each row of S
+//       O[block] = S V
+
 #include "opsmith/schedules/fusion/attention.h"
 
 #include <algorithm>
 
+#include "opsmith/schedules/analysis/axes.h"
 #include "opsmith/schedules/analysis/contractions.h"
 #include "opsmith/schedules/analysis/panels.h"
+#include "opsmith/schedules/ir/machine.h"
 
 namespace opsmith::detail {
 namespace {
 
-constexpr int64_t block_lines = 24;  // Whole register tiles of any usual height.
-constexpr int64_t widest_head = 256;
+constexpr int64_t queries_per_block = 24;  // Whole register tiles of any usual height.
+constexpr int64_t widest_head = 256;       // K and V are read again for each block, so they should fit L2.
+constexpr int64_t fewest_packed_queries = 3;
+constexpr int64_t tasks_per_thread = 8;        // To even the threads out,
+constexpr int64_t fewest_blocks_per_task = 8;  // if each task still repays its packing.
 
-/// A group's axes, as those of a row-major [batch..., line, point] that it reads or writes.
-struct View {
+/// A group's axes, as those of a row-major [batch..., query, key] that it reads or writes.
+struct ScoreAxes {
   std::vector<Dim> batch;
-  Dim line;
-  Dim point;
+  Dim query;
+  Dim key;
 
   Dim batches() const { return product_of(extents_of(batch)); }
-  bool is_like(const View& other) const {
-    return batches() == other.batches() && extent_of(line) == extent_of(other.line) &&
-           extent_of(point) == extent_of(other.point);
+  bool is_like(const ScoreAxes& other) const {
+    return batches() == other.batches() && extent_of(query) == extent_of(other.query) &&
+           extent_of(key) == extent_of(other.key);
   }
 };
 
-/// Nothing, unless the offset is a number whose digits are all of `axes`.
-std::optional<View> view_of(const Dim& offset, std::vector<Dim> axes) {
-  std::vector<Dim> digits;
-  while (!axes.empty()) {
-    const Dim stride = product_of(extents_of(digits));
-    const auto next =
-        std::ranges::find_if(axes, [&](const Dim& axis) { return stride_of(offset, axis) == stride; });
-    if (next == axes.end()) return std::nullopt;
-    digits.insert(digits.begin(), *next);
-    axes.erase(next);
-  }
-  if (digits.size() < 2 || flatten(digits, extents_of(digits)) != offset) return std::nullopt;
-  return View{{digits.begin(), digits.end() - 2}, digits.end()[-2], digits.back()};
+std::optional<ScoreAxes> score_axes_of(const Dim& offset, const std::vector<Dim>& axes) {
+  const std::vector<Dim> digits = decode_offset(offset, axes).value_or(std::vector<Dim>());
+  if (digits.size() < 2) return std::nullopt;
+  return ScoreAxes{{digits.begin(), digits.end() - 2}, digits.end()[-2], digits.back()};
 }
 
 /// The one offset at which the group reads `buffer`.
@@ -57,138 +62,148 @@ std::vector<Dim> with(std::vector<Dim> axes, const Dim& more) {
 
 class Attention {
  public:
-  /// With a line or two, packing would take longer than the products. Then each is a task, and reads in
+  /// With a query or two, packing would take longer than the matmuls. Then each is a task, and reads in
   /// place.
-  Attention(const View& view, bool is_line_by_line)
+  Attention(const ScoreAxes& view, bool is_query_by_query)
       : batch_(new_index("batch", view.batches())),
-        pitch_(ceil_div(extent_of(view.point), panel_columns) * panel_columns),
-        is_line_by_line_(is_line_by_line) {
-    const Dim& lines = extent_of(view.line);
-    if (is_line_by_line) {
-      first_ = new_index("line", lines);
-      sequence_ = {.rule = "attention", .grid = {batch_, first_}};
+        pitch_(ceil_div(extent_of(view.key), panel_width) * panel_width),
+        is_query_by_query_(is_query_by_query) {
+    const Dim& queries = extent_of(view.query);
+    if (is_query_by_query) {
+      first_ = new_index("query", queries);
+      tile_fusion_ = {.rule = "attention", .grid = {batch_, first_}};
       return;
     }
-    // Enough tasks to even the threads out, if each then still has enough blocks to repay its packing.
-    const Dim blocks = ceil_div(lines, block_lines);
-    const Dim threads = max(Dim(thread_count_symbol), 1);
+    const Dim blocks = ceil_div(queries, queries_per_block);
+    const Dim threads = run_time_threads();
     const Dim batches = max(view.batches(), 1);
-    const Dim shares = max(min(ceil_div(8 * (threads - 1), batches), blocks / 8), ceil_div(threads, batches));
-    const Dim each = max(ceil_div(blocks, max(shares, 1)), 1);
-    const Dim share = new_index("share", ceil_div(blocks, each));
-    const Dim turn = new_index("block", min(each, blocks - (share * each)));
-    first_ = ((share * each) + turn) * block_lines;
-    count_ = min(block_lines, lines - first_);
-    sequence_ = {
-        .rule = "attention", .grid = {batch_, share}, .turns = {turn}, .when = lines - 3, .group_count = 3};
+    const Dim tasks =
+        max(min(ceil_div(tasks_per_thread * (threads - 1), batches), blocks / fewest_blocks_per_task),
+            ceil_div(threads, batches));
+    const Dim each = max(ceil_div(blocks, max(tasks, 1)), 1);
+    const Dim task = new_index("task", ceil_div(blocks, each));
+    const Dim block = new_index("block", min(each, blocks - (task * each)));
+    first_ = ((task * each) + block) * queries_per_block;
+    count_ = min(queries_per_block, queries - first_);
+    tile_fusion_ = {.rule = "attention",
+                    .grid = {batch_, task},
+                    .block_axes = {block},
+                    .when = queries - fewest_packed_queries,
+                    .group_count = 3};
   }
 
-  Sequence finish(const Group& scores, const View& written, const Group& weights, const View& swept,
-                  const Group& mixture, const View& mixed, const Dim& column) {
-    const Tensor& before = scores.row_writes[0].buffer;
-    const Tensor& after = weights.point_writes[0].buffer;
-    // The weights take the place of the scores, since they are written last, each by the step that reads its
-    // score.
-    sequence_.scratch = {new_buffer("scores", before.dtype(), (is_line_by_line_ ? 1 : block_lines) * pitch_)};
-    sequence_.parts = {packed(on_one_block(scores, written, before, after), written.point),
-                       on_one_block(weights, swept, before, after),
-                       packed(on_one_block(mixture, mixed, before, after), column)};
-    return sequence_;
+  TileFusion finish(const Group& scores, const ScoreAxes& written, const Group& softmax,
+                    const ScoreAxes& normalised, const Group& output, const ScoreAxes& consumed,
+                    const Dim& n) {
+    const Tensor& before = scores.outer_writes[0].buffer;
+    const Tensor& after = softmax.inner_writes[0].buffer;
+    // The probabilities take the place of the scores, since they are written last, each by the step that
+    // reads its score.
+    tile_fusion_.scratch = {
+        new_buffer("scores", before.dtype(), (is_query_by_query_ ? 1 : queries_per_block) * pitch_)};
+    tile_fusion_.parts = {packed(on_one_block(scores, written, before, after), written.key),
+                          on_one_block(softmax, normalised, before, after),
+                          packed(on_one_block(output, consumed, before, after), n)};
+    return tile_fusion_;
   }
 
  private:
-  Group on_one_block(Group group, const View& view, const Tensor& before, const Tensor& after) const {
-    const Dim line = is_line_by_line_ ? 0 : new_index("i", count_);
+  Group on_one_block(Group group, const ScoreAxes& view, const Tensor& before, const Tensor& after) const {
+    const Dim query = is_query_by_query_ ? 0 : new_index("i", count_);
     Substitution to_block(view.batch, unflatten(batch_, extents_of(view.batch)));
-    to_block.set(view.line, first_ + line);
-    for (const Dim& axis : with(view.batch, view.line)) std::erase(group.rows, axis);
-    if (!is_line_by_line_) group.rows.insert(group.rows.begin(), line);
+    to_block.set(view.query, first_ + query);
+    for (const Dim& axis : with(view.batch, view.query)) std::erase(group.parallel_axes, axis);
+    if (!is_query_by_query_) group.parallel_axes.insert(group.parallel_axes.begin(), query);
 
-    const Tensor& local = sequence_.scratch[0];
-    const Dim place = (line * pitch_) + view.point;
+    const Tensor& local = tile_fusion_.scratch[0];
+    const Dim place = (query * pitch_) + view.key;
     const auto is_passed = [&](const Tensor& buffer) { return buffer.is(before) || buffer.is(after); };
     Rewriter rewrite(to_block, [&](const Expr& node) {
       return node->op == Op::read && is_passed(tensor_of(node)) ? load(local, place) : node;
     });
     group = rewritten(std::move(group), rewrite);
-    for (std::vector<Write>* writes : {&group.row_writes, &group.point_writes}) {
+    for (std::vector<Write>* writes : {&group.outer_writes, &group.inner_writes}) {
       for (Write& write : *writes) write = is_passed(write.buffer) ? Write{local, place, write.value} : write;
     }
     return group;
   }
 
-  /// Moves the packing of the factor that has `column` to the sequence's setup.
-  Group packed(Group group, const Dim& column) {
-    if (is_line_by_line_) return group;
-    const std::vector<Expr> factors = group.folds[0].value->operands;
-    const int side = uses(factors[1], column) ? 1 : 0;
-    const Panels panels = panels_of(factors[side], {}, column, group.sweep);
+  /// Moves the packing of the factor that has `n` to the setup.
+  Group packed(Group group, const Dim& n) {
+    if (is_query_by_query_) return group;
+    const std::vector<Expr> factors = group.reductions[0].value->operands;
+    const int side = uses(factors[1], n) ? 1 : 0;
+    const Panels panels = panels_of(factors[side], {}, n, group.reduction_axes);
     const std::vector<Dim> extents = extents_of(panels.indices);
     const Tensor buffer =
-        sequence_.scratch.emplace_back(new_buffer("panels", panels.value.dtype(), product_of(extents)));
-    sequence_.setup.push_back(
-        {.rows = panels.indices, .row_writes = {{buffer, flatten(panels.indices, extents), panels.value}}});
-    group.folds[0].value =
-        make(group.folds[0].value->op, {factors[1 - side], load(buffer, flatten(panels.places, extents))});
+        tile_fusion_.scratch.emplace_back(new_buffer("panels", panels.value.dtype(), product_of(extents)));
+    tile_fusion_.setup.push_back(
+        {.parallel_axes = panels.indices,
+         .outer_writes = {{buffer, flatten(panels.indices, extents), panels.value}}});
+    group.reductions[0].value = make(group.reductions[0].value->op,
+                                     {factors[1 - side], load(buffer, flatten(panels.places, extents))});
     return group;
   }
 
   Dim batch_;
   Dim pitch_;
-  bool is_line_by_line_;
+  bool is_query_by_query_;
   Dim first_;
   Dim count_;
-  Sequence sequence_;
+  TileFusion tile_fusion_;
 };
 
-/// Whether the group is a product of one factor that has `line` with another that has `column`.
-bool is_product(const Group& group, const Dim& line, const Dim& column) {
-  if (!contraction_roles(group) || group.sweep.size() != 1 || group.folds[0].value->op == Op::dot_bytes) {
+/// Whether the group is a matmul of one factor that has `query` with another that has `n`.
+bool is_matmul(const Group& group, const Dim& query, const Dim& n) {
+  if (!find_matmul(group) || group.reduction_axes.size() != 1 ||
+      group.reductions[0].value->op == Op::dot_bytes) {
     return false;
   }
-  const std::vector<Expr>& factors = group.folds[0].value->operands;
-  const int side = uses(factors[1], column) ? 1 : 0;
-  return !uses(factors[side], line) && !uses(factors[1 - side], column);
+  const std::vector<Expr>& factors = group.reductions[0].value->operands;
+  const int side = uses(factors[1], n) ? 1 : 0;
+  return !uses(factors[side], query) && !uses(factors[1 - side], n);
 }
 
 }  // namespace
 
-std::optional<Sequence> attention_sequence(const Group& scores, const Group& weights, const Group& mixture) {
-  if (scores.row_writes.size() != 1 || scores.sweep.size() != 1 || weights.point_writes.size() != 1 ||
-      !weights.row_writes.empty() || weights.sweep.size() != 1 || weights.choices ||
-      mixture.sweep.size() != 1) {
+std::optional<TileFusion> fuse_attention(const Group& scores, const Group& softmax, const Group& output) {
+  if (scores.outer_writes.size() != 1 || scores.reduction_axes.size() != 1 ||
+      softmax.inner_writes.size() != 1 || !softmax.outer_writes.empty() ||
+      softmax.reduction_axes.size() != 1 || softmax.scatter_indices || output.reduction_axes.size() != 1) {
     return std::nullopt;
   }
-  const Write& score = scores.row_writes[0];
-  const Write& weight = weights.point_writes[0];
-  const std::optional<Dim> mixed_at = offset_into(mixture, weight.buffer);
-  if (!mixed_at || offset_into(weights, score.buffer) != weight.offset ||
-      score.buffer.dtype() != weight.buffer.dtype()) {
+  const Write& score = scores.outer_writes[0];
+  const Write& probability = softmax.inner_writes[0];
+  const std::optional<Dim> read_at = offset_into(output, probability.buffer);
+  if (!read_at || offset_into(softmax, score.buffer) != probability.offset ||
+      score.buffer.dtype() != probability.buffer.dtype()) {
     return std::nullopt;
   }
   std::vector<Dim> shared;
-  std::vector<Dim> columns;
-  for (const Dim& row : mixture.rows) (depends_on(*mixed_at, row) ? shared : columns).push_back(row);
+  std::vector<Dim> n_axes;
+  for (const Dim& axis : output.parallel_axes) (depends_on(*read_at, axis) ? shared : n_axes).push_back(axis);
 
-  const std::optional<View> written = view_of(score.offset, scores.rows);
-  const std::optional<View> swept = view_of(weight.offset, with(weights.rows, weights.sweep[0]));
-  const std::optional<View> mixed = view_of(*mixed_at, with(shared, mixture.sweep[0]));
-  if (!written || !swept || !mixed || columns.size() != 1 || !written->is_like(*swept) ||
-      !swept->is_like(*mixed) || swept->point != weights.sweep[0] || mixed->point != mixture.sweep[0] ||
-      !is_product(scores, written->line, written->point) || !is_product(mixture, mixed->line, columns[0])) {
+  const std::optional<ScoreAxes> written = score_axes_of(score.offset, scores.parallel_axes);
+  const std::optional<ScoreAxes> normalised =
+      score_axes_of(probability.offset, with(softmax.parallel_axes, softmax.reduction_axes[0]));
+  const std::optional<ScoreAxes> consumed = score_axes_of(*read_at, with(shared, output.reduction_axes[0]));
+  if (!written || !normalised || !consumed || n_axes.size() != 1 || !written->is_like(*normalised) ||
+      !normalised->is_like(*consumed) || normalised->key != softmax.reduction_axes[0] ||
+      consumed->key != output.reduction_axes[0] || !is_matmul(scores, written->query, written->key) ||
+      !is_matmul(output, consumed->query, n_axes[0])) {
     return std::nullopt;
   }
-  // Both packed factors are read again for each block, so they should fit the cache.
-  if (!proves_at_most(extent_of(scores.sweep[0]), widest_head) ||
-      !proves_at_most(extent_of(columns[0]), widest_head) || proves_at_most(extent_of(written->line), 2)) {
+  if (!proves_at_most(extent_of(scores.reduction_axes[0]), widest_head) ||
+      !proves_at_most(extent_of(n_axes[0]), widest_head) ||
+      proves_at_most(extent_of(written->query), fewest_packed_queries - 1)) {
     return std::nullopt;
   }
-  const auto sequence = [&](bool is_line_by_line) {
-    return Attention(*written, is_line_by_line)
-        .finish(scores, *written, weights, *swept, mixture, *mixed, columns[0]);
+  const auto tile_fusion = [&](bool is_query_by_query) {
+    return Attention(*written, is_query_by_query)
+        .finish(scores, *written, softmax, *normalised, output, *consumed, n_axes[0]);
   };
-  Sequence in_blocks = sequence(/*is_line_by_line=*/false);
-  in_blocks.otherwise = std::make_shared<const Sequence>(sequence(/*is_line_by_line=*/true));
+  TileFusion in_blocks = tile_fusion(/*is_query_by_query=*/false);
+  in_blocks.otherwise = std::make_shared<const TileFusion>(tile_fusion(/*is_query_by_query=*/true));
   return in_blocks;
 }
 

@@ -4,9 +4,8 @@
 
 namespace opsmith::detail {
 
-/// A product, a pass over each of its rows, and a product of those, as one sequence: attention, whoever wrote
-/// it. Each group has to be the only reader of what the one before writes. A task packs the two other factors
-/// once, and then takes a block of lines through all three, so the scores never leave its cache.
-std::optional<Sequence> attention_sequence(const Group& scores, const Group& weights, const Group& mixture);
+/// Attention, whoever wrote it: a matmul, any pass over each row of its result, and a matmul of those rows.
+/// Each group has to be the only reader of what the one before writes.
+std::optional<TileFusion> fuse_attention(const Group& scores, const Group& softmax, const Group& output);
 
 }  // namespace opsmith::detail

@@ -9,29 +9,12 @@
 namespace opsmith::detail {
 namespace {
 
-Expr flat_load(const Expr& node) {
-  const Tensor& tensor = tensor_of(node);
-  Dim offset;
-  std::optional<Expr> gathered;
-  Dim stride = 1;
-  for (int axis = tensor.rank(); axis-- > 0;) {
-    const Expr& index = node->operands[axis];
-    if (index->op == Op::size) {
-      offset = offset + (index->size * stride);
-    } else {
-      const Expr step = stride == 1 ? index : index * stride;
-      gathered = gathered ? *gathered + step : step;
-    }
-    stride = stride * tensor.shape()[axis];
-  }
-  return gathered ? read(tensor, {offset, *gathered}) : load(tensor, offset);
-}
-
 RoutineCall sort_call(const Tensor& positions) {
   const Tensor& keys = tensor_of(positions->value());
   const Dim& length = keys.shape().back();
   const Dim rows = product_of({keys.shape().begin(), keys.shape().end() - 1});
-  const Dim rows_per_task = max(2048 / length, 1);
+  constexpr int64_t keys_per_task = 2048;  // A key costs about eight times what a point of a map does.
+  const Dim rows_per_task = max(keys_per_task / length, 1);
   return {.name = formatted("opsmith.sort_{}", keys.dtype()),
           .buffers = {keys, positions},
           .sizes = {rows, length, positions.shape().back(), rows_per_task},
@@ -41,15 +24,15 @@ RoutineCall sort_call(const Tensor& positions) {
 
 void add_update(Group& group, const Member& member, const std::vector<Expr>& formulas) {
   const Tensor& stage = member.stage;
-  std::vector<Choice>& choices = group.choices.emplace();
+  std::vector<CheckedIndex>& scatter_indices = group.scatter_indices.emplace();
   std::vector<Dim> indices = member.indices;
   for (size_t axis = 0; axis + 1 < formulas.size(); ++axis) {
-    choices.push_back({new_index("at", stage.shape()[axis]), formulas[axis]});
-    indices.insert(indices.begin() + static_cast<ptrdiff_t>(axis), choices.back().index);
+    scatter_indices.push_back({new_index("at", stage.shape()[axis]), formulas[axis]});
+    indices.insert(indices.begin() + static_cast<ptrdiff_t>(axis), scatter_indices.back().index);
   }
   const Dim offset = flatten(indices, stage.shape());
   const std::optional<Op>& combine = stage->as<Scatter>()->combine;
-  group.point_writes = {
+  group.inner_writes = {
       {stage, offset, combine ? make(*combine, {load(stage, offset), formulas.back()}) : formulas.back()}};
 }
 
@@ -73,14 +56,9 @@ bool is_reshape(const std::vector<Dim>& a, const std::vector<Dim>& b) {
 }  // namespace
 
 std::vector<Dim> Draft::axes() const {
-  std::vector<Dim> all = rows;
-  all.insert(all.end(), sweep.begin(), sweep.end());
+  std::vector<Dim> all = parallel_axes;
+  all.insert(all.end(), reduction_axes.begin(), reduction_axes.end());
   return all;
-}
-
-std::vector<Dim> without_units(std::vector<Dim> axes) {
-  std::erase_if(axes, [](const Dim& axis) { return extent_of(axis) == 1; });
-  return axes;
 }
 
 std::vector<Dim> paired(std::vector<Dim> own, const std::vector<Dim>& axes) {
@@ -91,54 +69,46 @@ std::vector<Dim> paired(std::vector<Dim> own, const std::vector<Dim>& axes) {
 
 std::optional<std::vector<Dim>> plain_axes(const Draft& draft, const Tensor& stage,
                                            const std::vector<Dim>& indices) {
-  std::vector<Dim> unused = draft.axes();
-  std::erase_if(unused, [&](const Dim& axis) {
+  std::vector<Dim> used = draft.axes();
+  std::erase_if(used, [&](const Dim& axis) {
     return std::ranges::none_of(indices, [&](const Dim& index) { return depends_on(index, axis); });
   });
-  // The offset has to be a number whose digits are the axes.
-  Dim offset = flatten(indices, stage.shape());
-  Dim stride = 1;
-  std::vector<Dim> axes;
-  while (!unused.empty()) {
-    const auto next =
-        std::ranges::find_if(unused, [&](const Dim& axis) { return stride_of(offset, axis) == stride; });
-    if (next == unused.end()) return std::nullopt;
-    offset = offset - (stride * *next);
-    stride = stride * extent_of(*next);
-    axes.insert(axes.begin(), *next);
-    unused.erase(next);
-  }
-  return offset == 0 && stride == stage.shape().element_count() ? std::optional(axes) : std::nullopt;
+  if (count_of(used) != stage.shape().element_count()) return std::nullopt;
+  return decode_offset(flatten(indices, stage.shape()), used);
 }
 
-bool try_to_sweep(Draft& draft, const std::vector<Dim>& rows, const std::vector<Dim>& extents) {
-  if (!draft.sweep.empty()) {
-    return std::ranges::is_permutation(rows, draft.rows) && is_reshape(extents_of(draft.sweep), extents);
+bool try_to_reduce_over(Draft& draft, const std::vector<Dim>& parallel_axes,
+                        const std::vector<Dim>& extents) {
+  if (!draft.reduction_axes.empty()) {
+    return std::ranges::is_permutation(parallel_axes, draft.parallel_axes) &&
+           is_reshape(extents_of(draft.reduction_axes), extents);
   }
-  std::vector<Dim> rest = draft.rows;
-  std::erase_if(rest, [&](const Dim& axis) { return contains(rows, axis); });
+  std::vector<Dim> rest = draft.parallel_axes;
+  std::erase_if(rest, [&](const Dim& axis) { return contains(parallel_axes, axis); });
   if (!rest.empty() && !is_reshape(extents_of(rest), extents)) return false;
-  std::erase_if(draft.rows, [&](const Dim& axis) { return contains(rest, axis); });
-  draft.sweep = rest.empty() ? new_indices(extents, "k") : rest;
+  std::erase_if(draft.parallel_axes, [&](const Dim& axis) { return contains(rest, axis); });
+  draft.reduction_axes = rest.empty() ? new_indices(extents, "k") : rest;
   return true;
 }
 
-std::vector<Dim> sweep_point(const Draft& draft, const std::vector<Dim>& axes) {
+std::vector<Dim> reduction_point(const Draft& draft, const std::vector<Dim>& axes) {
   const std::vector<Dim> extents = extents_of(without_units(axes));
-  if (extents.size() == draft.sweep.size()) return paired(axes, draft.sweep);
-  return paired(axes, unflatten(flatten(draft.sweep, extents_of(draft.sweep)), extents));
+  if (extents.size() == draft.reduction_axes.size()) return paired(axes, draft.reduction_axes);
+  return paired(axes, unflatten(flatten(draft.reduction_axes, extents_of(draft.reduction_axes)), extents));
 }
 
 std::optional<Substitution> try_to_split(Draft& draft, const std::vector<Dim>& indices) {
-  if (draft.is_sealed || std::ranges::any_of(extents_of(draft.sweep), has_index)) return std::nullopt;
-  for (auto axis = draft.rows.begin(); axis != draft.rows.end(); ++axis) {
+  if (draft.is_sealed || std::ranges::any_of(extents_of(draft.reduction_axes), has_index)) {
+    return std::nullopt;
+  }
+  for (auto axis = draft.parallel_axes.begin(); axis != draft.parallel_axes.end(); ++axis) {
     const std::optional<Dim> divisor = divisor_of(*axis, indices);
     if (!divisor || *divisor == extent_of(*axis)) continue;
     const Dim outer = new_index("i", divide_terms(extent_of(*axis), *divisor).first);
     const Dim inner = new_index("i", *divisor);
     Substitution split({*axis}, {(outer * *divisor) + inner});
     *axis = inner;
-    draft.rows.insert(axis, outer);
+    draft.parallel_axes.insert(axis, outer);
     Rewriter rewrite(split);
     for (Member& member : draft.members) {
       member.indices = split(member.indices);
@@ -150,7 +120,9 @@ std::optional<Substitution> try_to_split(Draft& draft, const std::vector<Dim>& i
 }
 
 Group finish(const Draft& draft) {
-  Group group{.rows = draft.rows, .sweep = draft.sweep, .nodes = {draft.nodes.begin(), draft.nodes.end()}};
+  Group group{.parallel_axes = draft.parallel_axes,
+              .reduction_axes = draft.reduction_axes,
+              .nodes = {draft.nodes.begin(), draft.nodes.end()}};
   std::map<std::pair<const Stage*, std::string>, Expr> values;
   const auto resolve = [&](const Expr& node) {
     if (node->op != Op::read) return node;
@@ -164,6 +136,7 @@ Group finish(const Draft& draft) {
   for (const Member& member : draft.members | std::views::reverse) {
     const auto& [stage, indices, role, unresolved, reason] = member;
     if (role != Member::Role::inlined) group.reasons.emplace_back(stage, reason);
+    group.packs_weights |= stage->weight_layout.is_prepacked;
     if (role == Member::Role::sort) {
       group.routine = sort_call(stage);
       continue;
@@ -178,16 +151,16 @@ Group finish(const Draft& draft) {
     const Reduce* reduce = stage->reduction();
     const auto* scan = stage->as<Scan>();
     if (reduce != nullptr || (scan != nullptr && stage.shape()[scan->axis] != 1)) {
-      group.folds.push_back({reduce != nullptr ? reduce->combine : scan->combine, value,
-                             read(new_buffer("total", stage.dtype(), 1), {}),
-                             /*is_running=*/scan != nullptr});
-      value = group.folds.back().total;
+      group.reductions.push_back({reduce != nullptr ? reduce->combine : scan->combine, value,
+                                  read(new_buffer("total", stage.dtype(), 1), {}),
+                                  /*is_scan=*/scan != nullptr});
+      value = group.reductions.back().total;
     }
     values.emplace(std::pair(stage_of(stage), joined(indices)), value);
     if (role != Member::Role::stored) continue;
     const Dim offset = flatten(indices, stage.shape());
-    const bool per_point = !draft.sweep.empty() && depends_on(offset, draft.sweep[0]);
-    (per_point ? group.point_writes : group.row_writes).push_back({stage, offset, value});
+    const bool per_point = !draft.reduction_axes.empty() && depends_on(offset, draft.reduction_axes[0]);
+    (per_point ? group.inner_writes : group.outer_writes).push_back({stage, offset, value});
   }
   return group;
 }

@@ -4,7 +4,7 @@
 
 #include <set>
 
-#include "opsmith/schedules/ir/group.h"
+#include "opsmith/schedules/analysis/axes.h"
 
 namespace opsmith::detail {
 
@@ -18,14 +18,14 @@ struct Member {
   std::string reason = {};     // Why it is not inlined.
 };
 
-/// A group that is still gaining members. Until it has a sweep, all of its axes count as rows.
+/// A group that is still gaining members. Until it has a reduction, all of its axes count as parallel.
 struct Draft {
-  std::vector<Dim> rows;
-  std::vector<Dim> sweep;
+  std::vector<Dim> parallel_axes;
+  std::vector<Dim> reduction_axes;
   std::vector<Member> members;   // Consumers first.
-  bool has_contraction = false;  // Then the sweep is that one's alone.
-  bool copies_its_image = false;
-  bool is_sealed = false;  // It takes no more folds or stores, only maps that feed it.
+  bool has_contraction = false;  // Then the reduction axes are that one's alone.
+  bool is_winograd = false;      // Then the contraction works on a copy of its image.
+  bool is_sealed = false;        // It takes no more reductions or stores, only maps that feed it.
   std::set<int> nodes;
 
   std::vector<Dim> axes() const;
@@ -39,7 +39,6 @@ struct Site {
   bool operator==(const Site&) const = default;
 };
 
-std::vector<Dim> without_units(std::vector<Dim> axes);
 /// Pairs `own` with `axes` in order, giving 0 to those of extent 1.
 std::vector<Dim> paired(std::vector<Dim> own, const std::vector<Dim>& axes);
 
@@ -47,19 +46,14 @@ std::vector<Dim> paired(std::vector<Dim> own, const std::vector<Dim>& axes);
 std::optional<std::vector<Dim>> plain_axes(const Draft& draft, const Tensor& stage,
                                            const std::vector<Dim>& indices);
 
-/// Whether the draft can have these rows, and a sweep of these extents or of a reshape of them. The first to
-/// ask decides.
-bool try_to_sweep(Draft& draft, const std::vector<Dim>& rows, const std::vector<Dim>& extents);
-/// Where the draft's sweep stands in axes that `try_to_sweep` has accepted.
-std::vector<Dim> sweep_point(const Draft& draft, const std::vector<Dim>& axes);
+/// Whether the draft can have these parallel axes, and reduction axes of these extents or of a reshape of
+/// them. The first to ask decides.
+bool try_to_reduce_over(Draft& draft, const std::vector<Dim>& parallel_axes, const std::vector<Dim>& extents);
+/// Where the draft's reduction axes stand in those that `try_to_reduce_over` has accepted.
+std::vector<Dim> reduction_point(const Draft& draft, const std::vector<Dim>& axes);
 
 /// Cuts in two an axis that `indices` divide, as they do behind a reshape, and returns what stands for it.
 std::optional<Substitution> try_to_split(Draft& draft, const std::vector<Dim>& indices);
-
-/// The indices of a read, unless it has to come from memory.
-inline std::optional<std::vector<Dim>> site_indices(const Expr& read) {
-  return read->may_be_empty ? std::nullopt : static_indices(read);
-}
 
 /// Inlines the members into each other, which leaves loads only of what is in memory.
 Group finish(const Draft& draft);

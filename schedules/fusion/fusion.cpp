@@ -1,6 +1,16 @@
-// Fusion works backwards from the results. When a stage's turn comes all of its readers have been placed, so
-// we know each *site* where it is needed: a group, and indices in terms of that group's axes. The stage is
-// then computed at its sites if that repeats little work, and is otherwise stored.
+// Fusion works backwards from the results. When a stage is reached all of its readers have been placed, so we
+// know each *site* where it is needed: a draft, and indices in terms of that draft's axes. The stage is then
+// computed at its sites if that repeats little work, and is otherwise stored. For `y = matmul(softmax(x),
+// w)`:
+//
+//   stage              sites                 decision
+//   y                  none                  stored: a new draft 0, over (i, j) and reducing over k
+//   p = e / sum        0 at [i, k]           a contraction would repeat it for each j: a new draft 1, over
+//   (a, b) sum                1 at [a]              inlined: b becomes draft 1's reduction axis e = exp(x -
+//   peak)  1 at [a, b]           inlined: both of its readers need it at the one site peak               1 at
+//   [a]              inlined: it reduces over b too
+//
+// Draft 1 then runs before draft 0. Each stage that is stored keeps the reason, for `explain`.
 
 #include "opsmith/schedules/fusion/fusion.h"
 
@@ -9,20 +19,19 @@
 #include <unordered_set>
 
 #include "opsmith/base/text.h"
-#include "opsmith/schedules/fusion/draft.h"
 #include "opsmith/schedules/analysis/contractions.h"
-#include "opsmith/schedules/fusion/tile_fusion.h"
 #include "opsmith/schedules/analysis/sliding.h"
 
 namespace opsmith::detail {
 namespace {
 
-constexpr int cheap_cost = 4;  // Recomputing this much is no worse than a store and a load.
-constexpr size_t max_cheap_sites = 4;
+constexpr int cheap_cost = 4;             // Recomputing this much is no worse than a store and a load.
+constexpr size_t max_cheap_sites = 4;     // Each is a copy of the code.
 constexpr size_t max_group_stages = 256;  // LLVM's time grows faster than the code does.
 constexpr size_t max_index_text = 400;    // Views of views can double an index each time.
 
-constexpr size_t max_siblings_tried = 64;
+constexpr size_t max_siblings_tried = 64;  // So that a formula of many results is fused in linear time.
+constexpr int highest_cost = 1000;  // A cost can double with each stage, and only has to be known to be high.
 
 struct Facts {
   int cost = 0;                      // Of computing an element from placeholders and reductions.
@@ -52,7 +61,7 @@ bool keeps_runs(const Tensor& stage) {
 
 class Fuser {
  public:
-  Fuser(const std::vector<Tensor>& results, const FusionOptions& options) : options_(options) {
+  Fuser(const std::vector<Tensor>& results, const Separation& separation) : separation_(separation) {
     std::vector<Tensor> stages = stages_of(results);
     std::unordered_set<const Stage*> is_read;
     for (const Tensor& stage : stages) {
@@ -63,10 +72,10 @@ class Fuser {
       facts_.at(stage_of(end)).ends_contraction = true;
     }
     // Results that nothing reads go first, largest first, so that they can share groups.
-    const auto turn = [&](const Tensor& stage) {
+    const auto priority = [&](const Tensor& stage) {
       return is_read.contains(stage_of(stage)) ? -1 : std::ssize(without_units(stage->indices));
     };
-    std::ranges::stable_sort(stages, {}, turn);
+    std::ranges::stable_sort(stages, {}, priority);
     std::unordered_set<const Stage*> is_result;
     for (const Tensor& result : results) is_result.insert(stage_of(result));
     for (const Tensor& stage : stages | std::views::reverse) {
@@ -89,7 +98,7 @@ class Fuser {
     facts.cost = cost_of({stage->value()});
     for (const Expr& read : reads_of(stage)) {
       const Facts& producer = facts_.at(stage_of(tensor_of(read)));
-      facts.cost = std::min(facts.cost + producer.cost, 1000);
+      facts.cost = std::min(facts.cost + producer.cost, highest_cost);
       if (facts.reduced_extents.empty() &&
           tensor_of(read).shape().element_count() == stage.shape().element_count()) {
         facts.reduced_extents = producer.reduced_extents;
@@ -133,8 +142,8 @@ class Fuser {
       if (!is_result && facts.gathering_groups.empty() && try_to_inline(stage, facts)) return;
       if (is_unread ? try_to_join_sibling(stage) : try_to_join_first_reader(stage, facts)) return;
     }
-    drafts_.push_back({.rows = new_indices(extents_of(without_units(stage->indices)))});
-    if (!try_to_store_at(stage, {drafts_.size() - 1, paired(stage->indices, drafts_.back().rows)})) {
+    drafts_.push_back({.parallel_axes = new_indices(extents_of(without_units(stage->indices)))});
+    if (!try_to_store_at(stage, {drafts_.size() - 1, paired(stage->indices, drafts_.back().parallel_axes)})) {
       throw InternalError(formatted("{} does not fit a group of its own", stage.name()));
     }
   }
@@ -149,11 +158,11 @@ class Fuser {
   void place_scatter(const Tensor& stage, const Scatter& scatter) {
     const std::vector<Dim> slice(stage->indices.begin() + std::ssize(scatter.positions),
                                  stage->indices.end());
-    const Draft updates{.rows = new_indices(extents_of(without_units(slice))),
-                        .sweep = new_indices(extents_of(without_units(scatter.axes)), "k"),
+    const Draft updates{.parallel_axes = new_indices(extents_of(without_units(slice))),
+                        .reduction_axes = new_indices(extents_of(without_units(scatter.axes)), "k"),
                         .is_sealed = true};
-    Substitution to_group(slice, paired(slice, updates.rows));
-    const std::vector<Dim> axes = paired(scatter.axes, updates.sweep);
+    Substitution to_group(slice, paired(slice, updates.parallel_axes));
+    const std::vector<Dim> axes = paired(scatter.axes, updates.reduction_axes);
     for (size_t i = 0; i < axes.size(); ++i) to_group.set(scatter.axes[i], axes[i]);
     std::vector<Expr> formulas = scatter.positions;
     formulas.push_back(scatter.value);
@@ -167,8 +176,8 @@ class Fuser {
   void place_new_part(const Tensor& stage, const Expr& value) {
     std::vector<Dim> own = stage->indices;
     if (stage->kept != 0) own[0] = new_index("i", stage.shape()[0] - stage->kept);
-    drafts_.push_back({.rows = new_indices(extents_of(without_units(own))), .is_sealed = true});
-    std::vector<Dim> indices = paired(own, drafts_.back().rows);
+    drafts_.push_back({.parallel_axes = new_indices(extents_of(without_units(own))), .is_sealed = true});
+    std::vector<Dim> indices = paired(own, drafts_.back().parallel_axes);
     if (stage->kept != 0) indices[0] = indices[0] + stage->kept;
     add_member({stage, indices, Member::Role::stored, {value}}, drafts_.size() - 1,
                {stage->indices, indices});
@@ -181,8 +190,8 @@ class Fuser {
       std::vector<Dim> own = stage->indices;
       own[join.axis] = join.axes[piece];
       if (extent_of(own[join.axis]) == 0) continue;
-      drafts_.push_back({.rows = new_indices(extents_of(without_units(own))), .is_sealed = true});
-      const Substitution to_group(own, paired(own, drafts_.back().rows));
+      drafts_.push_back({.parallel_axes = new_indices(extents_of(without_units(own))), .is_sealed = true});
+      const Substitution to_group(own, paired(own, drafts_.back().parallel_axes));
       std::vector<Dim> place = to_group(own);
       place[join.axis] = start + place[join.axis];
       add_member({stage, place, Member::Role::stored, {join.pieces[piece]}}, drafts_.size() - 1, to_group);
@@ -202,7 +211,7 @@ class Fuser {
     const auto feeds_contraction = [&](const Site& site) {
       const Draft& draft = drafts_[site.group];
       return draft.has_contraction &&
-             std::ranges::any_of(draft.sweep, [&](const Dim& axis) { return moves(site, axis); });
+             std::ranges::any_of(draft.reduction_axes, [&](const Dim& axis) { return moves(site, axis); });
     };
     if (facts.cost > 0 && std::ranges::any_of(facts.sites, feeds_contraction)) {
       return refuse("a contraction reads each of its elements many times");
@@ -216,7 +225,7 @@ class Fuser {
     if (stage->reduction() != nullptr || scan_of(stage) != nullptr) {
       if (!has_one_site) return refuse("it is a reduction that is read at several places");
       split_to_fit(facts.sites[0]);
-      if (!try_to_fold_at(stage, facts.sites[0])) return false;
+      if (!try_to_reduce_at(stage, facts.sites[0])) return false;
     } else if (facts.ends_contraction && cost_of({stage->value()}) > 0 &&
                !(has_one_site && could_take_contraction(stage, facts.sites[0]))) {
       return refuse("it is the epilogue of a contraction, which cannot share its reader's loop");
@@ -234,15 +243,15 @@ class Fuser {
 
   /// The rules for windows and for Winograd's method read each element of the image about once.
   static bool can_pad(const Draft& draft) {
-    return draft.has_contraction ? draft.copies_its_image : !draft.sweep.empty() && !draft.is_sealed;
+    return draft.has_contraction ? draft.is_winograd : !draft.reduction_axes.empty() && !draft.is_sealed;
   }
 
   bool could_take_contraction(const Tensor& stage, const Site& site) {
     split_to_fit(site);
     const Draft& draft = drafts_[site.group];
-    const std::optional<std::vector<Dim>> rows = plain_axes(draft, stage, site.indices);
-    return rows && rows->size() == draft.rows.size() && draft.sweep.empty() && !draft.is_sealed &&
-           !draft.has_contraction;
+    const std::optional<std::vector<Dim>> parallel_axes = plain_axes(draft, stage, site.indices);
+    return parallel_axes && parallel_axes->size() == draft.parallel_axes.size() &&
+           draft.reduction_axes.empty() && !draft.is_sealed && !draft.has_contraction;
   }
 
   /// Whether the site needs some elements more than once, as a broadcast or a window does.
@@ -252,7 +261,7 @@ class Fuser {
     if (proves_at_most(product_of(extents_of(draft.axes())), elements)) return false;
     // Symbolic sizes may leave that open. Then count the axes: each has to move some index.
     const auto moves_an_index = [&](const Dim& axis) { return moves(site, axis); };
-    const bool is_tiled = std::ranges::any_of(extents_of(draft.sweep), has_index);
+    const bool is_tiled = std::ranges::any_of(extents_of(draft.reduction_axes), has_index);
     if (!std::ranges::all_of(draft.axes(), moves_an_index)) return true;
     return !is_tiled && proves_at_most(2 * elements, product_of(extents_of(draft.axes())));
   }
@@ -299,9 +308,9 @@ class Fuser {
 
   bool may_enter(const Tensor& stage, const Site& site) {
     const Draft& draft = drafts_[site.group];
-    if (options_.separation && stage->node >= 0 && !draft.nodes.contains(stage->node)) {
+    if (separation_ && stage->node >= 0 && !draft.nodes.contains(stage->node)) {
       for (const int other : draft.nodes) {
-        if (const std::optional<std::string> reason = options_.separation(stage->node, other)) {
+        if (const std::optional<std::string> reason = separation_(stage->node, other)) {
           return refuse(*reason);
         }
       }
@@ -316,15 +325,15 @@ class Fuser {
   bool try_to_store_at(const Tensor& stage, const Site& site) {
     if (drafts_[site.group].is_sealed) return false;
     if (stage->reduction() != nullptr || scan_of(stage) != nullptr) {
-      if (!try_to_fold_at(stage, site)) return false;
+      if (!try_to_reduce_at(stage, site)) return false;
     } else {
       const std::optional<std::vector<Dim>> axes = plain_axes(drafts_[site.group], stage, site.indices);
       Draft& draft = drafts_[site.group];
-      if (!axes || (draft.has_contraction && axes->size() > draft.rows.size())) return false;
+      if (!axes || (draft.has_contraction && axes->size() > draft.parallel_axes.size())) return false;
       // A statistic that is returned beside the normalised rows, such as their mean, is written once per row.
       const std::vector<Dim>& reduced = facts_.at(stage_of(stage)).reduced_extents;
-      if (!std::ranges::is_permutation(*axes, draft.rows) &&
-          !std::ranges::is_permutation(*axes, draft.axes()) && !try_to_sweep(draft, *axes, reduced)) {
+      if (!std::ranges::is_permutation(*axes, draft.parallel_axes) &&
+          !std::ranges::is_permutation(*axes, draft.axes()) && !try_to_reduce_over(draft, *axes, reduced)) {
         return false;
       }
     }
@@ -332,23 +341,26 @@ class Fuser {
     return true;
   }
 
-  /// A reduction fits where its indices are the group's rows and its axes the group's sweep. A scan makes one
-  /// of the rows the sweep.
-  bool try_to_fold_at(const Tensor& stage, const Site& site) {
+  /// A reduction fits where its indices are the group's parallel axes, and its axes the group's reduction
+  /// axes. A scan makes a reduction axis of a parallel one.
+  bool try_to_reduce_at(const Tensor& stage, const Site& site) {
     Draft& draft = drafts_[site.group];
-    const std::optional<std::vector<Dim>> rows = plain_axes(draft, stage, site.indices);
+    const std::optional<std::vector<Dim>> parallel_axes = plain_axes(draft, stage, site.indices);
     if (draft.has_contraction) {
       return refuse("its reader's kernel has a contraction, which takes the whole loop");
     }
     if (draft.is_sealed) return refuse("its reader is a scatter, a scan or a join, which takes only maps");
-    if (!rows) return refuse("it is a reduction, and its reader does not take each result exactly once");
-    const bool spans_the_group = draft.sweep.empty() && rows->size() == draft.rows.size();
+    if (!parallel_axes) {
+      return refuse("it is a reduction, and its reader does not take each result exactly once");
+    }
+    const bool spans_the_group =
+        draft.reduction_axes.empty() && parallel_axes->size() == draft.parallel_axes.size();
     if (const Scan* scan = scan_of(stage)) {
       if (!spans_the_group || !is_index(site.indices[scan->axis])) {
         return refuse("it is a scan, and its reader has other axes");
       }
-      draft.sweep = {site.indices[scan->axis]};
-      std::erase(draft.rows, draft.sweep[0]);
+      draft.reduction_axes = {site.indices[scan->axis]};
+      std::erase(draft.parallel_axes, draft.reduction_axes[0]);
       return draft.is_sealed = true;
     }
     const bool is_contraction = facts_.at(stage_of(stage)).ends_contraction;
@@ -356,20 +368,19 @@ class Fuser {
       return refuse("it is a contraction, and its reader reduces or repeats its results");
     }
     const Substitution at_site(stage->indices, site.indices);
-    if (!try_to_sweep(draft, *rows, at_site(facts_.at(stage_of(stage)).reduced_extents))) {
+    if (!try_to_reduce_over(draft, *parallel_axes, at_site(facts_.at(stage_of(stage)).reduced_extents))) {
       return refuse("it reduces over other axes than its reader's kernel does");
     }
     draft.has_contraction = is_contraction;
-    draft.copies_its_image = std::ranges::any_of(reads_of(stage), [&](const Expr& read) {
-      return options_.padding_filters.contains(stage_of(tensor_of(read)));
-    });
+    draft.is_winograd = std::ranges::any_of(
+        reads_of(stage), [&](const Expr& read) { return tensor_of(read)->weight_layout.winograd_m > 0; });
     return true;
   }
 
   void add_member(const Tensor& stage, const Site& site, Member::Role role) {
     Substitution to_group(stage->indices, site.indices);
     if (const Reduce* reduce = stage->reduction()) {
-      const std::vector<Dim> axes = sweep_point(drafts_[site.group], reduce->axes);
+      const std::vector<Dim> axes = reduction_point(drafts_[site.group], reduce->axes);
       for (size_t i = 0; i < axes.size(); ++i) to_group.set(reduce->axes[i], axes[i]);
     }
     add_member({stage, site.indices, role, {stage->value()}}, site.group, to_group);
@@ -397,7 +408,7 @@ class Fuser {
     drafts_[group].members.push_back(std::move(member));
   }
 
-  const FusionOptions& options_;
+  const Separation& separation_;
   std::unordered_map<const Stage*, Facts> facts_;
   std::vector<Draft> drafts_;
   std::unordered_map<size_t, std::unordered_set<Facts*>> needed_by_;  // Those with a site in each draft.
@@ -423,12 +434,14 @@ void drop_passing_nodes(const std::vector<Draft>& drafts, std::vector<Group>& gr
 
 }  // namespace
 
-std::vector<Group> fuse_stages(const std::vector<Tensor>& results, const FusionOptions& options) {
-  const std::vector<Draft> drafts = Fuser(results, options).drafts_in_running_order();
+std::vector<Draft> fuse_stages(const std::vector<Tensor>& results, const Separation& separation) {
+  return Fuser(results, separation).drafts_in_running_order();
+}
+
+std::vector<Group> groups_of(const std::vector<Draft>& drafts) {
   std::vector<Group> groups(drafts.size());
   std::ranges::transform(drafts, groups.begin(), finish);
   drop_passing_nodes(drafts, groups);
-  if (options.finds_sequences) find_sequences(drafts, groups, results, options.separation);
   return groups;
 }
 

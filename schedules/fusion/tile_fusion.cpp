@@ -3,17 +3,16 @@
 #include <algorithm>
 #include <numeric>
 #include <ranges>
+#include <utility>
 
-#include "opsmith/base/text.h"
-#include "opsmith/schedules/fusion/attention.h"
 #include "opsmith/schedules/analysis/contractions.h"
 #include "opsmith/schedules/analysis/panels.h"
-#include "opsmith/schedules/cpu/rules.h"
+#include "opsmith/schedules/analysis/patterns.h"
+#include "opsmith/schedules/fusion/attention.h"
+#include "opsmith/schedules/ir/machine.h"
 
 namespace opsmith::detail {
 namespace {
-
-Dim threads() { return max(Dim(thread_count_symbol), 1); }
 
 /// One axis of the tensor that passes between the groups, in blocks.
 struct Cut {
@@ -43,16 +42,17 @@ std::optional<std::vector<std::vector<Dim>>> places_of(const Draft& draft, const
   return places;
 }
 
-/// The row of the draft that runs along a whole dimension of `tensor`, wherever the draft touches it.
-std::optional<Dim> row_along(const Draft& draft, const Tensor& tensor, int dimension) {
+/// The parallel axis of the draft that runs along a whole dimension of `tensor`, wherever the draft touches
+/// it.
+std::optional<Dim> axis_along(const Draft& draft, const Tensor& tensor, int dimension) {
   const auto places = places_of(draft, tensor);
   if (!places || places->empty()) return std::nullopt;
-  const Dim& row = places->front()[dimension];
+  const Dim& axis = places->front()[dimension];
   const bool is_everywhere =
-      std::ranges::all_of(*places, [&](const std::vector<Dim>& place) { return place[dimension] == row; });
-  return is_everywhere && std::ranges::count(draft.rows, row) > 0 &&
-                 extent_of(row) == tensor.shape()[dimension]
-             ? std::optional(row)
+      std::ranges::all_of(*places, [&](const std::vector<Dim>& place) { return place[dimension] == axis; });
+  return is_everywhere && std::ranges::count(draft.parallel_axes, axis) > 0 &&
+                 extent_of(axis) == tensor.shape()[dimension]
+             ? std::optional(axis)
              : std::nullopt;
 }
 
@@ -68,13 +68,13 @@ Group on_one_block(Draft draft, const Tensor& passed, const std::vector<Cut>& cu
                    const std::optional<Tensor>& local) {
   Substitution to_block;
   for (const Cut& cut : cuts) {
-    const Dim row = row_along(draft, passed, cut.dimension).value_or(0);
-    const bool is_even = cut.size * extent_of(cut.block) == extent_of(row);
+    const Dim axis = axis_along(draft, passed, cut.dimension).value_or(0);
+    const bool is_even = cut.size * extent_of(cut.block) == extent_of(axis);
     const Dim within =
-        cut.size == 1 ? 0 : new_index("i", is_even ? cut.size : min(cut.size, extent_of(row) - cut.first()));
-    to_block.set(row, cut.first() + within);
-    std::ranges::replace(draft.rows, row, within);
-    std::erase(draft.rows, Dim(0));
+        cut.size == 1 ? 0 : new_index("i", is_even ? cut.size : min(cut.size, extent_of(axis) - cut.first()));
+    to_block.set(axis, cut.first() + within);
+    std::ranges::replace(draft.parallel_axes, axis, within);
+    std::erase(draft.parallel_axes, Dim(0));
   }
   const auto in_block = [&](std::vector<Dim> indices) {
     for (const Cut& cut : cuts) indices[cut.dimension] = indices[cut.dimension] - cut.first();
@@ -98,39 +98,35 @@ Group on_one_block(Draft draft, const Tensor& passed, const std::vector<Cut>& cu
 Group updates_to_one_block(Draft draft, const Cut& cut, const std::optional<Tensor>& local) {
   if (local) draft.members[0].stage = *local;
   Group group = finish(draft);
-  std::vector<Choice> choices = group.choices.value_or(std::vector<Choice>());
-  const Dim whole = choices[0].index;
-  choices[0] = {new_index("at", local ? cut.size : min(cut.size, extent_of(whole) - cut.first())),
-                choices[0].value - cut.first()};
-  group.choices = choices;
-  return simplify_axes(substituted(group, {{whole}, {(local ? 0 : cut.first()) + choices[0].index}}));
-}
-
-std::string rule_for(const Group& group) {
-  Knobs defaults;
-  return schedule_group(group, machine_for(Target::x86_64_v3), defaults).rule;
+  std::vector<CheckedIndex> scatter_indices = group.scatter_indices.value_or(std::vector<CheckedIndex>());
+  const Dim whole = scatter_indices[0].index;
+  scatter_indices[0] = {new_index("at", local ? cut.size : min(cut.size, extent_of(whole) - cut.first())),
+                        scatter_indices[0].value - cut.first()};
+  group.scatter_indices = scatter_indices;
+  return simplify_axes(substituted(group, {{whole}, {(local ? 0 : cut.first()) + scatter_indices[0].index}}));
 }
 
 /// As wide as still leaves a few blocks to share out. Anything narrower would starve the register tile.
 std::optional<int64_t> block_width(const Dim& columns, const Dim& batches) {
+  constexpr int64_t fewest_blocks = 4;
   std::optional<int64_t> best;
-  for (const int64_t width : {16, 32, 64}) {
+  for (const int64_t width : {panel_width, 2 * panel_width, 4 * panel_width}) {
     if (columns.is_constant() && proves_multiple(columns, width) &&
-        (!best || proves_at_most(4, batches * columns / width))) {
+        (!best || proves_at_most(fewest_blocks, batches * columns / width))) {
       best = width;
     }
   }
   return best;
 }
 
-class SequenceFinder {
+class TileFuser {
  public:
-  SequenceFinder(const std::vector<Draft>& drafts, std::vector<Group>& groups,
-                 const std::vector<Tensor>& results, const Separation& separation)
+  TileFuser(const std::vector<Draft>& drafts, std::vector<Group>& groups, const std::vector<Tensor>& results,
+            const Separation& separation)
       : drafts_(drafts), groups_(groups), separation_(separation) {
     for (size_t i = 0; i < groups.size(); ++i) {
       for (const Tensor& input : groups[i].inputs()) {
-        if (!groups[i].choices || !input.is(groups[i].point_writes[0].buffer)) {
+        if (!groups[i].scatter_indices || !input.is(groups[i].inner_writes[0].buffer)) {
           readers_[stage_of(input)].push_back(i);
         }
       }
@@ -144,15 +140,15 @@ class SequenceFinder {
     std::iota(places.begin(), places.end(), 0);
     for (size_t i = 0; i + 1 < groups_.size(); ++i) {
       std::vector<size_t> members = {i};
-      if (groups_[i].sequence || drafts_[i].copies_its_image) continue;
-      std::optional<Sequence> found =
-          drafts_[i].has_contraction ? between_contractions(members) : round_scatter(members);
-      if (!found && drafts_[i].has_contraction) found = after_contraction(members = {i});
+      if (groups_[i].tile_fusion || drafts_[i].is_winograd) continue;
+      std::optional<TileFusion> found =
+          drafts_[i].has_contraction ? as_attention(members) : as_scatter_with_maps(members);
+      if (!found && drafts_[i].has_contraction) found = as_matmul_then_reduction(members = {i});
       if (!found) continue;
       found->group_count = members.size();
-      const auto sequence = std::make_shared<const Sequence>(*found);
+      const auto tile_fusion = std::make_shared<const TileFusion>(*found);
       for (const size_t member : members) {
-        groups_[member].sequence = sequence;
+        groups_[member].tile_fusion = tile_fusion;
         places[member] = members.back();
       }
     }
@@ -165,7 +161,7 @@ class SequenceFinder {
     const auto readers = readers_.find(stage_of(passed));
     if (readers == readers_.end() || readers->second[0] == groups_.size()) return false;
     const size_t reader = readers->second[0];
-    if (groups_[reader].sequence || drafts_[reader].has_contraction || drafts_[reader].is_sealed) {
+    if (groups_[reader].tile_fusion || drafts_[reader].has_contraction || drafts_[reader].is_sealed) {
       return false;
     }
     members.push_back(reader);
@@ -189,186 +185,147 @@ class SequenceFinder {
     return true;
   }
 
-  /// It needs no memory of the plan's if only the sequence reads it.
+  /// It needs no memory of the plan's if only the next part reads it.
   std::optional<Tensor> local_block(const Tensor& passed, const std::vector<Cut>& cuts) const {
     return readers_.at(stage_of(passed)).size() == 1 ? std::optional(block_of(passed, cuts)) : std::nullopt;
   }
 
-  std::optional<Sequence> between_contractions(std::vector<size_t>& members) const {
+  std::optional<TileFusion> as_attention(std::vector<size_t>& members) const {
     while (members.size() < 3) {
       const std::vector<Tensor> outputs = groups_[members.back()].outputs();
       const auto readers = outputs.size() == 1 ? readers_.find(stage_of(outputs[0])) : readers_.end();
       if (readers == readers_.end() || readers->second.size() != 1) return std::nullopt;
       const size_t reader = members.emplace_back(readers->second[0]);
-      if (reader == groups_.size() || groups_[reader].sequence || drafts_[reader].is_sealed) {
+      if (reader == groups_.size() || groups_[reader].tile_fusion || drafts_[reader].is_sealed) {
         return std::nullopt;
       }
     }
     if (drafts_[members[1]].has_contraction || !may_join(members)) return std::nullopt;
-    return attention_sequence(groups_[members[0]], groups_[members[1]], groups_[members[2]]);
+    return fuse_attention(groups_[members[0]], groups_[members[1]], groups_[members[2]]);
   }
 
-  /// Cuts the batch axes and the columns, since each block of lines would pack the same panels again.
-  std::optional<Sequence> after_contraction(std::vector<size_t>& members) const {
+  /// Cuts the batch axes and N, since each block of M would pack the same panels again.
+  std::optional<TileFusion> as_matmul_then_reduction(std::vector<size_t>& members) const {
     const size_t i = members[0];
-    const std::optional<Roles> roles = contraction_roles(groups_[i]);
-    if (!roles || groups_[i].row_writes.size() != 1 ||
-        !try_to_add_reader(members, groups_[i].row_writes[0].buffer)) {
+    const std::optional<Matmul> matmul = find_matmul(groups_[i]);
+    if (!matmul || groups_[i].outer_writes.size() != 1 ||
+        !try_to_add_reader(members, groups_[i].outer_writes[0].buffer)) {
       return std::nullopt;
     }
     const Draft& reader = drafts_[members[1]];
-    if (groups_[members[1]].folds.empty() || std::ranges::any_of(extents_of(reader.sweep), has_index)) {
+    if (groups_[members[1]].reductions.empty() ||
+        std::ranges::any_of(extents_of(reader.reduction_axes), has_index)) {
       return std::nullopt;
     }
-    // One line has a variant of its own, which is worth more.
-    if (roles->lines.size() == 1 && !extent_of(roles->lines[0]).is_constant()) return std::nullopt;
+    // M = 1 has a variant of its own, which is worth more.
+    if (matmul->m.size() == 1 && !extent_of(matmul->m[0]).is_constant()) return std::nullopt;
 
-    const Tensor& passed = groups_[i].row_writes[0].buffer;
+    const Tensor& passed = groups_[i].outer_writes[0].buffer;
     std::vector<Cut> cuts;
     std::optional<int> columns;
-    Sequence sequence;
+    TileFusion tile_fusion;
     for (int dimension = 0; dimension < passed.rank(); ++dimension) {
-      const std::optional<Dim> row = row_along(drafts_[i], passed, dimension);
-      if (!row || !row_along(reader, passed, dimension)) continue;
-      if (row == roles->column) columns = dimension;
-      if (std::ranges::count(roles->batch, *row) > 0) {
-        sequence.grid.push_back(cuts.emplace_back(cut_of(passed, dimension, 1)).block);
+      const std::optional<Dim> axis = axis_along(drafts_[i], passed, dimension);
+      if (!axis || !axis_along(reader, passed, dimension)) continue;
+      if (axis == matmul->n) columns = dimension;
+      if (std::ranges::count(matmul->batch, *axis) > 0) {
+        tile_fusion.grid.push_back(cuts.emplace_back(cut_of(passed, dimension, 1)).block);
       }
     }
-    if (const auto width = columns
-                               ? block_width(passed.shape()[*columns], product_of(extents_of(sequence.grid)))
-                               : std::nullopt) {
-      sequence.grid.push_back(cuts.emplace_back(cut_of(passed, *columns, *width)).block);
+    if (const auto width =
+            columns ? block_width(passed.shape()[*columns], product_of(extents_of(tile_fusion.grid)))
+                    : std::nullopt) {
+      tile_fusion.grid.push_back(cuts.emplace_back(cut_of(passed, *columns, *width)).block);
     }
-    const Dim blocks = product_of(extents_of(sequence.grid));
+    const Dim blocks = product_of(extents_of(tile_fusion.grid));
     if (proves_at_most(blocks, 1)) return std::nullopt;
 
     const std::optional<Tensor> local = local_block(passed, cuts);
-    // A block that overflows the cache would gain nothing.
+    // A block that overflows L2 would gain nothing.
     const Dim block_bytes = block_of(passed, cuts).shape().element_count() * size_of(passed.dtype());
-    if (proves_at_most(machine_for(Target::x86_64_v3).l2_bytes, block_bytes)) return std::nullopt;
-    if (local) sequence.scratch = {*local};
-    sequence.parts = {on_one_block(drafts_[i], passed, cuts, local),
-                      on_one_block(reader, passed, cuts, local)};
+    if (proves_at_most(l2_bytes, block_bytes)) return std::nullopt;
+    if (local) tile_fusion.scratch = {*local};
+    tile_fusion.parts = {on_one_block(drafts_[i], passed, cuts, local),
+                         on_one_block(reader, passed, cuts, local)};
     // The threads may be idle for an eighth of the time.
-    sequence.when = (8 * blocks) - (7 * threads() * ceil_div(blocks, threads()));
+    tile_fusion.when = (8 * blocks) - (7 * run_time_threads() * ceil_div(blocks, run_time_threads()));
     // Another rule would add in another order, and the answer must not depend on the number of threads.
-    if (!contraction_roles(sequence.parts[0]) ||
-        rule_for(sequence.parts[1]) != rule_for(simplify_axes(groups_[members[1]]))) {
+    if (!find_matmul(tile_fusion.parts[0]) ||
+        classified(tile_fusion.parts[1]).pattern != classified(simplify_axes(groups_[members[1]])).pattern) {
       return std::nullopt;
     }
-    return sequence;
+    return tile_fusion;
   }
 
   /// The first member writes what a scatter starts from. A block is a range of the destination.
-  std::optional<Sequence> round_scatter(std::vector<size_t>& members) const {
+  std::optional<TileFusion> as_scatter_with_maps(std::vector<size_t>& members) const {
     const size_t i = members[0];
     const Group& updates = groups_[i + 1];
-    if (!updates.choices || updates.choices->empty()) return std::nullopt;
-    const Tensor& passed = updates.point_writes[0].buffer;
+    if (!updates.scatter_indices || updates.scatter_indices->empty()) return std::nullopt;
+    const Tensor& passed = updates.inner_writes[0].buffer;
     members.push_back(i + 1);
-    if (!row_along(drafts_[i], passed, 0) || !may_join(members)) return std::nullopt;
-    const bool takes_next = try_to_add_reader(members, passed) && drafts_[members[2]].sweep.empty() &&
-                            groups_[members[2]].folds.empty() && row_along(drafts_[members[2]], passed, 0);
+    if (!axis_along(drafts_[i], passed, 0) || !may_join(members)) return std::nullopt;
+    const bool takes_next =
+        try_to_add_reader(members, passed) && drafts_[members[2]].reduction_axes.empty() &&
+        groups_[members[2]].reductions.empty() && axis_along(drafts_[members[2]], passed, 0);
     members.resize(takes_next ? 3 : 2);
 
     // Each block passes over all the updates, with a branch that only long slices or a large destination
     // repay.
     constexpr int64_t points_per_block = 16384;
+    constexpr int64_t points_per_branch = 32;     // That take as long as one that is mispredicted.
+    constexpr int64_t fewest_rows_per_block = 4;  // Or the blocks would be uneven.
     const Dim& rows = passed.shape()[0];
     const Dim elements = passed.shape().element_count();
-    const Dim slice = product_of(extents_of(updates.rows));
-    const Dim turns = product_of(extents_of(updates.sweep));
-    const Dim wanted = max(min(min(threads(), (elements + (slice * turns)) / points_per_block),
-                               max(slice / 32, elements / (32 * turns))),
-                           1);
+    const Dim slice = product_of(extents_of(updates.parallel_axes));
+    const Dim update_count = product_of(extents_of(updates.reduction_axes));
+    const Dim wanted =
+        max(min(min(run_time_threads(), (elements + (slice * update_count)) / points_per_block),
+                max(slice / points_per_branch, elements / (points_per_branch * update_count))),
+            1);
     const Cut cut = cut_of(passed, 0, max(ceil_div(rows, wanted), 1));
 
     const std::optional<Tensor> local = takes_next ? local_block(passed, {cut}) : std::nullopt;
-    Sequence sequence{.grid = {cut.block},
-                      .parts = {on_one_block(drafts_[i], passed, {cut}, local),
-                                updates_to_one_block(drafts_[i + 1], cut, local)},
-                      .when = max(1 - wanted, rows - (4 * wanted))};
-    if (takes_next) sequence.parts.push_back(on_one_block(drafts_[members[2]], passed, {cut}, local));
-    if (local) sequence.scratch = {*local};
-    return sequence;
+    TileFusion tile_fusion{.grid = {cut.block},
+                           .parts = {on_one_block(drafts_[i], passed, {cut}, local),
+                                     updates_to_one_block(drafts_[i + 1], cut, local)},
+                           .when = max(1 - wanted, rows - (fewest_rows_per_block * wanted))};
+    if (takes_next) tile_fusion.parts.push_back(on_one_block(drafts_[members[2]], passed, {cut}, local));
+    if (local) tile_fusion.scratch = {*local};
+    return tile_fusion;
   }
 
   const std::vector<Draft>& drafts_;
   std::vector<Group>& groups_;
   const Separation& separation_;
-  std::unordered_map<const Stage*, std::vector<size_t>>
-      readers_;  // In order. A result has one past the last group.
+  // In order. A result has one past the last group.
+  std::unordered_map<const Stage*, std::vector<size_t>> readers_;
 };
 
 }  // namespace
 
-void find_sequences(const std::vector<Draft>& drafts, std::vector<Group>& groups,
-                    const std::vector<Tensor>& results, const Separation& separation) {
-  const std::vector<size_t> places = SequenceFinder(drafts, groups, results, separation).run();
+std::vector<Group> fuse_tiles(const std::vector<Draft>& drafts, std::vector<Group> groups,
+                              const std::vector<Tensor>& results, const Separation& separation) {
+  const std::vector<size_t> places = TileFuser(drafts, groups, results, separation).run();
   std::multimap<size_t, Group> ordered;
   for (size_t i = 0; i < groups.size(); ++i) ordered.emplace(places[i], std::move(groups[i]));
   std::ranges::move(ordered | std::views::values, groups.begin());
+  return groups;
 }
 
-std::vector<std::vector<Group>> gather_sequences(std::vector<Group> groups) {
-  std::vector<std::vector<Group>> launches;
-  for (auto group = groups.begin(); group != groups.end(); group += std::ssize(launches.back())) {
-    // A check on data may have been put among them.
-    const auto end = std::find_if(group, groups.end(), [&](const Group& next) {
-      return !next.sequence || next.sequence != group->sequence;
-    });
-    const bool is_whole =
-        group->sequence && end - group == static_cast<ptrdiff_t>(group->sequence->group_count);
-    if (!is_whole) group->sequence = nullptr;
-    launches.emplace_back(group, is_whole ? end : group + 1);
+std::vector<FusedKernel> gather_kernels(std::vector<Group> groups) {
+  std::vector<FusedKernel> kernels;
+  for (auto first = groups.begin(); first != groups.end(); first += std::ssize(kernels.back().groups)) {
+    const std::shared_ptr<const TileFusion> fusion = first->tile_fusion;
+    // An assertion may have been put among them.
+    const auto end = std::find_if(first, groups.end(),
+                                  [&](const Group& next) { return !fusion || next.tile_fusion != fusion; });
+    const bool is_whole = fusion && std::cmp_equal(end - first, fusion->group_count);
+    FusedKernel& kernel = kernels.emplace_back(FusedKernel{{first, is_whole ? end : first + 1}});
+    if (is_whole) kernel.tile_fusion = *fusion;
+    for (Group& group : kernel.groups) group.tile_fusion = nullptr;
   }
-  return launches;
-}
-
-std::vector<LoopNest> schedule_sequence(const Sequence& sequence, const std::vector<Group>& groups,
-                                        const Machine& machine, Knobs& knobs) {
-  LoopNest together{.grid = sequence.grid, .scratch = sequence.scratch, .when = sequence.when};
-  std::vector<std::string> rules;
-  const auto body_of = [&](const std::vector<Group>& parts) {
-    Body body;
-    for (const Group& part : parts) {
-      const std::optional<Roles> roles = contraction_roles(part);
-      Machine one_thread = machine;
-      one_thread.threads = 1;
-      one_thread.has_panels_in_cache =
-          roles && roles->is_in_panels &&
-          std::ranges::count(sequence.scratch, stage_of(tensor_of(main_load(roles->packed))), stage_of) > 0;
-      Knobs defaults;
-      const LoopNest own = schedule_group(part, one_thread, roles && !part.is_guard ? knobs : defaults);
-      rules.push_back(own.rule);
-      Body whole = nest(own.grid, own.body);
-      if (const std::optional<Condition>& condition = part.condition) {
-        whole = {Loop{condition->index, {Fork{new_index("lane", 1), condition->holds, whole, {}}}}};
-      }
-      body = body + whole;
-      std::ranges::copy(own.scratch, std::back_inserter(together.scratch));
-      std::ranges::copy(own.registers, std::back_inserter(together.registers));
-      std::ranges::copy(own.named_sizes, std::back_inserter(together.named_sizes));
-    }
-    return body;
-  };
-  together.body = body_of(sequence.setup);
-  together.body = together.body + nest(sequence.turns, body_of(sequence.parts));
-  together.rule =
-      !sequence.rule.empty() ? sequence.rule : formatted("{}, block by block", joined(rules, " then "));
-  std::vector<LoopNest> variants = {together};
-  if (proves_nonnegative(sequence.when)) return variants;
-  if (sequence.otherwise) {
-    Knobs defaults;
-    return {together, schedule_sequence(*sequence.otherwise, groups, machine, defaults)[0]};
-  }
-  for (const Group& group : groups) {
-    Knobs defaults;
-    variants.push_back(schedule_group(group, machine, contraction_roles(group) ? knobs : defaults));
-    variants.back().continues = &group != &groups.back();
-  }
-  return variants;
+  return kernels;
 }
 
 }  // namespace opsmith::detail

@@ -1,16 +1,28 @@
-// A block takes a few rows, and gives each a *team* of threads. Those stride through the sweep, and then fold
-// their partial totals together in shared memory.
+// A block takes a few rows, and gives each a *team* of threads. Those stride through the reduction axes, and
+// then combine their partial totals in shared memory, as a tree. For rows of 1,000, a block is two teams of
+// 128:
+//
+//   thread   0    1   ...  127  |  128  ...  255
+//   takes    k = 0, 128, ...    |  the same of the next row
+
+#include "opsmith/schedules/gpu/reductions.h"
 
 #include <algorithm>
 #include <bit>
+#include <map>
 
-#include "opsmith/schedules/gpu/rules.h"
 #include "opsmith/schedules/analysis/locality.h"
+#include "opsmith/schedules/analysis/reduction_passes.h"
+#include "opsmith/schedules/gpu/nest.h"
 
 namespace opsmith::detail {
 namespace {
 
 constexpr int64_t longest_run = 64;  // A thread adds this many terms at a time, so that a sum keeps growing.
+
+constexpr int64_t terms_per_thread = 8;  // Enough that combining a team's totals costs little.
+constexpr int64_t loads_in_flight = 4;   // The unroll of a thread's loop, unless its formula is costly.
+constexpr int costly_term = 32;
 
 struct Teams {
   const char* rule;
@@ -20,20 +32,27 @@ struct Teams {
 
 /// Neighbouring threads have to load neighbouring elements, and a block should hold several rows if it can.
 Teams teams_for(const Group& group) {
-  const Dim points = count_of(group.sweep);
-  const bool has_columns = !group.rows.empty() && !group.sweep.empty() &&
-                           !proves_at_most(extent_of(group.rows.back()), 7) &&
-                           contiguity(group, group.rows.back()) > contiguity(group, group.sweep.back());
-  if (proves_at_most(points, has_columns || group.sweep.size() > 1 ? 64 : 8)) {
+  const Dim points = count_of(group.reduction_axes);
+  const bool has_columns =
+      !group.parallel_axes.empty() && !group.reduction_axes.empty() &&
+      !is_too_short_for_lanes(extent_of(group.parallel_axes.back())) &&
+      contiguity(group, group.parallel_axes.back()) > contiguity(group, group.reduction_axes.back());
+  // One thread can take a whole run where its neighbours' loads lie beside its own, as in columns and
+  // windows.
+  if (proves_at_most(points,
+                     has_columns || group.reduction_axes.size() > 1 ? longest_run : terms_per_thread)) {
     return {"short reduction", 1, true};
   }
-  const bool has_few_rows = proves_at_most(count_of(group.rows), has_columns ? 4096 : 1024);
-  if (has_columns) return {"columns", has_few_rows ? 16 : 8, true};
+  // With fewer results, only larger teams fill a GPU.
+  constexpr int64_t few_rows = 1024;
+  constexpr int64_t few_columns = 4096;
+  const bool has_few = proves_at_most(count_of(group.parallel_axes), has_columns ? few_columns : few_rows);
+  if (has_columns) return {"columns", threads_per_block / (has_few ? warp / 2 : warp), true};
   if (!points.is_constant()) {
-    return {"rows", has_few_rows || has_index(points) ? threads_per_block : 64, false};
+    return {"rows", has_few || has_index(points) ? threads_per_block : 2 * warp, false};
   }
   const auto whole = static_cast<int64_t>(std::bit_ceil<uint64_t>(points.evaluate()));
-  return {"rows", std::clamp(whole / 8, std::min<int64_t>(whole, 32), threads_per_block), false};
+  return {"rows", std::clamp(whole / terms_per_thread, std::min(whole, warp), threads_per_block), false};
 }
 
 class ReductionWriter {
@@ -44,27 +63,20 @@ class ReductionWriter {
         rows_per_block_(threads_per_block / teams_.size),
         stride_(teams_.rows_are_inner ? rows_per_block_ : 1),
         member_(nest_.own_thread() / stride_ % teams_.size),
-        row_(new_index("row", count_of(group.rows))),
-        group_(substituted(group, at_position(group.rows, row_))) {
+        row_(new_index("row", count_of(group.parallel_axes))),
+        group_(substituted(group, at_position(group.parallel_axes, row_))) {
     nest_.grid = {new_index("block", ceil_div(extent_of(row_), rows_per_block_))};
   }
 
   LoopNest write() {
-    // Folds share a pass until one needs another's total.
-    std::vector<Fold> pass;
-    for (const Fold& fold : group_.folds) {
-      const std::vector<Expr> nodes = post_order({fold.value});
-      if (std::ranges::any_of(pass, [&](const Fold& other) {
-            return std::ranges::count(nodes, node_of(other.total), node_of) > 0;
-          })) {
-        add_pass(std::exchange(pass, {}));
-      }
-      pass.push_back(fold);
-    }
-    add_pass(pass);
+    const std::vector<int> levels = reduction_levels(group_.reductions);
+    std::map<int, std::vector<Reduction>> passes;
+    for (size_t i = 0; i < levels.size(); ++i) passes[levels[i]].push_back(group_.reductions[i]);
+    for (const auto& [level, reductions] : passes) add_pass(reductions);
+
     const Body for_the_row = if_below(
-        member_, 1, [&](const Dim&) { return one_step(rewritten(group_.row_writes, with_totals_)); });
-    add(in_row(over_points(rewritten(group_.point_writes, with_totals_), 0, turns()) + for_the_row));
+        member_, 1, [&](const Dim&) { return one_step(rewritten(group_.outer_writes, with_totals_)); });
+    add(in_row(over_points(rewritten(group_.inner_writes, with_totals_), 0, iterations()) + for_the_row));
     return nest_;
   }
 
@@ -75,33 +87,34 @@ class ReductionWriter {
   Body in_row(const Body& body) const {
     const Dim own =
         teams_.rows_are_inner ? nest_.own_thread() % rows_per_block_ : nest_.own_thread() / teams_.size;
-    return {Branch{{row_, (nest_.grid[0] * rows_per_block_) + own}, body}};
+    return {IfInRange{{row_, (nest_.grid[0] * rows_per_block_) + own}, body}};
   }
 
-  Dim turns() const {
-    const Dim points = count_of(group_.sweep);
+  Dim iterations() const {
+    const Dim points = count_of(group_.reduction_axes);
     return proves_multiple(points, teams_.size) ? points / teams_.size
                                                 : ceil_div(points - member_, teams_.size);
   }
 
   Body over_points(const std::vector<Write>& writes, const Dim& first, const Dim& count) const {
     if (writes.empty()) return {};
-    if (teams_.size == 1) return nest(group_.sweep, one_step(writes));
+    if (teams_.size == 1) return nest(group_.reduction_axes, one_step(writes));
     return unrolled_loop(
-        "k", count, cost_of(values_of(writes)) > 32 ? 1 : 4, [](const Dim&) { return Body(); },
-        [&](const Dim& turn) {
-          Rewriter rewrite(at_position(group_.sweep, ((first + turn) * teams_.size) + member_));
+        "k", count, cost_of(values_of(writes)) > costly_term ? 1 : loads_in_flight,
+        [](const Dim&) { return Body(); },
+        [&](const Dim& iteration) {
+          Rewriter rewrite(at_position(group_.reduction_axes, ((first + iteration) * teams_.size) + member_));
           return one_step(rewritten(writes, rewrite));
         });
   }
 
-  void add_pass(const std::vector<Fold>& folds) {
+  void add_pass(const std::vector<Reduction>& reductions) {
     std::vector<Write> clear_totals;
     std::vector<Write> clear_runs;
     std::vector<Write> add_terms;
     std::vector<Write> add_runs;
-    const bool is_one_run = proves_at_most(count_of(group_.sweep), longest_run * teams_.size);
-    for (const auto& [combine, value, total, is_running] : folds) {
+    const bool is_one_run = proves_at_most(count_of(group_.reduction_axes), longest_run * teams_.size);
+    for (const auto& [combine, value, total, is_scan] : reductions) {
       const Expr identity = constant(identity_of(combine, value.dtype()), value.dtype());
       const Tensor own = nest_.registers.emplace_back(new_buffer("partial", value.dtype(), 2));
       const Dim run = is_one_run ? 0 : 1;
@@ -110,36 +123,36 @@ class ReductionWriter {
       add_terms.push_back({own, run, make(combine, {load(own, run), with_totals_(value)})});
       add_runs.push_back({own, 0, make(combine, {load(own, 0), load(own, run)})});
     }
-    if (folds.empty()) return;
     const auto in_runs = [&](const Dim& run) {
       return one_step(clear_runs) +
-             over_points(add_terms, run * longest_run, min(turns() - (run * longest_run), longest_run)) +
+             over_points(add_terms, run * longest_run, min(iterations() - (run * longest_run), longest_run)) +
              one_step(add_runs);
     };
-    add(one_step(clear_totals) + in_row(is_one_run ? over_points(add_terms, 0, turns())
-                                                   : loop("run", ceil_div(turns(), longest_run), in_runs)));
-    fold_teams(folds, clear_totals);
+    add(one_step(clear_totals) + in_row(is_one_run
+                                            ? over_points(add_terms, 0, iterations())
+                                            : loop("run", ceil_div(iterations(), longest_run), in_runs)));
+    combine_teams(reductions, clear_totals);
   }
 
-  void fold_teams(const std::vector<Fold>& folds, const std::vector<Write>& partials) {
+  void combine_teams(const std::vector<Reduction>& reductions, const std::vector<Write>& partials) {
     const Dim thread = nest_.own_thread();
     std::vector<Write> shared;
-    for (size_t i = 0; i < folds.size(); ++i) {
+    for (size_t i = 0; i < reductions.size(); ++i) {
       const Expr own = load(partials[i].buffer, 0);
       if (teams_.size > 1) {
         shared.push_back(
             {nest_.scratch.emplace_back(new_buffer("totals", own.dtype(), threads_per_block)), thread, own});
       }
-      with_totals_.replace(folds[i].total,
+      with_totals_.replace(reductions[i].total,
                            teams_.size > 1 ? load(shared[i].buffer, thread - (member_ * stride_)) : own);
     }
     if (teams_.size == 1) return;
     add(one_step(shared) + Body{Barrier()});
     for (int64_t half = teams_.size / 2; half > 0; half /= 2) {
-      for (size_t i = 0; i < folds.size(); ++i) {
+      for (size_t i = 0; i < reductions.size(); ++i) {
         const Tensor& totals = shared[i].buffer;
         shared[i].value =
-            make(folds[i].combine, {load(totals, thread), load(totals, thread + (half * stride_))});
+            make(reductions[i].combine, {load(totals, thread), load(totals, thread + (half * stride_))});
       }
       add(if_below(member_, half, [&](const Dim&) { return one_step(shared); }) + Body{Barrier()});
     }

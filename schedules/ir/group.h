@@ -1,11 +1,23 @@
 #pragma once
 
+// A group is what fusion makes of stages: one loop over *parallel axes*, each point of which is a *row*, with
+// a loop over *reduction axes* inside it. Softmax over f32[64, 1000] is one group:
+//
+//   for i < 64:                                   parallel_axes
+//     reducing over k < 1000                      reduction_axes
+//     peak = reduce max of x[1000*i + k]          reductions[0]
+//     t = exp(x[1000*i + k] - peak)
+//     sum = reduce + of t                         reductions[1]
+//     y[1000*i + k] = t / sum                     inner_writes[0]
+//
+// A map has no reduction axes, and only outer writes. A group says nothing of tiles, vectors or threads.
+
 #include "opsmith/dsl/ir/stage.h"
 
 namespace opsmith::detail {
 
-// From here on memory is flat. A read's first operand is its offset in elements, as a size, and a second
-// operand, if there is one, is a further offset that depends on data.
+// Memory is flat from here on. A read's first operand is its offset in elements, as a size. A second operand,
+// if there is one, is a further offset that depends on data.
 
 struct Write {
   Tensor buffer;
@@ -21,16 +33,20 @@ std::vector<Expr> values_of(const std::vector<Write>& writes);
 /// Memory or registers that a schedule introduces.
 Tensor new_buffer(const std::string& name, DType dtype, const Dim& elements);
 
-/// A reduction over a group's sweep. `total` is the node that stands for its result in later expressions.
-struct Fold {
+/// The points that `axes` have between them.
+inline Dim count_of(const std::vector<Dim>& axes) { return product_of(extents_of(axes)); }
+
+/// Combines `value` over a group's reduction axes. `total` is the node that stands for the result in later
+/// expressions.
+struct Reduction {
   Op combine;
   Expr value;
   Expr total;
-  bool is_running = false;  // Then the total is that of the points so far. Its group has no other fold.
+  bool is_scan = false;  // Then the total is that of the points so far. Its group has no other reduction.
 };
 
-/// An index variable that takes its value from data. Where that is out of its range, nothing is done.
-struct Choice {
+/// An index variable that takes `value`. Where that is outside its extent, nothing is done.
+struct CheckedIndex {
   Dim index;
   Expr value;
 };
@@ -44,44 +60,85 @@ struct RoutineCall {
   Dim scratch_bytes;
 };
 
-/// Makes a part of a sequence run once for each value of `index` at which `holds` is true, and for no other.
-struct Condition {
-  Dim index;
-  Expr holds;
+/// What kind of loop a group is. It does not depend on the target, and picks the rule that schedules the
+/// group.
+enum class Pattern : uint8_t {
+  unclassified,
+  routine,
+  matmul,
+  scatter,
+  scan,
+  transpose,
+  map,
+  window,
+  short_reduction,
+  column_reduction,
+  row_reduction,
 };
 
-struct Sequence;
+/// A contraction, read as `C[batch, m, n] = sum over k of A[batch, m, k] * B[batch, k, n]`. Each letter but N
+/// may be several axes. For a convolution with constant filters, M is the pixels, N the filters, and K the
+/// window and the channels.
+struct Matmul {
+  Expr a;        // The operand that is broadcast, an element at a time.
+  Expr b;        // The operand that is loaded in vectors along N.
+  Expr product;  // The two, as the formula multiplies them.
+  std::vector<Dim> batch;
+  std::vector<Dim> m;  // Empty for a matrix-vector product.
+  Dim n;
+  std::vector<Dim> k;
+  bool b_is_packed = false;  // It lies in panels already: see analysis/panels.h.
 
-/// Constants that grow by no more than this are worked out beforehand.
-inline constexpr int64_t small_constant_bytes = 1 << 16;
+  Expr total = 0;               // What stands for an element of C,
+  std::vector<Write> epilogue;  // in these.
+  std::optional<Dim> threaded_axis;
 
-/// Stages that share one parallel loop, with all that passes between them kept in registers and cache.
-///
-/// Rows are independent of each other. Within a row, every fold runs over the same sweep, and may use the
-/// totals of the folds before it. Softmax has two folds and a point write; a map has only row writes.
+  Dim m_extent() const { return count_of(m); }
+  const Dim& n_extent() const { return extent_of(n); }
+};
+
+/// Makes a part of a `TileFusion` run only where `holds` is true, which may read only scratch memory.
+struct Condition {
+  Expr holds;
+  std::vector<Dim> for_each = {};  // Loops that go outside the test.
+};
+
+struct TileFusion;
+
+/// Stages that share one parallel loop, with all that passes between them kept in registers and L1.
 struct Group {
-  std::vector<Dim> rows;
-  std::vector<Dim> sweep;
-  std::vector<Fold> folds;
-  std::vector<Write> row_writes;    // Once per row.
-  std::vector<Write> point_writes;  // Once per row and point of the sweep.
+  std::vector<Dim> parallel_axes;
+  std::vector<Dim> reduction_axes;
+  std::vector<Reduction> reductions;  // Each may use the totals of those before it.
+  std::vector<Write> outer_writes;    // Once per row.
+  std::vector<Write> inner_writes;    // Once per row and point of the reduction axes.
 
-  /// With these, the group is a scatter: the sweep's points take turns, and each chooses where it writes.
-  std::optional<std::vector<Choice>> choices;
-  std::optional<RoutineCall> routine;  // Instead of all the rest.
+  /// With these, the group is a scatter: the points of the reduction axes are updates, taken in order.
+  std::optional<std::vector<CheckedIndex>> scatter_indices;
+  std::optional<RoutineCall> routine;  // Instead of all of the above.
 
-  std::optional<Dim> parallel;  // The row that a user wants shared among the threads.
+  std::optional<Dim> threaded_axis;  // The one that a user wants the threads to share.
 
-  std::shared_ptr<const Sequence> sequence;  // Shared with the groups that it can run together with.
-  std::optional<Condition> condition;        // Only in a part of a sequence. It reads only scratch memory.
-  /// A part that checks the data for the others, or stands in for them where that check fails. The knobs
-  /// are not for it, so it is no part of the structure that tuning records are filed under.
+  // `classified` records these, and `rewritten` drops them.
+  Pattern pattern = Pattern::unclassified;
+  std::shared_ptr<const Matmul> matmul;
+
+  /// Shared with the groups that it can run together with, until they are gathered into a `FusedKernel`.
+  std::shared_ptr<const TileFusion> tile_fusion;
+  std::optional<Condition> condition;
+  /// A part that checks the data for the others, or stands in for them where that check fails. Knobs pass it
+  /// by.
   bool is_guard = false;
 
-  std::vector<int> nodes;         // Those of a graph whose stages it computes, in order.
-  bool lays_out_weights = false;  // Then it should run beforehand, even if its outputs are the larger.
+  std::vector<int> nodes;      // Those of a graph whose stages it computes, in order.
+  bool packs_weights = false;  // Then it should run at compile time, even if its outputs are the larger.
   /// Why each stage that it writes is not computed where it is read.
   std::vector<std::pair<Tensor, std::string>> reasons;
+
+  bool is_map() const { return reduction_axes.empty() && reductions.empty(); }
+  bool is_scan() const { return !reductions.empty() && reductions[0].is_scan; }
+  /// Whether its reduction axes have to be taken in order.
+  bool is_sequential() const { return scatter_indices || is_scan(); }
 
   std::vector<Expr> values() const;
   std::vector<Write> writes() const;
@@ -90,35 +147,49 @@ struct Group {
   std::vector<Tensor> outputs() const;
 };
 
-/// Groups that cannot share a loop, such as a convolution and a pooling, but can take turns on one block of
-/// their data at a time. What passes between them then stays in the task's own memory.
-struct Sequence {
-  std::string rule;          // By default, it is named for those of its parts.
-  std::vector<Dim> grid;     // It picks a task.
-  std::vector<Group> setup;  // What a task does once.
-  std::vector<Dim> turns;    // These pick a block within the task.
-  std::vector<Group> parts;  // The work on that block.
+/// Groups that cannot share a loop, such as a convolution and a pooling, run one after another on each block
+/// of their data. What passes between them then stays in the task's scratch memory.
+///
+///   parallel grid:
+///     setup
+///     for block_axes:
+///       parts
+struct TileFusion {
+  std::string rule;  // By default, it is named for those of its parts.
+  std::vector<Dim> grid;
+  std::vector<Group> setup;
+  std::vector<Dim> block_axes;
+  std::vector<Group> parts;
   std::vector<Tensor> scratch;
   /// It suits the sizes and threads for which this is not negative.
   Dim when;
-  std::shared_ptr<const Sequence> otherwise;  // Without one, the groups then run one by one.
-  size_t group_count = 0;                     // Of those that it stands for.
+  std::shared_ptr<const TileFusion> otherwise;  // Without one, the groups then run one by one.
+  size_t group_count = 0;                       // Of those that it stands for.
 
   std::vector<Group> all_parts() const;
 };
 
+/// The work of one launch: a group, or several and the way to run them together.
+struct FusedKernel {
+  std::vector<Group> groups;
+  std::optional<TileFusion> tile_fusion = std::nullopt;
+};
+
+/// Why the stages of two different nodes of a graph may not share a kernel, if they may not.
+using Separation = std::function<std::optional<std::string>(int node, int other)>;
+
+/// Constants that grow by no more than this are computed at compile time.
+inline constexpr int64_t small_constant_bytes = 1 << 16;
+
 /// Rewrites every formula and offset.
 Group rewritten(Group group, Rewriter& rewrite);
 
-/// Substitutes into the formulas, the offsets and the sweep's extents. The caller updates the lists of axes.
+/// Substitutes into the formulas, the offsets and the reduction axes' extents. The caller updates the lists
+/// of axes.
 Group substituted(Group group, const Substitution& substitution);
 
-/// Merges axes that all tensors lay out as one, and splits those that an index divides, so that inner loops
-/// are long and have no division in them.
-Group simplify_axes(Group group);
-
-/// A size that divides the axis's extent, and that one of `dims` divides the axis by.
-std::optional<Dim> divisor_of(const Dim& axis, const std::vector<Dim>& dims);
+/// A stage's read, as a load from flat memory.
+Expr flat_load(const Expr& read);
 
 /// `a * b + sum`, in one rounding or two. LLVM takes a float result of this to be finite, so it has to pass
 /// through memory that LLVM cannot see into before anything else uses it. See `hidden_zero`.
@@ -127,7 +198,7 @@ Expr product_added(const Expr& a, const Expr& b, const Expr& sum);
 /// The loads from memory among `values`.
 std::vector<Expr> loads_in(const std::vector<Expr>& values);
 
-/// The work of one evaluation, in the units of `OpTraits::cost`.
+/// The work of one evaluation, roughly in vector instructions.
 int cost_of(const std::vector<Expr>& values);
 
 }  // namespace opsmith::detail

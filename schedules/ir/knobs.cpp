@@ -41,18 +41,19 @@ void check_all_taken(const std::vector<Knob>& knobs, const std::vector<std::vect
       fail_at(knob.location, "schedule: `{}`: got launch {}, expected one in [0, {})", knob.name,
               *knob.launch, offers.size());
     }
-    std::vector<std::string> choices;
+    std::vector<std::string> scatter_indices;
     bool is_taken = false;
     for (int launch = 0; launch < std::ssize(offers); ++launch) {
       if (knob.launch.value_or(launch) != launch) continue;
       for (const Offer& offer : offers[launch]) {
         is_taken |= offer.name == knob.name;
-        choices.push_back(formatted("`{}` ({}) in launch {}", offer.name, accepted(offer), launch));
+        scatter_indices.push_back(formatted("`{}` ({}) in launch {}", offer.name, accepted(offer), launch));
       }
     }
     if (!is_taken) {
-      fail_at(knob.location, "schedule: got the knob `{}`, expected {}", knob.name,
-              choices.empty() ? "none: there is nothing to choose" : "one of " + joined(choices));
+      fail_at(
+          knob.location, "schedule: got the knob `{}`, expected {}", knob.name,
+          scatter_indices.empty() ? "none: there is nothing to choose" : "one of " + joined(scatter_indices));
     }
   }
 }

@@ -39,7 +39,7 @@ void check_all_taken(const std::vector<Knob>& knobs, const std::vector<std::vect
 
 std::string to_string(const Offer& offer);
 
-/// The knob that every rule but the contraction's has.
+/// The knob that every rule but the matmul's has.
 inline Dim choose_tile(Knobs& knobs, const std::string& unit, const Dim& by_default) {
   return knobs.choose({"tile", 1, int64_t{1} << 24, "the " + unit + " in a tile"}, by_default);
 }

@@ -8,10 +8,17 @@ namespace opsmith::detail {
 /// What `Op::add_dot_bytes` makes of its two words of bytes.
 enum class ByteProducts : uint8_t {
   none,
-  in_16_bits,          // Unsigned by signed. Two neighbouring products have to add up to an i16.
+  in_16_bits,          // pmaddubsw: unsigned by signed. Two neighbouring products have to add up to an i16.
   unsigned_by_signed,  // VNNI
   signed_by_signed,    // sdot
 };
+
+// Per core. These are Zen 2's and 3's, and about the smallest among the CPUs that the targets stand for.
+inline constexpr int64_t l1_bytes = int64_t{32} << 10;
+inline constexpr int64_t l2_bytes = int64_t{512} << 10;
+
+/// The number of threads, which is known only at run time.
+inline Dim run_time_threads() { return max(Dim(thread_count_symbol), 1); }
 
 /// What the rules know about a target. It never comes from the machine that compiles, so that a target
 /// always gets the same code, and so the same bits.
@@ -19,10 +26,8 @@ struct Machine {
   int vector_bytes;
   int vector_registers;
   ByteProducts byte_products;
-  int64_t l1_bytes = int64_t{32} << 10;
-  int64_t l2_bytes = int64_t{512} << 10;
-  Dim threads = max(Dim(thread_count_symbol), 1);  // Those that will share a nest.
-  bool has_panels_in_cache = false;                // The task has just packed them itself.
+  Dim threads = run_time_threads();  // Those that will share a nest.
+  bool has_b_in_cache = false;       // The task has just packed a matmul's B itself.
 };
 
 inline Machine machine_for(Target target) {

@@ -1,53 +1,61 @@
+// A quantised matmul, as ONNX writes it, and what it becomes:
+//
+//   y = sum over k < 512 of  (f32(a[m, k] - za) * sa) * (f32(b[k, n] - zb) * sb)
+//
+//   total = sum over w < 128 of  dot_bytes(a[m, 4w .. 4w + 3], b[4w .. 4w + 3, n])
+//   y = f32(total - zb * (sum of a[m, :]) - za * (sum of b[:, n] - zb)) * sa * sb
+
 #include "opsmith/schedules/rewrites/dot_products.h"
 
 #include <algorithm>
 #include <cmath>
 #include <ranges>
 
-#include "opsmith/schedules/fusion/draft.h"
+#include "opsmith/schedules/analysis/axes.h"
 #include "opsmith/schedules/analysis/contractions.h"
 #include "opsmith/schedules/analysis/inlining.h"
 #include "opsmith/schedules/analysis/ranges.h"
 #include "opsmith/schedules/analysis/scaled_blocks.h"
 #include "opsmith/schedules/analysis/sliding.h"
+#include "opsmith/schedules/rewrites/matmul_operands.h"
 
 namespace opsmith::detail {
 namespace {
 
 constexpr int64_t bytes_per_run = 16;  // The fewest that `risk_loads` looks at.
 
-/// A factor, as an i32 that fits an i16, times what does not change along the sweep.
+/// A factor, as an i32 that fits an i16, times what does not change along K.
 struct Quantised {
   Expr whole;
   std::vector<Expr> scales = {};
 };
 
-std::optional<Quantised> as_quantised(const Expr& factor, const std::vector<Dim>& sweep) {
+std::optional<Quantised> as_quantised(const Expr& factor, const std::vector<Dim>& k_axes) {
   const std::vector<Expr>& operands = factor->operands;
   if (is_whole_number(factor.dtype())) {
     return range_of(factor).fits(i16) ? std::optional(Quantised{cast(factor, i32)}) : std::nullopt;
   }
   if (factor.dtype() != f32) return std::nullopt;
-  if (factor->op == Op::cast) return as_quantised(operands[0], sweep);
+  if (factor->op == Op::cast) return as_quantised(operands[0], k_axes);
   if (factor->op == Op::constant && convert(factor->value, i16) == factor->value) {
     return Quantised{cast(factor, i32)};
   }
   for (int side = 0; factor->op == Op::multiply && side < 2; ++side) {
     std::optional<Quantised> other =
-        uses_any(operands[side], sweep) ? std::nullopt : as_quantised(operands[1 - side], sweep);
+        uses_any(operands[side], k_axes) ? std::nullopt : as_quantised(operands[1 - side], k_axes);
     if (!other) continue;
     other->scales.push_back(operands[side]);
     return other;
   }
   if (factor->op == Op::select && operands[2]->op == Op::constant && operands[2]->value == 0) {
-    std::optional<Quantised> padded = as_quantised(operands[1], sweep);
+    std::optional<Quantised> padded = as_quantised(operands[1], k_axes);
     if (padded) padded->whole = select(operands[0], padded->whole, 0);
     return padded;
   }
   if (factor->op != Op::subtract) return std::nullopt;
-  const std::optional<Quantised> a = as_quantised(operands[0], sweep);
-  const std::optional<Quantised> b = as_quantised(operands[1], sweep);
-  return a && b && a->scales.empty() && b->scales.empty() ? as_quantised(a->whole - b->whole, sweep)
+  const std::optional<Quantised> a = as_quantised(operands[0], k_axes);
+  const std::optional<Quantised> b = as_quantised(operands[1], k_axes);
+  return a && b && a->scales.empty() && b->scales.empty() ? as_quantised(a->whole - b->whole, k_axes)
                                                           : std::nullopt;
 }
 
@@ -57,46 +65,46 @@ bool has_small_integers(const Expr& factor) {
   });
 }
 
-/// A factor, as what fits a byte plus what does not change along the sweep.
+/// A factor, as what fits a byte plus what does not change along K.
 struct Bytes {
   Expr byte;
   std::optional<Expr> offset = std::nullopt;
 };
 
-std::optional<Bytes> as_bytes(const Expr& whole, DType dtype, const std::vector<Dim>& sweep) {
+std::optional<Bytes> as_bytes(const Expr& whole, DType dtype, const std::vector<Dim>& k_axes) {
   const std::vector<Expr>& operands = whole->operands;
   const Interval range = range_of(whole);
   if (range.fits(dtype)) return Bytes{whole};
   const Expr shift = constant(range.low - lowest(dtype), i32);
   if (range.high - range.low <= 255) return Bytes{whole - shift, shift};
   if (whole->op == Op::select && operands[2]->op == Op::constant) {
-    const std::optional<Bytes> inner = as_bytes(operands[1], dtype, sweep);
+    const std::optional<Bytes> inner = as_bytes(operands[1], dtype, k_axes);
     const Expr padding = inner && inner->offset ? operands[2] - *inner->offset : operands[2];
     if (!inner || !range_of(padding).fits(dtype)) return std::nullopt;
     return Bytes{select(operands[0], inner->byte, padding), inner->offset};
   }
-  if (whole->op != Op::subtract || uses_any(operands[1], sweep)) return std::nullopt;
-  std::optional<Bytes> bytes = as_bytes(operands[0], dtype, sweep);
+  if (whole->op != Op::subtract || uses_any(operands[1], k_axes)) return std::nullopt;
+  std::optional<Bytes> bytes = as_bytes(operands[0], dtype, k_axes);
   if (bytes) bytes->offset = bytes->offset.value_or(constant(0, i32)) - operands[1];
   return bytes;
 }
 
 /// The axis whose neighbouring terms are paired. A window's taps cannot be made even by adding one.
-std::optional<Dim> axis_to_pair(const Stage& stage, const Expr& a, const Expr& b, std::vector<Dim> sweep) {
+std::optional<Dim> axis_to_pair(const Stage& stage, const Expr& a, const Expr& b, std::vector<Dim> k_axes) {
   const auto is_tap = [&](const Dim& axis) {
     return !find_slides(a, stage.indices, {axis}).slides.empty() ||
            !find_slides(b, stage.indices, {axis}).slides.empty();
   };
-  std::erase_if(sweep, [&](const Dim& axis) {
+  std::erase_if(k_axes, [&](const Dim& axis) {
     return !uses(a, axis) || !uses(b, axis) || (is_tap(axis) && !proves_multiple(extent_of(axis), 2));
   });
-  if (sweep.empty()) return std::nullopt;
-  const auto backwards = std::views::reverse(sweep);
+  if (k_axes.empty()) return std::nullopt;
+  const auto backwards = std::views::reverse(k_axes);
   const auto plain = std::ranges::find_if_not(backwards, is_tap);
-  return plain != backwards.end() ? *plain : sweep.front();
+  return plain != backwards.end() ? *plain : k_axes.front();
 }
 
-/// The sweep's axis, as words of a few terms each. Terms are added to fill the last ones.
+/// An axis of K, as words of a few terms each. Terms are added to fill the last ones.
 struct Words {
   Words(const Dim& axis, int terms_per_word, int64_t unit)
       : axis(axis),
@@ -149,22 +157,25 @@ class DotProducts {
       return std::nullopt;
     }
     drop_unit_axes(stage);
-    const std::vector<Dim> sweep = without_units(reduce->axes);
-    const Dim terms = product_of(extents_of(sweep));
+    const std::vector<Dim> k_axes = without_units(reduce->axes);
+    const Dim terms = product_of(extents_of(k_axes));
     if (has_index(terms) || proves_at_most(terms, 2)) return std::nullopt;
     const Expr second = made_of(reduce->value->operands[1], stage);
     if (!has_small_integers(second)) return std::nullopt;
     const Expr first = made_of(reduce->value->operands[0], stage);
-    const std::optional<Quantised> a = as_quantised(first, sweep);
-    const std::optional<Quantised> b = as_quantised(second, sweep);
-    if (a && b) return is_weight(a->whole) ? in_words(stage, *b, *a, sweep) : in_words(stage, *a, *b, sweep);
-    return is_weight(first) ? in_blocks(stage, first, second, sweep) : in_blocks(stage, second, first, sweep);
+    const std::optional<Quantised> a = as_quantised(first, k_axes);
+    const std::optional<Quantised> b = as_quantised(second, k_axes);
+    if (a && b) {
+      return is_weight(a->whole) ? in_words(stage, *b, *a, k_axes) : in_words(stage, *a, *b, k_axes);
+    }
+    return is_weight(first) ? in_blocks(stage, first, second, k_axes)
+                            : in_blocks(stage, second, first, k_axes);
   }
 
  private:
   /// Back to the narrow tensors that it comes from.
   Expr made_of(const Expr& factor, const Stage& reader) const {
-    return written_out(factor, reader, separation_, [](const Tensor& map) {
+    return with_maps_inlined(factor, reader, separation_, [](const Tensor& map) {
       return size_of(map.dtype()) >= 4 || cost_of({map->value()}) == 0;
     });
   }
@@ -181,26 +192,26 @@ class DotProducts {
   }
 
   std::optional<Stage> in_words(Stage stage, const Quantised& a, const Quantised& b,
-                                const std::vector<Dim>& sweep) {
-    const std::vector<Dim> rows = without_units(stage.indices);
-    const std::optional<Dim> axis = axis_to_pair(stage, a.whole, b.whole, sweep);
+                                const std::vector<Dim>& k_axes) {
+    const std::vector<Dim> parallel_axes = without_units(stage.indices);
+    const std::optional<Dim> axis = axis_to_pair(stage, a.whole, b.whole, k_axes);
     const Number largest_term =
         std::max<Number>(range_of(a.whole).magnitude() * range_of(b.whole).magnitude(), 1);
     const bool may_wrap =
-        !proves_at_most(product_of(extents_of(sweep)), static_cast<int64_t>(INT32_MAX / largest_term));
-    if (!axis || is_weight(a.whole) || own_rows(b.whole, a.whole, rows).empty() ||
-        (own_rows(a.whole, b.whole, rows).empty() && !is_weight(b.whole)) ||
+        !proves_at_most(product_of(extents_of(k_axes)), static_cast<int64_t>(INT32_MAX / largest_term));
+    if (!axis || is_weight(a.whole) || own_axes(b.whole, a.whole, parallel_axes).empty() ||
+        (own_axes(a.whole, b.whole, parallel_axes).empty() && !is_weight(b.whole)) ||
         (stage.dtype == f32 && may_wrap)) {
       return std::nullopt;
     }
 
-    const std::optional<Bytes> weights = is_weight(b.whole) ? as_bytes(b.whole, i8, sweep) : std::nullopt;
+    const std::optional<Bytes> weights = is_weight(b.whole) ? as_bytes(b.whole, i8, k_axes) : std::nullopt;
     const std::optional<Bytes> bytes =
-        weights && suits_bytes(stage, a.whole, *axis) ? as_bytes(a.whole, u8, sweep) : std::nullopt;
+        weights && suits_bytes(stage, a.whole, *axis) ? as_bytes(a.whole, u8, k_axes) : std::nullopt;
     const Words words(*axis, bytes ? 4 : 2, bytes ? bytes_per_run : 2);
     Stage total = stage;
     total.dtype = i32;
-    total.body = Reduce{Op::add, with_replaced(sweep, *axis, words.term), 0};
+    total.body = Reduce{Op::add, with_replaced(k_axes, *axis, words.term), 0};
     const Expr left =
         stored_as(bytes ? u8 : i16, total, words.at_terms(bytes ? bytes->byte : a.whole), words.term);
     const Expr right = weights              ? words.padded(weights->byte)
@@ -211,16 +222,16 @@ class DotProducts {
     };
     const Expr second =
         weights && !bytes ? make(Op::widen_pair, {words.side_by_side(right, u8, u16)}) : word(right);
-    total.body = Reduce{Op::add, with_replaced(sweep, *axis, words.word),
+    total.body = Reduce{Op::add, with_replaced(k_axes, *axis, words.word),
                         make(bytes ? Op::dot_bytes : Op::dot, {word(left), second})};
 
     // (A + p)(B + q) is AB + qA + p(B + q).
     std::vector<Expr> corrections;
     if (weights && weights->offset) {
       corrections.push_back(*weights->offset *
-                            sums_of(Rewriter({{words.term}, {*axis}})(left), stage, sweep));
+                            sums_of(Rewriter({{words.term}, {*axis}})(left), stage, k_axes));
     }
-    if (bytes && bytes->offset) corrections.push_back(*bytes->offset * sums_of(b.whole, stage, sweep));
+    if (bytes && bytes->offset) corrections.push_back(*bytes->offset * sums_of(b.whole, stage, k_axes));
     if (stage.dtype == i32 && corrections.empty()) return total;
 
     total.is_fence = false;
@@ -236,9 +247,9 @@ class DotProducts {
 
   /// The contraction's loop unpacks both factors, so the activations' bytes get a stage of their own.
   std::optional<Stage> in_blocks(Stage stage, const Expr& weights, const Expr& activations,
-                                 const std::vector<Dim>& sweep) const {
+                                 const std::vector<Dim>& k_axes) const {
     std::optional<ScaledBlocks> blocks = is_weight(weights) && !is_weight(activations)
-                                             ? as_scaled_blocks(weights, activations, sweep)
+                                             ? as_scaled_blocks(weights, activations, k_axes)
                                              : std::nullopt;
     if (!blocks) return std::nullopt;
     Reduce& reduce = stage.body.emplace<Reduce>(Reduce{Op::add, {blocks->block, blocks->term}, 0});
@@ -257,18 +268,18 @@ class DotProducts {
   }
 
   /// What the other factor's offset is multiplied by. It is stored, or it would claim the contraction's loop.
-  static Expr sums_of(const Expr& factor, const Stage& stage, const std::vector<Dim>& sweep) {
-    std::vector<Dim> lines = stage.indices;
-    std::erase_if(lines, [&](const Dim& row) { return !uses(factor, row); });
+  static Expr sums_of(const Expr& factor, const Stage& stage, const std::vector<Dim>& k_axes) {
+    std::vector<Dim> kept_axes = stage.indices;
+    std::erase_if(kept_axes, [&](const Dim& axis) { return !uses(factor, axis); });
     return element(make_tensor({.name = stage.name + " sums",
                                 .location = stage.location,
                                 .node = stage.node,
                                 .dtype = i32,
-                                .shape = extents_of(lines),
-                                .indices = lines,
-                                .body = Reduce{Op::add, sweep, cast(factor, i32)},
+                                .shape = extents_of(kept_axes),
+                                .indices = kept_axes,
+                                .body = Reduce{Op::add, k_axes, cast(factor, i32)},
                                 .is_fence = true}),
-                   lines);
+                   kept_axes);
   }
 
   const Separation& separation_;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "opsmith/schedules/fusion/fusion.h"
+#include "opsmith/schedules/ir/group.h"
 
 namespace opsmith::detail {
 

@@ -21,7 +21,7 @@ Expr source_of(Expr value) {
 }
 
 /// The same formula in the indices of `result`, which is a transpose of `source` that reads it at `places`.
-Stage turned(Stage source, const Stage& result, const std::vector<Dim>& places) {
+Stage transposed(Stage source, const Stage& result, const std::vector<Dim>& places) {
   Rewriter rewrite({source.indices, places});
   rewrite_body(source, rewrite);
   source.indices = result.indices;
@@ -60,8 +60,8 @@ bool begins_with(const Stage& stage, const Tensor& input) {
 }
 
 /// How one result comes from the stage that does the work.
-struct Source {
-  Growth growth;
+struct CacheSource {
+  KvCache cache;
   std::vector<Dim> places;
   std::vector<Dim> inverse;
 };
@@ -69,29 +69,28 @@ struct Source {
 [[noreturn]] void refuse(const Tensor& input) {
   fail(
       "got an output that is fed back to `{}` and does not begin with that input's elements, expected a "
-      "concat onto "
-      "it, outside any branch or loop",
+      "concat onto it, outside any branch or loop",
       input.name());
 }
 
 }  // namespace
 
-std::vector<Tensor> grow_in_place(const std::vector<Tensor>& tensors, const std::vector<Growth>& growths) {
-  if (growths.empty()) return tensors;
-  std::map<const Stage*, Source> sources;
-  for (const Growth& growth : growths) {
-    const Stage& result = *stage_of(tensors[growth.result]);
-    const Expr value = source_of(element(tensors[growth.result], result.indices));
+std::vector<Tensor> append_in_place(const std::vector<Tensor>& tensors, const std::vector<KvCache>& caches) {
+  if (caches.empty()) return tensors;
+  std::map<const Stage*, CacheSource> sources;
+  for (const KvCache& cache : caches) {
+    const Stage& result = *stage_of(tensors[cache.result]);
+    const Expr value = source_of(element(tensors[cache.result], result.indices));
     const Stage& source = *stage_of(tensor_of(value));
     const std::vector<Dim> places = static_indices(value).value_or(std::vector<Dim>());
     const std::optional<std::vector<Dim>> inverse = inverse_of(places, source, result);
-    // A scatter's positions are along its leading axes, so it cannot be turned.
-    const bool is_unturned = source.shape == result.shape &&
-                             flatten(places, source.shape) == flatten(result.indices, result.shape);
-    const bool fits = source.as<Map>() != nullptr || (source.as<Scatter>() != nullptr && is_unturned);
-    if (!inverse || !fits || !begins_with(turned(source, result, places), tensors[growth.input]) ||
-        !sources.emplace(&source, Source{growth, places, *inverse}).second) {
-      refuse(tensors[growth.input]);
+    // A scatter's positions are along its leading axes, so it cannot be transposed.
+    const bool is_untransposed = source.shape == result.shape &&
+                                 flatten(places, source.shape) == flatten(result.indices, result.shape);
+    const bool fits = source.as<Map>() != nullptr || (source.as<Scatter>() != nullptr && is_untransposed);
+    if (!inverse || !fits || !begins_with(transposed(source, result, places), tensors[cache.input]) ||
+        !sources.emplace(&source, CacheSource{cache, places, *inverse}).second) {
+      refuse(tensors[cache.input]);
     }
   }
 
@@ -99,11 +98,11 @@ std::vector<Tensor> grow_in_place(const std::vector<Tensor>& tensors, const std:
   std::vector<Tensor> rewritten = rewrite_stages(tensors, {}, [&](Stage stage, const Tensor& original) {
     const auto found = sources.find(stage_of(original));
     if (found == sources.end()) return make_tensor(std::move(stage));
-    const auto& [growth, places, inverse] = found->second;
-    Stage stored = turned(stage, *stage_of(tensors[growth.result]), places);
-    stored.kept = tensors[growth.input].shape()[0];
+    const auto& [cache, places, inverse] = found->second;
+    Stage stored = transposed(stage, *stage_of(tensors[cache.result]), places);
+    stored.kept = tensors[cache.input].shape()[0];
     stage.body =
-        Map{element(grown.emplace(growth.result, make_tensor(std::move(stored))).first->second, inverse)};
+        Map{element(grown.emplace(cache.result, make_tensor(std::move(stored))).first->second, inverse)};
     return make_tensor(std::move(stage));
   });
   for (const auto& [position, stage] : grown) rewritten[position] = stage;

@@ -5,8 +5,7 @@
 #include <numeric>
 
 #include "opsmith/base/bits.h"
-#include "opsmith/schedules/fusion/draft.h"
-#include "opsmith/schedules/analysis/contractions.h"
+#include "opsmith/schedules/analysis/axes.h"
 #include "opsmith/schedules/analysis/ranges.h"
 
 namespace opsmith::detail {
@@ -71,14 +70,14 @@ Width width_of(const Expr& value) {
 
 class Fields {
  public:
-  Fields(const std::vector<Dim>& outer, const Dim& column, const std::vector<Dim>& sweep)
-      : outer_(outer), column_(column), sweep_(sweep) {}
+  Fields(const std::vector<Dim>& outer, const Dim& n, const std::vector<Dim>& k_axes)
+      : outer_(outer), n_(n), k_axes_(k_axes) {}
 
-  /// The allowance covers what is added to make an axis even.
+  /// It may take half as much again, for what is added to make an axis even.
   bool is_field(const Expr& value) const {
-    if (!uses(value, column_) || value->op == Op::size) return false;
+    if (!uses(value, n_) || value->op == Op::size) return false;
     const int64_t bits =
-        checked_multiply(distinct_elements(value) * run_along(value, column_), width_of(value).bits);
+        checked_multiply(distinct_elements(value) * run_along(value, n_), width_of(value).bits);
     return bits > 0 && 2 * bits <= 3 * bits_read_by(value);
   }
 
@@ -87,7 +86,7 @@ class Fields {
     std::vector<Dim> axes;
     Substitution to_runs;
     Substitution from_runs;
-    for (const Dim& axis : sweep_) {
+    for (const Dim& axis : k_axes_) {
       if (!uses(field, axis)) continue;
       const int64_t run = run_along(field, axis);
       axes.push_back(run == 1 ? axis : new_index("k", ceil_div(extent_of(axis), run)));
@@ -105,8 +104,8 @@ class Fields {
  private:
   Expr in_panels(const Expr& value, const std::vector<Dim>& axes, const StorePanels& store) const {
     std::vector<Dim> outer = outer_;
-    std::erase_if(outer, [&](const Dim& row) { return !uses(value, row); });
-    return store(panels_of(value, outer, column_, axes));
+    std::erase_if(outer, [&](const Dim& axis) { return !uses(value, axis); });
+    return store(panels_of(value, outer, n_, axes));
   }
 
   Expr one_by_one(const Expr& value, const std::vector<Dim>& axes, Width width,
@@ -141,18 +140,18 @@ class Fields {
   }
 
   const std::vector<Dim>& outer_;
-  const Dim& column_;
-  const std::vector<Dim>& sweep_;
+  const Dim& n_;
+  const std::vector<Dim>& k_axes_;
 };
 
 }  // namespace
 
-std::optional<Expr> in_narrow_panels(const Expr& factor, const std::vector<Dim>& outer, const Dim& column,
-                                     const std::vector<Dim>& sweep, const StorePanels& store) {
-  const Fields fields(outer, column, sweep);
+std::optional<Expr> in_narrow_panels(const Expr& factor, const std::vector<Dim>& outer, const Dim& n,
+                                     const std::vector<Dim>& k_axes, const StorePanels& store) {
+  const Fields fields(outer, n, k_axes);
   std::vector<Expr> found;
   for (const Expr& node : post_order({factor}, [&](const Expr& node) { return fields.is_field(node); })) {
-    if (node->op == Op::size && uses(node, column)) return std::nullopt;
+    if (node->op == Op::size && uses(node, n)) return std::nullopt;
     if (fields.is_field(node)) found.push_back(node);
   }
   Rewriter rewrite;

@@ -147,7 +147,18 @@ std::vector<Case> cases() {
 
 class Library : public ::testing::TestWithParam<Case> {};
 
+/// One that an operator with this many dtypes takes.
+DType usual_dtype(size_t dtypes) {
+  return dtypes == bools ? boolean : dtypes == integers || dtypes == bit_patterns ? i32 : f32;
+}
+
 TEST_P(Library, AgreesWithTheInterpreter) {
+  const auto& [op, dtypes, inputs, attributes] = GetParam();
+  const CheckReport report = check_op("opsmith::" + op, {inputs, attributes, {usual_dtype(dtypes)}});
+  EXPECT_TRUE(report.passed()) << to_string(report);
+}
+
+TEST_P(Library, SlowlyAgreesInEveryDtype) {
   const auto& [op, dtypes, inputs, attributes] = GetParam();
   const CheckReport report = check_op("opsmith::" + op, {inputs, attributes});
   EXPECT_TRUE(report.passed()) << to_string(report);
@@ -158,7 +169,7 @@ TEST_P(Library, AgreesWithTheInterpreter) {
 /// that the interpreter and the kernels produce.
 TEST_P(Library, HasSoundShapesInAGraph) {
   const auto& [op, dtypes, listed, attributes] = GetParam();
-  const DType dtype = dtypes == bools ? boolean : dtypes == integers || dtypes == bit_patterns ? i32 : f32;
+  const DType dtype = usual_dtype(dtypes);
   std::vector<CheckInput> inputs;
 
   const detail::Operator found = detail::find_operator("opsmith::" + op, {});

@@ -8,11 +8,11 @@
 #include "opsmith/base/text.h"
 #include "opsmith/cli/array_files.h"
 #include "opsmith/compiler/explain.h"
-#include "opsmith/compiler/session/settings.h"
 #include "opsmith/compiler/kernels/knob_overrides.h"
+#include "opsmith/compiler/session/settings.h"
 #include "opsmith/runtime/exec/bound_plan.h"
-#include "opsmith/runtime/state/model_state.h"
 #include "opsmith/runtime/plan/plan_json.h"
+#include "opsmith/runtime/state/model_state.h"
 
 namespace {
 

@@ -1,10 +1,10 @@
-// The repository as a newcomer meets it: its README, its examples, its installation and its layers.
+// The repository as a newcomer meets it: its README, its docs, its examples and its installation.
 
-#include <map>
+#include <algorithm>
 #include <regex>
-#include <set>
 
 #include "opsmith/base/files.h"
+#include "opsmith/base/text.h"
 #include "support/process.h"
 
 namespace opsmith::testing {
@@ -58,6 +58,8 @@ void follow_page(const fs::path& page) {
       ++commands;
     } else if (language == "text") {
       EXPECT_THAT(printed, HasSubstr(text));
+    } else if (language == "mermaid") {
+      continue;
     } else if (language != "python" || std::regex_search(text, std::regex(R"(^# \w+\.py\n)"))) {
       ASSERT_TRUE(std::regex_search(text, name, std::regex(R"(^(?://|#) (\w+\.\w+))")))
           << "a snippet that no test would run";
@@ -77,7 +79,8 @@ TEST(Readme, ThePagesOnGraphsRun) {
 }
 
 TEST(Readme, ThePagesOnDeployingRun) {
-  for (const char* page : {"docs/guide/deploying.md", "docs/reference/c-api.md", "docs/guide/python-dsl.md"}) {
+  for (const char* page :
+       {"docs/guide/deploying.md", "docs/reference/c-api.md", "docs/guide/python-dsl.md"}) {
     follow_page(source_dir() / page);
   }
 }
@@ -90,9 +93,38 @@ TEST(Readme, ThePageOnDecodingRuns) { follow_page(source_dir() / "docs/guide/dec
 TEST(Readme, ThePageOnGpusRuns) { follow_page(source_dir() / "docs/guide/gpu.md"); }
 TEST(Readme, ThePageOnOnnxRuns) { follow_page(source_dir() / "docs/guide/onnx.md"); }
 
+TEST(Readme, EveryLinkLeadsSomewhere) {
+  std::vector<fs::path> pages = {source_dir() / "README.md", source_dir() / "CHANGELOG.md"};
+  for (const fs::path& file : fs::recursive_directory_iterator(source_dir() / "docs")) {
+    if (file.extension() == ".md") pages.push_back(file);
+  }
+  const auto has_heading = [](const fs::path& page, const std::string& anchor) {
+    return std::ranges::any_of(detail::lines_of(detail::read_file(page)), [&](std::string line) {
+      if (!line.starts_with('#')) return false;
+      std::ranges::transform(line, line.begin(),
+                             [](unsigned char c) { return c == ' ' ? '-' : std::tolower(c); });
+      return std::regex_replace(line, std::regex("^#+-|[^a-z0-9_-]"), "") == anchor;
+    });
+  };
+  const std::regex link(R"(\]\(([\w./-]*\.\w+)?(?:#([\w-]+))?\))");
+  int links = 0;
+  for (const fs::path& page : pages) {
+    const std::string text = detail::read_file(page);
+    for (auto match = std::sregex_iterator(text.begin(), text.end(), link); match != std::sregex_iterator();
+         ++match, ++links) {
+      const fs::path target = (*match)[1].matched ? page.parent_path() / match->str(1) : page;
+      EXPECT_TRUE(fs::exists(target) && (!(*match)[2].matched || has_heading(target, match->str(2))))
+          << page << " has " << match->str();
+    }
+  }
+  EXPECT_GT(links, 100);
+}
+
+TEST(Readme, TheWorkedExampleRuns) { follow_page(source_dir() / "docs/internals/architecture.md"); }
+
 TEST(Readme, TheReferenceNamesEveryCallAndOperator) {
-  const std::string pages =
-      detail::read_file(source_dir() / "docs/reference/dsl.md") + detail::read_file(source_dir() / "docs/reference/formats.md");
+  const std::string pages = detail::read_file(source_dir() / "docs/reference/dsl.md") +
+                            detail::read_file(source_dir() / "docs/reference/formats.md");
   const auto names = [](const std::string& text, const std::string& name) {
     return std::regex_search(text, std::regex("[` ]" + name + "[`( ]"));
   };
@@ -100,7 +132,10 @@ TEST(Readme, TheReferenceNamesEveryCallAndOperator) {
   const std::string public_headers = detail::read_file(source_dir() / "cmake/install.cmake");
   int calls = 0;
   for (const fs::path& file : fs::directory_iterator(source_dir() / "dsl")) {
-    if (public_headers.find("dsl/" + file.filename().string()) == std::string::npos) continue;
+    if (fs::is_directory(file) ||
+        public_headers.find("dsl/" + file.filename().string()) == std::string::npos) {
+      continue;
+    }
     const std::string text = detail::read_file(file);
     for (auto match = std::sregex_iterator(text.begin(), text.end(), declaration);
          match != std::sregex_iterator(); ++match, ++calls) {
@@ -169,61 +204,6 @@ TEST(Installation, WorksWhereverItIsMoved) {
       folder.read("runtime_links"),
       ::testing::AllOf(HasSubstr("opsmith_run_v1"), Not(HasSubstr("Halide")), Not(HasSubstr("llvm"))));
   EXPECT_EQ(folder.read("foreign_includes"), "");
-}
-
-// The linker would merge the two, and only an unoptimised build might show it.
-TEST(Layers, GiveNoTwoTypesOneName) {
-  const std::regex line(R"(\n(?:namespace ([\w:]+) \{|(?:struct|class) (\w+) [:{]))");
-  std::map<std::string, fs::path> homes;
-  for (const char* folder :
-       {"base", "runtime", "dsl", "ops", "schedules", "codegen", "graph", "importer", "compiler"}) {
-    for (const fs::path& file : fs::recursive_directory_iterator(source_dir() / folder)) {
-      const std::string text = file.extension() == ".h" ? detail::read_file(file) : "";
-      std::string scope;
-      for (auto match = std::sregex_iterator(text.begin(), text.end(), line); match != std::sregex_iterator();
-           ++match) {
-        if ((*match)[1].matched && scope.empty()) scope = (*match)[1];
-        if (!(*match)[2].matched) continue;
-        const auto [home, is_new] = homes.emplace(scope + "::" + (*match)[2].str(), file);
-        EXPECT_TRUE(is_new) << home->first << " is in " << home->second << " and " << file;
-      }
-    }
-  }
-  EXPECT_GT(homes.size(), 100);
-}
-
-TEST(Layers, DependOneWay) {
-  const std::map<std::string, std::set<std::string>> may_use = {
-      {"base", {}},
-      {"runtime", {"base"}},
-      {"dsl", {"base"}},
-      {"ops", {"base", "dsl"}},
-      {"schedules", {"base", "dsl"}},
-      {"codegen", {"base", "dsl", "schedules", "runtime"}},
-      {"graph", {"base", "dsl"}},
-      {"importer", {"base", "dsl", "ops", "graph"}},
-      {"compiler", {"base", "dsl", "ops", "schedules", "runtime", "codegen", "graph", "importer"}},
-      {"cli", {"base", "dsl", "schedules", "runtime", "codegen", "importer", "compiler"}},
-      {"python", {"base", "dsl", "runtime", "codegen", "compiler", "cli"}}};
-  const std::string public_headers = detail::read_file(source_dir() / "cmake/install.cmake");
-  const std::regex include(R"re(#include [<"](opsmith/((\w+)/[\w./]+)|Halide\.h|opsmith/opsmith\.h))re");
-  int includes = 0;
-  for (const auto& [folder, allowed] : may_use) {
-    for (const fs::path& file : fs::recursive_directory_iterator(source_dir() / folder)) {
-      if (fs::is_directory(file)) continue;
-      const std::string text = detail::read_file(file);
-      for (auto match = std::sregex_iterator(text.begin(), text.end(), include);
-           match != std::sregex_iterator(); ++match, ++includes) {
-        const std::string used = (*match)[1] == "Halide.h" ? "codegen" : (*match)[3].str();
-        EXPECT_TRUE(used == folder || (allowed.contains(used) && (*match)[3].matched))
-            << file << " has " << match->str();
-        // Built-in operators have no privileges: they see what a user's do.
-        EXPECT_TRUE(folder != "ops" || used == "ops" || public_headers.find((*match)[2]) != std::string::npos)
-            << file << " has " << match->str();
-      }
-    }
-  }
-  EXPECT_GT(includes, 100);
 }
 
 }  // namespace

@@ -6,8 +6,8 @@
 #include <fstream>
 #include <thread>
 
-#include "opsmith/runtime/plan/arena.h"
 #include "opsmith/runtime/loader/loader.h"
+#include "opsmith/runtime/plan/arena.h"
 #include "opsmith/runtime/plan/plan_json.h"
 #include "opsmith/runtime/threads/thread_pool.h"
 #include "support/kernels.h"

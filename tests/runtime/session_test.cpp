@@ -6,8 +6,8 @@
 
 #include "opsmith/base/files.h"
 #include "opsmith/runtime/plan/arena.h"
-#include "opsmith/runtime/threads/cores.h"
 #include "opsmith/runtime/state/model_state.h"
+#include "opsmith/runtime/threads/cores.h"
 #include "support/graphs.h"
 #include "support/process.h"
 

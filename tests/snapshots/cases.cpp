@@ -127,6 +127,8 @@ std::vector<ModelCase> model_cases() {
        [=](G& g) -> Values {
          return {g.call("Relu", {g.call("MatMul", {g.input("x", {m, 512}), weight(g, {512, 512})})})};
        }},
+      {"packed_weights_that_grow",
+       [=](G& g) -> Values { return {g.call("MatMul", {g.input("x", {m, 2100}), weight(g, {2100, 17})})}; }},
       {"packed_f16_weights",
        [=](G& g) -> Values {
          const Value wide = g.call("Cast", {weight(g, {256, 256}, f16)}, {{"dtype", "f32"}});

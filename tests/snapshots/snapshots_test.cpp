@@ -20,14 +20,14 @@ void skip_to_round_serial_number() {
   }
 }
 
-/// `i.100231` and `__tiles57` become `i0` and `__tiles1`, in the order that they appear.
+/// `__tiles57` becomes `__tiles0`, and so on in the order that they appear.
 std::string renumbered(const std::string& text) {
-  const std::regex serial(R"(([a-z_]+)\.\d{6,}|(__[a-z_]+)\d+)");
+  const std::regex serial(R"((__[a-z_]+)\d+)");
   std::map<std::string, size_t> numbers;
   std::string result;
   auto rest = text.begin();
   for (std::smatch match; std::regex_search(rest, text.end(), match, serial); rest = match[0].second) {
-    result += detail::formatted("{}{}{}{}", match.prefix().str(), match.str(1), match.str(2),
+    result += detail::formatted("{}{}{}", match.prefix().str(), match.str(1),
                                 numbers.try_emplace(match.str(), numbers.size()).first->second);
   }
   return result + std::string(rest, text.end());
@@ -82,7 +82,12 @@ std::string loops_of_formula(const FormulaCase& formula, Target target) {
   config.print_ir = true;
   config.need_build = false;
   ::testing::internal::CaptureStdout();
-  build(auto_schedule(results), config);
+  try {
+    build(auto_schedule(results), config);
+  } catch (...) {
+    ::testing::internal::GetCapturedStdout();  // Or the report would be captured too.
+    throw;
+  }
   const std::string text = ::testing::internal::GetCapturedStdout();
   const size_t on_gpu = text.find("launch 0 on the GPU");
   return text.substr(on_gpu != std::string::npos ? on_gpu : text.find("== schedule"));

@@ -17,6 +17,9 @@
 namespace opsmith::testing {
 namespace {
 
+// For this process, and for the commands that it runs.
+const int verifies_each_pass = setenv("OPSMITH_VERIFY", "1", /*overwrite=*/1);
+
 const char* runner() { return std::getenv("OPSMITH_TEST_RUNNER"); }
 
 Device device_under_test() {

@@ -2,7 +2,7 @@
 
 namespace opsmith::detail {
 
-/// Unlike the library's, it forgets the turns that are left over. A product then misses its last terms.
+/// Unlike the library's, it forgets the iterations that are left over. A product then misses its last terms.
 Body unrolled_loop(std::string_view name, const Dim& count, int64_t factor,
                    const std::function<Body(const Dim& turn)>& /*first*/,
                    const std::function<Body(const Dim& index)>& body) {

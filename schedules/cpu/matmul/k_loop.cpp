@@ -19,77 +19,86 @@ void take_last_axes(std::vector<Dim>& from, std::vector<Dim>& to, int64_t limit)
 
 }  // namespace
 
-int64_t SweepBlocks::tap_count() const { return points_of(taps); }
-int64_t SweepBlocks::terms_per_turn() const { return unrolling * points_of(written_taps); }
+int64_t KLoop::inner_points() const { return points_of(inner); }
+int64_t KLoop::k_per_iteration() const { return unroll * points_of(unrolled_axes); }
 
-Substitution SweepBlocks::at_term(const Dim& first, const Dim& term) const {
-  Substitution point(taps, unflatten(term % tap_count(), extents_of(taps)));
-  point.set(cut, first + (term / tap_count()));
+Substitution KLoop::at(const Dim& first, const Dim& k) const {
+  Substitution point(inner, unflatten(k % inner_points(), extents_of(inner)));
+  point.set(blocked, first + (k / inner_points()));
   return point;
 }
 
-Body SweepBlocks::over_turns(const SweepBlock& block,
-                             const std::function<Body(const Dim&, const PointAt&)>& body) const {
-  std::vector<Dim> extents = extents_of(taps);
+Body KLoop::for_each_block(const std::function<Body(const KBlock&)>& body) const {
+  return nest(outer, loop("k_block", blocks_along_axis(), [&](const Dim& index) {
+                const Dim first = index * block_extent;
+                const Dim number = (flatten(outer, extents_of(outer)) * blocks_along_axis()) + index;
+                return body({first, min(block_extent, extent_of(blocked) - first), number + 1});
+              }));
+}
+
+Body KLoop::for_each_iteration(const KBlock& block,
+                               const std::function<Body(const Dim&, const AtK&)>& body) const {
+  std::vector<Dim> extents = extents_of(inner);
   extents.insert(extents.begin(), block.count);
-  extents.back() = extents.back() / unrolling;
+  extents.back() = extents.back() / unroll;
   const std::vector<Dim> looped = new_indices(extents, "k");
-  return nest(looped, body(flatten(looped, extents), [&](const Dim& term) {
+  return nest(looped, body(flatten(looped, extents), [&](const Dim& k) {
                 std::vector<Dim> values = looped;
-                values.back() = (values.back() * unrolling) + term;
-                Substitution point(taps, {values.begin() + 1, values.end()});
-                point.set(cut, block.first + values[0]);
+                values.back() = (values.back() * unroll) + k;
+                Substitution point(inner, {values.begin() + 1, values.end()});
+                point.set(blocked, block.first + values[0]);
                 return point;
               }));
 }
 
-Body SweepBlocks::over_terms(const SweepBlock& block, const std::function<Body(const Dim&)>& first,
-                             const std::function<Body(const Substitution&, const Dim&)>& body,
-                             const std::function<Body(const Substitution&, const Body&)>& around) const {
-  std::vector<Dim> looped(taps.begin(), taps.end() - std::ssize(written_taps));
+Body KLoop::for_each_k(const KBlock& block, const std::function<Body(const Dim&)>& first,
+                       const std::function<Body(const Substitution&, const Dim&)>& body,
+                       const std::function<Body(const Substitution&, const Body&)>& around) const {
+  std::vector<Dim> looped(inner.begin(), inner.end() - std::ssize(unrolled_axes));
   looped.insert(looped.begin(), new_index("k", block.count));
   const Dim length = extent_of(looped.back());
   looped.pop_back();
   const Dim earlier = flatten(looped, extents_of(looped));
-  const auto written = [&](const Dim& k) {
+  const auto unrolled_steps = [&](const Dim& k) {
     Body steps;
-    for (int64_t tap = 0; tap < points_of(written_taps); ++tap) {
+    for (int64_t i = 0; i < points_of(unrolled_axes); ++i) {
       std::vector<Dim> values = looped;
       values.push_back(k);
-      std::ranges::copy(unflatten(tap, extents_of(written_taps)), std::back_inserter(values));
-      Substitution point(taps, {values.begin() + 1, values.end()});
-      point.set(cut, block.first + values[0]);
-      steps = steps + body(point, (((earlier * length) + k) * points_of(written_taps)) + tap);
+      std::ranges::copy(unflatten(i, extents_of(unrolled_axes)), std::back_inserter(values));
+      Substitution point(inner, {values.begin() + 1, values.end()});
+      point.set(blocked, block.first + values[0]);
+      steps = steps + body(point, (((earlier * length) + k) * points_of(unrolled_axes)) + i);
     }
     return steps;
   };
-  const auto start = [&](const Dim& turn) { return first((earlier * (length / unrolling)) + turn); };
-  const Body inner = unrolled_loop("k", length, unrolling, start, written);
+  const auto start = [&](const Dim& iteration) { return first((earlier * (length / unroll)) + iteration); };
+  const Body inner = unrolled_loop("k", length, unroll, start, unrolled_steps);
   if (!around) return nest(looped, inner);
-  return {
-      Loop{looped[0], around({{cut}, {block.first + looped[0]}}, nest(std::span(looped).subspan(1), inner))}};
+  return {Loop{looped[0],
+               around({{blocked}, {block.first + looped[0]}}, nest(std::span(looped).subspan(1), inner))}};
 }
 
-SweepBlocks with_written_taps(const std::vector<Dim>& sweep, int64_t most_written, int64_t least_per_turn) {
-  SweepBlocks blocks{.outer = sweep};
-  take_last_axes(blocks.outer, blocks.written_taps, most_written);
-  blocks.unrolling = std::max<int64_t>(least_per_turn / points_of(blocks.written_taps), 1);
-  return blocks;
+KLoop unroll_k(const std::vector<Dim>& k, int64_t most_unrolled, int64_t least_per_iteration) {
+  KLoop loop{.outer = k};
+  take_last_axes(loop.outer, loop.unrolled_axes, most_unrolled);
+  loop.unroll = std::max<int64_t>(least_per_iteration / points_of(loop.unrolled_axes), 1);
+  return loop;
 }
 
-SweepBlocks cut_into_blocks(SweepBlocks blocks, int64_t terms, bool is_in_panels, int64_t most_taps) {
-  blocks.taps = blocks.written_taps;
-  if (is_in_panels) take_last_axes(blocks.outer, blocks.taps, most_taps);
-  blocks.cut = blocks.outer.back();
-  blocks.outer.pop_back();
-  int64_t size = (terms + blocks.tap_count() - 1) / blocks.tap_count();
-  if (const std::optional<int64_t> length = blocks.depth().constant(); length && is_in_panels) {
+KLoop block_k(KLoop loop, int64_t kc, bool b_is_packed, int64_t most_inner_points) {
+  loop.inner = loop.unrolled_axes;
+  if (b_is_packed) take_last_axes(loop.outer, loop.inner, most_inner_points);
+  loop.blocked = loop.outer.back();
+  loop.outer.pop_back();
+  int64_t size = (kc + loop.inner_points() - 1) / loop.inner_points();
+  if (const std::optional<int64_t> length = extent_of(loop.blocked).constant(); length && b_is_packed) {
     const int64_t count = std::max<int64_t>((*length + (size / 2)) / size, 1);
-    const int64_t unit = blocks.taps.empty() ? std::max<int64_t>(blocks.unrolling, 4) : 1;
+    const int64_t unit = loop.inner.empty() ? std::max<int64_t>(loop.unroll, 4) : 1;
     size = std::min(rounded_up((*length + count - 1) / count, unit), *length);
   }
-  blocks.size = !is_in_panels && !blocks.taps.empty() ? rounded_up(size, 16) : size;  // Cache lines.
-  return blocks;
+  constexpr int64_t floats_per_cache_line = 16;
+  loop.block_extent = !b_is_packed && !loop.inner.empty() ? rounded_up(size, floats_per_cache_line) : size;
+  return loop;
 }
 
 }  // namespace opsmith::detail

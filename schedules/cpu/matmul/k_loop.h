@@ -1,54 +1,64 @@
 #pragma once
 
-// A contraction's sweep, cut into blocks that its register tiles take one at a time.
+// The loops over K, which may be several axes. One of them is cut into blocks, and a block takes the axes
+// inside it whole. For a 3 x 3 convolution of 512 channels:
+//
+//                     K's axes                 outer   blocked        inner   KC
+//   channels last     u < 3, v < 3, c < 512    u, v    c, by 256      -       256
+//   channels first    c < 512, u < 3, v < 3    -       c, by 64       u, v    576, with u and v unrolled
 
 #include "opsmith/schedules/ir/loop_nest.h"
 
 namespace opsmith::detail {
 
-/// A run along the axis that is cut.
-struct SweepBlock {
+/// A run along the blocked axis.
+struct KBlock {
   Dim first;
   Dim count;
-  Dim next;  // The number of the one after it, among all of the sweep's.
+  Dim next;  // The number of the block after it, among all of K's.
 };
 
-using PointAt = std::function<Substitution(const Dim& term)>;
+/// Gives the axes of K the point of one of an iteration's unrolled steps.
+using AtK = std::function<Substitution(const Dim& step)>;
 
-/// The sweep's axes, outermost first. A block is a run along `cut`, with all of the taps.
-struct SweepBlocks {
+struct KLoop {
   std::vector<Dim> outer;
-  Dim cut;
-  std::vector<Dim> taps;
-  std::vector<Dim> written_taps;  // The last of the taps, which get no loop.
-  int64_t size = 0;               // Of a block, along `cut`.
-  int64_t unrolling = 1;          // Of the innermost loop.
+  Dim blocked;
+  std::vector<Dim> inner;
+  std::vector<Dim> unrolled_axes;  // The last of `inner`, which get no loop.
+  int64_t block_extent = 0;        // Along `blocked`.
+  int64_t unroll = 1;              // Of the innermost loop that is left.
 
-  const Dim& depth() const { return extent_of(cut); }
-  int64_t tap_count() const;
-  int64_t terms_per_block() const { return size * tap_count(); }
-  int64_t terms_per_turn() const;
-  /// A *term* counts through the cut axis and the taps together, from `first`.
-  Substitution at_term(const Dim& first, const Dim& term) const;
+  int64_t inner_points() const;
+  int64_t kc() const { return block_extent * inner_points(); }
+  int64_t k_per_iteration() const;
+  Dim blocks_along_axis() const { return ceil_div(extent_of(blocked), block_extent); }
+  Dim block_count() const { return blocks_along_axis() * count_of(outer); }
 
-  /// Loops over the turns of a block, which has to be a whole number of them, with no taps written out.
-  /// `body` gets a turn's number, and the point of each of its terms.
-  Body over_turns(const SweepBlock& block,
-                  const std::function<Body(const Dim& turn, const PointAt& point_at)>& body) const;
+  /// The point that is `k` into a block that starts at `first`.
+  Substitution at(const Dim& first, const Dim& k) const;
 
-  /// Loops over the terms of a block, with a few written out in each turn. `first` starts each, and gets its
-  /// number. `around` gets the loops for one position along the cut axis, so it needs a tap that has a loop.
-  Body over_terms(const SweepBlock& block, const std::function<Body(const Dim& turn)>& first,
-                  const std::function<Body(const Substitution& point, const Dim& term)>& body,
-                  const std::function<Body(const Substitution& point, const Body& loops)>& around = {}) const;
+  Body for_each_block(const std::function<Body(const KBlock& block)>& body) const;
+
+  /// Loops over a block, with a few of its points unrolled in each iteration. `first` starts each iteration.
+  /// `around` gets the loops for one position along the blocked axis, so it needs an inner axis that has a
+  /// loop.
+  Body for_each_k(const KBlock& block, const std::function<Body(const Dim& iteration)>& first,
+                  const std::function<Body(const Substitution& at_k, const Dim& k)>& body,
+                  const std::function<Body(const Substitution& at_k, const Body& loops)>& around = {}) const;
+
+  /// The same, but `body` does the unrolling. The block has to be a whole number of iterations, with no
+  /// unrolled axes.
+  Body for_each_iteration(const KBlock& block,
+                          const std::function<Body(const Dim& iteration, const AtK& at_k)>& body) const;
 };
 
-/// Starts with every axis outer, but for the last ones, which are written out if they have at most
-/// `most_written` points. A turn then has at least `least_per_turn` terms.
-SweepBlocks with_written_taps(const std::vector<Dim>& sweep, int64_t most_written, int64_t least_per_turn);
+/// Starts with every axis outer, but for the last ones, which are unrolled if they have at most
+/// `most_unrolled` points. An iteration then has at least `least_per_iteration`.
+KLoop unroll_k(const std::vector<Dim>& k, int64_t most_unrolled, int64_t least_per_iteration);
 
-/// Finishes that, with blocks of about `terms`. Weights in panels can be read in any order, so theirs are
-/// even, and their last axes are taken whole, up to `most_taps` points.
-SweepBlocks cut_into_blocks(SweepBlocks blocks, int64_t terms, bool is_in_panels, int64_t most_taps);
+/// Finishes that, with blocks of about `kc`. Packed weights can be read in any order, so their blocks are
+/// even, and their last axes are taken whole, up to `most_inner_points`.
+KLoop block_k(KLoop loop, int64_t kc, bool b_is_packed, int64_t most_inner_points);
 
 }  // namespace opsmith::detail

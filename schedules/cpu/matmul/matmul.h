@@ -6,10 +6,9 @@
 
 namespace opsmith::detail {
 
-/// Schedules a group whose one fold is a contraction, around a tile of accumulators that fills the registers.
-std::optional<LoopNest> contraction_rule(const Group& group, const Machine& machine, Knobs& knobs);
+LoopNest matmul_rule(const Matmul& matmul, const Machine& machine, Knobs& knobs);
 
 /// Whether that rule would use the instructions that multiply several small integers in each lane.
-bool multiplies_words(const Group& group);
+bool uses_dot_products(const Matmul& matmul);
 
 }  // namespace opsmith::detail

@@ -2,136 +2,111 @@
 
 namespace opsmith::detail {
 
-int Products::registers(const Machine& machine) const {
-  if (blocks) return machine.vector_registers * 5 / 8;  // Each sum has an integer and a float.
-  // For the line of zeros, or for products on their way to a sum.
-  const bool needs_spares = op == Op::dot_bytes && bytes != ByteProducts::unsigned_by_signed;
-  return machine.vector_registers - (needs_spares ? 4 : 0);
-}
-
-Products products_of(const Group& group, const Roles& roles, const Machine& machine) {
-  const Expr& product = group.folds[0].value;
-  Products products{product->op, node_of(roles.packed) == node_of(product->operands[1])};
-  if (product->op == Op::multiply) {
-    products.blocks = blocks_of_words(roles, group.sweep);
-    if (products.blocks) products.bytes = machine.byte_products;
-  } else if (product->op == Op::dot_bytes && products.packs_second_factor) {
-    const bool may_saturate = machine.byte_products == ByteProducts::in_16_bits;
-    if (may_saturate && roles.is_in_panels) products.risks = risk_loads(group);
-    if (!may_saturate || products.risks) products.bytes = machine.byte_products;
-  }
-  return products;
-}
-
-TileSums::TileSums(const ContractionShape& shape, const Products& products)
-    : shape_(shape),
-      products_(products),
-      vectors_(shape.width / shape.lanes),
-      registers_{new_buffer("sum", shape.dtype, (shape.height + zero_lines()) * shape.width)} {
-  if (products.scale || products.blocks) {
-    registers_.push_back(new_buffer("unscaled", products.blocks ? i32 : shape.dtype,
-                                    shape.height * (vectors_ + vectors_of_ones()) * shape.lanes));
+MicroKernel::MicroKernel(const MatmulBlocking& blocking)
+    : blocking_(blocking),
+      instructions_(blocking.instructions),
+      vectors_(blocking.nr / blocking.lanes),
+      registers_{new_buffer("sum", blocking.dtype, (blocking.mr + zero_rows()) * blocking.nr)} {
+  if (instructions_.scale || instructions_.blocks) {
+    registers_.push_back(new_buffer("unscaled", instructions_.blocks ? i32 : blocking.dtype,
+                                    blocking.mr * (vectors_ + vectors_of_ones()) * blocking.lanes));
   }
 }
 
-/// A signed instruction takes each activation less 128. A further line of zeros measures what that loses.
-int64_t TileSums::zero_lines() const {
-  return products_.bytes == ByteProducts::signed_by_signed && !products_.blocks ? 1 : 0;
+/// A signed instruction takes each activation less 128. A further row of zeros measures what that loses.
+int64_t MicroKernel::zero_rows() const {
+  return instructions_.bytes == ByteProducts::signed_by_signed && !instructions_.blocks ? 1 : 0;
 }
 
 /// The weights' offset is multiplied by the sum of the activations, which is their product with ones.
-int64_t TileSums::vectors_of_ones() const {
-  return products_.blocks && products_.blocks->weights.offset ? 1 : 0;
+int64_t MicroKernel::vectors_of_ones() const {
+  return instructions_.blocks && instructions_.blocks->weights.offset ? 1 : 0;
 }
 
-Body TileSums::cleared(const Tensor& registers, int64_t lines, int64_t vectors) const {
-  return step(shape_.lanes, [&](const Dim& lane) {
+Body MicroKernel::cleared(const Tensor& registers, int64_t rows, int64_t vectors) const {
+  return step(blocking_.lanes, [&](const Dim& lane) {
     std::vector<Write> writes;
-    while (std::ssize(writes) < lines * vectors) {
+    while (std::ssize(writes) < rows * vectors) {
       writes.push_back(
-          {registers, (std::ssize(writes) * shape_.lanes) + lane, constant(0, registers.dtype())});
+          {registers, (std::ssize(writes) * blocking_.lanes) + lane, constant(0, registers.dtype())});
     }
     return writes;
   });
 }
 
-Expr TileSums::with_product(const Expr& sum, const Expr& scalar, const Expr& vector, ByteProducts way) const {
-  if (products_.blocks) {  // The weights are small enough to pass as signed or as unsigned.
-    if (way == ByteProducts::none) return make(Op::dot_bytes, {vector, scalar}) + sum;
-    return make(way == ByteProducts::in_16_bits ? Op::add_byte_pairs : Op::add_dot_bytes,
-                {vector, scalar, sum});
+Expr MicroKernel::with_product(const Expr& sum, const Expr& a, const Expr& b, ByteProducts way) const {
+  if (instructions_.blocks) {  // The weights are small enough to pass as signed or as unsigned.
+    if (way == ByteProducts::none) return make(Op::dot_bytes, {b, a}) + sum;
+    return make(way == ByteProducts::in_16_bits ? Op::add_byte_pairs : Op::add_dot_bytes, {b, a, sum});
   }
-  if (products_.op == Op::multiply) return product_added(vector, scalar, sum);
+  if (instructions_.op == Op::multiply) return product_added(b, a, sum);
   if (way == ByteProducts::none) {
-    return make(products_.op,
-                products_.packs_second_factor ? std::vector{scalar, vector} : std::vector{vector, scalar}) +
-           sum;
+    return make(instructions_.op, instructions_.b_is_second ? std::vector{a, b} : std::vector{b, a}) + sum;
   }
   const Expr top_bits = constant(static_cast<int32_t>(0x80808080), i32);
-  return make(Op::add_dot_bytes, {zero_lines() > 0 ? scalar ^ top_bits : scalar, vector, sum});
+  return make(Op::add_dot_bytes, {zero_rows() > 0 ? a ^ top_bits : a, b, sum});
 }
 
-/// Adds one term to each sum.
-Body TileSums::add_products(const Substitution& point, const Dim& term, const TilePart& part,
-                            ByteProducts way) const {
-  return step(shape_.lanes, [&](const Dim& lane) {
-    std::vector<Expr> vectors;
-    for (int64_t v = 0; shape_.own_panels && v < vectors_; ++v) {
-      vectors.push_back(
-          load(*shape_.own_panels, shape_.own_offset(part.panel, term, (v * shape_.lanes) + lane)));
+/// One k: a column of A times a row of B, added to the sums.
+Body MicroKernel::outer_product(const Substitution& at_k, const Dim& k, const TilePlace& tile,
+                                ByteProducts way) const {
+  return step(blocking_.lanes, [&](const Dim& lane) {
+    std::vector<Expr> b_row;
+    for (int64_t v = 0; blocking_.packed_b && v < vectors_; ++v) {
+      b_row.push_back(
+          load(*blocking_.packed_b, blocking_.packed_b_offset(tile.n_tile, k, (v * blocking_.lanes) + lane)));
     }
-    if (!shape_.own_panels) vectors = shape_.in_vectors(shape_.roles.packed, point, part.panel, lane);
-    if (vectors_of_ones() > 0) vectors.push_back(constant(0x01010101, i32));
-    std::vector<Expr> scalars = shape_.in_lines(shape_.roles.direct, point, part);
-    if (zero_lines() > 0) scalars.push_back(constant(0, i32));
+    if (!blocking_.packed_b) b_row = blocking_.in_vectors(blocking_.matmul.b, at_k, tile.n_tile, lane);
+    if (vectors_of_ones() > 0) b_row.push_back(constant(0x01010101, i32));
+    std::vector<Expr> a_column = blocking_.in_rows(blocking_.matmul.a, at_k, tile);
+    if (zero_rows() > 0) a_column.push_back(constant(0, i32));
     std::vector<Write> writes;
-    for (const Expr& scalar : scalars) {
-      for (const Expr& vector : vectors) {
-        const Dim slot = (std::ssize(writes) * shape_.lanes) + lane;
-        writes.push_back(
-            {unscaled_sums(), slot, with_product(load(unscaled_sums(), slot), scalar, vector, way)});
+    for (const Expr& a : a_column) {
+      for (const Expr& b : b_row) {
+        const Dim slot = (std::ssize(writes) * blocking_.lanes) + lane;
+        writes.push_back({unscaled_sums(), slot, with_product(load(unscaled_sums(), slot), a, b, way)});
       }
     }
     return writes;
   });
 }
 
-/// Adds a run of terms, in 16 bits if none of them could saturate.
-Body TileSums::add_run(const RiskLoads& loads, const PointAt& point_at, const TilePart& part) const {
-  const auto terms = [&](ByteProducts way) {
+/// Adds a run of K, in 16 bits if none of them could saturate.
+Body MicroKernel::guarded_run(const RiskLoads& loads, const AtK& at_k, const TilePlace& tile) const {
+  const auto run_in = [&](ByteProducts way) {
     return unrolled_loop(
         "k", loads.run, way == ByteProducts::none ? 1 : 2, [](const Dim&) { return Body(); },
-        [&](const Dim& k) { return add_products(point_at(k), 0, part, way); });
+        [&](const Dim& k) { return outer_product(at_k(k), 0, tile, way); });
   };
   const Dim lane = new_index("lane", 4 * loads.run);
-  return {Fork{lane,
-               may_saturate(shape_.in_lines(loads.activations, point_at(0), part),
-                            shape_.in_vectors(loads.risks, point_at(0), part.panel, 0), lane),
-               terms(ByteProducts::none), terms(ByteProducts::in_16_bits)}};
+  return {IfAnyLane{lane,
+                    may_saturate(blocking_.in_rows(loads.activations, at_k(0), tile),
+                                 blocking_.in_vectors(loads.risks, at_k(0), tile.n_tile, 0), lane),
+                    run_in(ByteProducts::none), run_in(ByteProducts::in_16_bits)}};
 }
 
-Body TileSums::add_scaled(const Substitution& point, const TilePart& part) const {
-  const std::optional<ScaledBlocks>& blocks = products_.blocks;
-  return step(shape_.lanes, [&](const Dim& lane) {
+Body MicroKernel::add_scaled(const Substitution& at_k, const TilePlace& tile) const {
+  const std::optional<ScaledBlocks>& blocks = instructions_.blocks;
+  return step(blocking_.lanes, [&](const Dim& lane) {
     const auto in_vectors = [&](const std::optional<Expr>& value) {
-      return value ? shape_.in_vectors(*value, point, part.panel, lane) : std::vector<Expr>();
+      return value ? blocking_.in_vectors(*value, at_k, tile.n_tile, lane) : std::vector<Expr>();
     };
-    const std::vector<Expr> scales = in_vectors(blocks ? blocks->weights.scale : products_.scale);
+    const std::vector<Expr> scales = in_vectors(blocks ? blocks->weights.scale : instructions_.scale);
     const std::vector<Expr> offsets = in_vectors(blocks ? blocks->weights.offset : std::nullopt);
-    const std::vector<Expr> line_scales =
-        blocks ? shape_.in_lines(blocks->activations.scale, point, part) : std::vector<Expr>();
+    const std::vector<Expr> row_scales =
+        blocks ? blocking_.in_rows(blocks->activations.scale, at_k, tile) : std::vector<Expr>();
     std::vector<Write> writes;
-    for (int64_t line = 0; line < part.count; ++line) {
+    for (int64_t row = 0; row < tile.rows; ++row) {
       const auto unscaled = [&](int64_t v) {
-        const int64_t place = (line * (vectors_ + vectors_of_ones())) + v;
-        const Expr sum = load(unscaled_sums(), (place * shape_.lanes) + lane);
-        const bool is_in_halves = blocks && products_.bytes == ByteProducts::in_16_bits;
-        return cast(is_in_halves ? make(Op::dot, {sum, constant(0x10001, i32)}) : sum, shape_.dtype);
+        const int64_t place = (row * (vectors_ + vectors_of_ones())) + v;
+        const Expr sum = load(unscaled_sums(), (place * blocking_.lanes) + lane);
+        const bool is_in_halves = blocks && instructions_.bytes == ByteProducts::in_16_bits;
+        return cast(is_in_halves ? make(Op::dot, {sum, constant(0x10001, i32)}) : sum, blocking_.dtype);
       };
       for (int64_t v = 0; v < vectors_; ++v) {
-        const Dim slot = (std::ssize(writes) * shape_.lanes) + lane;
+        const Dim slot = (std::ssize(writes) * blocking_.lanes) + lane;
         const Expr sum = offsets.empty() ? unscaled(v) : unscaled(v) + (offsets[v] * unscaled(vectors_));
-        const Expr scale = blocks ? scales[v] * line_scales[line] : scales[v];
+        const Expr scale = blocks ? scales[v] * row_scales[row] : scales[v];
         writes.push_back({sums(), slot, product_added(sum, scale, load(sums(), slot))});
       }
     }
@@ -139,34 +114,34 @@ Body TileSums::add_scaled(const Substitution& point, const TilePart& part) const
   });
 }
 
-Body TileSums::add_up(const SweepBlock& block, const TilePart& part,
-                      const std::function<Body(const Dim&)>& first) const {
-  const Body start = cleared(sums(), part.count + zero_lines(), vectors_);
-  if (const std::optional<RiskLoads>& risks = products_.risks) {
-    return start + shape_.sweep.over_turns(block, [&](const Dim& turn, const PointAt& point_at) {
-      return first(turn) + add_run(*risks, point_at, part);
+Body MicroKernel::accumulate(const KBlock& block, const TilePlace& tile,
+                             const std::function<Body(const Dim&)>& first) const {
+  const Body start = cleared(sums(), tile.rows + zero_rows(), vectors_);
+  if (const std::optional<RiskLoads>& risks = instructions_.risks) {
+    return start + blocking_.k.for_each_iteration(block, [&](const Dim& iteration, const AtK& at_k) {
+      return first(iteration) + guarded_run(*risks, at_k, tile);
     });
   }
-  const auto products = [&](const Substitution& point, const Dim& term) {
-    return add_products(point, term, part, products_.bytes);
+  const auto products = [&](const Substitution& at_k, const Dim& k) {
+    return outer_product(at_k, k, tile, instructions_.bytes);
   };
-  if (registers_.size() == 1) return start + shape_.sweep.over_terms(block, first, products);
+  if (registers_.size() == 1) return start + blocking_.k.for_each_k(block, first, products);
   return start +
-         shape_.sweep.over_terms(block, first, products, [&](const Substitution& point, const Body& loops) {
-           return cleared(unscaled_sums(), part.count, vectors_ + vectors_of_ones()) + loops +
-                  add_scaled(point, part);
+         blocking_.k.for_each_k(block, first, products, [&](const Substitution& at_k, const Body& loops) {
+           return cleared(unscaled_sums(), tile.rows, vectors_ + vectors_of_ones()) + loops +
+                  add_scaled(at_k, tile);
          });
 }
 
-Body TileSums::for_each_sum(const TilePart& part,
-                            const std::function<Write(int64_t, const Dim&, const Expr&)>& write) const {
-  return step(shape_.lanes, [&](const Dim& lane) {
+Body MicroKernel::for_each_sum(const TilePlace& tile,
+                               const std::function<Write(int64_t, const Dim&, const Expr&)>& write) const {
+  return step(blocking_.lanes, [&](const Dim& lane) {
     std::vector<Write> writes;
-    for (int64_t first = 0; first < part.count * shape_.width; first += shape_.lanes) {
-      const Dim column = (first % shape_.width) + lane;
+    for (int64_t first = 0; first < tile.rows * blocking_.nr; first += blocking_.lanes) {
+      const Dim column = (first % blocking_.nr) + lane;
       Expr sum = load(sums(), first + lane);
-      if (zero_lines() > 0) sum = sum - load(sums(), (part.count * shape_.width) + column);
-      writes.push_back(write(first / shape_.width, column, sum));
+      if (zero_rows() > 0) sum = sum - load(sums(), (tile.rows * blocking_.nr) + column);
+      writes.push_back(write(first / blocking_.nr, column, sum));
     }
     return writes;
   });

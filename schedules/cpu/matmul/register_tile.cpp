@@ -1,41 +1,60 @@
 #include "opsmith/schedules/cpu/matmul/register_tile.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "opsmith/schedules/analysis/panels.h"
 #include "opsmith/schedules/analysis/tiling.h"
 
 namespace opsmith::detail {
 
-// A step takes as long as its multiply-adds or the latency of a sum, and somewhat longer for each load. A
-// tile at an edge costs as much as a whole one. Beside the sums, the registers hold the vectors and two
-// scalars.
-RegisterTile best_tile(const Dim& line_count, const Dim& vector_count, bool has_edge_tiles, int registers) {
-  static constexpr int64_t many = 720;
-  constexpr int64_t sums_in_flight = 10;  // Two units with a latency of four, and a little slack.
-  const auto turns = [](const Dim& count, int64_t size) {
-    return (std::min(constant_bound(count).value_or(many), many * many) + size - 1) / size;
-  };
+namespace {
+
+constexpr int64_t sums_in_flight = 10;  // Two FMA units with a latency of four, and a little slack.
+constexpr int64_t most_rows = 8;
+constexpr int64_t most_overhanging_rows =
+    6;                               // Each needs an address of its own, and x86 has registers for six.
+constexpr int64_t most_vectors = 4;  // Or five, where that is all of N.
+constexpr int64_t broadcast_registers = 2;
+constexpr int64_t usual_extent = 720;  // The guess for a symbolic size, which nearly every tile divides.
+
+/// The time of one k, in quarters of a multiply-add: those or their latency, and somewhat more for each load.
+int64_t time_per_k(RegisterTile tile) {
+  return (4 * std::max(tile.rows * tile.vectors, sums_in_flight)) + (2 * tile.rows) + (4 * tile.vectors);
+}
+
+/// A tile at an edge costs as much as a whole one.
+int64_t tiles_along(const Dim& extent, int64_t size) {
+  const int64_t known = std::min(constant_bound(extent).value_or(usual_extent), usual_extent * usual_extent);
+  return (known + size - 1) / size;
+}
+
+}  // namespace
+
+RegisterTile best_tile(const Dim& m, const Dim& n_vectors, bool has_edge_tiles, int registers) {
   RegisterTile best{1, 1};
   int64_t least = INT64_MAX;
-  for (int64_t lines = 8; lines > 0; --lines) {
-    // Lines that may lie past the last need an address each, and x86 has registers for six.
-    if (lines > 6 && !has_edge_tiles && !proves_multiple(line_count, lines)) continue;
-    for (int64_t vectors = 1; vectors <= 5 && ((lines + 1) * vectors) + 2 <= registers; ++vectors) {
-      if (vectors == 5 && vector_count != 5) continue;
-      const int64_t step = (4 * std::max(lines * vectors, sums_in_flight)) + (2 * lines) + (4 * vectors);
-      const int64_t time = turns(line_count, lines) * turns(vector_count, vectors) * step;
-      if (time < least) std::tie(least, best) = std::pair(time, RegisterTile{lines, vectors});
+  const int64_t widest = n_vectors == most_vectors + 1 ? most_vectors + 1 : most_vectors;
+  for (int64_t rows = most_rows; rows > 0; --rows) {
+    if (rows > most_overhanging_rows && !has_edge_tiles && !proves_multiple(m, rows)) continue;
+    // Beside the sums, the registers hold one row of B.
+    for (int64_t vectors = 1; vectors <= widest && ((rows + 1) * vectors) + broadcast_registers <= registers;
+         ++vectors) {
+      const int64_t time =
+          tiles_along(m, rows) * tiles_along(n_vectors, vectors) * time_per_k({rows, vectors});
+      if (time < least) std::tie(least, best) = std::pair(time, RegisterTile{rows, vectors});
     }
   }
   return best;
 }
 
-std::optional<RegisterTile> streaming_tile(const Dim& column_count, int64_t lanes) {
-  const int64_t panels = ceil_div(column_count, panel_columns).constant().value_or(1);
+std::optional<RegisterTile> matvec_tile(const Dim& n, int64_t lanes) {
+  constexpr int64_t most_sums = 8;
+  constexpr int64_t many_tasks = 32;  // One more or less then matters little.
+  const int64_t panels = ceil_div(n, panel_width).constant().value_or(1);
   for (const int64_t streams : {4, 3}) {
-    const int64_t vectors = streams * panel_columns / lanes;
-    if (vectors <= 8 && (panels % (2 * streams) == 0 || panels > 32 * streams)) {
+    const int64_t vectors = streams * panel_width / lanes;
+    if (vectors <= most_sums && (panels % (2 * streams) == 0 || panels > many_tasks * streams)) {
       return RegisterTile{1, vectors};
     }
   }

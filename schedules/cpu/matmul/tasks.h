@@ -1,23 +1,21 @@
 #pragma once
 
-#include "opsmith/schedules/analysis/contractions.h"
 #include "opsmith/schedules/ir/loop_nest.h"
 #include "opsmith/schedules/ir/machine.h"
 
 namespace opsmith::detail {
 
-/// The results of a contraction that one task works out: a *share* of the lines by a *span* of the columns.
-struct Patch {
-  Dim first_line;
-  Dim lines;
-  Dim most_lines;  // Of any task. A multiple of the register tile's height.
-  Dim first_column;
-  Dim columns;
+/// The part of C that one task computes: a range of M by a range of N.
+struct TaskTile {
+  Dim first_m;
+  Dim m_count;
+  Dim mc;  // The most that any task has. It is a multiple of MR.
+  Dim first_n;
+  Dim n_count;
 };
 
-/// Fills in the nest's grid. The order of a sum does not depend on its patch, so this may follow the number
-/// of threads.
-Patch share_out(const Group& group, const Roles& roles, int64_t height, int64_t span, const Machine& machine,
-                LoopNest& nest);
+/// Fills in the nest's grid. The order of a sum does not depend on its task, so this may follow the number of
+/// threads.
+TaskTile cut_into_tasks(const Matmul& matmul, int64_t mr, int64_t nc, const Machine& machine, LoopNest& nest);
 
 }  // namespace opsmith::detail

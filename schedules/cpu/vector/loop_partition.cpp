@@ -39,28 +39,29 @@ std::vector<Dim> borders_along(const Dim& axis, const std::vector<Expr>& values)
   return borders;
 }
 
-std::vector<LoopSection> sections_along(const Dim& axis, const std::vector<Write>& writes) {
+std::vector<LoopPartition> partition_along(const Dim& axis, const std::vector<Write>& writes) {
   const auto writes_from = [&](const Dim& position) {
     Rewriter shift({{axis}, {position}});
     return rewritten(writes, shift);
   };
   std::vector<Dim> ends = borders_along(axis, values_of(writes));
   ends.push_back(extent_of(axis));
-  std::vector<LoopSection> sections;
+  std::vector<LoopPartition> partitions;
   Dim start = 0;
   for (const Dim& end : ends) {
-    // Sections of one length, give or take an odd element, share a loop, and often their loads too.
-    const Dim shared = sections.empty() ? 0 : extent_of(sections[0].axis);
-    if (!sections.empty() && proves_at_most(shared, end - start) && proves_at_most(end - start, shared + 1)) {
-      std::ranges::copy(writes_from(start + sections[0].axis), std::back_inserter(sections[0].writes));
+    // Partitions of one length, give or take an odd element, share a loop, and often their loads too.
+    const Dim shared = partitions.empty() ? 0 : extent_of(partitions[0].axis);
+    if (!partitions.empty() && proves_at_most(shared, end - start) &&
+        proves_at_most(end - start, shared + 1)) {
+      std::ranges::copy(writes_from(start + partitions[0].axis), std::back_inserter(partitions[0].writes));
       start = start + shared;
     }
     if (const Dim within = new_index("i", end - start); end != start) {
-      sections.push_back({within, writes_from(start + within)});
+      partitions.push_back({within, writes_from(start + within)});
     }
     start = end;
   }
-  return sections;
+  return partitions;
 }
 
 }  // namespace opsmith::detail

@@ -1,3 +1,10 @@
+// How a loop becomes vector steps. With 8 lanes to a register and an unroll of 4:
+//
+//   extent 100       3 steps of 32 lanes, and one of 4
+//   extent n         n / 32 steps of 32 lanes, and then steps of 8, masked
+//   rows of 3        8 rows at a time, laid end to end in one step of 24 lanes
+//   a transpose      4 rows at a time, so that each lane's 4 loads are one short load and a shuffle
+
 #include "opsmith/schedules/cpu/vector/vectorise.h"
 
 #include <algorithm>
@@ -10,13 +17,19 @@
 namespace opsmith::detail {
 namespace {
 
+constexpr int usual_unroll = 4;  // Independent vectors in a step, which hide the latency of an FMA.
+constexpr int longest_unrolled_cost = 120;    // A longer formula has enough to overlap by itself.
+constexpr int64_t most_vectors_per_step = 8;  // For short rows that are laid end to end. More would spill.
+constexpr int most_transposing_cost =
+    400;  // Beside a long formula a gather costs little, and copies of it would cost much.
+
 /// Removes and returns the last axes, if they are constant and together would leave much of a vector empty.
 std::vector<Dim> take_short_axes(std::vector<Dim>& axes, int64_t lanes) {
   std::vector<Dim> taken;
   int64_t points = 1;
   while (axes.size() > 1 && points < lanes) {
     const int64_t extent = extent_of(axes.back()).constant().value_or(0);
-    if (extent == 0 || extent >= 2 * lanes || extent * points > 4 * lanes) break;
+    if (extent == 0 || extent >= 2 * lanes || extent * points > usual_unroll * lanes) break;
     points *= extent;
     taken.insert(taken.begin(), axes.back());
     axes.pop_back();
@@ -31,7 +44,7 @@ Body short_row_loops(const Dim& row, const std::vector<Dim>& short_axes, const s
   const std::vector<Dim> extents = extents_of(short_axes);
   const int64_t length = product_of(extents).evaluate();
   int64_t rows_per_step = widths.vector / std::gcd(length, widths.vector);
-  while (rows_per_step * length > 8 * widths.vector) rows_per_step /= 2;
+  while (rows_per_step * length > most_vectors_per_step * widths.vector) rows_per_step /= 2;
   while (2 * rows_per_step * length <= widths.wide) rows_per_step *= 2;
   const auto rows_from = [&](const Dim& first, int64_t count) {
     return step(count * length, [&](const Dim& lane) {
@@ -56,7 +69,7 @@ Widths widths_for(const std::vector<Expr>& values, const Machine& machine) {
     if (node->op != Op::size) widest = std::max(widest, size_of(arithmetic_dtype(node.dtype())));
   }
   const int64_t vector = machine.vector_bytes / widest;
-  const int unroll = cost_of(values) <= 120 ? 4 : 1;  // A very long formula has enough to overlap by itself.
+  const int unroll = cost_of(values) <= longest_unrolled_cost ? usual_unroll : 1;
   return {vector, vector * unroll};
 }
 
@@ -66,7 +79,7 @@ VectorLoops vector_loops(const Dim& extent, Widths widths, const std::function<B
     return body({first + lane, lane, active});
   };
   if (!extent.is_constant() && proves_at_most(extent, 1)) {
-    return {{}, loop("t", extent, [&](const Dim&) { return lanes_from(0, 1, 1); })};
+    return {{}, if_at_most(1, extent, [&] { return lanes_from(0, 1, 1); })};
   }
   const Dim steps = extent / widths.wide;
   const Body main =
@@ -91,10 +104,14 @@ VectorLoops vector_loops(const Dim& extent, Widths widths, const std::function<B
 
 namespace {
 
-/// `nest(axes, body)`, but if the body is a loop, that goes outside the others.
+/// `nest(axes, body)`, but if the body is a loop or a test, that goes outside the others.
 Body outside(std::span<const Dim> axes, const Body& body) {
-  const auto* turns = body.size() == 1 ? std::get_if<Loop>(body.data()) : nullptr;
-  return turns != nullptr ? Body{Loop{turns->index, nest(axes, turns->body)}} : nest(axes, body);
+  const Statement* const only = body.size() == 1 ? body.data() : nullptr;
+  if (const auto* loop = std::get_if<Loop>(only)) return {Loop{loop->index, nest(axes, loop->body)}};
+  if (const auto* test = std::get_if<If>(only)) {
+    return {If{test->margin, nest(axes, test->then), nest(axes, test->otherwise)}};
+  }
+  return nest(axes, body);
 }
 
 /// Lanes along the last axis.
@@ -104,25 +121,26 @@ Body row_loops(std::vector<Dim> axes, const std::vector<Write>& writes, Widths w
 
   Body mains;
   Body rest;
-  for (const LoopSection& section : sections_along(inner, writes)) {
+  for (const LoopPartition& partition : partition_along(inner, writes)) {
     const auto write_lanes = [&](const Lanes& lanes) {
-      Rewriter rewrite({{section.axis}, {lanes.position}});
-      return lanes.step(rewritten(section.writes, rewrite));
+      Rewriter rewrite({{partition.axis}, {lanes.position}});
+      return lanes.step(rewritten(partition.writes, rewrite));
     };
-    const Dim& extent = extent_of(section.axis);
-    const auto [main, tail] = vector_loops(extent, widths, write_lanes);
-    if (axes.empty() || extent.is_constant() || section.writes.size() == writes.size() || main.empty()) {
-      mains = mains + main;
+    const Dim& extent = extent_of(partition.axis);
+    const VectorLoops loops = vector_loops(extent, widths, write_lanes);
+    if (axes.empty() || extent.is_constant() || partition.writes.size() == writes.size() ||
+        loops.main.empty()) {
+      mains = mains + loops.main;
     } else {
-      // Sections that share a loop double the addresses to set up for each row, which a row of a step or two
-      // does not repay. Such rows go down the tile instead.
-      const Dim steps = extent / widths.wide;
-      const Dim is_long = min(steps / 3, 1);
-      const Body down = vector_loops(widths.wide * steps * (1 - is_long), widths, write_lanes).main;
-      rest = rest + loop("long", is_long, [&](const Dim&) { return nest(axes, main); }) + outside(axes, down);
+      // Partitions that share a loop double the addresses to set up for each row, which a row of a step or
+      // two does not repay. Such rows go down the tile instead.
+      constexpr int64_t fewest_steps = 3;
+      rest = rest + if_at_most(
+                        fewest_steps, extent / widths.wide, [&] { return nest(axes, loops.main); },
+                        [&] { return outside(axes, loops.main); });
     }
     // Rows without a tail then pay nothing for it.
-    rest = rest + outside(axes, tail);
+    rest = rest + outside(axes, loops.tail);
   }
   return nest(axes, mains) + rest;
 }
@@ -132,16 +150,16 @@ Body transposing_loops(std::vector<Dim> axes, Crossing crossing, const std::vect
                        int64_t lanes) {
   const Dim across = axes[crossing.axis];
   axes.erase(axes.begin() + static_cast<ptrdiff_t>(crossing.axis));
-  const auto loops_for = [&](const Dim& first, const Dim& turns, int64_t run) -> Body {
-    if (proves_at_most(turns, 0)) return {};
-    const Dim turn = new_index("i", turns);
+  const auto loops_for = [&](const Dim& first, const Dim& iterations, int64_t run) -> Body {
+    if (proves_at_most(iterations, 0)) return {};
+    const Dim iteration = new_index("i", iterations);
     std::vector<Write> all;
     for (int64_t i = 0; i < run; ++i) {
-      Rewriter rewrite({{across}, {first + (turn * run) + i}});
+      Rewriter rewrite({{across}, {first + (iteration * run) + i}});
       std::ranges::copy(rewritten(writes, rewrite), std::back_inserter(all));
     }
     std::vector<Dim> loops = axes;
-    loops.insert(loops.end() - 1, turn);
+    loops.insert(loops.end() - 1, iteration);
     return row_loops(loops, all, {lanes, lanes});
   };
   const Dim& extent = extent_of(across);
@@ -158,14 +176,14 @@ Body map_loops(std::vector<Dim> axes, const std::vector<Write>& writes, const Ma
   const Widths widths = widths_for(values, machine);
   // Rows of whole vectors waste no lanes, so only a costly formula gains by taking several at once.
   const bool is_whole = proves_multiple(extent_of(axes.back()), widths.vector) &&
-                        (cost_of(values) <= 16 || widths.wide == widths.vector);
+                        (cost_of(values) <= math_function_cost || widths.wide == widths.vector);
   const std::vector<Dim> short_axes = is_whole ? std::vector<Dim>() : take_short_axes(axes, widths.vector);
   if (!short_axes.empty()) {
     return nest({axes.data(), axes.size() - 1}, short_row_loops(axes.back(), short_axes, writes, widths));
   }
-  // Beside a long formula a gather costs little, and copies of the formula would cost much.
   const std::optional<Crossing> crossing = crossing_of(axes, values);
-  if (crossing && crossing->run <= widths.vector && crossing->run * cost_of(values) <= 400) {
+  if (crossing && crossing->run <= widths.vector &&
+      crossing->run * cost_of(values) <= most_transposing_cost) {
     return transposing_loops(axes, *crossing, writes, widths.vector);
   }
   return row_loops(axes, writes, widths);

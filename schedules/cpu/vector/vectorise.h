@@ -5,6 +5,9 @@
 
 namespace opsmith::detail {
 
+/// A formula that costs more than this probably has a math function in it.
+inline constexpr int math_function_cost = 16;
+
 struct Widths {
   int64_t vector;  // The lanes of one register.
   int64_t wide;    // The lanes of a main loop's step: several registers, so that their latencies overlap.
@@ -24,7 +27,7 @@ struct Lanes {
 
 struct VectorLoops {
   Body main;
-  Body tail;  // What only the real extent decides: one loop or one step, or nothing.
+  Body tail;  // What only the real extent decides: one loop or one test, or nothing.
 
   Body both() const { return main + tail; }
 };

@@ -47,6 +47,37 @@ def test_it_has_every_call_of_the_headers():
     assert count > 200 and set(missing) == {"to_string"}
 
 
+def test_its_defaults_are_those_of_the_headers():
+    """C++ cannot be asked for a default argument, so the declarations repeat them."""
+    text = "".join(re.sub(r"//.*", "", path.read_text()) for path in (ROOT / "dsl").glob("*.h"))
+    fields = dict(re.findall(r"struct (\w+) \{(.*?)\n\};", text, re.S))
+    literals = {
+        "i32": "int32",
+        "f32": "float32",
+        "CompareMode::boolean": "bool",
+        "true": True,
+        "false": False,
+        "std::nullopt": None,
+        "INT64_MAX": 2**63 - 1,
+        "INT32_MAX": 2**31 - 1,
+    }
+    count = 0
+    for name, parameters in re.findall(r"^[\w:<>]+ (\w+)\(([^;]*?)Location caller = \{\}\);", text, re.M):
+        function = next(
+            (vars(each)[name] for each in (dsl, para_check, shape_util) if name in vars(each)), None
+        )
+        for struct in re.findall(r"const (\w+)& \w+ = \{\}", parameters):
+            parameters += fields.get(struct, "") + (fields["Window"] if struct == "ConvOptions" else "")
+        declared = inspect.signature(function).parameters if hasattr(function, "__wrapped__") else {}
+        for parameter, value in re.findall(r"(\w+) = ([\w:.-]+)[,;]", parameters):
+            if parameter in declared:
+                default = declared[parameter].default
+                expected = literals[value] if value in literals else value.split("::")[-1]
+                assert str(default).lower() == str(expected).lower(), f"{name}({parameter})"
+                count += 1
+    assert count > 100
+
+
 SAMPLES = {
     "Tensor": placeholder((2, 2)),
     "Operand": placeholder((2, 2)),

@@ -9,6 +9,8 @@ from support import BUILD, ROOT, floats, model_of
 
 import opsmith.backend
 
+pytestmark = pytest.mark.slow
+
 
 def fuzz(*words):
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT / "tests"), *sys.path])}

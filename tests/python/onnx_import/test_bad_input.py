@@ -110,13 +110,13 @@ def test_a_file_that_is_cut_short_anywhere_says_so():
 
 
 def test_unsupported_operators_are_listed_all_at_once():
-    text = """g (float[2] x, bool c) => (float[2] y) { [first] a = my.Snake(x) [second]
-        b = my.Snake(a) [own] d = my.Relu(b)
+    text = """g (float[2] x, bool c) => (float[2] y) { [first] a = my.Slither(x) [second]
+        b = my.Slither(a) [own] d = my.Relu(b)
         y = If(c) <then_branch = t () => (float[2] p) { [inner] p = Wobble(d) }, else_branch = e ()
             => (float[2] q) { q = Neg(d) }> }"""
     with pytest.raises(opsmith.Error) as refusal:
         session_of(text)
-    for part in ("my::Snake, in `first`, `second`", "my::Relu, in `own`", "Wobble, in `inner`", "--ops"):
+    for part in ("my::Slither, in `first`, `second`", "my::Relu, in `own`", "Wobble, in `inner`", "--ops"):
         assert part in str(refusal.value)
 
 

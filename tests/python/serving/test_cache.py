@@ -84,10 +84,56 @@ def test_a_damaged_model_is_compiled_again(cache, place):
     assert model.read_bytes() != damaged
 
 
-def test_a_model_with_a_users_operators_is_not_kept_whole(cache):
-    save(floats(64, 64) / 9)
-    run("--ops", ROOT / "examples/my_gelu.cpp")
-    assert not models_in(cache)
+SCALED = """
+import os
+from opsmith import dsl
+
+@dsl.register_op_compute("{name}")
+def scaled(x):  # {comment}
+    return x * float(os.environ["GAIN"])
+"""
+
+
+def test_an_operator_that_a_model_does_not_use_leaves_its_entry_alone(cache):
+    expected = save(floats(64, 64) / 9)
+    run()
+    before = models_in(cache)
+    Path("ops.py").write_text(SCALED.format(name="Scaled", comment=""))
+    assert_same(run("--ops", "ops.py"), expected)
+    assert len(before) == 1 and models_in(cache) == before
+
+
+@pytest.mark.parametrize("flags", [[], ["--replace", "Neg=Scaled"]])
+def test_a_model_with_a_users_operator_is_kept_by_its_formula(cache, monkeypatch, flags):
+    nodes = "\n".join(f"x{i + 1} = Abs(x{i})" for i in range(40))
+    last = "Neg" if flags else "mine.Scaled"
+    model = model_of(f"m (float[3] x0) => (float[3] y) {{ {nodes}\n y = {last}(x40) }}")
+    model.opset_import.append(onnx.helper.make_opsetid("mine", 1))
+    onnx.save(model, "m.onnx")
+    np.save("x.npy", np.float32([1, -2, 3]))
+    for gain, comment, entries in [(2, "one", 1), (2, "two", 1), (3, "two", 2), (2, "two", 2)]:
+        monkeypatch.setenv("GAIN", str(gain))
+        Path("ops.py").write_text(SCALED.format(name="Scaled", comment=comment))
+        command("run", "m.onnx", "-i", "x.npy", "-o", "out", "--ops", "ops.py", *flags)
+        assert np.load("out/y.npy").tolist() == [gain, 2 * gain, 3 * gain]
+        assert len(models_in(cache)) == entries
+    for path in set((cache / "kernels").iterdir()) - set(models_in(cache)):
+        path.unlink()
+    assert explained("--ops", "ops.py", *flags)["compiled"] == 0
+
+
+def test_replacements_and_added_outputs_have_entries_of_their_own(cache):
+    nodes = "\n".join(f"x{i + 1} = Identity(x{i})" for i in range(40))
+    onnx.save(model_of(f"m (float[1] x0) => (float[1] y) {{ {nodes}\n y = Relu(x40) }}"), "m.onnx")
+    feeds = {"x0": np.float32([-8])}
+    for _ in range(2):
+        for slope, outputs in [(0.5, []), (0.25, []), (0.25, ["x7"])]:
+            replace = {"Relu": ("ai.onnx::LeakyRelu", {"alpha": slope})}
+            session = opsmith.InferenceSession(
+                "m.onnx", opsmith.SessionOptions(replace=replace, outputs=outputs)
+            )
+            assert [y.item() for y in session.run(None, feeds)] == [-8 * slope] + [-8] * len(outputs)
+    assert len(models_in(cache)) == 3
 
 
 def test_tuning_records_steer_later_compiles_and_outlast_the_kernels(cache):

@@ -18,6 +18,8 @@ fcntl.ioctl(socket.socket(), 0x8914, struct.pack("16sH22x", b"lo", 0x41))
 os.execv(sys.argv[1], sys.argv[1:])
 """
 
+pytestmark = pytest.mark.slow
+
 
 def kept_on_this_machine(home):
     """The command's prefix and environment. Left alone, Ray asks which cloud it is in, and reports."""

@@ -16,6 +16,12 @@ pytestmark = pytest.mark.skipif(
     platform.machine() != "x86_64", reason="the emulated CPUs are set up for x86-64"
 )
 
+
+def slow_on_arm(*targets):
+    """Those need a cross compiler and a second build of the runtime."""
+    return [pytest.param(name, marks=[pytest.mark.slow] * name.startswith("aarch64")) for name in targets]
+
+
 TARGETS = ["x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64"]
 AARCH64 = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"]
 X86 = {
@@ -43,6 +49,7 @@ def run(program, model, feeds, folder):
     return [np.load(path) for path in done.stdout.splitlines()] if done.returncode == 0 else done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", TARGETS)
 def test_a_real_model_with_a_custom_operator(target, tmp_path):
     program, example = program_for(target, "opsmith-run"), minilm_example()
@@ -55,7 +62,7 @@ def test_a_real_model_with_a_custom_operator(target, tmp_path):
     assert_same(run(program, tmp_path / "m.osm", feeds, tmp_path), expected)
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", slow_on_arm(*TARGETS))
 def test_a_kernel(target, tmp_path):
     program, x = program_for(target, "run_kernel"), dsl.placeholder(("n", 37))
     exponentials = dsl.vexp(x - dsl.reduce_max(x, 1, keepdims=True))
@@ -101,7 +108,7 @@ def test_bytes_are_multiplied_by_the_targets_own_instruction(target):
         assert f"\t{DOT_PRODUCTS[target]}\t" in session.explain_kernel(kernel["name"], "asm")
 
 
-@pytest.mark.parametrize("target", DOT_PRODUCTS)
+@pytest.mark.parametrize("target", slow_on_arm(*DOT_PRODUCTS))
 def test_products_of_bytes_are_exact(target, tmp_path):
     program, (model, weights) = program_for(target, "opsmith-run"), integer_model()
     opsmith.compile(model, tmp_path / "m.osm", opsmith.SessionOptions(target=target))
@@ -126,7 +133,7 @@ def blocked_model():
     return model_of(text, **weights).SerializeToString()
 
 
-@pytest.mark.parametrize("target", DOT_PRODUCTS)
+@pytest.mark.parametrize("target", slow_on_arm(*DOT_PRODUCTS))
 def test_blocks_of_narrow_weights_are_summed_as_integers(target, tmp_path):
     session = opsmith.InferenceSession(blocked_model(), opsmith.SessionOptions(target=[target, "host"]))
     product = session.explain()["kernels"][-1]["name"]
@@ -137,6 +144,7 @@ def test_blocks_of_narrow_weights_are_summed_as_integers(target, tmp_path):
         assert_same(run(program, tmp_path / "m.osm", {"x": x}, tmp_path), session.run(None, {"x": x}), 1e-6)
 
 
+@pytest.mark.slow
 def test_an_arm_cpu_without_dot_products_gets_the_plain_kernels(tmp_path):
     model, program = integer_model()[0], [*AARCH64, "-cpu", "cortex-a53", BUILD / "aarch64/bin/opsmith-run"]
     feeds = {"a": np.ones((2, 80), np.uint8), "z": np.uint8(0), "x": np.ones((1, 32, 2, 7), np.int8)}
@@ -168,7 +176,7 @@ def test_it_picks_what_the_cpu_and_the_system_support(cpu, best, tmp_path):
         )
 
 
-@pytest.mark.parametrize("target", ["x86-64-v2", "aarch64"])
+@pytest.mark.parametrize("target", slow_on_arm("x86-64-v2", "aarch64"))
 def test_a_file_of_version_1_still_runs(target, tmp_path):
     """formats/README.md says what it computes."""
     x = floats(5, 4)

@@ -1,4 +1,4 @@
-#include "opsmith/schedules/pipeline.h"
+#include "opsmith/schedules/launches.h"
 #include "support/kernels.h"
 #include "support/process.h"
 
@@ -38,9 +38,9 @@ TEST(Steering, ChangesTheLoops) {
   const Tensor y = x + input({4096});
   const auto parallel_loops = [&](const Schedule& schedule) {
     std::string text;
-    const detail::Program program =
-        detail::schedule_program({x, detail::stages_of({y})[1]}, {y}, {.knobs = schedule.knobs});
-    for (const Dim& index : program.steps[0].variants[0].grid) {
+    const detail::ScheduledProgram program = detail::schedule_program(
+        {x, detail::stages_of({y})[1]}, {y}, {.knobs = schedule.knobs}, Target::host);
+    for (const Dim& index : program.launches[0].variants[0].grid) {
       text += " " + std::to_string(detail::extent_of(index).evaluate({{"__threads", 4}}));
     }
     return text;

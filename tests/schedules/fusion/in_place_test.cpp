@@ -23,7 +23,7 @@ TEST(InPlace, KeepsTheAnswerAndCopiesOnlyWhereItMust) {
       {"rows", {in_place(x, x - reduce_max(x, 1, true))}, 1},
       {"a scan", {in_place(x, cumsum(x, 0))}, 1},
       {"a scatter", {scatter(x, rows, y)}, 1},
-      {"two scatters", {with_format(scatter(scatter(x, rows, y), rows, y), Format::ND)}, 4},
+      {"two scatters", {with_format(scatter(scatter(x, rows, y), rows, y), Format::ND)}, 3},
       {"a scatter of itself", {scatter(x, rows, x)}, 3},
       {"a transpose", {in_place(x, transpose(x, {1, 0}))}, 2},
       {"a product", {in_place(x, matmul(x, y))}, 2},

@@ -1,10 +1,11 @@
-#include "opsmith/schedules/fusion/ordering.h"
+#include "opsmith/schedules/fusion/in_place.h"
 
 #include <algorithm>
 #include <ranges>
 #include <unordered_set>
 
 #include "opsmith/base/text.h"
+#include "opsmith/schedules/fusion/assertions.h"
 
 namespace opsmith::detail {
 namespace {
@@ -33,7 +34,7 @@ void redirect(std::vector<Group>& groups, const Tensor& from, const Tensor& to) 
   });
   for (Group& group : groups) {
     group = rewritten(std::move(group), rewrite);
-    for (std::vector<Write>* writes : {&group.row_writes, &group.point_writes}) {
+    for (std::vector<Write>* writes : {&group.outer_writes, &group.inner_writes}) {
       for (Write& write : *writes) write.buffer = write.buffer.is(from) ? to : write.buffer;
     }
   }
@@ -48,7 +49,8 @@ bool can_overwrite(const std::vector<Group>& groups, const Tensor& input, const 
     if (is_written && !loads.empty()) return false;
     if (const std::optional<Write> write = write_to(group, result); write && !loads.empty()) {
       const auto is_replaced = [&](const Expr& node) { return is_load_of(node, input, write->offset); };
-      if (!std::ranges::all_of(loads, is_replaced) || (!group.sweep.empty() && group.writes().size() > 1)) {
+      if (!std::ranges::all_of(loads, is_replaced) ||
+          (!group.reduction_axes.empty() && group.writes().size() > 1)) {
         return false;
       }
     }
@@ -58,51 +60,24 @@ bool can_overwrite(const std::vector<Group>& groups, const Tensor& input, const 
   return true;
 }
 
-}  // namespace
-
-std::optional<Tensor> assertion_of(const Group& group) {
-  for (const Write& write : group.row_writes) {
-    if (write.buffer->failure) return write.buffer;
-  }
-  return std::nullopt;
-}
-
-void hoist_assertions(std::vector<Group>& groups) {
-  std::unordered_set<const Stage*> needed;
-  std::vector<Group> early;
-  std::vector<Group> late;
-  for (Group& group : groups | std::views::reverse) {
-    const auto is_needed = [&](const Tensor& buffer) {
-      return buffer->failure || needed.contains(stage_of(buffer));
-    };
-    const bool is_early = std::ranges::any_of(group.outputs(), is_needed);
-    for (const Tensor& buffer : is_early ? group.inputs() : std::vector<Tensor>()) {
-      needed.insert(stage_of(buffer));
-    }
-    (is_early ? early : late).push_back(std::move(group));
-  }
-  groups.assign(early.rbegin(), early.rend());
-  groups.insert(groups.end(), late.rbegin(), late.rend());
-}
-
-void update_in_place(std::vector<Group>& groups, const Tensor& input, const Tensor& result) {
+void take_inputs_memory(std::vector<Group>& groups, const Tensor& input, const Tensor& result) {
   const bool only_appends = result->kept != 0 && result->as<Map>() != nullptr;
   const bool needs_spare = !only_appends && !can_overwrite(groups, input, result);
   if (needs_spare && result->kept != 0) {
     fail("got a cache `{}` that is still read after it is updated, expected only its update to read it",
          input.name());
   }
-  // A sequence has formulas of its own, which would not follow.
+  // A tile fusion has formulas of its own, which would not follow.
   for (Group& group : groups) {
     if (write_to(group, result) || (needs_spare && !loads_from(group, result).empty())) {
-      group.sequence = nullptr;
+      group.tile_fusion = nullptr;
     }
   }
   if (needs_spare) {
     const Dim i = new_index("i", result.shape().element_count());
     const Tensor spare = new_buffer(result.name(), result.dtype(), extent_of(i));
     redirect(groups, result, spare);
-    groups.push_back({.rows = {i}, .row_writes = {{result, i, load(spare, i)}}});
+    groups.push_back({.parallel_axes = {i}, .outer_writes = {{result, i, load(spare, i)}}});
   }
   redirect(groups, input, result);
   // A scatter starts from its input, which is now there already.
@@ -111,6 +86,36 @@ void update_in_place(std::vector<Group>& groups, const Tensor& input, const Tens
     return writes.size() == 1 && writes[0].buffer.is(result) &&
            is_load_of(writes[0].value, result, writes[0].offset);
   });
+}
+
+}  // namespace
+
+std::vector<std::optional<int>> updated_inputs(const std::vector<Tensor>& inputs,
+                                               const std::vector<Tensor>& results) {
+  std::vector<std::optional<int>> updates(results.size());
+  for (size_t r = 0; r < results.size(); ++r) {
+    const std::optional<Tensor>& updated = results[r]->updates;
+    for (int i = 0; updated && i < std::ssize(inputs); ++i) {
+      if (inputs[i].is(*updated) && std::ranges::count(updates, i) == 0) updates[r] = i;
+    }
+  }
+  return updates;
+}
+
+std::vector<Update> updates_among(const std::vector<Tensor>& arguments,
+                                  const std::vector<std::optional<int>>& inputs) {
+  std::vector<Update> updates;
+  auto result = arguments.end() - std::ssize(inputs);
+  for (const std::optional<int>& input : inputs) {
+    if (input) updates.push_back({arguments[*input], *result});
+    ++result;
+  }
+  return updates;
+}
+
+std::vector<Group> update_in_place(std::vector<Group> groups, const std::vector<Update>& updates) {
+  for (const auto& [input, result] : updates) take_inputs_memory(groups, input, result);
+  return groups;
 }
 
 }  // namespace opsmith::detail

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "opsmith/runtime/plan/plan.h"
+#include "opsmith/schedules/ir/group.h"
+
+namespace opsmith::detail {
+
+/// A launch that has no code yet.
+struct PendingLaunch {
+  size_t step;
+  FusedKernel kernel;
+  std::unordered_map<const Stage*, int> positions;  // Of its buffers, in the plan.
+  std::vector<int> nodes;
+};
+
+/// A graph as fused groups, and the plan that will run them. Nothing in it depends on the target.
+struct LoweredGraph {
+  Plan plan;
+  std::vector<PendingLaunch> launches;
+  std::vector<Array> constants;
+};
+
+/// Gives the arrays that will hold the outputs of a group whose inputs are all constants.
+using Precompute = std::function<std::vector<Array>(const Group& group, const std::vector<Array>& inputs)>;
+
+}  // namespace opsmith::detail

@@ -1,0 +1,67 @@
+#include "opsmith/schedules/cpu/matmul/packing.h"
+
+#include "opsmith/schedules/analysis/locality.h"
+
+namespace opsmith::detail {
+
+namespace {
+
+/// From narrow weights, which are in panels already.
+Body widen_panel(const MatmulBlocking& blocking, const Tensor& packed, const KBlock& block,
+                 const Dim& n_tile) {
+  return blocking.k.for_each_k(
+      block, [](const Dim&) { return Body(); },
+      [&](const Substitution& at_k, const Dim& k) {
+        return step(blocking.lanes, [&](const Dim& lane) {
+          std::vector<Write> writes;
+          for (const Expr& vector : blocking.in_vectors(blocking.matmul.b, at_k, n_tile, lane)) {
+            const Dim column = (std::ssize(writes) * blocking.lanes) + lane;
+            writes.push_back({packed, blocking.packed_b_offset(n_tile, k, column), vector});
+          }
+          return writes;
+        });
+      });
+}
+
+/// One step, for `count` rows of one panel.
+Body pack_rows(const MatmulBlocking& blocking, const Tensor& packed, const KBlock& block, const Dim& n_tile,
+               const Dim& first_k, int64_t count) {
+  const Matmul& matmul = blocking.matmul;
+  return step(blocking.nr, [&](const Dim& lane) {
+    Dim n = blocking.task.first_n + (n_tile * blocking.nr) + lane;
+    if (!proves_multiple(matmul.n_extent(), blocking.nr)) n = min(n, matmul.n_extent() - 1);
+    std::vector<Write> writes;
+    for (int64_t i = 0; i < count; ++i) {
+      Substitution point = blocking.k.at(block.first, first_k + i);
+      point.set(matmul.n, n);
+      writes.push_back(
+          {packed, blocking.packed_b_offset(n_tile, first_k + i, lane), Rewriter(point)(matmul.b)});
+    }
+    return writes;
+  });
+}
+
+}  // namespace
+
+Body pack_b(const MatmulBlocking& blocking, const KBlock& block) {
+  if (!blocking.packed_b) return {};
+  const Tensor& packed = *blocking.packed_b;
+  const Dim n_tile = new_index("n_tile", ceil_div(blocking.task.n_count, blocking.nr));
+  const auto for_each_panel = [&](const Body& body) { return nest({&n_tile, 1}, body); };
+  if (blocking.matmul.b_is_packed) return for_each_panel(widen_panel(blocking, packed, block, n_tile));
+
+  // The inner loop is the one that moves along B's memory.
+  const auto rows = [&](const Dim& first_k, int64_t count) {
+    return pack_rows(blocking, packed, block, n_tile, first_k, count);
+  };
+  const Dim kc = block.count * blocking.k.inner_points();
+  if (is_contiguous(blocking.matmul.b, blocking.matmul.n)) {
+    return loop("k", kc, [&](const Dim& k) { return for_each_panel(rows(k, 1)); });
+  }
+  const int64_t run = transposed_run(blocking.dtype);
+  const Dim rest = proves_multiple(kc, run) ? 0 : kc % run;
+  return for_each_panel(loop("k", kc / run, [&](const Dim& i) { return rows(i * run, run); }) +
+                        loop("k", rest, [&](const Dim& i) { return rows(kc - rest + i, 1); }));
+}
+
+}  // namespace opsmith::detail
