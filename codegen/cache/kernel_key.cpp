@@ -70,6 +70,10 @@ class KeyWriter {
     }
     const size_t length = text_.size();
     for (const Group& part : parts) {
+      if (part.condition) {
+        write_axes("each", part.condition->for_each);
+        line("where {}", number_of(part.condition->holds));
+      }
       if (part.is_guard) write(part);
     }
     beyond_structure_ += text_.substr(length);

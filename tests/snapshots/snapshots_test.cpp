@@ -129,10 +129,17 @@ TEST(Snapshots, OfModels) {
 // Users' tuning records are filed under these, so `make snapshots` leaves them alone. One may change only if
 // its kernel is gone, or its knobs mean something else.
 TEST(TuningRecords, StillNameTheirKernels) {
+  const TemporaryFolder cache;
+  const auto explained = [&](const ModelCase& model) {
+    return explain(
+        compile(graph_of(model.body), checked({.targets = {Target::x86_64_v3}, .cache_dir = cache.path()})));
+  };
   std::string structures;
   for (const ModelCase& model : model_cases()) {
-    for (const auto& kernel :
-         explain(compile(graph_of(model.body), checked({.targets = {Target::x86_64_v3}}))).kernels) {
+    const Explanation first = explained(model);
+    EXPECT_EQ(explained(model).compiled, 0)
+        << "the keys of " << model.name << " differ from one compile to the next";
+    for (const Explanation::Launch& kernel : first.kernels) {
       structures += detail::formatted("{} {} {}\n", kernel.structure, model.name, kernel.name);
     }
   }
