@@ -3,10 +3,9 @@
 //   x[i]                  no lane              a scalar load, broadcast where it is used
 //   x[i + lane]           dense                a vector load, masked in a tail
 //   x[i + lane / 2]       a short pattern      a vector load and a constant shuffle
-//   x[min(i + lane, n)]   a slope of 0 or 1    a test at run time for dense or constant, and otherwise a
-//   gather x[64*lane + i]        strided              with x[64*lane + i + 1] and so on in the step, short
-//   loads and a transpose;
-//                                              otherwise a gather
+//   x[min(i + lane, n)]   a slope of 0 or 1    a test at run time for dense or constant, or else a gather
+//   x[64*lane + i]        strided              short loads and a transpose, if the step also loads the
+//                                              neighbours x[64*lane + i + 1] and so on; or else a gather
 
 #include "opsmith/codegen/halide/step.h"
 

@@ -1,8 +1,8 @@
 // Ending a segment runs the pipeline on its formulas. Each kernel that comes out is then one of three things:
 //
-//   precomputed   it reads only constants, as the packing of weights does, and its outputs become more of
-//   them reused        an earlier launch has done the same work on the same buffers launched      it gets a
-//   step in the plan, and its temporaries get buffers
+//   precomputed   it reads only constants, as the packing of weights does, so its outputs are constants too
+//   reused        an earlier launch has done the same work on the same buffers
+//   launched      it gets a step in the plan, and its temporaries get buffers
 
 #include "opsmith/compiler/lower/plan_builder.h"
 

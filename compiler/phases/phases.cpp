@@ -1,9 +1,9 @@
 // What `compile` does with a graph. `Compilation::run` has the order.
 //
-//   optimise   infer the types, and run the graph passes                                  graph/
-//   lower      join the nodes' formulas, and run the pipeline on them                     compiler/lower/,
-//   schedules/ build      schedule and compile each distinct kernel that the cache lacks compiler/kernels/,
-//   codegen/ assemble   put the plans, the code and the explanation into a `Model`
+//   optimise   infer the types, and run the graph passes          graph/
+//   lower      join the nodes' formulas, and run the pipeline     compiler/lower/, schedules/
+//   build      compile each distinct kernel that the cache lacks  compiler/kernels/, codegen/
+//   assemble   put the plans, the code and the explanation into a `Model`
 
 #include "opsmith/compiler/phases/phases.h"
 

@@ -2,8 +2,7 @@
 // reduction, makes the importer throw `InputsNeeded`. The session notes which inputs those are, and keeps a
 // `Specialisation` for each value that it meets:
 //
-//   run(feeds) -> the import options that those feeds call for -> a specialisation, found or compiled -> an
-//   idle Session of it
+//   feeds -> the import options that they call for -> a specialisation -> an idle Session of it
 
 #include "opsmith/compiler/inference_session.h"
 

@@ -19,8 +19,8 @@ using proto::Text;
 constexpr int first_opset = 6;
 constexpr int last_opset = 29;
 constexpr int deepest_nesting = 100;
-constexpr size_t most_nodes =
-    1 << 20;  // Functions that call each other twice double the graph at each depth.
+// Functions that call each other twice double the graph at each depth.
+constexpr size_t most_nodes = 1 << 20;
 
 Items constant_node(const NodeInHand& node) {
   if (node.attributes.size() != 1) {

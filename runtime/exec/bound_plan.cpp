@@ -1,7 +1,6 @@
 // A plan says everything in terms of sizes, and binding it evaluates that once for each set of them:
 //
-//   n = 8  ->  the checks pass;  each buffer's bytes;  each launch's variant, tasks and scratch;  the arena's
-//   layout
+//   n = 8  ->  the checks;  each buffer's bytes;  each launch's variant, tasks and scratch;  the arena
 //
 // `run` then only walks the steps. When one size changes, as a decoder's length does at each step, only what
 // uses it is evaluated again, and that once for all the layers that repeat it: see plan/size_uses.h.

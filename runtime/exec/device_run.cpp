@@ -9,8 +9,8 @@ namespace opsmith::detail {
 namespace {
 
 constexpr int64_t alignment = 256;
-constexpr int64_t zero_bytes =
-    alignment;  // The memory starts with zeros, which stand for every empty tensor.
+// The memory starts with zeros, which stand for every empty tensor.
+constexpr int64_t zero_bytes = alignment;
 
 int64_t aligned(int64_t bytes) { return checked_add(bytes, alignment - 1) / alignment * alignment; }
 

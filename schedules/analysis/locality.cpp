@@ -11,8 +11,8 @@ namespace opsmith::detail {
 
 namespace {
 
-constexpr int64_t longest_shuffled_stride =
-    4;  // Up to this, a few whole loads and a shuffle take the place of a gather.
+// Up to this, a few whole loads and a shuffle take the place of a gather.
+constexpr int64_t longest_shuffled_stride = 4;
 
 /// Whether `offset` jumps as `axis` moves, except where a clamp holds it.
 bool takes_long_strides(const Dim& offset, const Dim& axis) {

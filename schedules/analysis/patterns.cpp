@@ -10,8 +10,8 @@ namespace opsmith::detail {
 
 namespace {
 
-constexpr int64_t shortest_transposed_row =
-    16;  // A cache line of f32. Shorter rows are laid end to end by the map rule.
+// A cache line of f32. Shorter rows are laid end to end by the map rule.
+constexpr int64_t shortest_transposed_row = 16;
 // A reduction is unrolled up to these, beyond which its code outgrows what it saves.
 constexpr int64_t most_unrolled_terms = 16;
 constexpr int64_t most_unrolled_cost = 200;

@@ -70,8 +70,8 @@ Sliding find_slides(Expr value, const std::vector<Dim>& outputs, const std::vect
 
 std::optional<WindowReduction> as_window_reduction(const Group& group) {
   constexpr int64_t most_taps = 1024;  // They are added up in one run.
-  constexpr int64_t longest_step =
-      8;  // With a longer stride or dilation, most of a padded copy would go unread.
+  // With a longer stride or dilation, most of a padded copy would go unread.
+  constexpr int64_t longest_step = 8;
   if (group.reductions.size() != 1 || !group.inner_writes.empty() || group.parallel_axes.size() < 2 ||
       size_of(group.reductions[0].value.dtype()) < 4) {
     return std::nullopt;

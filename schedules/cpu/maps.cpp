@@ -38,8 +38,8 @@ LoopNest map_rule(const Group& group, const Machine& machine, Knobs& knobs) {
 }
 
 LoopNest transpose_rule(const Group& group, const Machine& machine, Knobs& knobs) {
-  constexpr int64_t written_length =
-      32;  // Two cache lines of f32, from as many source rows as L1 and the TLB can follow.
+  // Two cache lines of f32, from as many source rows as L1 and the TLB can follow.
+  constexpr int64_t written_length = 32;
   constexpr int64_t read_length = 512;  // Long enough for the hardware prefetcher.
   const size_t across = crossing_of(group.parallel_axes, group.values()).value_or(Crossing()).axis;
   std::vector<Dim> sizes(group.parallel_axes.size(), 1);

@@ -23,8 +23,8 @@ Dim share_destination(Group& group, std::vector<CheckedIndex>& scatter_indices, 
 }  // namespace
 
 LoopNest scatter_rule(const Group& group, const Machine& machine, Knobs& knobs) {
-  constexpr int64_t slice_per_tile =
-      4096;  // 16 KiB of f32, which stays in L1 while updates to one place repeat.
+  // 16 KiB of f32, which stays in L1 while updates to one place repeat.
+  constexpr int64_t slice_per_tile = 4096;
   constexpr int64_t points_per_branch = 32;  // That take as long as one that is mispredicted.
   std::vector<CheckedIndex> scatter_indices = group.scatter_indices.value_or(std::vector<CheckedIndex>());
   const Tiling tiling = tile(group.parallel_axes, choose_tile(knobs, "elements of a slice", slice_per_tile),

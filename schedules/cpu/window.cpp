@@ -20,8 +20,8 @@
 namespace opsmith::detail {
 namespace {
 
-constexpr int64_t longest_strip =
-    8;  // Its sums leave half of AVX2's registers for the image and the weights.
+// Its sums leave half of AVX2's registers for the image and the weights.
+constexpr int64_t longest_strip = 8;
 constexpr int64_t most_unrolled_taps = 7;
 constexpr int64_t results_per_tile = 16384;  // 64 KiB of f32, so the padded tile stays in L2.
 constexpr int64_t most_strips_per_tile = 4;  // Along their axis, which leaves room for the others.

@@ -1,14 +1,13 @@
 // Fusion works backwards from the results. When a stage is reached all of its readers have been placed, so we
 // know each *site* where it is needed: a draft, and indices in terms of that draft's axes. The stage is then
-// computed at its sites if that repeats little work, and is otherwise stored. For `y = matmul(softmax(x),
-// w)`:
+// computed at its sites if that repeats little work, and is otherwise stored. For a softmax and a matmul:
 //
-//   stage              sites                 decision
-//   y                  none                  stored: a new draft 0, over (i, j) and reducing over k
-//   p = e / sum        0 at [i, k]           a contraction would repeat it for each j: a new draft 1, over
-//   (a, b) sum                1 at [a]              inlined: b becomes draft 1's reduction axis e = exp(x -
-//   peak)  1 at [a, b]           inlined: both of its readers need it at the one site peak               1 at
-//   [a]              inlined: it reduces over b too
+//   stage               sites         decision
+//   y = p @ w           none          stored: a new draft 0, over (i, j) and reducing over k
+//   p = e / sum         0 at [i, k]   a matmul would repeat it for each j: a new draft 1, over (a, b)
+//   sum                 1 at [a]      inlined: b becomes draft 1's reduction axis
+//   e = exp(x - peak)   1 at [a, b]   inlined: both of its readers need it at the one site
+//   peak                1 at [a]      inlined: it reduces over b too
 //
 // Draft 1 then runs before draft 0. Each stage that is stored keeps the reason, for `explain`.
 

@@ -16,8 +16,8 @@ namespace {
 constexpr int64_t most_shared_bytes = int64_t{48} << 10;  // What CUDA gives a block unless it asks for more.
 constexpr size_t most_buffers = 48;   // Each takes two of the 128 arguments that every device allows.
 constexpr size_t longest_table = 64;  // A table becomes a chain of selects.
-constexpr int64_t longest_serial_loop =
-    4096;  // For less than a warp of threads. A CPU core is faster on a longer one.
+// For less than a warp of threads. A CPU core is faster on a longer one.
+constexpr int64_t longest_serial_loop = 4096;
 constexpr size_t most_transposed_loads = 4;  // Each takes a square of shared memory.
 
 // A thread of a map takes several elements, unless that would leave too few threads or too much code.

@@ -19,8 +19,8 @@ constexpr int64_t nc_bytes = 256;  // Four cache lines of each row of B and of C
 
 // A loop of three iterations is mostly overhead, so the last axes of K are unrolled whole up to these sizes.
 constexpr int64_t most_unrolled_taps = 9;  // A 3 x 3 window.
-constexpr int64_t most_unrolled_fields =
-    16;  // Of a word of narrow weights, whose shifts have to be constants.
+// Of a word of narrow weights, whose shifts have to be constants.
+constexpr int64_t most_unrolled_fields = 16;
 constexpr int64_t fewest_k_per_iteration = 4;
 
 /// Whether B is narrow weights, which have to be widened.

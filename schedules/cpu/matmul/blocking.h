@@ -18,8 +18,7 @@ struct TilePlace {
 
 /// How a matmul is cut into tasks, blocks of K and register tiles. matmul.cpp has a drawing.
 struct MatmulBlocking {
-  Matmul matmul;  // Its A and B are what the innermost loop multiplies, without any scales that are applied
-                  // later.
+  Matmul matmul;  // Its A and B are what the innermost loop multiplies. Any scales are applied later.
   Instructions instructions;
   DType dtype;    // Of the sums.
   int64_t lanes;  // In a vector of them.

@@ -72,10 +72,10 @@ Body KLoop::for_each_k(const KBlock& block, const std::function<Body(const Dim&)
     return steps;
   };
   const auto start = [&](const Dim& iteration) { return first((earlier * (length / unroll)) + iteration); };
-  const Body inner = unrolled_loop("k", length, unroll, start, unrolled_steps);
-  if (!around) return nest(looped, inner);
-  return {Loop{looped[0],
-               around({{blocked}, {block.first + looped[0]}}, nest(std::span(looped).subspan(1), inner))}};
+  const Body innermost = unrolled_loop("k", length, unroll, start, unrolled_steps);
+  if (!around) return nest(looped, innermost);
+  return {Loop{looped[0], around({{blocked}, {block.first + looped[0]}},
+                                 nest(std::span(looped).subspan(1), innermost))}};
 }
 
 KLoop unroll_k(const std::vector<Dim>& k, int64_t most_unrolled, int64_t least_per_iteration) {

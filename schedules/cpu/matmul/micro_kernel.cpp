@@ -1,6 +1,22 @@
+// The innermost loop of a matmul. Each k broadcasts MR values of A, loads NR of B, and adds their outer
+// product to sums that stay in registers. With MR = 3 and NR of two vectors:
+//
+//                 B[k, 0..7]   B[k, 8..15]
+//     A[0, k]       sum 0        sum 1          5 loads for 6 FMAs
+//     A[1, k]       sum 2        sum 3
+//     A[2, k]       sum 4        sum 5
+//
+// Quantised factors are summed in a second, unscaled tile, which is scaled into the first after each block.
+
 #include "opsmith/schedules/cpu/matmul/micro_kernel.h"
 
 namespace opsmith::detail {
+namespace {
+
+constexpr int32_t one_in_each_byte = 0x01010101;
+constexpr int32_t one_in_each_half = 0x00010001;
+
+}  // namespace
 
 MicroKernel::MicroKernel(const MatmulBlocking& blocking)
     : blocking_(blocking),
@@ -57,7 +73,7 @@ Body MicroKernel::outer_product(const Substitution& at_k, const Dim& k, const Ti
           load(*blocking_.packed_b, blocking_.packed_b_offset(tile.n_tile, k, (v * blocking_.lanes) + lane)));
     }
     if (!blocking_.packed_b) b_row = blocking_.in_vectors(blocking_.matmul.b, at_k, tile.n_tile, lane);
-    if (vectors_of_ones() > 0) b_row.push_back(constant(0x01010101, i32));
+    if (vectors_of_ones() > 0) b_row.push_back(constant(one_in_each_byte, i32));
     std::vector<Expr> a_column = blocking_.in_rows(blocking_.matmul.a, at_k, tile);
     if (zero_rows() > 0) a_column.push_back(constant(0, i32));
     std::vector<Write> writes;
@@ -101,7 +117,8 @@ Body MicroKernel::add_scaled(const Substitution& at_k, const TilePlace& tile) co
         const int64_t place = (row * (vectors_ + vectors_of_ones())) + v;
         const Expr sum = load(unscaled_sums(), (place * blocking_.lanes) + lane);
         const bool is_in_halves = blocks && instructions_.bytes == ByteProducts::in_16_bits;
-        return cast(is_in_halves ? make(Op::dot, {sum, constant(0x10001, i32)}) : sum, blocking_.dtype);
+        return cast(is_in_halves ? make(Op::dot, {sum, constant(one_in_each_half, i32)}) : sum,
+                    blocking_.dtype);
       };
       for (int64_t v = 0; v < vectors_; ++v) {
         const Dim slot = (std::ssize(writes) * blocking_.lanes) + lane;

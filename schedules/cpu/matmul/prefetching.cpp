@@ -11,12 +11,12 @@ namespace opsmith::detail {
 namespace {
 
 constexpr int64_t most_fields_per_word = 32;
-constexpr int64_t usual_m =
-    48;  // The guess for a symbolic M. It is low, so that a short one still prefetches all of B.
+// The guess for a symbolic M. It is low, so that a short one still prefetches all of B.
+constexpr int64_t usual_m = 48;
 constexpr int64_t most_prefetches_at_once = 16;  // About as many misses as a core can have in flight.
 constexpr int64_t long_iteration = 4;            // The points of K in one that hides a prefetch.
-constexpr int64_t most_cached_bytes =
-    l2_bytes / 4;  // Weights of this size are still in L2 from the task before.
+// Weights of this size are still in L2 from the task before.
+constexpr int64_t most_cached_bytes = l2_bytes / 4;
 
 /// B's main load, in the block after this one.
 struct NextBlock {

@@ -12,8 +12,8 @@ namespace {
 
 constexpr int64_t sums_in_flight = 10;  // Two FMA units with a latency of four, and a little slack.
 constexpr int64_t most_rows = 8;
-constexpr int64_t most_overhanging_rows =
-    6;                               // Each needs an address of its own, and x86 has registers for six.
+// Each needs an address of its own, and x86 has registers for six.
+constexpr int64_t most_overhanging_rows = 6;
 constexpr int64_t most_vectors = 4;  // Or five, where that is all of N.
 constexpr int64_t broadcast_registers = 2;
 constexpr int64_t usual_extent = 720;  // The guess for a symbolic size, which nearly every tile divides.

@@ -20,8 +20,8 @@ namespace {
 constexpr int usual_unroll = 4;  // Independent vectors in a step, which hide the latency of an FMA.
 constexpr int longest_unrolled_cost = 120;    // A longer formula has enough to overlap by itself.
 constexpr int64_t most_vectors_per_step = 8;  // For short rows that are laid end to end. More would spill.
-constexpr int most_transposing_cost =
-    400;  // Beside a long formula a gather costs little, and copies of it would cost much.
+// Beside a long formula a gather costs little, and copies of it would cost much.
+constexpr int most_transposing_cost = 400;
 
 /// Removes and returns the last axes, if they are constant and together would leave much of a vector empty.
 std::vector<Dim> take_short_axes(std::vector<Dim>& axes, int64_t lanes) {

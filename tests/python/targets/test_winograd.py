@@ -1,4 +1,4 @@
-"""What docs/reference/numerics.md promises of a fast convolution: each output depends on its own window alone."""
+"""What the docs promise of a fast convolution: each output depends on its own window alone."""
 
 import numpy as np
 import pytest
