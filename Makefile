@@ -143,11 +143,12 @@ format:
 
 # The race against other runtimes. It installs them, and downloads and exports a few gigabytes of models.
 bench:
-	@$(MAKE) --no-print-directory python TARGETS="_core opsmith_run bench_limits"
+	@$(MAKE) --no-print-directory python TARGETS="_core opsmith_cli opsmith_run bench_limits"
 	@scripts/install-python-packages models
 	@scripts/install-python-packages peers
 	PYTHONPATH=build/python:bench:tests/models PYTHONDONTWRITEBYTECODE=1 \
-	  build/venv/bin/python -m race $(WORKLOADS) $(if $(THREADS),--threads $(THREADS))
+	  build/venv/bin/python -m race $(WORKLOADS) $(if $(THREADS),--threads $(THREADS)) \
+	  $(if $(SEED),--seed $(SEED)) $(if $(CASES),--cases $(CASES))
 
 # Kernels against plain loops, Halide's autoscheduler and the machine's limits.
 bench-kernels:

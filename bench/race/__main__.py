@@ -12,6 +12,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="race", description="Times opsmith against its peers.")
     parser.add_argument("workloads", nargs="*", help="names, or groups of them; by default all")
     parser.add_argument("--threads", type=int, nargs="+", default=[2, 1], help="by default 2 and then 1")
+    parser.add_argument("--seed", type=int, default=0, help="of the cliff finder's chains")
+    parser.add_argument("--cases", type=int, default=200, help="how many of those")
     arguments = parser.parse_args()
     most = len(os.sched_getaffinity(0))
     if not all(1 <= threads <= most for threads in arguments.threads):
@@ -21,7 +23,9 @@ def main() -> None:
     for threads in arguments.threads:
         # Some peers fix their threads when they are imported, so each count gets a process.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            rows += process.submit(run_heats, arguments.workloads, threads).result()
+            rows += process.submit(
+                run_heats, arguments.workloads, threads, arguments.seed, arguments.cases
+            ).result()
     print(*tables(rows), "", *(list(misses(rows)) or ["Every target is met."]), sep="\n")
     if not arguments.workloads:
         draw_chart(rows, ROOT / "docs/internals/race.svg")

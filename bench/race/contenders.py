@@ -1,13 +1,16 @@
 """Each runtime on its best defaults, as a function that returns a workload's outputs."""
 
 import importlib
+import sys
+import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from race.timing import Array, Run
+from race.timing import ROUNDS, Array, Run, race
 
 Feeds = Mapping[str, Array]
 
@@ -66,3 +69,35 @@ def agrees(got: Any, expected: Sequence[Array]) -> bool:
         and np.abs(np.asarray(own) - wanted).max() <= 1e-4 * np.abs(wanted).max()
         for own, wanted in zip(outputs, expected, strict=True)
     )
+
+
+def checked_race(
+    makers: Mapping[str, Callable[[], Run]], others: Mapping[str, Run], rounds: int = ROUNDS
+) -> tuple[dict[str, float], dict[str, float]]:
+    """The times of those that agree with onnxruntime, and their seconds to a first result."""
+    runs, outputs, firsts = {}, {}, {}
+    for name, make in makers.items():
+        start = time.perf_counter()
+        try:
+            runs[name] = make()
+            outputs[name] = runs[name]()
+        except Exception as error:
+            if name in ("opsmith", "onnxruntime"):
+                raise
+            print(f"{name} is left out, since it failed: {str(error)[:200]}", file=sys.stderr)
+        firsts[name] = time.perf_counter() - start
+    for name in makers:
+        if name not in outputs or not agrees(outputs[name], outputs["onnxruntime"]):
+            if name == "opsmith":
+                raise SystemExit("opsmith's answer differs from onnxruntime's")
+            print(f"{name} has no time, since it did not give onnxruntime's answer", file=sys.stderr)
+            runs.pop(name, None)
+    return race({**runs, **others}, rounds), firsts
+
+
+def onnx_makers(model: Path, feeds: Feeds, threads: int) -> dict[str, Callable[[], Run]]:
+    return {
+        "opsmith": partial(session, "opsmith", model, feeds, threads),
+        "onnxruntime": partial(session, "onnxruntime", model, feeds, threads),
+        "OpenVINO": partial(openvino, model, feeds, threads),
+    }

@@ -5,8 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,12 +15,13 @@ import onnx
 
 from race import contenders
 from race.authoring import matching_heat, replaced_norms_heat, torch_call_heat
-from race.contenders import Feeds, session
+from race.cliffs import cliffs_heat
+from race.contenders import checked_race, onnx_makers, session
 from race.operators import ODD, STANDARD, Operator
 from race.quantised import decoding_heat, quantised_heat
 from race.report import Row
 from race.shipping import file_heat
-from race.timing import ROOT, Run, limit, race
+from race.timing import ROOT, Run, limit
 
 # With the GFLOP of their products and convolutions, counted in the plain way.
 MODELS = {
@@ -36,38 +36,6 @@ MODELS = {
 }
 OTHER_MODELS = ["efficientnet", "convnext", "wav2vec2", "swin", "smollm"]
 SIZES = [(1, 8), (1, 33), (1, 128), (1, 512), (8, 8), (4, 77), (32, 8), (32, 64)]
-
-
-def checked_race(
-    makers: Mapping[str, Callable[[], Run]], others: Mapping[str, Run]
-) -> tuple[dict[str, float], dict[str, float]]:
-    """The times of those that agree with onnxruntime, and their seconds to a first result."""
-    runs, outputs, firsts = {}, {}, {}
-    for name, make in makers.items():
-        start = time.perf_counter()
-        try:
-            runs[name] = make()
-            outputs[name] = runs[name]()
-        except Exception as error:
-            if name in ("opsmith", "onnxruntime"):
-                raise
-            print(f"{name} is left out, since it failed: {str(error)[:200]}", file=sys.stderr)
-        firsts[name] = time.perf_counter() - start
-    for name in makers:
-        if name not in outputs or not contenders.agrees(outputs[name], outputs["onnxruntime"]):
-            if name == "opsmith":
-                raise SystemExit("opsmith's answer differs from onnxruntime's")
-            print(f"{name} has no time, since it did not give onnxruntime's answer", file=sys.stderr)
-            runs.pop(name, None)
-    return race({**runs, **others}), firsts
-
-
-def onnx_makers(model: Path, feeds: Feeds, threads: int) -> dict[str, Callable[[], Run]]:
-    return {
-        "opsmith": partial(session, "opsmith", model, feeds, threads),
-        "onnxruntime": partial(session, "onnxruntime", model, feeds, threads),
-        "OpenVINO": partial(contenders.openvino, model, feeds, threads),
-    }
 
 
 def operator_heat(table: str, name: str, operator: Operator, threads: int, folder: Path) -> Iterator[Row]:
@@ -163,23 +131,26 @@ def activation_heat(threads: int, folder: Path) -> Iterator[Row]:
 
 Heat = Callable[[int, Path], Iterator[Row]]
 
-# Each is run if its own name or its group's is asked for.
-HEATS: list[tuple[str, str, Heat]] = [
-    *(
-        (name, "operators", partial(operator_heat, "Operators", name, each))
-        for name, each in STANDARD.items()
-    ),
-    *((name, "odd", partial(operator_heat, "Odd sizes", name, each)) for name, each in ODD.items()),
-    *((name, "models", partial(model_heat, "Models", name)) for name in MODELS),
-    *((name, "families", partial(model_heat, "Other families", name)) for name in OTHER_MODELS),
-    *((f"{name}_int8", "quantised", partial(quantised_heat, name)) for name in ("minilm", "resnet50")),
-    *((name, "decoding", partial(decoding_heat, name)) for name in ("smollm_f32", "smollm_int4")),
-    ("memory_int4", "decoding", narrow_memory_heat),
-    ("sizes", "sizes", sizes_heat),
-    ("activation", "activation", activation_heat),
-    ("norms", "authoring", replaced_norms_heat),
-    ("matching", "authoring", matching_heat),
-    ("torch_call", "authoring", torch_call_heat),
-    *((f"start_{name}", "starts", partial(startup_heat, name)) for name in MODELS),
-    *((f"file_{name}", "files", partial(file_heat, name)) for name in ("bert", "vit", "resnet50")),
-]
+
+def heats(seed: int, cases: int) -> list[tuple[str, str, Heat]]:
+    """Each is run if its own name or its group's is asked for."""
+    return [
+        *(
+            (name, "operators", partial(operator_heat, "Operators", name, each))
+            for name, each in STANDARD.items()
+        ),
+        *((name, "odd", partial(operator_heat, "Odd sizes", name, each)) for name, each in ODD.items()),
+        *((name, "models", partial(model_heat, "Models", name)) for name in MODELS),
+        *((name, "families", partial(model_heat, "Other families", name)) for name in OTHER_MODELS),
+        *((f"{name}_int8", "quantised", partial(quantised_heat, name)) for name in ("minilm", "resnet50")),
+        *((name, "decoding", partial(decoding_heat, name)) for name in ("smollm_f32", "smollm_int4")),
+        ("memory_int4", "decoding", narrow_memory_heat),
+        ("sizes", "sizes", sizes_heat),
+        ("activation", "activation", activation_heat),
+        ("norms", "authoring", replaced_norms_heat),
+        ("matching", "authoring", matching_heat),
+        ("torch_call", "authoring", torch_call_heat),
+        *((f"start_{name}", "starts", partial(startup_heat, name)) for name in MODELS),
+        *((f"file_{name}", "files", partial(file_heat, name)) for name in ("bert", "vit", "resnet50")),
+        ("cliffs", "cliffs", partial(cliffs_heat, seed, cases)),
+    ]

@@ -8,12 +8,14 @@ from statistics import geometric_mean
 
 # The least geometric mean of a table's ratios, and the least ratio.
 TARGETS = {
-    "Operators": (1.3, 0.95),
+    "Operators": (1.7, 0.95),
     "Odd sizes": (1.3, 0.95),
     "Models": (1.25, 1.0),
     "Other families": (1.25, 1.0),
     "MiniLM at every size": (1.0, 1.0),
+    "Random chains": (1.25, 0.85),
 }
+MOST_ROWS = 20  # A longer table shows only its worst.
 ROW_TARGETS = {"minilm_int8": 1.15, "resnet50_int8": 1.0, "smollm_f32": 1.2, "smollm_int4": 1.2}
 SHARES_OF_THE_LIMIT = {"smollm_f32": 0.85}
 CEILINGS = {
@@ -78,7 +80,7 @@ def tables(rows: Sequence[Row]) -> Iterator[str]:
     for (table, threads), own in by_table(rows).items():
         columns = list(dict.fromkeys(name for row in own for name in row.cells()))
         yield f"\n| {title(table, threads)} | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}"
-        for row in own:
+        for row in own if len(own) <= MOST_ROWS else sorted(own, key=Row.ratio)[:MOST_ROWS]:
             yield f"| {row.name} | {' | '.join(row.cells().get(name, '') for name in columns)} |"
         if table in TARGETS and len(own) > 1:
             mean = f"{geometric_mean(row.ratio() for row in own):.2f}x"

@@ -8,10 +8,10 @@ from pathlib import Path
 from race.report import Row
 
 
-def run_heats(chosen: Sequence[str], threads: int) -> list[Row]:
+def run_heats(chosen: Sequence[str], threads: int, seed: int, cases: int) -> list[Row]:
     """On that many CPUs, with an empty cache of kernels and so no tuning."""
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
-    heats = importlib.import_module("race.heats").HEATS
+    heats = importlib.import_module("race.heats").heats(seed, cases)
     known = dict.fromkeys(word for name, group, _ in heats for word in (group, name))
     for word in chosen:
         if word not in known:

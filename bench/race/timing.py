@@ -38,9 +38,9 @@ def _one_turn(run: Run) -> float:
     return 1e3 * median(times)
 
 
-def race(contenders: Mapping[str, Run]) -> dict[str, float]:
+def race(contenders: Mapping[str, Run], count: int = ROUNDS) -> dict[str, float]:
     """Milliseconds. The first contender's is a median, and each other's is that times its median ratio."""
-    rounds = [[_one_turn(run) for run in contenders.values()] for _ in range(ROUNDS)]
+    rounds = [[_one_turn(run) for run in contenders.values()] for _ in range(count)]
     first = median(times[0] for times in rounds)
     return {
         name: first * median(times[i] / times[0] for times in rounds) for i, name in enumerate(contenders)
