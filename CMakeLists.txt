@@ -45,7 +45,7 @@ compile_by_folder(runtime_objects)
 set_target_properties(runtime_objects PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_include_directories(runtime_objects PRIVATE ${PROJECT_BINARY_DIR}/include)
 target_compile_options(runtime_objects PRIVATE -ffunction-sections -fdata-sections)  # A static link drops the rest.
-set_source_files_properties(runtime/plan/routines.cpp PROPERTIES COMPILE_OPTIONS -fopenmp-simd)  # It needs no library.
+set_source_files_properties(runtime/plan/routines.cpp runtime/plan/suppression.cpp PROPERTIES COMPILE_OPTIONS -fopenmp-simd)  # It needs no library.
 
 add_library(opsmith_runtime SHARED $<TARGET_OBJECTS:runtime_objects>)
 add_library(opsmith_runtime_static STATIC $<TARGET_OBJECTS:runtime_objects>)

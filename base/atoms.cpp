@@ -36,9 +36,27 @@ Dim quotient_atom(const Dim& a, const Dim& b) {
   return make_atom(Kind::quotient, formatted("div({}, {})", a, b), a, b);
 }
 
-/// (m*c + w) / (2*m) is c / 2 when w is below m.
+/// (m*c + w) / (2*m) is c / 2 when w is below m. Here m has several terms, as n - 4 has, and c is of indices.
+Dim divide_by_sum(const Dim& rest, const Dim& divisor) {
+  int64_t times = constant_term(divisor);
+  for (const Term& term : terms(divisor)) times = std::gcd(times, term.coefficient);
+  const Dim unit = divisor / times;
+  Dim high;
+  Dim low = rest;
+  for_each_atom(rest, [&](const AtomPtr& atom) {
+    const Dim stride = atom->kind == Kind::index ? stride_of(low, as_dim(atom)).value_or(0) : 0;
+    const int64_t units =
+        stride.is_constant() ? 0 : terms(stride)[0].coefficient / terms(unit)[0].coefficient;
+    if (stride != units * unit) return;
+    high = high + (units * as_dim(atom));
+    low = low - (stride * as_dim(atom));
+  });
+  return high != 0 && proves_below(low, unit) ? high / times : quotient_atom(rest, divisor);
+}
+
+/// The same for any m.
 Dim divide_by_symbolic(const Dim& rest, const Dim& divisor) {
-  if (terms(divisor).size() != 1 || constant_term(divisor) != 0) return quotient_atom(rest, divisor);
+  if (terms(divisor).size() != 1 || constant_term(divisor) != 0) return divide_by_sum(rest, divisor);
   const Term& by = terms(divisor)[0];
   for (const Term& term : terms(rest)) {
     const int64_t common = std::gcd(term.coefficient, by.coefficient);

@@ -1,6 +1,7 @@
 #include "opsmith/dsl/interpreter.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "opsmith/base/bits.h"
 #include "opsmith/dsl/ir/packing.h"
@@ -123,6 +124,30 @@ class Evaluator {
   std::vector<Slot> slots_;
 };
 
+std::vector<size_t> boxes_kept(const std::vector<float>& edges, const std::vector<float>& scores,
+                               float most_overlap, float least_score) {
+  std::vector<size_t> boxes;
+  for (size_t box = 0; box < scores.size(); ++box) {
+    if (!std::isnan(scores[box]) && !(scores[box] <= least_score)) boxes.push_back(box);
+  }
+  std::ranges::stable_sort(boxes, std::greater(), [&](size_t box) { return scores[box]; });
+  std::vector<size_t> kept;
+  for (const size_t box : boxes) {
+    const auto overlaps = [&](size_t other) {
+      const float* a = &edges[4 * box];
+      const float* b = &edges[4 * other];
+      const auto common = [&](int i) {
+        return std::max(std::min(a[i + 2], b[i + 2]) - std::max(a[i], b[i]), 0.0F);
+      };
+      const auto area = [](const float* e) { return (e[2] - e[0]) * (e[3] - e[1]); };
+      const float shared = common(0) * common(1);
+      return shared / (area(a) + area(b) - shared) > most_overlap;
+    };
+    if (std::ranges::none_of(kept, overlaps)) kept.push_back(box);
+  }
+  return kept;
+}
+
 /// Works out a stage that has elements, with a call for each kind of body.
 class StageEvaluator {
  public:
@@ -186,10 +211,33 @@ class StageEvaluator {
   void operator()(const Sort& sort) {
     int64_t offset = 0;
     point_.for_each(std::span(stage_.indices).first(stage_.indices.size() - 1), [&] {
-      std::vector<std::pair<Number, size_t>> row;
-      point_.for_each({&sort.axis, 1}, [&] { row.emplace_back(value_(), row.size()); });
+      std::vector<std::pair<std::vector<Number>, size_t>> row;
+      point_.for_each(std::span(sort.axes).first(1), [&] {
+        std::vector<Number>& key = row.emplace_back(std::vector<Number>(), row.size()).first;
+        point_.for_each(std::span(sort.axes).subspan(1), [&] { key.push_back(value_()); });
+      });
       std::ranges::sort(row);
       for (int64_t i = 0; i < result_.shape().back(); ++i) result_.set(offset++, row[i].second);
+    });
+  }
+
+  void operator()(const Suppress& suppress) {
+    const std::span axes(suppress.axes);
+    const auto floats_of = [&](const Expr& formula, std::span<const Dim> over) {
+      Evaluator value(formula, arrays_, point_);
+      std::vector<float> all;
+      point_.for_each(over, [&] { all.push_back(static_cast<float>(value())); });
+      return all;
+    };
+    const std::vector<float> limits = floats_of(suppress.limit, axes.last(1));
+    int64_t offset = 0;
+    point_.for_each(std::span(stage_.indices).first(2), [&] {
+      const std::vector<size_t> kept =
+          boxes_kept(floats_of(suppress.edge, axes.first(2)), floats_of(suppress.value, axes.first(1)),
+                     limits[0], limits[1]);
+      for (int64_t i = 0; i < result_.shape().back(); ++i) {
+        result_.set(offset++, i < std::ssize(kept) ? static_cast<Number>(kept[i]) : -1);
+      }
     });
   }
 

@@ -23,6 +23,18 @@ std::vector<Tensor> topk(const Tensor& x, const Dim& k, int sort_axis = -1,
                          std::optional<DType> indices_dtype = std::nullopt, bool need_cast = false,
                          Location caller = {});
 
+/// The i64 positions of a matrix's rows, in ascending order by the first column, then by the second, and so
+/// on.
+Tensor argsort_rows(const Tensor& x, Location caller = {});
+
+/// Takes each class's boxes from the highest score down, and keeps those whose intersection over union with
+/// each one that it has kept is at most `most_overlap`. `boxes` are f32[batch, count, 4], as two opposite
+/// corners, and `scores` f32[batch, classes, count]. A score has to exceed `least_score`. The result is
+/// i32[batch, classes, most]: the numbers of the first boxes kept, and then -1.
+Tensor non_max_suppression(const Tensor& boxes, const Tensor& scores, const Dim& most,
+                           const Expr& most_overlap, const std::optional<Expr>& least_score = std::nullopt,
+                           Location caller = {});
+
 // `exclusive` leaves each element out of its own total, and `reverse` starts from the end.
 Tensor cumsum(const Tensor& x, int axis, bool exclusive = false, bool reverse = false, Location caller = {});
 Tensor cumprod(const Tensor& x, int axis, bool exclusive = false, bool reverse = false, Location caller = {});

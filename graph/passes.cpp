@@ -1,7 +1,9 @@
 #include "opsmith/graph/passes.h"
 
 #include <algorithm>
+#include <map>
 #include <unordered_map>
+#include <utility>
 
 #include "opsmith/dsl/shapes/known.h"
 #include "opsmith/graph/checker.h"
@@ -70,6 +72,40 @@ Graph inline_calls(const Graph& graph) {
     if (node.kind != Kind::call) return std::nullopt;
     return rebuilder.splice(node.subgraphs[0], node.parents, node);
   });
+}
+
+Graph hoist_loop_invariants(const Graph& graph) {
+  Graph hoisted = graph;
+  std::map<Value, Value> replaced;
+  const auto follow = [&](Value& value) {
+    // An output that only has a new number is not looked up again.
+    for (int node = -1; value.node != node && replaced.contains(value);) {
+      node = std::exchange(value, replaced.at(value)).node;
+    }
+  };
+  for (int id = 0; id < std::ssize(hoisted.nodes); ++id) {
+    Node& loop = hoisted.nodes[id];
+    if (loop.kind != Kind::loop) continue;
+    Subgraph& body = hoisted.subgraphs[loop.subgraphs[0]];
+    const int outputs = static_cast<int>(loop.types.size());
+    for (int output = 0, kept = 0; output < outputs; ++output) {
+      const bool is_invariant = output < outputs - loop.stacked &&
+                                body.outputs[kept + 1] == Value{body.parameters[kept + 1]} &&
+                                type_of(graph, loop.parents[kept + 2]) == loop.types[kept];
+      if (!is_invariant) {
+        replaced[{id, output}] = {id, kept++};
+        continue;
+      }
+      replaced[{id, output}] = replaced[body.outputs[kept + 1]] = loop.parents[kept + 2];
+      loop.parents.erase(loop.parents.begin() + kept + 2);
+      loop.types.erase(loop.types.begin() + kept);
+      body.parameters.erase(body.parameters.begin() + kept + 1);
+      body.outputs.erase(body.outputs.begin() + kept + 1);
+    }
+  }
+  for (Node& node : hoisted.nodes) std::ranges::for_each(node.parents, follow);
+  for (Subgraph& subgraph : hoisted.subgraphs) std::ranges::for_each(subgraph.outputs, follow);
+  return hoisted;
 }
 
 Graph merge_common_subexpressions(const Graph& graph) {

@@ -16,6 +16,10 @@ Graph with_inferred_types(const Graph& graph, const std::filesystem::path& save_
 /// Leaves no `Call`. The nodes' names and traces say which call they came from.
 Graph inline_calls(const Graph& graph);
 
+/// A value that a loop's body hands back unchanged is no longer carried, so it is not copied, and a weight
+/// stays one. Calls have to be inlined first.
+Graph hoist_loop_invariants(const Graph& graph);
+
 /// Turns into weights the small nodes whose formulas read only weights and constant sizes, and an `If` on a
 /// weight into its branch. Large ones are left to the compiler, which has kernels to compute them with.
 Graph fold_constants(const Graph& graph);

@@ -39,7 +39,7 @@ void add_tensor_calls(Calls& calls) {
   add(calls, NAMED(reduce_sum), NAMED(reduce_prod), NAMED(reduce_max), NAMED(reduce_min), NAMED(reduce_mean),
       NAMED(reduce_all), NAMED(reduce_any), NAMED(argmax), NAMED(argmin), NAMED(tuple_sum),
       NAMED(reduce_axis), NAMED(sum), NAMED(product), NAMED(maximum), NAMED(minimum), NAMED(sort),
-      NAMED(topk), NAMED(cumsum), NAMED(cumprod));
+      NAMED(topk), NAMED(argsort_rows), NAMED(non_max_suppression), NAMED(cumsum), NAMED(cumprod));
   add(calls, NAMED(broadcast), NAMED(reshape), NAMED(transpose), NAMED(concat), NAMED(split), NAMED(slice),
       NAMED(pad), NAMED(dilation), NAMED(gather), NAMED(gather_nd), NAMED(with_format), NAMED(in_place),
       NAMED(transdata), NAMED(scatter), NAMED(scatter_nd), NAMED(inplace_add), NAMED(inplace_sub),

@@ -6,9 +6,9 @@
 #include <utility>
 
 #include "opsmith/base/text.h"
-#include "opsmith/schedules/fusion/tile_fusion.h"
 #include "opsmith/schedules/ir/printing.h"
 #include "opsmith/schedules/ir/verifier.h"
+#include "opsmith/schedules/tiles/tile_fusion.h"
 
 namespace opsmith::detail {
 

@@ -14,16 +14,20 @@
 #include "opsmith/schedules/fusion/assertions.h"
 #include "opsmith/schedules/fusion/fusion.h"
 #include "opsmith/schedules/fusion/in_place.h"
-#include "opsmith/schedules/fusion/tile_fusion.h"
-#include "opsmith/schedules/fusion/winograd.h"
 #include "opsmith/schedules/pass_log.h"
 #include "opsmith/schedules/rewrites/arguments.h"
+#include "opsmith/schedules/rewrites/concatenations.h"
 #include "opsmith/schedules/rewrites/dot_products.h"
+#include "opsmith/schedules/rewrites/gathers.h"
 #include "opsmith/schedules/rewrites/layouts.h"
 #include "opsmith/schedules/rewrites/long_reductions.h"
 #include "opsmith/schedules/rewrites/matmul_operands.h"
+#include "opsmith/schedules/rewrites/phases.h"
 #include "opsmith/schedules/rewrites/precision.h"
 #include "opsmith/schedules/rewrites/sizes.h"
+#include "opsmith/schedules/rewrites/wide_windows.h"
+#include "opsmith/schedules/tiles/tile_fusion.h"
+#include "opsmith/schedules/tiles/winograd.h"
 
 namespace opsmith::detail {
 
@@ -44,22 +48,27 @@ std::vector<Tensor> rewrite_formula(std::vector<Tensor> t, size_t inputs,
 
   // Arithmetic. The first lets each later pass see a grouped convolution as a contraction.
   t = log.after("split_grouped_contractions", split_grouped_contractions(t));
+  t = log.after("split_into_phases", split_into_phases(t, options.separation));
+  t = log.after("split_wide_windows", split_wide_windows(t));
   t = log.after("apply_impl_modes", apply_impl_modes(t, options.impl_mode));
   t = log.after("store_computed_operands", store_computed_operands(t));
   t = log.after("use_dot_products", use_dot_products(t, options.constant_inputs, options.separation));
   t = log.after("split_long_reductions", split_long_reductions(t));
 
-  // Memory. It comes last, since it packs the weights for their readers as those now are.
-  const LayoutOptions layouts{options.constant_inputs, options.separation, !options.is_for_gpu};
-  return log.after("choose_layouts", choose_layouts(t, layouts));
+  // Memory. It comes last, since weights are packed for their readers as those now are.
+  t = log.after("transpose_gathers", options.is_for_gpu ? t : transpose_gathers(t));
+  const LayoutOptions layouts{options.constant_inputs, options.separation, options.is_for_gpu};
+  t = log.after("choose_layouts", choose_layouts(t, layouts));
+  return log.after("write_into_concatenations", write_into_concatenations(t, options.separation));
 }
 
-Kernels fuse(const std::vector<Tensor>& stored, const std::vector<Update>& updates,
-             const PipelineOptions& options, PassLog& log) {
+Kernels fuse(const std::vector<Tensor>& stored, const std::vector<Tensor>& constants,
+             const std::vector<Update>& updates, const PipelineOptions& options, PassLog& log) {
   // Tile fusion pairs each group with its draft, so nothing that moves groups comes before it.
-  const std::vector<Draft> drafts = fuse_stages(stored, options.separation);
+  const std::vector<Draft> drafts = fuse_stages(stored, options.separation, options.is_for_gpu);
   std::vector<Group> g = log.after("fuse_loops", groups_of(drafts));
-  g = log.after("fuse_tiles", options.fuses_tiles ? fuse_tiles(drafts, g, stored, options.separation) : g);
+  g = log.after("fuse_tiles",
+                options.fuses_tiles ? fuse_tiles(drafts, g, stored, constants, options.separation) : g);
   g = log.after("hoist_assertions", hoist_assertions(std::move(g)));
   g = log.after("use_winograd", use_winograd(std::move(g)));
   g = log.after("update_in_place", update_in_place(std::move(g), updates));
@@ -108,7 +117,11 @@ Program run_pipeline(const std::vector<Tensor>& inputs, const std::vector<Tensor
       with_assertions({arguments.begin() + std::ssize(inputs), arguments.end()});
   const std::vector<Update> updates = updates_among(arguments, updated_inputs(inputs, results));
   log.expect(stored, updates);
-  Kernels k = fuse(stored, updates, options, log);
+  std::vector<Tensor> constants;
+  for (size_t i = 0; i < options.constant_inputs.size(); ++i) {
+    if (options.constant_inputs[i]) constants.push_back(arguments[i]);
+  }
+  Kernels k = fuse(stored, constants, updates, options, log);
 
   // What the rules go by.
   std::vector<Knobs> knobs;

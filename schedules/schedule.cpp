@@ -31,14 +31,15 @@ std::string to_string(const Schedule& schedule, Target target, ImplMode impl_mod
         inputs, schedule.results,
         {.impl_mode = impl_mode, .knobs = schedule.knobs, .fuses_tiles = fuses_tiles}, target);
   };
-  const detail::ScheduledProgram program = scheduled(true);
-  std::string text = detail::describe(program, /*with_loops=*/false);
-  if (std::ranges::any_of(program.launches,
-                          [](const auto& launch) { return launch.kernel.tile_fusion.has_value(); })) {
-    text += "\nOnce any knob is set, tile fusion is off, and the launches are these:\n" +
-            detail::describe(scheduled(false), /*with_loops=*/false);
+  detail::ScheduledProgram program = scheduled(true);
+  if (std::ranges::none_of(program.launches,
+                           [](const auto& launch) { return launch.kernel.tile_fusion.has_value(); })) {
+    return detail::describe(program, /*with_loops=*/false);
   }
-  return text;
+  for (auto& launch : program.launches) launch.offers.clear();
+  return detail::describe(program, /*with_loops=*/false) +
+         "\nOnce any knob is set, tile fusion is off, and the launches are these:\n" +
+         detail::describe(scheduled(false), /*with_loops=*/false);
 }
 
 }  // namespace opsmith

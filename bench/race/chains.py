@@ -259,7 +259,7 @@ def concat(chain: Chain) -> str:
 
 Layer = Callable[[Chain], str]
 transposed: Layer = partial(convolution, is_transposed=True)
-ANYWHERE: list[Layer] = [activation] * 4 + [reduction, reduction, softmax]
+ANYWHERE: list[Layer] = [*[activation] * 4, reduction, reduction, softmax]
 ON_IMAGES: list[Layer] = [convolution] * 3 + [
     transposed,
     concat,
@@ -269,7 +269,7 @@ ON_IMAGES: list[Layer] = [convolution] * 3 + [
     group_norm,
     instance_norm,
 ]
-ON_ROWS: list[Layer] = [linear] * 3 + [layer_norm, layer_norm, gram]
+ON_ROWS: list[Layer] = [*[linear] * 3, layer_norm, layer_norm, gram]
 
 
 def _attempt(draw: random.Random) -> Chain | None:
@@ -296,7 +296,9 @@ def _attempt(draw: random.Random) -> Chain | None:
             return None
         if not 0 < math.prod(chain.shape) < ELEMENTS.stop or chain.multiply_adds > MOST_MULTIPLY_ADDS:
             return None
-    return chain
+    # An answer that is the same everywhere would check nothing.
+    answer = chain.eager(torch.get_num_threads())()
+    return chain if answer.max() - answer.min() > 1e-3 * answer.abs().max() else None
 
 
 def random_chain(seed: int, number: int) -> Chain:

@@ -30,7 +30,7 @@ def profile(seed: int, number: int, threads: int, folder: Path) -> str:
     np.save(folder / "x.npy", chain.input)
     arguments = [chain.save(folder / "chain.onnx"), "-i", folder / "x.npy", "--threads", str(threads)]
     command = [ROOT / "build/bin/opsmith", "bench", *arguments, "--profile", "--seconds", "0.2"]
-    return f"\n{number}: {chain}\n{subprocess.check_output(command, text=True)}"
+    return f"\n{number}: {chain}\n{subprocess.check_output([*map(str, command)], text=True)}"
 
 
 def cliffs_heat(seed: int, cases: int, threads: int, folder: Path) -> Iterator[Row]:

@@ -50,6 +50,7 @@ class KeyWriter {
       line("write {} [{}] {}", number_of(write.buffer), renamed_(write.offset), value);
     }
     line("{} {}", group.outer_writes.size(), group.scatter_indices.has_value());
+    if (group.is_stencil) line("stencil");
     if (const std::optional<RoutineCall>& call = group.routine) {
       line("{} {} {} {}", call->name, Shape(call->sizes), call->tasks, call->scratch_bytes);
       for (const Tensor& buffer : call->buffers) line("on {}", number_of(buffer));

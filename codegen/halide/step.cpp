@@ -4,6 +4,7 @@
 //   x[i + lane]           dense                a vector load, masked in a tail
 //   x[i + lane / 2]       a short pattern      a vector load and a constant shuffle
 //   x[min(i + lane, n)]   a slope of 0 or 1    a test at run time for dense or constant, or else a gather
+//   x[lane/2 + lane%2*n]  runs, interleaved    a vector load of each run, and a shuffle
 //   x[64*lane + i]        strided              short loads and a transpose, if the step also loads the
 //                                              neighbours x[64*lane + i + 1] and so on; or else a gather
 
@@ -139,20 +140,24 @@ class StepWriter {
 
     if (const std::optional<std::vector<int64_t>> table = lane_table(moving, step_.lane)) {
       const auto [low, high] = std::ranges::minmax(*table);
-      if (mask_.defined() || high - low >= most_shuffled_vectors * lanes_) {
-        return load_with_neighbours(node).value_or(gather());
+      if ((mask_.defined() && !std::ranges::is_sorted(*table)) ||
+          high - low >= most_shuffled_vectors * lanes_) {
+        return load_apart(node).value_or(gather());
       }
       std::vector<int> picks;
       for (const int64_t position : *table) picks.push_back(static_cast<int>(position - low));
       const hl::Expr span =
-          at(consecutive(define(first + int64(low - table->front()), i64), static_cast<int>(high - low + 1)));
-      return low == high ? span : ir::Shuffle::make({span}, picks);
+          mask_.defined()
+              ? load_up_to(buffer.name, type, first, in_lane(offset, active_ - 1) + from_data, high - low + 1)
+              : at(consecutive(define(first + int64(low - table->front()), i64),
+                               static_cast<int>(high - low + 1)));
+      return low == high && !mask_.defined() ? span : ir::Shuffle::make({span}, picks);
     }
 
     // A clamped index, or the stride of a symbolic broadcast, is mostly one of the two easy cases. Ask as we
     // go.
     const Slope slope = slope_of(offset, step_.lane);
-    if (!slope.at_most_one) return load_with_neighbours(node).value_or(gather());
+    if (!slope.at_most_one) return load_apart(node).value_or(gather());
     const hl::Expr reach = define(in_lane(offset, active_ - 1) + from_data - first, i64);
     const auto choose = [&](const hl::Expr& condition, const hl::Expr& a, const hl::Expr& b) {
       return intrinsic(a.type(), ir::Call::if_then_else, {condition, a, b});
@@ -163,6 +168,41 @@ class StepWriter {
     }
     return choose(reach == active_ - 1, dense(),
                   slope.at_least_zero ? choose(reach == 0, same, gather()) : gather());
+  }
+
+  /// A vector of at least `count` elements from `first`, in which those after `last` are 0.
+  hl::Expr load_up_to(const std::string& buffer, hl::Type type, const hl::Expr& first, const hl::Expr& last,
+                      int64_t count) {
+    const auto width = static_cast<int>((count + lanes_ - 1) / lanes_ * lanes_);
+    const hl::Expr mask = define(consecutive(0, width) <= hl::cast<int32_t>(last - first), boolean);
+    const hl::Expr loaded = load_from(buffer, type, consecutive(first, width), mask);
+    return hl::select(mask, loaded, ir::make_zero(loaded.type()));
+  }
+
+  /// For lanes that lie too far apart for one load.
+  std::optional<hl::Expr> load_apart(const Expr& node) {
+    std::optional<hl::Expr> interleaved = load_interleaved(node);
+    return interleaved ? interleaved : load_with_neighbours(node);
+  }
+
+  /// Lanes that take turns among a few runs of memory, as those of a pixel shuffle do.
+  std::optional<hl::Expr> load_interleaved(const Expr& node) {
+    constexpr int most_runs = 16;
+    const Dim& offset = node->operands[0]->size;
+    if (mask_.defined() || node->operands.size() > 1 || stride_of(offset, step_.lane)) return std::nullopt;
+    const hl::Type type = halide_type(memory_dtype(node.dtype()));
+    for (int count = 2; count <= std::min(most_runs, lanes_ / 2); ++count) {
+      if (lanes_ % count != 0) continue;
+      const Dim along = new_index("lane", lanes_ / count);
+      std::vector<hl::Expr> runs;
+      for (int run = 0; run < count; ++run) {
+        if (stride_of(Substitution({step_.lane}, {(along * count) + run})(offset), along) != Dim(1)) break;
+        runs.push_back(load_from(scope_.buffer(tensor_of(node)).name, type,
+                                 consecutive(in_lane(offset, int64(run)), lanes_ / count)));
+      }
+      if (std::ssize(runs) == count) return ir::Shuffle::make_interleave(runs);
+    }
+    return std::nullopt;
   }
 
   /// If the step also loads the elements beside these, each lane loads a run of them, and the runs are

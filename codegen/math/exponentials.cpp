@@ -177,14 +177,27 @@ Value log1p(const Value& x) {
   return select(x == 0, x, with_log_specials(sum, log_in_range(sum) + lost));
 }
 
+// There is a division anyway, so e^2r is taken as the ratio (c + r) / (c - r), where c is r / tanh(r). With
+// e^2x as s times that, (e^2x - 1) / (e^2x + 1) comes out as below, and nothing in it cancels.
 Value tanh(const Value& x) {
-  const Value size = magnitude(x);
-  const Value grown = expm1_in_range(size + size);
-  const Value beyond = select(size > 1, 1, size);  // 1, or the NaN.
-  return times_sign_of(select(size < 20, grown / (grown + 2), beyond), x);
+  const Number saturated = by_width(x, 10, 20);
+  const Value size = select(magnitude(x) < saturated, magnitude(x), saturated);
+  const Number bias = rounding_bias(x.dtype) + max_exponent(x.dtype);
+  const Value biased = multiply_add(size, 2 / ln2, bias);
+  const Value s = reinterpret(bits_of(biased) << fraction_bits(x.dtype), x.dtype);
+  const Value r = multiply_add(biased - bias, -ln2 / 2, size);
+  const auto bend = [](Number square) {
+    return ((std::sqrt(square) / std::tanh(std::sqrt(square))) - 1) / square;
+  };
+  const Value square = r * r;
+  const Value c = multiply_add(
+      approximate(square, {bend, 0, 0.0305L, by_width(x, 1, 4), [](Number t) { return t; }}), square, 1);
+  const Value less = s - 1;
+  const Value more = s + 1;
+  return or_nan(x, times_sign_of(multiply_add(less, c, more * r) / multiply_add(more, c, less * r), x));
 }
 
-// There is a division anyway, so e^r is taken as the ratio (c + r) / (c - r), whose c needs half the terms.
+// The same ratio serves here, and its c needs half the terms that e^r would.
 Value sigmoid(const Value& x) {
   const Value size = magnitude(x);
   const Value falling = negated(select(size < 800, size, 800));

@@ -34,18 +34,33 @@ const std::string& name_of(const LoweredGraph& lowered, size_t launch) {
   return std::get<Launch>(lowered.plan.steps[lowered.launches[launch].step]).name;
 }
 
+/// Knobs are for a launch's own kernel.
+const FusedKernel& kernel_to_run(const PendingLaunch& launch, const KnobValues& knobs) {
+  return launch.family && knobs.empty() ? *launch.family->kernel : launch.kernel;
+}
+
+void put_in_place(std::vector<Variant>& variants, int64_t place) {
+  const Substitution in_place({Dim(member_symbol)}, {place});
+  for (Variant& variant : variants) {
+    for (Dim* size : {&variant.when, &variant.tasks, &variant.scratch_bytes}) *size = in_place(*size);
+    variant.sizes = in_place(variant.sizes);
+  }
+}
+
 ScheduledLaunch scheduled(const LoweredGraph& lowered, size_t launch, const std::vector<SizeCheck>& ranges,
                           Target target, const KnobValues& values, bool is_steered) {
+  const FusedKernel& kernel = kernel_to_run(lowered.launches[launch], values);
   std::vector<Knob> chosen;
   for (const auto& [name, value] : values) chosen.push_back({name, value});
   Knobs knobs(chosen, static_cast<int>(launch));
   ScheduledLaunch result{.chosen = values};
   try {
-    result.nests = schedule_for_cpu(lowered.launches[launch].kernel, ranges, target, knobs);
+    result.nests = schedule_for_cpu(kernel, ranges, target, knobs);
   } catch (const Error& error) {
     if (values.empty()) throw;
     // A tuning record may come from another release, whose knobs took other values.
-    ScheduledLaunch plain = scheduled(lowered, launch, ranges, target, {}, false);
+    Knobs none;
+    ScheduledLaunch plain{.nests = schedule_for_cpu(kernel, ranges, target, none), .offers = none.offers()};
     if (!is_steered) return plain;
     check_knobs(name_of(lowered, launch), values, plain.offers);
     fail("the schedule of `{}`: {}", name_of(lowered, launch), error.message());
@@ -96,15 +111,19 @@ BuiltKernels build_kernels(const LoweredGraph& lowered, Target target, const Ker
     scheduled(lowered, launch, ranges, target, values, true);  // Even if it is cached.
   }
   std::vector<KernelKey> keys;
+  std::vector<KernelKey> run_keys;  // Of the kernels that run, which may be their families'.
   std::vector<std::string> hashes;
   std::vector<KnobValues> knobs;
   for (const PendingLaunch& launch : lowered.launches) {
     const KernelKey& key = keys.emplace_back(key_of(launch.kernel, ranges, target_for(launch, target)));
     knobs.push_back(knobs_for(keys.size() - 1, key, tuning, steering));
-    hashes.push_back(content_hash(compiler_identity() + to_string(Tuning{{key.identity, knobs.back()}})));
+    const FusedKernel& kernel = kernel_to_run(launch, knobs.back());
+    const KernelKey& run = run_keys.emplace_back(
+        &kernel == &launch.kernel ? key : key_of(kernel, ranges, target_for(launch, target)));
+    hashes.push_back(content_hash(compiler_identity() + to_string(Tuning{{run.identity, knobs.back()}})));
   }
   CodeSet codes = find_or_compile(cache, hashes, [&](size_t i) {
-    return compile_launch(scheduled(lowered, i, ranges, target, knobs[i], false).nests, keys[i].buffers,
+    return compile_launch(scheduled(lowered, i, ranges, target, knobs[i], false).nests, run_keys[i].buffers,
                           "k" + hashes[i], target_for(lowered.launches[i], target));
   });
 
@@ -113,8 +132,10 @@ BuiltKernels build_kernels(const LoweredGraph& lowered, Target target, const Ker
   Plan& plan = built.compiled.plan;
   for (size_t i = 0; i < keys.size(); ++i) {
     const LaunchCode& code = codes.by_hash.at(hashes[i]);
-    std::get<Launch>(plan.steps[lowered.launches[i].step]).variants =
-        variants_in_plan(code, keys[i].buffers, lowered.launches[i]);
+    const PendingLaunch& launch = lowered.launches[i];
+    std::vector<Variant>& variants = std::get<Launch>(plan.steps[launch.step]).variants;
+    variants = variants_in_plan(code, keys[i].buffers, launch);
+    if (launch.family) put_in_place(variants, launch.family->place);
     built.keys.push_back(hashes[i]);
     built.structures.push_back(keys[i].structure);
     built.schedules.push_back(code.rule);
@@ -136,9 +157,9 @@ ScheduledLaunch schedule_launch(const LoweredGraph& lowered, size_t launch, Targ
   const std::vector<SizeCheck> ranges = ranges_in(lowered.plan);
   const PendingLaunch& pending = lowered.launches[launch];
   const KernelKey key = key_of(pending.kernel, ranges, target_for(pending, target));
-  ScheduledLaunch result = scheduled(lowered, launch, ranges, target,
-                                     knobs_for(launch, key, tuning, steering), steering.contains(launch));
-  result.buffers = key.buffers;
+  const KnobValues knobs = knobs_for(launch, key, tuning, steering);
+  ScheduledLaunch result = scheduled(lowered, launch, ranges, target, knobs, steering.contains(launch));
+  result.buffers = key_of(kernel_to_run(pending, knobs), ranges, target).buffers;
   return result;
 }
 

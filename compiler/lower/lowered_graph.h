@@ -5,12 +5,22 @@
 
 namespace opsmith::detail {
 
+/// Stands for a launch's place in its family.
+inline constexpr std::string_view member_symbol = "__member";
+
+/// One kernel for several launches, which differ only in a size. See families.h.
+struct Membership {
+  std::shared_ptr<const FusedKernel> kernel;
+  int64_t place;
+};
+
 /// A launch that has no code yet.
 struct PendingLaunch {
   size_t step;
   FusedKernel kernel;
   std::unordered_map<const Stage*, int> positions;  // Of its buffers, in the plan.
   std::vector<int> nodes;
+  std::optional<Membership> family = std::nullopt;
 };
 
 /// A graph as fused groups, and the plan that will run them. Nothing in it depends on the target.

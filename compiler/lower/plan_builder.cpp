@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "opsmith/codegen/cache/kernel_key.h"
+#include "opsmith/compiler/lower/families.h"
 #include "opsmith/schedules/fusion/assertions.h"
 #include "opsmith/schedules/fusion/in_place.h"
 #include "opsmith/schedules/pipeline.h"
@@ -129,6 +130,7 @@ void PlanBuilder::add_row_store(int row, int iteration, int stack, int node) {
 LoweredGraph PlanBuilder::finish() {
   end_segment();
   release_unused_constants(lowered_);
+  find_families(lowered_.launches);
   return std::move(lowered_);
 }
 

@@ -155,8 +155,9 @@ class Compilation {
     refuse_reserved_symbols(graph_);
     ir_.save("type_inference", graph_);
 
-    run_pass("inline_calls",
-             [&](const Graph& graph) { return with_node_options(inline_calls(graph), options_); });
+    run_pass("inline_calls", [&](const Graph& graph) {
+      return hoist_loop_invariants(with_node_options(inline_calls(graph), options_));
+    });
     run_pass("remove_dead_nodes", remove_dead_nodes);
     run_pass("fold_constants", fold_constants);
     run_pass("merge_common_subexpressions", merge_common_subexpressions);

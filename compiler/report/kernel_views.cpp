@@ -2,6 +2,7 @@
 
 #include "opsmith/codegen/halide/object.h"
 #include "opsmith/graph/nodes.h"
+#include "opsmith/schedules/analysis/cost.h"
 #include "opsmith/schedules/ir/printing.h"
 
 namespace opsmith::detail {
@@ -9,6 +10,17 @@ namespace {
 
 std::string heading_of(const LoopNest& nest) {
   return formatted("rule: {}{}\n", nest.rule, nest.when == 0 ? "" : formatted(", where {} >= 0", nest.when));
+}
+
+std::string estimate_of(const FusedKernel& kernel) {
+  double arithmetic = 0;
+  double memory = 0;
+  for (const Group& group : kernel.groups) {
+    arithmetic += arithmetic_cost(group);
+    memory += memory_cost(group);
+  }
+  return formatted("# estimate{}, in vector instructions: {:.3g} for arithmetic and {:.3g} for memory\n",
+                   kernel.groups.size() > 1 ? " without tile fusion" : "", arithmetic, memory);
 }
 
 }  // namespace
@@ -33,6 +45,7 @@ std::string view_of(const Graph& graph, const LoweredGraph& lowered, size_t laun
   for (const int id : pending.nodes) {
     text += formatted("# {} in {}\n", label_of(graph.nodes[id]), source_of(graph.nodes[id]));
   }
+  if (view == KernelView::formula) text += estimate_of(pending.kernel);
   BufferNames name_of;
   for (const Tensor& buffer : scheduled.buffers) {
     text += formatted("buffer {}: {}\n", name_of(buffer), buffer);

@@ -1,6 +1,7 @@
 #include "opsmith/dsl/order.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "opsmith/base/bits.h"
 #include "opsmith/dsl/ir/call.h"
@@ -55,7 +56,7 @@ std::vector<Tensor> first_in_order(Call call, const Tensor& x, const std::option
   Stage order = call.stage(u32, new_indices(axis_last(shape)));
   std::vector<Dim> compared = order.indices;
   compared.back() = new_index("k", length);
-  order.body = Sort{compared.back(), element(make_tensor(std::move(keys)), compared)};
+  order.body = Sort{{compared.back()}, element(make_tensor(std::move(keys)), compared)};
   const Tensor positions = make_tensor(std::move(order));
 
   std::vector<Tensor> results;
@@ -106,6 +107,57 @@ std::vector<Tensor> topk(const Tensor& x, const Dim& k, int sort_axis, SortDirec
                          Location caller) {
   return first_in_order({"topk", caller}, x, k, sort_axis, direction, return_type,
                         indices_dtype.value_or(i32), need_cast);
+}
+
+Tensor argsort_rows(const Tensor& x, Location caller) {
+  Call call("argsort_rows", caller);
+  call.check_rank("x", x, 2);
+  call.check_dtype("x", x, ordered);
+  call.check_size(x.shape()[0], Relation::at_most, INT32_MAX, [&] { return formatted("the rows of {}", x); });
+  Stage keys =
+      *stage_of(call.map(x.shape(), [&](const std::vector<Dim>& i) { return sort_key(element(x, i)); }));
+  keys.is_fence = true;
+  Stage order = call.stage(u32, new_indices({x.shape()[0]}));
+  std::vector<Dim> axes = new_indices(x.shape(), "k");
+  order.body = Sort{axes, element(make_tensor(std::move(keys)), axes)};
+  const Tensor positions = make_tensor(std::move(order));
+  return call.map(positions.shape(),
+                  [&](const std::vector<Dim>& i) { return cast(element(positions, i), i64); });
+}
+
+Tensor non_max_suppression(const Tensor& boxes, const Tensor& scores, const Dim& most,
+                           const Expr& most_overlap, const std::optional<Expr>& least_score,
+                           Location caller) {
+  Call call("non_max_suppression", caller);
+  constexpr Kinds only_f32{[](DType dtype) { return dtype == f32; }, "f32"};
+  for (const auto& [name, tensor] : {std::pair("boxes", boxes), std::pair("scores", scores)}) {
+    call.check_rank(name, tensor, 3);
+    call.check_dtype(name, tensor, only_f32);
+  }
+  const Shape& shape = scores.shape();
+  const std::string reason = formatted("for `scores` {}", shape);
+  call.check_extent("boxes", boxes, 0, shape[0], reason);
+  call.check_extent("boxes", boxes, 1, shape[2], reason);
+  call.check_extent("boxes", boxes, 2, 4, "for two corners");
+  call.check_size(shape[2], Relation::at_most, INT32_MAX,
+                  [&] { return formatted("the boxes of {}", boxes); });
+  call.check_size(most, Relation::at_least, 0, [] { return "argument `most`"; });
+
+  const Tensor edges = call.map(boxes.shape(), [&](const std::vector<Dim>& i) {
+    const Expr first = element(boxes, {i[0], i[1], i[2] % 2});
+    const Expr second = element(boxes, {i[0], i[1], (i[2] % 2) + 2});
+    return select(Expr(i[2]) < 2, min(first, second), max(first, second));
+  });
+  const Expr overlap = call.scalar("most_overlap", most_overlap, f32);
+  const Expr score = call.scalar("least_score", least_score.value_or(NAN), f32);
+  const Tensor limits =
+      call.map({2}, [&](const std::vector<Dim>& i) { return select(Expr(i[0]) < 1, overlap, score); });
+  Stage kept = call.stage(i32, new_indices({shape[0], shape[1], most}));
+  const std::vector<Dim> axes = new_indices({shape[2], 4, 2}, "k");
+  const std::vector<Dim>& i = kept.indices;
+  kept.body = Suppress{axes, element(scores, {i[0], i[1], axes[0]}), element(edges, {i[0], axes[0], axes[1]}),
+                       element(limits, {axes[2]})};
+  return make_tensor(std::move(kept));
 }
 
 Tensor cumsum(const Tensor& x, int axis, bool exclusive, bool reverse, Location caller) {

@@ -57,11 +57,15 @@ Tensor position_of_extreme(Call call, Op op, const Tensor& x, int axis, bool kee
   call.check_size(x.shape()[along], Relation::at_least, 1,
                   [&] { return formatted("argument `x` ({}), axis {}", x, along); });
   const Tensor extreme = AxisReduction(call, x, any_dtype, along, /*keepdims=*/true).combine(op);
+  const Dim& length = x.shape()[along];
+  const DType dtype = proves_at_most(length, INT32_MAX) ? i32 : i64;  // Twice as many fit a vector.
   const Tensor candidates = call.map(x.shape(), [&](const std::vector<Dim>& i) {
     const Expr value = element(x, i);
-    return select(value == call.broadcast_element(extreme, i) || value != value, i[along], x.shape()[along]);
+    return select(value == call.broadcast_element(extreme, i) || value != value, cast(i[along], dtype),
+                  cast(length, dtype));
   });
-  return AxisReduction(call, candidates, any_dtype, along, keepdims).combine(Op::min);
+  const Tensor first = AxisReduction(call, candidates, any_dtype, along, keepdims).combine(Op::min);
+  return call.map(first.shape(), [&](const std::vector<Dim>& i) { return cast(element(first, i), i64); });
 }
 
 int64_t creation_order(const Dim& index) {

@@ -17,10 +17,11 @@ void for_each_part(AnyStage& stage, const OnFormula& on_formula, const OnAxis& o
       [&]<class Kind>(Kind& body) {
         if constexpr (requires { body.value; }) on_formula(body.value);
         if constexpr (requires { body.initial; }) on_formula(body.initial);
+        if constexpr (requires { body.edge; }) on_formula(body.edge);
+        if constexpr (requires { body.limit; }) on_formula(body.limit);
         if constexpr (requires { body.positions; }) std::ranges::for_each(body.positions, on_formula);
         if constexpr (requires { body.pieces; }) std::ranges::for_each(body.pieces, on_formula);
         if constexpr (requires { body.axes; }) std::ranges::for_each(body.axes, on_axis);
-        if constexpr (std::is_same_v<const Kind, const Sort>) on_axis(body.axis);
       },
       stage.body);
   std::ranges::for_each(stage.requirements, on_formula);
@@ -43,6 +44,7 @@ std::string describe_body(const Stage& stage, const std::vector<std::string>& te
                      scatter->combine ? traits(*scatter->combine).name : "", texts[0]);
   }
   if (stage.as<Join>() != nullptr) return formatted("join over {} of {}", over, joined(texts));
+  if (stage.as<Suppress>() != nullptr) return formatted("suppress over {} by {}", over, joined(texts));
   return stage.as<Sort>() != nullptr ? formatted("sort {} by {}", over, texts[0]) : texts[0];
 }
 

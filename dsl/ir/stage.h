@@ -46,10 +46,20 @@ struct Scatter {
 };
 
 /// Along the last axis, the positions of the smallest keys in order, with ties by position.
-/// `value` is the key: an element of a fence of u32 or u64, with `axis` as its last index.
+/// `value` is the key: an element of a fence of u32 or u64, with `axes` as its last indices. The first is the
+/// position. With a second, a key is several words, of which the first counts most.
 struct Sort {
-  Dim axis;
+  std::vector<Dim> axes;
   Expr value;
+};
+
+/// For [batch, class, rank], the boxes that `non_max_suppression` keeps. Each formula is an element of a
+/// tensor that has to be stored as it is.
+struct Suppress {
+  std::vector<Dim> axes;  // A box, one of its four edges, and one of the two limits.
+  Expr value;             // The score, at [batch, class, box].
+  Expr edge;              // At [batch, box, edge].
+  Expr limit;             // The most overlap, and then the score to exceed.
 };
 
 /// Pieces that lie end to end along `axis`, each written in its own index from `axes` instead of the stage's.
@@ -75,10 +85,12 @@ struct Stage {
   DType dtype = f32;
   Shape shape;
   std::vector<Dim> indices;  // An index variable per axis, which the body is written in.
-  std::variant<Placeholder, Map, Reduce, Scan, Scatter, Sort, Join> body;
+  std::variant<Placeholder, Map, Reduce, Scan, Scatter, Sort, Join, Suppress> body;
   std::vector<SizeCheck> checks;  // The body's reads are in range only if these hold.
   bool is_fence = false;          // Always stored, and read back from memory.
   WeightLayout weight_layout;
+  bool is_rearranged = false;  // It is there for its layout, so it is stored, though maybe a tile at a time.
+  bool is_stencil = false;     // Its lanes are to run along its pixels: see schedules/analysis/stencils.h.
 
   // These count only where the stage is an argument of a kernel.
   Layout layout;
@@ -94,6 +106,7 @@ struct Stage {
     return std::get_if<Kind>(&body);
   }
   bool is_placeholder() const { return as<Placeholder>() != nullptr; }
+  bool is_routine() const { return as<Sort>() != nullptr || as<Suppress>() != nullptr; }
   const Reduce* reduction() const { return as<Reduce>(); }
 
   /// The main formula of anything but a placeholder or a join.

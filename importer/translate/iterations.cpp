@@ -101,21 +101,6 @@ Items running_log_sum(const NodeInHand& node) {
   return {stacked_along(builder, last[1], axis)};
 }
 
-Items non_max_suppression(const NodeInHand& node) {
-  TypedBuilder& builder = node.builder;
-  const Value boxes = node.input(0);
-  const Value scores = node.input(1);
-  const Value most = node.optional_input(2).is_absent()
-                         ? builder.scalar(0)
-                         : builder.standard("Reshape", {node.input(2), builder.integers({})});
-  const Values start = builder.step("SuppressionStart", {boxes, scores, node.optional_input(4)});
-  const int body = builder.loop_body({start[1]}, [&](const Values& state) {
-    return builder.step("SuppressionTurn", {state[0], state[1], boxes, scores, node.optional_input(3)},
-                        passed_on(node, {"center_point_box"}));
-  });
-  return items_of(builder.step("SuppressionResult", builder.loop(most, start[0], {start[1]}, body)));
-}
-
 }  // namespace
 
 Expansions iterative_expansions() {
@@ -123,8 +108,7 @@ Expansions iterative_expansions() {
           {"GRU", recurrent},
           {"LSTM", recurrent},
           {"LinearAttention", linear_attention},
-          {"LogCumSumExp", running_log_sum},
-          {"NonMaxSuppression", non_max_suppression}};
+          {"LogCumSumExp", running_log_sum}};
 }
 
 }  // namespace opsmith::detail

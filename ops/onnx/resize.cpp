@@ -108,11 +108,13 @@ Tensor interpolated(const Tensor& x, const Tensor& sources, const Stretch& s, co
   });
 }
 
-Tensor resized(const Tensor& x, const std::vector<Stretch>& stretches, const Method& method) {
+Tensor resized(const Tensor& x, const std::vector<Stretch>& given, const Method& method) {
+  // A step along the last axis gathers, where the others read whole rows. So it goes where the tensor is
+  // smallest, which is last if it shrinks, as it does where aliasing is a concern.
+  const std::vector<Stretch> stretches = method.antialias ? std::vector(given.rbegin(), given.rend()) : given;
   const bool is_nearest = method.mode == Interpolation::nearest;
   Tensor result = is_nearest ? x : cast_to(x, x.dtype() == f64 ? f64 : f32);
   Tensors all_sources;
-  // The last axis first, which leaves the larger steps to read whole rows.
   for (const Stretch& s : stretches | std::views::reverse) {
     const Tensor sources =
         compute({s.to}, [&](const Index& i) { return source_of(i, s, method.coordinates); });

@@ -16,9 +16,11 @@ struct Sampler {
   Outside outside = Outside::zeros;
   bool aligns_corners = false;
 
-  /// The weighted elements that make up `image` at the indices `at`, followed by float `coordinates`.
-  Exprs terms(const Tensor& image, const Indices& at, const Exprs& coordinates) const {
-    if (coordinates.empty()) return {image(at)};
+  /// The weighted elements that make up `image` at the indices `at`, then float `coordinates`, and then
+  /// `after`.
+  Exprs terms(const Tensor& image, const Indices& at, const Exprs& coordinates,
+              const Indices& after = {}) const {
+    if (coordinates.empty()) return {image(chain(at, after))};
     const Dim& size = image.shape()[at.size()];
     const bool is_nearest = mode == Interpolation::nearest;
     const int reach = reach_of(mode);
@@ -28,7 +30,8 @@ struct Sampler {
       const Expr position = cast(base + tap, i64);
       const Expr is_seen = outside != Outside::zeros || (position >= 0 && position < size);
       const Expr weight = is_nearest ? Expr(1) : weight_at(base + tap - coordinates[0], mode);
-      for (const Expr& term : terms(image, chain(at, {folded_in(position, size)}), part(coordinates, 1))) {
+      for (const Expr& term :
+           terms(image, chain(at, {folded_in(position, size)}), part(coordinates, 1), after)) {
         all.push_back(select(is_seen, is_nearest ? term : weight * term, constant(0, image.dtype())));
       }
     }
@@ -164,33 +167,53 @@ Tensor roi_align(const Tensor& x, const Tensor& rois, const Tensor& batch_indice
   });
   const Tensor samples =
       sampling_ratio > 0 ? broadcast(sampling_ratio, {count, 2}, i64) : vmaxs(ceil(bins, i64), 0);
-  const Shape most =
-      sampling_ratio > 0 ? Shape{sampling_ratio, sampling_ratio} : as_dims(vmaxs(reduce_max(samples, 0), 1));
-  return compute({count, x.shape()[1], height, width}, [&](const Indices& i) {
-    const std::vector<Axis> steps = {reduce_axis(most[0]), reduce_axis(most[1])};
+  const Tensor counts = compute({count}, [&](const Index& roi) { return samples(roi, 0) * samples(roi, 1); });
+  // Regions have different numbers of samples, so those of all are in one list, which is scattered to them.
+  const Tensor starts = cumsum(counts, 0, /*exclusive=*/true);
+  const Dim total =
+      sampling_ratio > 0 ? count * sampling_ratio * sampling_ratio : size_from(reduce_sum(counts, 0)());
+  const Tensor passed = scatter(broadcast(0, {total}, i64), reshape(starts, {count, 1}),
+                                broadcast(1, {count}, i64), ScatterOp::add, 0, /*is_ref=*/false);
+  const Tensor owners = cumsum(passed, 0) - 1;
+
+  const auto places_along = [&](int axis, int64_t extent) {
+    return compute({total, extent}, [&](const Index& sample, const Index& i) {
+      const Expr roi = owners(sample);
+      const Expr number = sample - starts(roi);
+      const Expr step = axis == 0 ? number / samples(roi, 1) : number % samples(roi, 1);
+      const Expr bin = bins(roi, axis);
+      return corners(roi, 1 - axis) + (cast(i, bin.dtype()) * bin) +
+             ((cast(step, bin.dtype()) + 0.5) * bin / cast(samples(roi, axis), bin.dtype()));
+    });
+  };
+  const Tensors places = {places_along(0, height), places_along(1, width)};
+  // With the channels last, each corner of a sample is a run of memory.
+  const Tensor pixels = transpose(image, {0, 2, 3, 1});
+  const Tensor values = compute({total, height, width, x.shape()[1]}, [&](const Indices& i) {
     Exprs at;
-    Expr counts = true;
     Expr is_inside = true;
     for (const int axis : {0, 1}) {
-      const Expr bin = bins(i[0], axis);
-      const Expr within =
-          (cast(steps[axis], bin.dtype()) + 0.5) * bin / cast(samples(i[0], axis), bin.dtype());
-      at.push_back(corners(i[0], 1 - axis) + (cast(i[axis + 2], bin.dtype()) * bin) + within);
-      counts = counts && steps[axis] < samples(i[0], axis);
-      is_inside = is_inside && at[axis] >= -1 && at[axis] <= x.shape()[axis + 2];
-      at[axis] = min(max(at[axis], 0), x.shape()[axis + 2] - 1);
+      const Expr place = places[axis](i[0], i[axis + 1]);
+      is_inside = is_inside && place >= -1 && place <= x.shape()[axis + 2];
+      at.push_back(min(max(place, 0), x.shape()[axis + 2] - 1));
     }
-    const Exprs terms = Sampler{.outside = Outside::border}.terms(image, {images(i[0]), i[1]}, at);
-    const Expr total = samples(i[0], 0) * samples(i[0], 1);
-    if (mode == RoiMode::max) {
-      const Expr largest = select(is_inside, max(max(terms[0], terms[1]), max(terms[2], terms[3])), 0);
-      return cast(select(total == 0, 0, maximum(select(counts, largest, -INFINITY), steps)), x.dtype());
-    }
-    const Expr value = select(counts && is_inside, terms[0] + terms[1] + terms[2] + terms[3], 0);
-    return cast(sum(value, steps) / cast(max(total, 1), image.dtype()), x.dtype());
+    const Exprs terms = Sampler{.outside = Outside::border}.terms(pixels, {images(owners(i[0]))}, at, {i[3]});
+    return select(is_inside,
+                  mode == RoiMode::max ? max(max(terms[0], terms[1]), max(terms[2], terms[3]))
+                                       : terms[0] + terms[1] + terms[2] + terms[3],
+                  0);
+  });
+  const bool is_max = mode == RoiMode::max;
+  const Tensor pooled =
+      scatter(broadcast(is_max ? -INFINITY : 0, replaced(values.shape(), 0, count), image.dtype()),
+              reshape(owners, {total, 1}), values, is_max ? ScatterOp::max : ScatterOp::add, 0,
+              /*is_ref=*/false);
+  return compute({count, x.shape()[1], height, width}, [&](const Indices& i) {
+    const Expr value = pooled(i[0], i[2], i[3], i[1]);
+    return cast(select(counts(i[0]) == 0, 0, is_max ? value : value / cast(counts(i[0]), value.dtype())),
+                x.dtype());
   });
 }
-
 Registration define_roi_align(const char* coordinates, int first_opset) {
   return define("RoiAlign", roi_align,
                 {"X",

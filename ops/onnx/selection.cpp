@@ -52,22 +52,12 @@ Tensor ascending_order(const Tensor& x) {
   return sort(x, 0, SortDirection::ascend, SortReturn::indices, i64)[0];
 }
 
-/// A stable sort for each column, from the last.
-Tensor order_of_rows(const Tensor& rows) {
-  Tensor order = positions_up_to(rows.shape()[0]);
-  for (int64_t column = as_constant(rows.shape()[1]); column-- > 0;) {
-    order = gather(order, ascending_order(compute(order.shape(),
-                                                  [&](const Index& i) { return rows(order(i), column); })));
-  }
-  return order;
-}
-
 Tensors unique(const Tensor& x, std::optional<int> axis, bool sorted) {
   const Tensor source = axis ? x : flat(x);
   const Tensor items = move_axis(source, axis.value_or(0), 0);
   const Dim total = items.shape()[0];
   const Tensor rows = reshape(items, {total, count_of(part(items.shape(), 1))});
-  const Tensor order = order_of_rows(rows);
+  const Tensor order = rows.shape()[1] == 1 ? ascending_order(flat(rows)) : argsort_rows(rows);
   const Tensor is_new = compute({total}, [&](const Index& i) {
     const Axis column = reduce_axis(rows.shape()[1]);
     return i == 0 || maximum(rows(order(i), column) != rows(order(i - 1), column), column);
@@ -88,78 +78,32 @@ Tensors unique(const Tensor& x, std::optional<int> axis, bool sorted) {
 }
 const auto unique_op = define("Unique", unique, {"X", "axis", {"sorted", true}});
 
-// NonMaxSuppression is a loop. Each box of each class has a rank: the turn that chose it, or one of these.
-constexpr int undecided = -1;
-constexpr int suppressed = -2;
-
-Tensor any_undecided(const Tensor& ranks) { return reduce_any(ranks == undecided, axes_from(0, ranks)); }
-
-Tensors suppression_start(const Tensor& boxes, const Tensor& scores, const Optional& threshold) {
+Tensor suppress(const Tensor& boxes, const Tensor& scores, const Optional& most, const Optional& overlap,
+                const Optional& least, bool is_centred) {
   expect_rank(scores, "scores", 3, 3);
   expect_shape(boxes, "boxes", {scores.shape()[0], scores.shape()[2], 4});
-  const Tensor ranks = each(scores, [&](const Expr& score) {
-    return cast(select(threshold ? score > scalar(*threshold) : score == score, undecided, suppressed), i64);
+  const Tensor corners = !is_centred ? boxes : compute(boxes.shape(), [&](const Indices& i) {
+    const Expr centre = boxes(i[0], i[1], i[2] % 2);
+    const Expr half = boxes(i[0], i[1], (i[2] % 2) + 2) / 2;
+    return select(i[2] < 2, centre - half, centre + half);
   });
-  return {any_undecided(ranks), ranks};
-}
-const auto suppression_start_op =
-    define_step("SuppressionStart", suppression_start, {"boxes", "scores", "score_threshold"},
-                "Whether any box of a NonMaxSuppression is a candidate, and their ranks");
-
-Expr intersection_over_union(const Tensor& boxes, const Index& batch, const Index& a, const Index& b,
-                             bool is_centred) {
-  const auto edges = [&](const Index& box, int axis) -> std::pair<Expr, Expr> {
-    const Expr first = boxes(batch, box, axis);
-    const Expr second = boxes(batch, box, axis + 2);
-    if (is_centred) return {first - (second / 2), first + (second / 2)};
-    return {min(first, second), max(first, second)};
-  };
-  Expr shared = 1;
-  Expr area_a = 1;
-  Expr area_b = 1;
-  for (const int axis : {0, 1}) {
-    const auto [low_a, high_a] = edges(a, axis);
-    const auto [low_b, high_b] = edges(b, axis);
-    shared = shared * max(min(high_a, high_b) - max(low_a, low_b), 0);
-    area_a = area_a * (high_a - low_a);
-    area_b = area_b * (high_b - low_b);
-  }
-  return shared / (area_a + area_b - shared);
-}
-
-Tensors suppression_turn(const Tensor& turn, const Tensor& ranks, const Tensor& boxes, const Tensor& scores,
-                         const Optional& threshold, bool is_centred) {
-  const Tensor is_open = ranks == undecided;
-  const Tensor top = reduce_max(vsel(is_open, scores, -INFINITY), 2);
-  const Tensor best = compute(top.shape(), [&](const Index& batch, const Index& kind) {
-    const Axis box = reduce_axis(scores.shape()[2]);
-    return minimum(select(is_open(batch, kind, box) && scores(batch, kind, box) == top(batch, kind), box,
-                          scores.shape()[2]),
-                   box);
+  const Dim count = most ? min(size_from(min(max(scalar(*most), 0), INT32_MAX)), scores.shape()[2]) : 0;
+  const Tensor kept = non_max_suppression(corners, scores, count, overlap ? scalar(*overlap) : 0,
+                                          least ? std::optional(scalar(*least)) : std::nullopt);
+  const Tensor places = true_positions(flat(kept >= 0));
+  const Tensor coordinates = coordinates_of(places, kept.shape());
+  return compute({places.shape()[0], 3}, [&](const Index& i, const Index& axis) {
+    return select(axis < 2, coordinates(axis, i), cast(flat(kept)(places(i)), i64));
   });
-  const Tensor next = compute(ranks.shape(), [&](const Index& batch, const Index& kind, const Index& box) {
-    const Expr overlaps = intersection_over_union(boxes, batch, box, best(batch, kind), is_centred) >
-                          (threshold ? scalar(*threshold) : 0);
-    const Expr verdict =
-        select(box == best(batch, kind), turn(), cast(select(overlaps, suppressed, undecided), i64));
-    return select(is_open(batch, kind, box), verdict, ranks(batch, kind, box));
-  });
-  return {any_undecided(next), next};
 }
-const auto suppression_turn_op =
-    define_step("SuppressionTurn", suppression_turn,
-                {"turn", "ranks", "boxes", "scores", "iou_threshold", {"center_point_box", false}},
-                "Chooses each class's best box, and suppresses those that overlap it");
-
-Tensor suppression_result(const Tensor& ranks) {
-  const Tensor counts = flat(reduce_sum(cast_to(ranks >= 0, i64), 2));
-  const Tensor starts = reshape(cumsum(counts, 0, /*exclusive=*/true), replaced(ranks.shape(), 2, 1));
-  const Tensor chosen = sent_to(vsel(ranks >= 0, starts + ranks, -1),
-                                positions_up_to(count_of(ranks.shape())), size_from(reduce_sum(counts, 0)()));
-  return transpose(coordinates_of(chosen, ranks.shape()), {1, 0});
-}
-const auto suppression_result_op = define_step("SuppressionResult", suppression_result, {"ranks"},
-                                               "The batch, class and box of each choice, in order");
+const auto non_max_suppression_op = define("NonMaxSuppression", suppress,
+                                           {"boxes",
+                                            "scores",
+                                            "max_output_boxes_per_class",
+                                            "iou_threshold",
+                                            "score_threshold",
+                                            {"center_point_box", false}},
+                                           10);
 
 }  // namespace
 }  // namespace opsmith::ops::onnx

@@ -106,9 +106,8 @@ Tensor convolve_transposed(const Tensor& x, const Tensor& weights, const Optiona
   if (output_shape && output_shape->size() != x.shape().size()) {
     expect_count(output_shape->size(), "output_shape", size.size());
   }
-  const Tensor spread = dilation(x, chain({1, 1}, window.strides));
   Shape shape = x.shape();
-  Exprs offsets = {Dim(0), Dim(0)};
+  Shape offsets;
   for (size_t i = 0; i < size.size(); ++i) {
     const Dim span = span_of(window, size, i);
     const Dim whole = ((x.shape()[i + 2] - 1) * window.strides[i]) + span + extra[i];
@@ -123,8 +122,17 @@ Tensor convolve_transposed(const Tensor& x, const Tensor& weights, const Optiona
     offsets.emplace_back(span - 1 - before);
     shape[i + 2] = length + span - 1;
   }
-  return conv(placed(spread, offsets, shape, 0), turned_round(weights, group),
-              {{.dilations = window.dilations}, group, bias});
+  const Tensor with_zeros = compute(shape, [&](Indices i) {
+    Expr is_element = true;
+    for (size_t axis = 0; axis < size.size(); ++axis) {
+      const Expr place = i[axis + 2] - offsets[axis];
+      const int64_t stride = window.strides[axis];
+      is_element = is_element && place >= 0 && place < x.shape()[axis + 2] * stride && place % stride == 0;
+      i[axis + 2] = place / stride;
+    }
+    return select(is_element, x(i), 0);
+  });
+  return conv(with_zeros, turned_round(weights, group), {{.dilations = window.dilations}, group, bias});
 }
 const auto conv_transpose_op = define("ConvTranspose", convolve_transposed,
                                       {"X",

@@ -80,7 +80,8 @@ Matmul as_matmul(const Expr& product, const std::vector<Dim>& parallel_axes, con
 }
 
 std::optional<Matmul> find_matmul(const Group& group) {
-  if (group.reductions.size() != 1 || !group.inner_writes.empty() || group.outer_writes.empty()) {
+  if (group.is_stencil || group.reductions.size() != 1 || !group.inner_writes.empty() ||
+      group.outer_writes.empty()) {
     return std::nullopt;
   }
   const Reduction& sum = group.reductions[0];
@@ -135,8 +136,9 @@ std::vector<Tensor> ends_of_contractions(const std::vector<Tensor>& stages,
   std::vector<Tensor> ends;
   for (const Tensor& stage : stages) {
     std::optional<size_t> region;
-    const bool is_depthwise = is_filter(*stage_of(stage)) && !is_contraction(*stage_of(stage));
-    if (is_depthwise || is_contraction(*stage_of(stage))) {
+    const bool is_depthwise =
+        is_filter(*stage_of(stage)) && !is_contraction(*stage_of(stage)) && !stage->is_stencil;
+    if (is_depthwise || stage->is_stencil || is_contraction(*stage_of(stage))) {
       region = open_uses.size();
       open_uses.push_back(0);
     }

@@ -33,7 +33,7 @@ Group with_n_axes_joined(const Group& group);
 
 /// Each contraction among `stages`, which are in order, and each map of one through which all of its uses
 /// pass. Storing such a map instead of the contraction costs nothing more: it is the epilogue. The maps after
-/// a depthwise convolution count too.
+/// a depthwise convolution count too, and so does any stencil.
 std::vector<Tensor> ends_of_contractions(const std::vector<Tensor>& stages,
                                          const std::vector<Tensor>& results);
 

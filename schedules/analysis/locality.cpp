@@ -5,6 +5,8 @@
 #include <ranges>
 
 #include "opsmith/base/memory.h"
+#include "opsmith/schedules/analysis/axes.h"
+#include "opsmith/schedules/analysis/estimates.h"
 #include "opsmith/schedules/ir/loop_nest.h"
 
 namespace opsmith::detail {
@@ -19,10 +21,7 @@ bool takes_long_strides(const Dim& offset, const Dim& axis) {
   if (const std::optional<Dim> stride = stride_of(offset, axis)) {
     return !proves_at_most(*stride, longest_shuffled_stride);
   }
-  const Dim moving = part_with(offset, axis);
-  return terms(moving).size() == 1 && terms(moving)[0].coefficient > longest_shuffled_stride &&
-         std::ranges::any_of(terms(moving)[0].factors,
-                             [](const AtomPtr& atom) { return atom->kind == Atom::Kind::min; });
+  return estimate_stride(offset, axis) > longest_shuffled_stride;
 }
 
 }  // namespace
@@ -88,6 +87,10 @@ std::vector<Write> prefetches_over_jumps(const Group& tiled, const std::vector<D
 int contiguity(const Group& group, const Dim& axis) {
   int score = 0;
   for (const Expr& node : loads_in(group.values())) {
+    if (node->operands.size() > 1 && uses(node->operands[1], axis)) {
+      --score;
+      continue;
+    }
     if (!depends_on(node->operands[0]->size, axis)) continue;
     const std::optional<Dim> stride = stride_of(node->operands[0]->size, axis);
     if (stride) score += proves_at_most(*stride, 1) && proves_at_most(-1, *stride) ? 1 : -1;

@@ -5,6 +5,7 @@
 #include "opsmith/schedules/analysis/contractions.h"
 #include "opsmith/schedules/analysis/locality.h"
 #include "opsmith/schedules/analysis/sliding.h"
+#include "opsmith/schedules/analysis/stencils.h"
 
 namespace opsmith::detail {
 
@@ -21,10 +22,7 @@ bool is_transpose(const Group& group) {
          !proves_at_most(extent_of(group.parallel_axes.back()), shortest_transposed_row - 1);
 }
 
-bool is_window(const Group& group) {
-  return as_window_reduction(group) && !group.outer_writes.empty() &&
-         std::ranges::none_of(extents_of(group.parallel_axes), has_index);
-}
+bool is_window(const Group& group) { return as_window_reduction(group) && !group.outer_writes.empty(); }
 
 bool runs_down_columns(const Group& group) {
   return !group.parallel_axes.empty() &&
@@ -58,6 +56,8 @@ Group classified(Group group) {
   group.matmul = nullptr;
   if (group.routine) {
     group.pattern = Pattern::routine;
+  } else if (find_stencil(group)) {
+    group.pattern = Pattern::stencil;
   } else if (std::optional<Matmul> matmul = find_matmul(with_n_axes_joined(group))) {
     group.pattern = Pattern::matmul;
     group.matmul = std::make_shared<const Matmul>(*std::move(matmul));

@@ -2,6 +2,7 @@
 
 // Which kind of loop a group is. The first of these that fits decides:
 //
+//   stencil            a convolution or a pooling, for which layouts chose lanes along the pixels
 //   matmul             its one reduction is a contraction
 //   scatter, scan      its reduction axes have to be taken in order
 //   transpose          a map that reads across the rows that it writes
@@ -28,7 +29,7 @@ std::vector<Dim> ragged_axes(const Group& group);
 /// The group as one such task sees it: without `task_axes`, and with the axes that suit vector lanes last.
 Group within_task(const Group& group, const std::vector<Dim>& task_axes);
 
-/// The pattern of what `within_task` gives, which is never a matmul or a routine.
+/// The pattern of what `within_task` gives, which is never a stencil, a matmul or a routine.
 Pattern pattern_within_task(const Group& group);
 
 }  // namespace opsmith::detail

@@ -1,18 +1,31 @@
 #include "opsmith/schedules/analysis/sliding.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace opsmith::detail {
 namespace {
 
-/// `a / b`, if that is a whole number from 1 up, and otherwise 0.
-int64_t ratio_of(const Dim& a, const Dim& b) {
-  if (a == 0 || b == 0) return 0;
+/// `a : b` in lowest terms, if those are positive and one of them is 1 or both are small.
+std::optional<std::pair<int64_t, int64_t>> ratio_of(const Dim& a, const Dim& b) {
+  constexpr int64_t longest_with_both = 8;
+  if (a == 0 || b == 0) return std::nullopt;
   const auto leading = [](const Dim& dim) {
     return dim.is_constant() ? constant_term(dim) : terms(dim)[0].coefficient;
   };
-  const int64_t ratio = leading(a) / leading(b);
-  return ratio > 0 && a == ratio * b ? ratio : 0;
+  const int64_t common = std::gcd(leading(a), leading(b)) * (leading(a) < 0 ? -1 : 1);
+  const std::pair ratio(leading(a) / common, leading(b) / common);
+  const auto [low, high] = std::minmax(ratio.first, ratio.second);
+  const bool fits = low == 1 || (low > 1 && high <= longest_with_both);
+  return fits && a * ratio.second == b * ratio.first ? std::optional(ratio) : std::nullopt;
+}
+
+/// An output and a tap, which need not be in range, at which the slide is at its place.
+std::vector<Dim> at_place(const Slide& slide) {
+  if (slide.stride == 1) return {slide.place, 0};
+  int64_t taps = 1;
+  while (taps * slide.dilation % slide.stride != 1) ++taps;
+  return {(1 - (taps * slide.dilation)) / slide.stride * slide.place, taps * slide.place};
 }
 
 /// The ways in which `sizes` seem to use `tap` together with an output axis. In a flat offset every axis is
@@ -24,11 +37,8 @@ std::vector<Slide> candidates(const std::vector<Dim>& sizes, const std::vector<D
     const Dim by_tap = stride_of(size, tap).value_or(0);
     for (auto output = outputs.begin(); by_tap != 0 && output != outputs.end(); ++output) {
       const Dim by_output = stride_of(size, *output).value_or(0);
-      if (const int64_t stride = ratio_of(by_output, by_tap)) {
-        slides.push_back({*output, tap, stride, 1});
-      } else if (const int64_t dilation = ratio_of(by_tap, by_output)) {
-        slides.push_back({*output, tap, 1, dilation});
-      }
+      if (const auto ratio = ratio_of(by_output, by_tap))
+        slides.push_back({*output, tap, ratio->first, ratio->second});
     }
   };
   for (const Dim& size : sizes) {
@@ -45,7 +55,8 @@ std::vector<Slide> candidates(const std::vector<Dim>& sizes, const std::vector<D
 
 }  // namespace
 
-Sliding find_slides(Expr value, const std::vector<Dim>& outputs, const std::vector<Dim>& taps) {
+Sliding find_slides(Expr value, const std::vector<Dim>& outputs, const std::vector<Dim>& taps,
+                    const std::function<bool(const Slide&)>& is_wanted) {
   std::vector<Slide> slides;
   for (const Dim& tap : taps) {
     if (!proves_at_most(1, extent_of(tap))) continue;
@@ -54,11 +65,11 @@ Sliding find_slides(Expr value, const std::vector<Dim>& outputs, const std::vect
       if (node->op == Op::size) sizes.push_back(node->size);
     }
     for (Slide slide : candidates(sizes, outputs, tap)) {
+      if (is_wanted && !is_wanted(slide)) continue;
       const Dim last = Substitution({slide.output, tap},
                                     {extent_of(slide.output) - 1, extent_of(tap) - 1})(slide.position());
       slide.place = new_index("i", max(last + 1, 0));
-      const Substitution merge({slide.output, tap}, slide.stride == 1 ? std::vector<Dim>{slide.place, 0}
-                                                                      : std::vector<Dim>{0, slide.place});
+      const Substitution merge({slide.output, tap}, at_place(slide));
       if (Substitution({slide.place}, {slide.position()})(merge(sizes)) != sizes) continue;
       value = Rewriter(merge)(value);
       slides.push_back(slide);

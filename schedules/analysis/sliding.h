@@ -10,8 +10,8 @@
 
 namespace opsmith::detail {
 
-/// An output axis and a tap that a value uses only as `stride * output + dilation * tap`. One of the two
-/// factors is 1.
+/// An output axis and a tap that a value uses only as `stride * output + dilation * tap`. The two factors
+/// have no common divisor.
 struct Slide {
   Dim output;
   Dim tap;
@@ -27,7 +27,9 @@ struct Sliding {
   std::vector<Slide> slides;
 };
 
-Sliding find_slides(Expr value, const std::vector<Dim>& outputs, const std::vector<Dim>& taps);
+/// With `is_wanted`, only the slides that it accepts.
+Sliding find_slides(Expr value, const std::vector<Dim>& outputs, const std::vector<Dim>& taps,
+                    const std::function<bool(const Slide&)>& is_wanted = {});
 
 /// A pooling or a depthwise convolution: the reduction's value is the image's element, times a weight if
 /// there is one.

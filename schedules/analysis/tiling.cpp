@@ -1,27 +1,39 @@
 #include "opsmith/schedules/analysis/tiling.h"
 
+#include <algorithm>
+
 #include "opsmith/base/sizes.h"
 
 namespace opsmith::detail {
 
-namespace {
-
-/// The room that an axis needs, in any block that it is part of.
-Dim capacity_of(const Dim& axis) {
-  const Dim& extent = extent_of(axis);
-  const std::optional<int64_t> bound = has_index(extent) ? constant_bound(extent) : std::nullopt;
-  return bound ? *bound : extent;
+Dim most_of(const Dim& size) {
+  if (!has_index(size)) return size;
+  const Atom* atom = as_atom(size);
+  if (atom != nullptr && atom->kind == Atom::Kind::min && (!has_index(atom->a) || !has_index(atom->b))) {
+    return has_index(atom->a) ? atom->b : atom->a;
+  }
+  // What is left of a short axis loses its `min`. Terms that take away only make a size smaller.
+  Dim total = constant_term(size);
+  for (const Term& term : terms(size)) {
+    if (term.coefficient < 0 &&
+        std::ranges::any_of(term.factors, [](const AtomPtr& each) { return each->has_index; }))
+      continue;
+    Dim product = term.coefficient;
+    for (const AtomPtr& factor : term.factors)
+      product = product * (atom != nullptr ? size : most_of(as_dim(factor)));
+    total = total + product;
+  }
+  return total;
 }
 
-}  // namespace
-
 std::optional<int64_t> constant_bound(const Dim& size) {
-  const Atom* atom = as_atom(size);
+  const Dim most = most_of(size);
+  const Atom* atom = as_atom(most);
   if (atom != nullptr && atom->kind == Atom::Kind::min && (atom->a.is_constant() || atom->b.is_constant())) {
     return atom->a.is_constant() ? atom->a.constant() : atom->b.constant();
   }
-  // What is left of a short axis loses its `min`, since it can never fill a block.
-  return proves_at_most(size, constant_term(size)) ? std::optional(constant_term(size)) : std::nullopt;
+  return most.is_constant() || proves_at_most(most, constant_term(most)) ? std::optional(constant_term(most))
+                                                                         : std::nullopt;
 }
 
 Tiling tile(const std::vector<Dim>& axes, const Dim& points, const std::optional<Dim>& shared) {

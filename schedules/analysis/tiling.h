@@ -15,6 +15,12 @@ struct Tiling {
 /// The size itself if it is constant, or else the constant that it is the lesser of, as a block's is.
 std::optional<int64_t> constant_bound(const Dim& size);
 
+/// The most that a size of a block comes to in any block.
+Dim most_of(const Dim& size);
+
+/// The room that an axis needs, in any block that it is part of.
+inline Dim capacity_of(const Dim& axis) { return most_of(extent_of(axis)); }
+
 /// Cuts `axes` into tiles of at most `points` points, keeping the inner axes whole as far as they fit.
 /// With symbolic extents, the tiles' sizes are symbolic too, so one kernel suits tall and wide inputs alike.
 /// The axis `shared`, if there is one, is cut into at least a piece for each thread.

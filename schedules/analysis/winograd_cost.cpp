@@ -33,10 +33,10 @@ std::optional<Sliding> winograd_windows(const Expr& image, const std::vector<Dim
   return fits ? std::optional(sliding) : std::nullopt;
 }
 
-int winograd_m_for(const Expr& image, const std::vector<Dim>& parallel_axes, const std::vector<Dim>& k_axes,
-                   const Dim& n) {
+WinogradChoice choose_winograd(const Expr& image, const std::vector<Dim>& parallel_axes,
+                               const std::vector<Dim>& k_axes, const Dim& n) {
   const std::optional<Sliding> sliding = winograd_windows(image, without_units(parallel_axes), k_axes);
-  if (!sliding) return 0;
+  if (!sliding) return {};
   const auto channels = static_cast<double>(extent_of(k_axes.back()).evaluate());
   const auto filters = static_cast<double>(extent_of(n).evaluate());
 
@@ -54,7 +54,8 @@ int winograd_m_for(const Expr& image, const std::vector<Dim>& parallel_axes, con
     return points * (((tiles + weight_fetch_cost) * channels * filters) + transforms);
   };
   const int m = cost(4) < cost(2) ? 4 : 2;
-  return std::min(channels, filters) >= fewest_channels && cost(m) < most_relative_cost * cost(1) ? m : 0;
+  const bool pays = std::min(channels, filters) >= fewest_channels && cost(m) < most_relative_cost * cost(1);
+  return pays ? WinogradChoice{m, cost(m) / cost(1)} : WinogradChoice{};
 }
 
 }  // namespace opsmith::detail

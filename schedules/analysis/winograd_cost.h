@@ -1,6 +1,6 @@
 #pragma once
 
-// Whether a convolution should go by Winograd's method, which fusion/winograd.cpp has.
+// Whether a convolution should go by Winograd's method, which tiles/winograd.cpp has.
 
 #include "opsmith/schedules/analysis/sliding.h"
 
@@ -10,9 +10,13 @@ namespace opsmith::detail {
 std::optional<Sliding> winograd_windows(const Expr& image, const std::vector<Dim>& parallel_axes,
                                         const std::vector<Dim>& k_axes);
 
-/// The m of the F(m, 3) that suits a convolution of `image` with constant filters: 4, 2, or 0 if it would not
-/// pay.
-int winograd_m_for(const Expr& image, const std::vector<Dim>& parallel_axes, const std::vector<Dim>& k_axes,
-                   const Dim& n);
+struct WinogradChoice {
+  int m = 0;                 // Of F(m, 3): 4, 2, or 0 if it would not pay.
+  double relative_cost = 1;  // Beside a direct sum.
+};
+
+/// For a convolution of `image` with constant filters.
+WinogradChoice choose_winograd(const Expr& image, const std::vector<Dim>& parallel_axes,
+                               const std::vector<Dim>& k_axes, const Dim& n);
 
 }  // namespace opsmith::detail

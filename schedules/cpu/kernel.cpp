@@ -30,7 +30,7 @@ LoopNest schedule_tile_fusion(const TileFusion& fusion, Machine machine, Knobs& 
           part.matmul && part.matmul->b_is_packed &&
           std::ranges::count(fusion.scratch, stage_of(tensor_of(main_load(part.matmul->b))), stage_of) > 0;
       const LoopNest own = schedule_part(part, machine, knobs);
-      rules.push_back(own.rule);
+      if (&parts == &fusion.parts) rules.push_back(own.rule);
       Body whole = nest(own.grid, own.body);
       if (const std::optional<Condition>& condition = part.condition) {
         whole = nest(condition->for_each, {IfAnyLane{new_index("lane", 1), condition->holds, whole, {}}});
@@ -45,7 +45,7 @@ LoopNest schedule_tile_fusion(const TileFusion& fusion, Machine machine, Knobs& 
   together.body = body_of(fusion.setup);
   together.body = together.body + nest(fusion.block_axes, body_of(fusion.parts));
   together.rule =
-      !fusion.rule.empty() ? fusion.rule : formatted("{}, block by block", joined(rules, " then "));
+      fusion.rule.empty() ? formatted("{}, block by block", joined(rules, " then ")) : fusion.rule;
   return together;
 }
 

@@ -81,7 +81,7 @@ LoopNest column_reduction_rule(const Group& group, const Machine& machine, Knobs
   constexpr int64_t narrowest = 64;  // The wider the tile, the longer the runs of memory that it reads,
   constexpr int64_t widest = 1024;   // up to a page of f32.
   // A column's result does not depend on its tile, so the width may follow the number of threads.
-  const Dim per_thread = unit * ceil_div(count_of(group.parallel_axes), unit * machine.threads);
+  const Dim per_thread = unit * ceil_div(most_of(count_of(group.parallel_axes)), unit * machine.threads);
   const Dim height = count_of(group.reduction_axes);
   const Dim least =
       has_index(height) ? widest : max(unit * (points_per_task(group) / unit / height), narrowest);

@@ -5,6 +5,7 @@
 #include "opsmith/schedules/cpu/matmul/matmul.h"
 #include "opsmith/schedules/cpu/reductions.h"
 #include "opsmith/schedules/cpu/scan_scatter.h"
+#include "opsmith/schedules/cpu/stencil.h"
 #include "opsmith/schedules/cpu/window.h"
 
 namespace opsmith::detail {
@@ -39,7 +40,9 @@ LoopNest in_tasks(Pattern pattern, const Group& group, const std::vector<Dim>& t
 LoopNest schedule_group(const Group& group, const Machine& machine, Knobs& knobs) {
   if (group.pattern == Pattern::routine) return {.rule = "routine", .routine = group.routine};
   LoopNest nest = group.matmul ? matmul_rule(*group.matmul, machine, knobs)
-                               : in_tasks(group.pattern, group, ragged_axes(group), machine, knobs);
+                  : group.pattern == Pattern::stencil
+                      ? stencil_rule(group, machine, knobs)
+                      : in_tasks(group.pattern, group, ragged_axes(group), machine, knobs);
   if (nest.threaded_axis) thread_only(nest, *nest.threaded_axis);
   return nest;
 }

@@ -35,7 +35,7 @@ constexpr int64_t pixels_per_tile = 2048;
 
 /// A size up to `most` that cuts `extent` into equal parts, or nearly, and is a multiple of `unit`.
 int64_t even_size(const Dim& extent, int64_t most, int64_t unit) {
-  const Dim known = extent.constant().value_or(most);
+  const Dim known = constant_bound(extent).value_or(most);
   return unit * max(ceil_div(ceil_div(known, ceil_div(known, most)), unit), 1).evaluate();
 }
 
@@ -105,7 +105,7 @@ class WindowWriter {
             extent, proves_at_most(extent, most_whole_channels) ? most_whole_channels : channels_per_tile,
             widest_vector);
       } else {
-        sizes_[i] = proves_at_most(2 * pixels_per_tile, extent) ? pixels_per_tile : max(extent, 1);
+        sizes_[i] = proves_at_most(2 * pixels_per_tile, extent) ? pixels_per_tile : max(most_of(extent), 1);
       }
       left = left / reach(axes_[i], sizes_[i]);
     }

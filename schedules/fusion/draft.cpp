@@ -5,22 +5,10 @@
 #include <ranges>
 
 #include "opsmith/base/text.h"
+#include "opsmith/schedules/fusion/routine_calls.h"
 
 namespace opsmith::detail {
 namespace {
-
-RoutineCall sort_call(const Tensor& positions) {
-  const Tensor& keys = tensor_of(positions->value());
-  const Dim& length = keys.shape().back();
-  const Dim rows = product_of({keys.shape().begin(), keys.shape().end() - 1});
-  constexpr int64_t keys_per_task = 2048;  // A key costs about eight times what a point of a map does.
-  const Dim rows_per_task = max(keys_per_task / length, 1);
-  return {.name = formatted("opsmith.sort_{}", keys.dtype()),
-          .buffers = {keys, positions},
-          .sizes = {rows, length, positions.shape().back(), rows_per_task},
-          .tasks = ceil_div(rows, rows_per_task),
-          .scratch_bytes = 4 * size_of(keys.dtype()) * length};
-}
 
 void add_update(Group& group, const Member& member, const std::vector<Expr>& formulas) {
   const Tensor& stage = member.stage;
@@ -98,7 +86,8 @@ std::vector<Dim> reduction_point(const Draft& draft, const std::vector<Dim>& axe
 }
 
 std::optional<Substitution> try_to_split(Draft& draft, const std::vector<Dim>& indices) {
-  if (draft.is_sealed || std::ranges::any_of(extents_of(draft.reduction_axes), has_index)) {
+  if (draft.is_sealed || !draft.pixel_axes.empty() ||
+      std::ranges::any_of(extents_of(draft.reduction_axes), has_index)) {
     return std::nullopt;
   }
   for (auto axis = draft.parallel_axes.begin(); axis != draft.parallel_axes.end(); ++axis) {
@@ -122,6 +111,7 @@ std::optional<Substitution> try_to_split(Draft& draft, const std::vector<Dim>& i
 Group finish(const Draft& draft) {
   Group group{.parallel_axes = draft.parallel_axes,
               .reduction_axes = draft.reduction_axes,
+              .is_stencil = !draft.pixel_axes.empty(),
               .nodes = {draft.nodes.begin(), draft.nodes.end()}};
   std::map<std::pair<const Stage*, std::string>, Expr> values;
   const auto resolve = [&](const Expr& node) {
@@ -137,8 +127,8 @@ Group finish(const Draft& draft) {
     const auto& [stage, indices, role, unresolved, reason] = member;
     if (role != Member::Role::inlined) group.reasons.emplace_back(stage, reason);
     group.packs_weights |= stage->weight_layout.is_prepacked;
-    if (role == Member::Role::sort) {
-      group.routine = sort_call(stage);
+    if (role == Member::Role::routine) {
+      group.routine = call_for(stage);
       continue;
     }
     std::vector<Expr> formulas = unresolved;

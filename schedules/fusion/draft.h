@@ -9,7 +9,7 @@
 namespace opsmith::detail {
 
 struct Member {
-  enum class Role : uint8_t { inlined, stored, update, sort };
+  enum class Role : uint8_t { inlined, stored, update, routine };
 
   Tensor stage;
   std::vector<Dim> indices;  // In terms of the group's axes. For an update, those within its slice.
@@ -25,6 +25,7 @@ struct Draft {
   std::vector<Member> members;   // Consumers first.
   bool has_contraction = false;  // Then the reduction axes are that one's alone.
   bool is_winograd = false;      // Then the contraction works on a copy of its image.
+  std::vector<Dim> pixel_axes;   // If it is a stencil, which does so too.
   bool is_sealed = false;        // It takes no more reductions or stores, only maps that feed it.
   std::set<int> nodes;
 

@@ -19,7 +19,10 @@
 
 #include "opsmith/base/text.h"
 #include "opsmith/schedules/analysis/contractions.h"
+#include "opsmith/schedules/analysis/locality.h"
 #include "opsmith/schedules/analysis/sliding.h"
+#include "opsmith/schedules/analysis/stencils.h"
+#include "opsmith/schedules/fusion/routine_calls.h"
 
 namespace opsmith::detail {
 namespace {
@@ -36,6 +39,7 @@ struct Facts {
   int cost = 0;                      // Of computing an element from placeholders and reductions.
   std::vector<Dim> reduced_extents;  // If it is a reduction, or a map of one with no more elements.
   bool ends_contraction = false;
+  int reads = 0;  // Of it, in all the formulas.
   std::vector<Site> sites;
   std::vector<size_t> gathering_groups;  // These read it at indices that are no site, so from memory.
 };
@@ -60,19 +64,19 @@ bool keeps_runs(const Tensor& stage) {
 
 class Fuser {
  public:
-  Fuser(const std::vector<Tensor>& results, const Separation& separation) : separation_(separation) {
+  Fuser(const std::vector<Tensor>& results, const Separation& separation, bool is_for_gpu)
+      : separation_(separation), is_for_gpu_(is_for_gpu) {
     std::vector<Tensor> stages = stages_of(results);
-    std::unordered_set<const Stage*> is_read;
     for (const Tensor& stage : stages) {
       learn_facts(stage);
-      for (const Expr& read : reads_of(stage)) is_read.insert(stage_of(tensor_of(read)));
+      for (const Expr& read : reads_of(stage)) ++facts_.at(stage_of(tensor_of(read))).reads;
     }
     for (const Tensor& end : ends_of_contractions(stages, results)) {
       facts_.at(stage_of(end)).ends_contraction = true;
     }
     // Results that nothing reads go first, largest first, so that they can share groups.
     const auto priority = [&](const Tensor& stage) {
-      return is_read.contains(stage_of(stage)) ? -1 : std::ssize(without_units(stage->indices));
+      return facts_.at(stage_of(stage)).reads > 0 ? -1 : std::ssize(without_units(stage->indices));
     };
     std::ranges::stable_sort(stages, {}, priority);
     std::unordered_set<const Stage*> is_result;
@@ -110,11 +114,13 @@ class Fuser {
     const bool is_unread = facts.sites.empty() && facts.gathering_groups.empty();
     if (is_unread && !is_result) return;
     reason_ = is_result ? "it is stored for the model's outputs, or for control flow" : "";
-    if (stage->as<Sort>() != nullptr) {
-      reason_ = "a sort is a routine of the runtime's";
+    if (stage->is_routine() || is_joined_by_routine(stage)) {
+      reason_ = "it comes from a routine of the runtime's";
       drafts_.push_back({.is_sealed = true});
-      add_member({.stage = stage, .role = Member::Role::sort}, drafts_.size() - 1, {});
-      facts_.at(stage_of(tensor_of(stage->value()))).gathering_groups.push_back(drafts_.size() - 1);
+      add_member({.stage = stage, .role = Member::Role::routine}, drafts_.size() - 1, {});
+      for (const Expr& read : reads_of(stage)) {
+        facts_.at(stage_of(tensor_of(read))).gathering_groups.push_back(drafts_.size() - 1);
+      }
       return;
     }
     if (const auto* scatter = stage->as<Scatter>()) {
@@ -128,12 +134,14 @@ class Fuser {
       return;
     }
     if (const auto* join = stage->as<Join>()) {
-      reason_ = "it has many pieces, each written by a loop of its own";
+      reason_ = "each of its pieces is written by a loop of its own";
       place_pieces(stage, *join);
       return;
     }
     if (stage->is_fence) {
       reason_ = "its formula asks for it to be stored";
+    } else if (stage->is_rearranged) {
+      reason_ = "it is there for the order of its elements";
     } else {
       if (!facts.gathering_groups.empty()) {
         refuse("it is read at indices that depend on data, or that may be out of range");
@@ -145,6 +153,17 @@ class Fuser {
     if (!try_to_store_at(stage, {drafts_.size() - 1, paired(stage->indices, drafts_.back().parallel_axes)})) {
       throw InternalError(formatted("{} does not fit a group of its own", stage.name()));
     }
+    // A reduction would store its results across their rows.
+    drafts_.back().is_sealed |= stage->is_rearranged && stage->as<Map>() != nullptr;
+  }
+
+  /// A loop for each piece could compute it in place. That gains nothing for pieces that are stored anyway.
+  bool is_joined_by_routine(const Tensor& stage) const {
+    constexpr ptrdiff_t most_copying_loops = 8;
+    return !is_for_gpu_ && is_plain_join(stage) &&
+           std::ranges::count_if(reads_of(stage), [&](const Expr& read) {
+             return tensor_of(read)->is_placeholder() || facts_.at(stage_of(tensor_of(read))).reads > 1;
+           }) >= most_copying_loops;
   }
 
   /// The last reason why the stage in hand stays out of a reader's group is the one that is reported.
@@ -189,7 +208,7 @@ class Fuser {
       std::vector<Dim> own = stage->indices;
       own[join.axis] = join.axes[piece];
       if (extent_of(own[join.axis]) == 0) continue;
-      drafts_.push_back({.parallel_axes = new_indices(extents_of(without_units(own))), .is_sealed = true});
+      drafts_.push_back({.parallel_axes = new_indices(extents_of(without_units(own)))});
       const Substitution to_group(own, paired(own, drafts_.back().parallel_axes));
       std::vector<Dim> place = to_group(own);
       place[join.axis] = start + place[join.axis];
@@ -209,10 +228,14 @@ class Fuser {
     // A contraction reads each element many times, and has no instruction to spare.
     const auto feeds_contraction = [&](const Site& site) {
       const Draft& draft = drafts_[site.group];
-      return draft.has_contraction &&
+      return draft.has_contraction && !is_copied(site) &&
              std::ranges::any_of(draft.reduction_axes, [&](const Dim& axis) { return moves(site, axis); });
     };
-    if (facts.cost > 0 && std::ranges::any_of(facts.sites, feeds_contraction)) {
+    // A view of what is stored anyway costs nothing, whatever that took to compute.
+    const bool is_free = stage->as<Map>() != nullptr && keeps_runs(stage) &&
+                         facts_.at(stage_of(tensor_of(stage->value()))).reads > 1 &&
+                         stage.shape() == tensor_of(stage->value()).shape();
+    if (facts.cost > 0 && !is_free && std::ranges::any_of(facts.sites, feeds_contraction)) {
       return refuse("a contraction reads each of its elements many times");
     }
     const bool has_one_site = facts.sites.size() == 1;
@@ -240,9 +263,16 @@ class Fuser {
     return true;
   }
 
-  /// The rules for windows and for Winograd's method read each element of the image about once.
+  /// The rules for windows, stencils and Winograd's method read each element of the image about once.
   static bool can_pad(const Draft& draft) {
-    return draft.has_contraction ? draft.is_winograd : !draft.reduction_axes.empty() && !draft.is_sealed;
+    return draft.has_contraction ? draft.is_winograd || !draft.pixel_axes.empty()
+                                 : !draft.reduction_axes.empty() && !draft.is_sealed;
+  }
+
+  /// Whether the site is in a stencil's image, which a task copies, and not in its weights.
+  bool is_copied(const Site& site) const {
+    const Draft& draft = drafts_[site.group];
+    return std::ranges::any_of(draft.pixel_axes, [&](const Dim& axis) { return moves(site, axis); });
   }
 
   bool could_take_contraction(const Tensor& stage, const Site& site) {
@@ -340,6 +370,19 @@ class Fuser {
     return true;
   }
 
+  /// Those of the draft's axes that move a stencil's pixels.
+  std::vector<Dim> pixel_axes_at(const Tensor& stage, const Site& site) const {
+    const std::optional<Stencil> stencil = as_stencil(*stage->reduction(), without_units(stage->indices));
+    const Substitution at_site(stage->indices, site.indices);
+    std::vector<Dim> axes = drafts_[site.group].parallel_axes;
+    std::erase_if(axes, [&](const Dim& axis) {
+      return !stencil || std::ranges::none_of(stencil->pixels, [&](const Slide& pixel) {
+        return depends_on(at_site(pixel.output), axis);
+      });
+    });
+    return axes;
+  }
+
   /// A reduction fits where its indices are the group's parallel axes, and its axes the group's reduction
   /// axes. A scan makes a reduction axis of a parallel one.
   bool try_to_reduce_at(const Tensor& stage, const Site& site) {
@@ -348,7 +391,8 @@ class Fuser {
     if (draft.has_contraction) {
       return refuse("its reader's kernel has a contraction, which takes the whole loop");
     }
-    if (draft.is_sealed) return refuse("its reader is a scatter, a scan or a join, which takes only maps");
+    if (draft.is_sealed)
+      return refuse("its reader is a scatter, a scan or a transpose, which takes only maps");
     if (!parallel_axes) {
       return refuse("it is a reduction, and its reader does not take each result exactly once");
     }
@@ -367,10 +411,17 @@ class Fuser {
       return refuse("it is a contraction, and its reader reduces or repeats its results");
     }
     const Substitution at_site(stage->indices, site.indices);
+    const std::vector<Dim> pixel_axes = stage->is_stencil ? pixel_axes_at(stage, site) : std::vector<Dim>();
+    if (!pixel_axes.empty() && !draft.members.empty() &&
+        std::ranges::count(pixel_axes, draft.parallel_axes.back()) == 0 &&
+        is_too_short_for_lanes(extent_of(draft.parallel_axes.back()))) {
+      return refuse("it is a stencil, and its reader interleaves its filters");
+    }
     if (!try_to_reduce_over(draft, *parallel_axes, at_site(facts_.at(stage_of(stage)).reduced_extents))) {
       return refuse("it reduces over other axes than its reader's kernel does");
     }
     draft.has_contraction = is_contraction;
+    draft.pixel_axes = pixel_axes;
     draft.is_winograd = std::ranges::any_of(
         reads_of(stage), [&](const Expr& read) { return tensor_of(read)->weight_layout.winograd_m > 0; });
     return true;
@@ -408,6 +459,7 @@ class Fuser {
   }
 
   const Separation& separation_;
+  bool is_for_gpu_;
   std::unordered_map<const Stage*, Facts> facts_;
   std::vector<Draft> drafts_;
   std::unordered_map<size_t, std::unordered_set<Facts*>> needed_by_;  // Those with a site in each draft.
@@ -433,8 +485,9 @@ void drop_passing_nodes(const std::vector<Draft>& drafts, std::vector<Group>& gr
 
 }  // namespace
 
-std::vector<Draft> fuse_stages(const std::vector<Tensor>& results, const Separation& separation) {
-  return Fuser(results, separation).drafts_in_running_order();
+std::vector<Draft> fuse_stages(const std::vector<Tensor>& results, const Separation& separation,
+                               bool is_for_gpu) {
+  return Fuser(results, separation, is_for_gpu).drafts_in_running_order();
 }
 
 std::vector<Group> groups_of(const std::vector<Draft>& drafts) {

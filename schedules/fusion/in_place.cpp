@@ -28,38 +28,6 @@ bool is_load_of(const Expr& node, const Tensor& buffer, const Dim& offset) {
          node->operands[0]->size == offset;
 }
 
-void redirect(std::vector<Group>& groups, const Tensor& from, const Tensor& to) {
-  Rewriter rewrite({}, [&](const Expr& node) {
-    return node->op == Op::read && tensor_of(node).is(from) ? read(to, node->operands) : node;
-  });
-  for (Group& group : groups) {
-    group = rewritten(std::move(group), rewrite);
-    for (std::vector<Write>* writes : {&group.outer_writes, &group.inner_writes}) {
-      for (Write& write : *writes) write.buffer = write.buffer.is(from) ? to : write.buffer;
-    }
-  }
-}
-
-/// A step loads before it stores, so an element may be read by the step that replaces it. Among several
-/// passes, that step has to be in the last, which it is if it makes the only write.
-bool can_overwrite(const std::vector<Group>& groups, const Tensor& input, const Tensor& result) {
-  bool is_written = false;
-  for (const Group& group : groups) {
-    const std::vector<Expr> loads = loads_from(group, input);
-    if (is_written && !loads.empty()) return false;
-    if (const std::optional<Write> write = write_to(group, result); write && !loads.empty()) {
-      const auto is_replaced = [&](const Expr& node) { return is_load_of(node, input, write->offset); };
-      if (!std::ranges::all_of(loads, is_replaced) ||
-          (!group.reduction_axes.empty() && group.writes().size() > 1)) {
-        return false;
-      }
-    }
-    is_written |= write_to(group, result).has_value();
-    if (is_written && assertion_of(group)) return false;
-  }
-  return true;
-}
-
 void take_inputs_memory(std::vector<Group>& groups, const Tensor& input, const Tensor& result) {
   const bool only_appends = result->kept != 0 && result->as<Map>() != nullptr;
   const bool needs_spare = !only_appends && !can_overwrite(groups, input, result);
@@ -89,6 +57,39 @@ void take_inputs_memory(std::vector<Group>& groups, const Tensor& input, const T
 }
 
 }  // namespace
+
+void redirect(std::vector<Group>& groups, const Tensor& from, const Tensor& to) {
+  Rewriter rewrite({}, [&](const Expr& node) {
+    return node->op == Op::read && tensor_of(node).is(from) ? read(to, node->operands) : node;
+  });
+  for (Group& group : groups) {
+    group = rewritten(std::move(group), rewrite);
+    if (group.routine) std::ranges::replace(group.routine->buffers, stage_of(from), to, stage_of);
+    for (std::vector<Write>* writes : {&group.outer_writes, &group.inner_writes}) {
+      for (Write& write : *writes) write.buffer = write.buffer.is(from) ? to : write.buffer;
+    }
+  }
+}
+
+// A step loads before it stores, so an element may be read by the step that replaces it. Among several
+// passes, that step has to be in the last, which it is if it makes the only write.
+bool can_overwrite(const std::vector<Group>& groups, const Tensor& input, const Tensor& result) {
+  bool is_written = false;
+  for (const Group& group : groups) {
+    const std::vector<Expr> loads = loads_from(group, input);
+    if (is_written && std::ranges::count(group.inputs(), stage_of(input), stage_of) > 0) return false;
+    if (const std::optional<Write> write = write_to(group, result); write && !loads.empty()) {
+      const auto is_replaced = [&](const Expr& node) { return is_load_of(node, input, write->offset); };
+      if (!std::ranges::all_of(loads, is_replaced) ||
+          (!group.reduction_axes.empty() && group.writes().size() > 1)) {
+        return false;
+      }
+    }
+    is_written |= write_to(group, result).has_value();
+    if (is_written && assertion_of(group)) return false;
+  }
+  return true;
+}
 
 std::vector<std::optional<int>> updated_inputs(const std::vector<Tensor>& inputs,
                                                const std::vector<Tensor>& results) {

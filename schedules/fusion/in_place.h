@@ -22,4 +22,11 @@ std::vector<Update> updates_among(const std::vector<Tensor>& arguments,
 /// end.
 std::vector<Group> update_in_place(std::vector<Group> groups, const std::vector<Update>& updates);
 
+/// Whether the groups are done with each element of `input` by the time that they write the same one of
+/// `result`.
+bool can_overwrite(const std::vector<Group>& groups, const Tensor& input, const Tensor& result);
+
+/// Makes the groups read and write `to` in place of `from`.
+void redirect(std::vector<Group>& groups, const Tensor& from, const Tensor& to);
+
 }  // namespace opsmith::detail

@@ -65,6 +65,7 @@ struct RoutineCall {
 enum class Pattern : uint8_t {
   unclassified,
   routine,
+  stencil,
   matmul,
   scatter,
   scan,
@@ -118,6 +119,8 @@ struct Group {
   std::optional<RoutineCall> routine;  // Instead of all of the above.
 
   std::optional<Dim> threaded_axis;  // The one that a user wants the threads to share.
+
+  bool is_stencil = false;  // As the stage of its reduction is.
 
   // `classified` records these, and `rewritten` drops them.
   Pattern pattern = Pattern::unclassified;

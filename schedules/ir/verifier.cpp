@@ -167,7 +167,7 @@ void verify_stages(const std::vector<Tensor>& results) {
       expect(std::ssize(node->operands) == tensor_of(node).rank(), "`{}` reads {} at {} indices",
              stage.name(), tensor_of(node), node->operands.size());
     }
-    if (stage->as<Join>() == nullptr && stage->as<Sort>() == nullptr) {
+    if (stage->as<Join>() == nullptr && !stage->is_routine()) {
       expect(stage->value().dtype() == stage.dtype(), "`{}`, which is {}, is given {}", stage.name(), stage,
              stage->value().dtype());
     }

@@ -9,7 +9,6 @@
 namespace opsmith::detail {
 
 std::vector<Tensor> split_grouped_contractions(const std::vector<Tensor>& tensors) {
-  constexpr int64_t smallest_group = 4;  // A smaller one would leave most of any vector empty.
   return rewrite_stages(tensors, [](Stage stage) {
     const Reduce* reduce = stage.reduction();
     if (reduce == nullptr || !is_sum_of_products(reduce->combine, reduce->value) || is_contraction(stage)) {
@@ -20,7 +19,7 @@ std::vector<Tensor> split_grouped_contractions(const std::vector<Tensor>& tensor
     for (int axis = 0; axis < stage.shape.rank(); ++axis) {
       const Dim whole = stage.indices[axis];
       const int64_t size = divisor_of(whole, sizes).value_or(0).constant().value_or(0);
-      if (size < smallest_group) continue;
+      if (size < 2) continue;
       const std::vector<Dim> halves = new_indices({extent_of(whole) / size, size});
       const auto with_halves = [&](const Dim& group, const Dim& within) {
         std::vector<Dim> indices = stage.indices;

@@ -1,9 +1,12 @@
 #include "opsmith/schedules/rewrites/weight_packing.h"
 
+#include "opsmith/base/text.h"
 #include "opsmith/schedules/analysis/axes.h"
 #include "opsmith/schedules/analysis/contractions.h"
 #include "opsmith/schedules/analysis/saturation.h"
+#include "opsmith/schedules/analysis/stencils.h"
 #include "opsmith/schedules/analysis/winograd_cost.h"
+#include "opsmith/schedules/rewrites/matmul_operands.h"
 #include "opsmith/schedules/rewrites/narrow_weights.h"
 
 namespace opsmith::detail {
@@ -13,6 +16,49 @@ namespace {
 constexpr int64_t fewest_streamed_weights = 1024;  // Fewer stay in L1, where their order does not matter.
 
 Dim tensor_bytes(const Tensor& tensor) { return tensor.shape().element_count() * size_of(tensor.dtype()); }
+
+/// How a contraction with packed weights goes through its other factor.
+struct ImageReading {
+  std::vector<Dim> k_axes;
+  Substitution to_k = {};                     // From the axes as they were.
+  std::optional<Dim> channel = std::nullopt;  // One that has to be put last first.
+  WinogradChoice winograd = {};
+};
+
+ImageReading reading_of(const Expr& image, const std::vector<Dim>& parallel_axes,
+                        const std::vector<Dim>& k_axes, const Dim& n, bool allows_winograd) {
+  if (image->op != Op::read || !static_indices(image)) return {k_axes};
+  std::vector<Dim> channels = k_axes;
+  ImageReading reading;
+  for (const Slide& slide : find_slides(image, without_units(parallel_axes), k_axes).slides) {
+    std::erase(channels, reading.k_axes.emplace_back(slide.tap));
+  }
+  if (channels.size() != 1 || !uses(image, channels[0])) return {k_axes};
+  const Shape& shape = tensor_of(image).shape();
+  Dim stride = 1;
+  for (int axis = shape.rank() - 1; !uses(image->operands[axis], channels[0]); --axis)
+    stride = stride * shape[axis];
+  if (stride != 1) reading.channel = channels[0];
+
+  // Channels that lie far apart fall into the same few sets of L1, and no taps share their cache lines.
+  constexpr int64_t far_stride = 256;
+  const bool is_scattered = reading.k_axes.empty() && !proves_at_most(stride, far_stride - 1) &&
+                            !proves_at_most(extent_of(channels[0]), panel_width - 1);
+  reading.k_axes.push_back(channels[0]);
+  if (is_scattered) return reading;
+
+  // In three dimensions, the slices of a window count as further channels.
+  if (reading.k_axes.size() == 4) {
+    const std::vector<Dim> joined = {reading.k_axes[0], channels[0]};
+    reading.k_axes.erase(reading.k_axes.begin());
+    reading.k_axes.back() = new_index("k", count_of(joined));
+    reading.to_k = {joined, unflatten(reading.k_axes.back(), extents_of(joined))};
+  }
+  if (allows_winograd && !proves_at_most(extent_of(channels[0]), panel_width - 1)) {
+    reading.winograd = choose_winograd(Rewriter(reading.to_k)(image), parallel_axes, reading.k_axes, n);
+  }
+  return reading.winograd.m > 0 ? reading : ImageReading{k_axes};
+}
 
 }  // namespace
 
@@ -43,13 +89,13 @@ bool WeightPacker::is_constant_read(const Expr& node) const {
   return node->op == Op::read && constants_.contains(stage_of(tensor_of(node)));
 }
 
-std::optional<Dim> WeightPacker::pack(Stage& stage) {
+std::optional<PackedWeights> WeightPacker::pack(Stage& stage) {
   if (stage.reduction() == nullptr) return std::nullopt;
   auto& reduce = std::get<Reduce>(stage.body);
   if (!is_sum_of_products(reduce.combine, reduce.value)) return std::nullopt;
   const int side = reads_only_weights(reduce.value->operands[1], /*widened_too=*/true) ? 1 : 0;
-  const Expr factor = from_weights(reduce.value->operands[side], stage);
-  const Expr a = reduce.value->operands[1 - side];
+  Expr factor = from_weights(reduce.value->operands[side], stage);
+  Expr a = reduce.value->operands[1 - side];
   std::vector<Dim> k_axes = without_units(reduce.axes);
   const std::optional<int64_t> points = product_of(extents_of(indices_in(factor))).constant();
   if (!reads_only_weights(factor) || points <= 0 || is_constant_read(a) || k_axes.empty() ||
@@ -74,10 +120,13 @@ std::optional<Dim> WeightPacker::pack(Stage& stage) {
   std::ranges::stable_sort(k_axes, {},
                            [&](const Dim& axis) { return std::ranges::find(order, axis) - order.begin(); });
 
-  const bool has_channels_last = !order.empty() && order.back() == k_axes.back();
-  const int winograd_m = options_.allows_winograd && outer.empty() && has_channels_last && is_weight(factor)
-                             ? winograd_m_for(a, stage.indices, k_axes, n)
-                             : 0;
+  const ImageReading reading =
+      reading_of(a, stage.indices, k_axes, n, !options_.is_for_gpu && outer.empty() && is_weight(factor));
+  if (reading.channel) a = with_channels_last(stage, a, *reading.channel);
+  a = Rewriter(reading.to_k)(a);
+  factor = Rewriter(reading.to_k)(factor);
+  k_axes = reading.k_axes;
+  const int winograd_m = reading.winograd.m;
   const StorePanels store = [&](const Panels& panels) {
     return element(
         stored(stage, panels.indices, panels.value, {.is_in_panels = true, .winograd_m = winograd_m}),
@@ -89,7 +138,50 @@ std::optional<Dim> WeightPacker::pack(Stage& stage) {
   std::vector<Expr> operands = {a, *packed};
   if (reduce.value->op == Op::dot_bytes && (*packed)->op == Op::read) operands.push_back(risks_of(*packed));
   reduce = {Op::add, k_axes, make(reduce.value->op, operands)};
-  return n;
+  return PackedWeights{n, reading.winograd.relative_cost};
+}
+
+/// Padding stays outside the copy, where Winograd's method can take it in.
+Expr WeightPacker::with_channels_last(const Stage& reader, const Expr& image, const Dim& channel) {
+  int wanted = 1;
+  const Expr opened = with_maps_inlined(image, reader, options_.separation,
+                                        [&](const Tensor& map) { return is_padding(map) && wanted-- > 0; });
+  const Expr transposed = Rewriter({}, [&](const Expr& node) {
+    const auto index =
+        std::ranges::find_if(node->operands, [&](const Expr& each) { return uses(each, channel); });
+    if (node->op != Op::read || index == node->operands.end()) return node;
+    const int axis = static_cast<int>(index - node->operands.begin());
+    const Tensor& source = tensor_of(node);
+    const std::vector<Dim> indices = new_indices(source.shape());
+    const Tensor copy = make_tensor({.name = formatted("{} with axis {} last", source.name(), axis),
+                                     .location = reader.location,
+                                     .node = reader.node,
+                                     .dtype = source.dtype(),
+                                     .shape = with_last<Dim>(source.shape(), axis),
+                                     .indices = with_last(indices, axis),
+                                     .body = Map{element(source, indices)},
+                                     .is_rearranged = true});
+    return read(transposed_images_.shared(copy), with_last(node->operands, axis), node->may_be_empty);
+  })(opened);
+  return transposed->op == Op::read ? transposed : stored_factor(reader, transposed, channel);
+}
+
+void WeightPacker::order_for_stencil(Stage& stage) {
+  auto& reduce = std::get<Reduce>(stage.body);
+  const int side = uses(reduce.value->operands[0], without_units(stage.indices).back()) ? 0 : 1;
+  const Expr image = reduce.value->operands[side];
+  Expr weight = reduce.value->operands[1 - side];
+  reduce.value = image * weight;
+  const std::optional<Stencil> stencil = as_stencil(reduce, without_units(stage.indices));
+  if (!stencil || stencil->filters.empty() || !is_weight(weight)) return;
+  std::vector<Dim> axes;
+  for (const std::vector<Dim>& kind :
+       {stencil->batch, stencil->filters, stencil->channels, stencil->taps()}) {
+    std::ranges::copy(used_by(weight, kind), std::back_inserter(axes));
+  }
+  if (!tensor_of(weight)->is_placeholder() || in_memory_order(weight) != axes) {
+    reduce.value = image * element(stored(stage, axes, weight, {}), axes);
+  }
 }
 
 void WeightPacker::transpose_to_lanes(Stage& stage, const Dim& lanes) {

@@ -14,7 +14,12 @@ namespace opsmith::detail {
 struct LayoutOptions {
   std::vector<bool> is_constant;  // For each input. Those come first among the tensors, and then the results.
   Separation separation;
-  bool allows_winograd = true;
+  bool is_for_gpu = false;  // Its rules know neither stencils nor Winograd's method.
+};
+
+struct PackedWeights {
+  Dim n;
+  double relative_cost;  // Of the contraction, beside a direct sum.
 };
 
 /// A shorter axis does not repay being the one that the lanes run along.
@@ -35,9 +40,12 @@ class WeightPacker {
   std::optional<Tensor> as_constant(Stage stage, const Tensor& original, bool is_argument);
   bool is_constant_read(const Expr& node) const;
 
-  /// If the stage is a sum of products with one constant factor, this packs that as B, and returns the N
-  /// axis.
-  std::optional<Dim> pack(Stage& stage);
+  /// If the stage is a sum of products with one constant factor, this packs that as B.
+  std::optional<PackedWeights> pack(Stage& stage);
+
+  /// Puts a stencil's image first in its product, and lays constant weights out in the order that it reads
+  /// them.
+  void order_for_stencil(Stage& stage);
   /// Lays the weights of a window out so that they too are contiguous along the lanes.
   void transpose_to_lanes(Stage& stage, const Dim& lanes);
 
@@ -47,6 +55,7 @@ class WeightPacker {
   Expr from_weights(const Expr& value, const Stage& reader) const;
   bool is_weight(const Expr& factor) const;
   Tensor stored(const Stage& reader, const std::vector<Dim>& indices, const Expr& value, WeightLayout layout);
+  Expr with_channels_last(const Stage& reader, const Expr& image, const Dim& channel);
   Expr risks_of(const Expr& packed);
 
   const LayoutOptions& options_;
@@ -57,7 +66,8 @@ class WeightPacker {
   std::unordered_set<const Stage*> constants_;
   std::unordered_set<const Stage*> widened_;           // Maps of constants that are too large to store.
   std::map<std::pair<bool, int>, SharedMaps> shared_;  // By whether they are in panels, and their Winograd m.
-  std::unordered_map<const Stage*, Tensor> risks_;     // By the panels.
+  SharedMaps transposed_images_;
+  std::unordered_map<const Stage*, Tensor> risks_;  // By the panels.
 };
 
 }  // namespace opsmith::detail

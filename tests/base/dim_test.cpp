@@ -40,6 +40,14 @@ TEST(Dim, UsesTheRangesOfIndices) {
   EXPECT_FALSE(proves_at_most(j, 1000));
 }
 
+TEST(Dim, DividesBySizesOfSeveralTerms) {
+  const Dim height = Dim("h") - 2;
+  const Dim width = Dim("w") - 2;
+  const Dim channel = new_index("c", 8);
+  const Dim offset = flatten({channel, new_index("r", height), new_index("i", width)}, {8, height, width});
+  EXPECT_EQ(offset / (4 * height * width), channel / 4);
+}
+
 TEST(Dim, ReportsBadInput) {
   EXPECT_THAT(testing::error_from([] { parse_dim("n +"); }),
               HasSubstr("expected a number or a name at column 4"));

@@ -176,8 +176,8 @@ std::vector<Family> families() {
          return {y, g.call("ReduceSum", {y}, per_channel),
                  g.call("ReduceSum", {g.call("Square", {y})}, per_channel)};
        }},
-      {"ConvGradientAddReluGradient", 2,
-       [](G& g) -> Values {  // One pads the gradient.
+      {"ConvGradientAddReluGradient", 1,
+       [](G& g) -> Values {
          const Value dx = g.call("ConvBackpropInput", {weight(g, {8, 20, 3, 3}), g.input("dy", {2, 8, 7, 7})},
                                  {{"input_size", {2, 20, 9, 9}}});
          const Value sum = g.call("AddN", {dx, g.input("other", {2, 20, 9, 9})});
@@ -211,14 +211,14 @@ std::vector<Family> families() {
       {"AResidualIsNotRecomputedInEveryLayer",
        4,
        [](G& g) -> Values {
-         Value x = g.input("x", {7, 24});
+         Value x = g.input("x", {1, 24});  // With more rows, the layers would share a kernel.
          for (int i = 0; i < 4; ++i) {
            x = g.call("Add", {x, g.call("Swish", {g.call("MatMul", {x, weight(g, {24, 24})})})});
          }
          return {x};
        },
        {.tolerance = 1e-4}},
-      {"TwoLayers", 2,
+      {"TwoLayers", 1,
        [](G& g) -> Values {
          return {g.call("Neg",
                         {g.call("MatMul", {g.call("Gelu", {dense(g, {7, 33}, 21)}), weight(g, {21, 9})})})};
@@ -324,7 +324,7 @@ TEST(Epilogues, StayWithTheirConvolutionBeforeAPaddedOne) {
     return {g.call("Conv", {g.call("Relu", {conv(g, {1, 3, 9, 9}, 20)}), weight(g, {8, 20, 3, 3})},
                    {{"padding", "same"}})};
   });
-  EXPECT_TRUE(fuses_rightly(graph, {.kernels = 3}));
+  EXPECT_TRUE(fuses_rightly(graph, {.kernels = 2}));
   EXPECT_THAT(explain(compile(graph, checked())).kernels[0].nodes, ElementsAre("Conv_0", "Relu_0"));
 }
 

@@ -19,6 +19,30 @@ TEST_F(Order, SortsStablyWithNanLast) {
   EXPECT_TRUE(gives(sort(data({{3, 2}, i8}, {5, -1, -128, 127, 0, -2}), 0)[0], {-128, -2, 0, -1, 5, 127}));
 }
 
+TEST_F(Order, SortsRowsByEachColumnInTurn) {
+  EXPECT_TRUE(gives(argsort_rows(data({{5, 2}}, {1, 2, 0, NAN, 1, -3, 0, 7, 1, 2})), {3, 1, 2, 0, 4}));
+}
+
+TEST_F(Order, SuppressesBoxesThatOverlapABetterOne) {
+  // The second box covers two thirds of its union with the first, and the third has its corners swapped.
+  const Tensor boxes = data({{1, 4, 4}}, {0, 0, 2, 2, 0, 0, 2, 3, 9, 9, 8, 8, 5, 5, 6, 6});
+  const Tensor scores = data({{1, 2, 4}}, {3, 4, 2, NAN, 1, 1, 1, 0});
+  EXPECT_TRUE(gives(non_max_suppression(boxes, scores, 3, 0.5), {1, 2, -1, 0, 2, 3}));
+  EXPECT_TRUE(gives(non_max_suppression(boxes, scores, 2, 0.7, 1), {1, 0, -1, -1}));
+}
+
+TEST_F(Order, SortsManyShortRowsAtOnce) {
+  const Tensor x = input({37, Dim("n")});
+  EXPECT_TRUE(agrees_with_interpreter(sort(x, -1, SortDirection::ascend, SortReturn::indices),
+                                      exact(every_length("n", {}, 34))));
+}
+
+TEST_F(Order, ScansManyRowsAtOnce) {
+  const Tensor x = input({Dim("m"), Dim("n")});
+  const std::vector<Sizes> sizes = {{{"m", 1}, {"n", 5}}, {{"m", 19}, {"n", 300}}, {{"m", 32}, {"n", 0}}};
+  EXPECT_TRUE(agrees_with_interpreter({cumsum(x, 1) + x, cumsum(x, 1, true, true)}, exact(sizes)));
+}
+
 TEST_F(Order, AgreesWithTheStandardLibraryForEveryDtypeAndMethod) {
   for (const DType dtype : all_dtypes) {
     const Tensor x = input({3, Dim("n")}, dtype);

@@ -23,12 +23,15 @@ MOST_TERMS = 300000
 
 
 class Generator:
-    def __init__(self, seed):
+    def __init__(self, seed, is_network):
         self.random = random.Random(seed)
         self.pick = self.random.choice
         self.tensors, self.answers = [], []
         while True:
             shape = [self.pick(SIZES) for _ in range(self.pick([0, 1, 1, 2, 2, 2, 2, 3, 3, 3, 4, 4, 4, 4]))]
+            if is_network:
+                sides = self.pick([[150], [33, 14], [9, 24], [12, 12], [4, 5, 17]])
+                shape = [self.pick([1, 2, 3]), self.pick([1, 3, 8, 16, 20]), *sides]
             if math.prod(max(size, 1) for size in shape) <= MOST_ELEMENTS // 2:
                 break
         sizes = {f"n{axis}": size for axis, size in enumerate(shape) if self.random.random() < 0.35}
@@ -260,6 +263,34 @@ class Generator:
             **window,
         )
 
+    def transposed_window(self, x):
+        rank = len(self.tensors[x].shape)
+        if rank < 3:
+            raise UnfitError
+        self.window(self.add("spread", x, dilations=[1, 1, *self.random.choices([1, 2, 2, 3], k=rank - 2)]))
+
+    def wide_window(self, x):
+        sides = self.sizes_of(self.tensors[x])[2:]
+        if not sides:
+            raise UnfitError
+        size = [self.pick([5, 7] if len(sides) > 1 else [40, 70]) for _ in sides]
+        ones, pads = [1] * len(size), [self.pick([0, taps // 2]) for taps in size for _ in range(2)]
+        self.add(
+            "max_pool", x, size=size, strides=[self.pick([1, 1, 2]) for _ in size], dilations=ones, pads=pads
+        )
+
+    def branches(self, x):
+        """Two convolutions of one image, side by side."""
+        shape = self.tensors[x].shape
+        if len(shape) < 3 or not isinstance(shape[1], int):
+            raise UnfitError
+        ones, pieces = [1] * len(shape[2:]), []
+        for taps in self.random.choices([1, 3], k=2):
+            filters = [self.pick([2, 5, 16]), shape[1], *[taps] * len(ones)]
+            window = {"strides": ones, "dilations": ones, "pads": [taps // 2] * 2 * len(ones)}
+            pieces.append(self.add("conv", *self.factor(x, filters, "weight"), group=1, **window))
+        self.add("concat", *pieces, axis=1)
+
     def indexing(self, x):
         axis, count = self.axis_of(x), self.pick(SIZES[:20])
         indices = self.source([count], self.pick(["int32", "int64"]), data=self.pick(["whole", "special"]))
@@ -291,7 +322,9 @@ def pruned(program):
 
 
 def random_program(seed):
-    g = Generator(seed)
+    # Networks of windows are what tile fusion and the choice of layouts work on.
+    is_network = seed % 3 == 2
+    g = Generator(seed, is_network)
     moves = [
         *[g.elementwise] * 5,
         *[g.view] * 4,
@@ -301,6 +334,8 @@ def random_program(seed):
         g.indexing,
         g.control_flow,
     ]
+    if is_network:
+        moves += [*[g.window] * 12, *[g.transposed_window, g.wide_window, g.branches] * 3]
     wanted, computed = g.random.randint(2, 10), []
     while len(computed) < wanted:
         before = len(g.tensors)

@@ -127,6 +127,7 @@ OPERATIONS = {
     "conv": Operation(
         dsl.conv, lambda group, **window: ("Conv", [], {"group": group, **window_attributes(**window)}), "sum"
     ),
+    "spread": Operation(dsl.dilation, None, "moves"),
     "max_pool": Operation(
         dsl.max_pool,
         lambda size, **window: ("MaxPool", [], {"kernel_shape": size, **window_attributes(**window)}),

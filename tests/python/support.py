@@ -1,3 +1,4 @@
+import platform
 import runpy
 import subprocess
 import sys
@@ -70,3 +71,28 @@ def command(*words, status=0):
 
 def minilm_example():
     return types.SimpleNamespace(**runpy.run_path(str(ROOT / "examples/minilm.py")))
+
+
+TARGETS = ["host", "x86-64-v2"] if platform.machine() == "x86_64" else ["host"]
+
+
+def kernels_of(text, *all_shapes, target="host", impl_mode="high_performance", **weights):
+    """Each kernel's rule, once the model agrees with onnxruntime and with itself on other thread counts."""
+    source = model_of(text, **weights).SerializeToString()
+    peer = onnxruntime.InferenceSession(source)
+    one, *others = (
+        opsmith.InferenceSession(
+            source, opsmith.SessionOptions(threads=count, target=target, impl_mode=impl_mode)
+        )
+        for count in (1, 2, 5)
+    )
+    for shapes in all_shapes or [{}]:
+        feeds = {
+            x.name: floats(*(shapes.get(size, size) for size in x.shape)) * (i + 1)
+            for i, x in enumerate(one.get_inputs())
+        }
+        outputs = one.run(None, feeds)
+        assert_same(outputs, peer.run(None, feeds))
+        for other in others:
+            assert_same(other.run(None, feeds), outputs, tolerance=0)
+    return [kernel["schedule"] for kernel in one.explain()["kernels"]]

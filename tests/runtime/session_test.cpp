@@ -191,20 +191,22 @@ TEST(Session, SharesAModelAndAnAllocator) {
 }
 
 TEST(Session, GivesTheSameBitsWhetherOrNotItGoesBlockByBlock) {
-  const Model model = compile(
-      graph_of([](G& g) -> Values {
-        const Value y = g.call("Conv", {g.input("x", {1, 5, 19, 23}), weight(g, {64, 5, 3, 3})});
-        const Value sums =
-            g.call("UnsortedSegmentSum", {g.input("rows", {400, 130}), g.input("ids", {400}, i32)},
-                   {{"num_segments", 15}});
-        return {g.call("AvgPool", {g.call("Tanh", {y})}, {{"ksize", {3, 3}}}), g.call("Tanh", {sums})};
-      }),
-      checked());
-  for (const Explanation::Launch& kernel : explain(model).kernels) {
-    EXPECT_THAT(kernel.schedule, HasSubstr("block by block"));
-  }
+  const Model model =
+      compile(graph_of([](G& g) -> Values {
+                const Value y = g.call("Conv", {g.input("x", {16, 5, 66, 50}), weight(g, {16, 5, 3, 3})});
+                const Value sums =
+                    g.call("UnsortedSegmentSum", {g.input("rows", {400, 130}), g.input("ids", {400}, i32)},
+                           {{"num_segments", 15}});
+                return {g.call("InstanceNorm", {g.call("Tanh", {y})}), g.call("Tanh", {sums})};
+              }),
+              checked());
+  EXPECT_EQ(std::ranges::count_if(explain(model).kernels,
+                                  [](const Explanation::Launch& kernel) {
+                                    return kernel.schedule.ends_with("block by block");
+                                  }),
+            2);
   const std::vector<Array> expected = Session(model, {.thread_num = 1}).predict(inputs_for(model));
-  for (const int threads : {2, 3, 16}) {
+  for (const int threads : {2, 3, 24}) {
     const std::vector<Array> got = Session(model, {.thread_num = threads}).predict(inputs_for(model));
     for (size_t i = 0; i < got.size(); ++i) EXPECT_EQ(values_of(got[i]), values_of(expected[i])) << threads;
   }

@@ -104,10 +104,15 @@ std::vector<FormulaCase> formula_cases() {
        []() -> Results {
          return {matmul(in("a", {48, 64}, i8), in("b", {64, 64}, i8), {.dst_dtype = i32})};
        }},
-      {"matmul_conv",
+      {"stencil_conv",
        [=]() -> Results { return {conv(in("x", {1, 16, 14, 14}), in("w", {32, 16, 3, 3}), {same})}; }},
       {"matmul_grouped_conv",
        []() -> Results { return {conv(in("x", {1, 16, 14, 14}), in("w", {32, 8, 1, 1}), {.group = 2})}; }},
+      {"stencil_phases",
+       []() -> Results {
+         return {
+             conv_backprop_input(in("w", {8, 2, 4}), in("dy", {1, 8, 64}), {1, 2, 130}, {{.strides = {2}}})};
+       }},
       {"matmul_steered", dense, {.knobs = {{"tile_lines", 2}, {"tile_depth", 64}, {"parallel_axis", 1}}}},
       {"attention", []() -> Results { return {attention_of({4, 256, 64})}; }},
       {"gpu_map", chain, cuda},
@@ -155,6 +160,11 @@ std::vector<ModelCase> model_cases() {
        [](G& g) -> Values {
          const Value narrow = conv_layer(g, g.input("x", {1, 8, 14, 14}), 8, 16, 1);
          return {conv_layer(g, conv_layer(g, narrow, 16, 16, 3, 16), 16, 8, 1)};
+       }},
+      {"bands",
+       [](G& g) -> Values {
+         const Value wide = conv_layer(g, conv_layer(g, g.input("x", {1, 3, 96, 96}), 3, 16, 1), 16, 64, 1);
+         return {g.call("GlobalMaxPool", {conv_layer(g, wide, 64, 64, 3, 64)})};
        }},
       {"attention_of_any_length",
        [=](G& g) -> Values {

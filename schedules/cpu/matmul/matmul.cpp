@@ -79,6 +79,9 @@ class MatmulWriter {
                       [&](const Dim& n_tile) { return whole_or_edge_tile(block, m_tile, n_tile); });
     if (!finishes_each_m_tile_) return tiles;
     const Dim first_row = m_tile * blocking_.mr;
+    if (const Body prefetches = prefetch_c(blocking_, first_row); !prefetches.empty()) {
+      tiles = if_at_most(k_blocks_, block.next, [&] { return Body(prefetches); }) + tiles;
+    }
     return tiles + if_at_most(k_blocks_, block.next, [&] {
              return epilogue(first_row, min(blocking_.mr, task().m_count - first_row));
            });

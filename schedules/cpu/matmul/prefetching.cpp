@@ -1,8 +1,10 @@
 #include "opsmith/schedules/cpu/matmul/prefetching.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "opsmith/base/memory.h"
+#include "opsmith/schedules/analysis/estimates.h"
 #include "opsmith/schedules/analysis/locality.h"
 #include "opsmith/schedules/analysis/panels.h"
 #include "opsmith/schedules/analysis/tiling.h"
@@ -99,7 +101,7 @@ Prefetches prefetches_of(const MatmulBlocking& blocking, const KBlock& block, co
   const NextBlock next{blocking, block, tile, grid};
   const auto nothing = [](const Dim&) { return Body(); };
   if (blocking.matmul.b_is_packed) {
-    const int64_t elements = tensor_of(next.weights).shape().element_count().constant().value_or(0);
+    const int64_t elements = std::llround(estimate(tensor_of(next.weights).shape().element_count()));
     const bool is_in_cache = machine.has_b_in_cache ||
                              elements * next.k_per_element() * size_of(blocking.dtype) < most_cached_bytes;
     // A matrix-vector product streams its panels at memory's own pace, which the CPU's prefetcher keeps best
@@ -115,6 +117,24 @@ Prefetches prefetches_of(const MatmulBlocking& blocking, const KBlock& block, co
   const Dim burst = ceil_div(lines, blocking.task.mc / blocking.mr);
   return {loop("p", burst, [&](const Dim& i) { return next.line_to_pack((tile.m_tile * burst) + i); }),
           nothing};
+}
+
+Body prefetch_c(const MatmulBlocking& blocking, const Dim& first_row) {
+  constexpr int64_t far_row_bytes = 2048;  // The CPU's own prefetcher follows no longer stride.
+  const Matmul& matmul = blocking.matmul;
+  const Write& c = matmul.epilogue[0];
+  const int64_t bytes = size_of(c.buffer.dtype());
+  if (stride_of(c.offset, matmul.n) != Dim(1) || !proves_at_most(far_row_bytes, matmul.n_extent() * bytes) ||
+      estimate(c.buffer.shape().element_count() * bytes) <= l2_bytes || matmul.m.empty()) {
+    return {};
+  }
+  return loop("p", blocking.mr, [&](const Dim& row) {
+    return step(blocking.nc, [&](const Dim& lane) -> std::vector<Write> {
+      Substitution in_task = blocking.at_m(blocking.task.first_m + first_row + row);
+      in_task.set(matmul.n, blocking.task.first_n + lane);
+      return {{c.buffer, in_task(c.offset), Dim(0), /*is_prefetch=*/true}};
+    });
+  });
 }
 
 }  // namespace opsmith::detail

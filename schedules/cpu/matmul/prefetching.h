@@ -16,4 +16,7 @@ struct Prefetches {
 Prefetches prefetches_of(const MatmulBlocking& blocking, const KBlock& block, const TilePlace& tile,
                          const std::vector<Dim>& grid, const Machine& machine);
 
+/// Asks for the part of C that MR of a task's rows will write, if that is likely to be in no cache.
+Body prefetch_c(const MatmulBlocking& blocking, const Dim& first_row);
+
 }  // namespace opsmith::detail

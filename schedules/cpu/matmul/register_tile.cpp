@@ -14,7 +14,6 @@ constexpr int64_t sums_in_flight = 10;  // Two FMA units with a latency of four,
 constexpr int64_t most_rows = 8;
 // Each needs an address of its own, and x86 has registers for six.
 constexpr int64_t most_overhanging_rows = 6;
-constexpr int64_t most_vectors = 4;  // Or five, where that is all of N.
 constexpr int64_t broadcast_registers = 2;
 constexpr int64_t usual_extent = 720;  // The guess for a symbolic size, which nearly every tile divides.
 
@@ -31,7 +30,8 @@ int64_t tiles_along(const Dim& extent, int64_t size) {
 
 }  // namespace
 
-RegisterTile best_tile(const Dim& m, const Dim& n_vectors, bool has_edge_tiles, int registers) {
+RegisterTile best_tile(const Dim& m, const Dim& n_vectors, bool has_edge_tiles, int registers,
+                       int64_t most_vectors) {
   RegisterTile best{1, 1};
   int64_t least = INT64_MAX;
   const int64_t widest = n_vectors == most_vectors + 1 ? most_vectors + 1 : most_vectors;

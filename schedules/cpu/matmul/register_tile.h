@@ -11,8 +11,9 @@ struct RegisterTile {
 };
 
 /// The quickest tile for M rows, and an N of `n_vectors`. With `has_edge_tiles`, tiles of half the height
-/// take the last few rows.
-RegisterTile best_tile(const Dim& m, const Dim& n_vectors, bool has_edge_tiles, int registers);
+/// take the last few rows. It may be one vector wider than `most_vectors`, where that is all of N.
+RegisterTile best_tile(const Dim& m, const Dim& n_vectors, bool has_edge_tiles, int registers,
+                       int64_t most_vectors = 4);
 
 /// For a matrix-vector product, whose weights come from memory. Each panel is a stream, and a core has more
 /// cache lines in flight if it follows three or four. Nothing, if that would leave two threads with uneven

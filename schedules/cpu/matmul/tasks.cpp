@@ -20,12 +20,12 @@ Dim m_blocks_for_cache(const Matmul& matmul, int64_t nc) {
   const int64_t bytes = size_of(matmul.b.dtype());
   if (!matmul.b_is_packed) {
     const int64_t mc = (l2_bytes / 3 / (nc * bytes)) + 1;  // The totals get a third, beside A and B.
-    return max(ceil_div(matmul.m_extent(), mc), 1);
+    return max(ceil_div(most_of(matmul.m_extent()), mc), 1);
   }
   // A's rows should stay in L2 from one block of N to the next.
   const int64_t k = count_of(matmul.k).constant().value_or(usual_k);
   const int64_t mc = std::clamp(l2_bytes / (k * bytes), least_mc, most_mc);
-  return max((matmul.m_extent() + (mc / 2)) / mc, 1);
+  return max((most_of(matmul.m_extent()) + (mc / 2)) / mc, 1);
 }
 
 /// The number that the blocks of M should be a multiple of, so that no thread is left idle.
@@ -66,7 +66,7 @@ TaskTile cut_into_tasks(const Matmul& matmul, int64_t mr, int64_t nc, const Mach
                          ? machine.threads
                          : m_blocks_for_threads(matmul, other_tasks, machine.threads);
     const Dim m_blocks = max(unit * ceil_div(m_blocks_for_cache(matmul, nc), unit), 1);
-    task.mc = mr * named_size(nest, "more_tiles", max(ceil_div(ceil_div(m, mr), m_blocks), 1));
+    task.mc = mr * named_size(nest, "more_tiles", max(ceil_div(ceil_div(most_of(m), mr), m_blocks), 1));
     m_block = add_axis("m_block", ceil_div(m, task.mc));
     task.first_m = m_block * task.mc;
     task.m_count = min(task.mc, m - task.first_m);

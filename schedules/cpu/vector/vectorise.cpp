@@ -23,13 +23,26 @@ constexpr int64_t most_vectors_per_step = 8;  // For short rows that are laid en
 // Beside a long formula a gather costs little, and copies of it would cost much.
 constexpr int most_transposing_cost = 400;
 
+/// Whether rows of `length` along `row` lie so close in every buffer that a step of several needs no gather.
+bool lie_close(const Dim& row, int64_t length, const std::vector<Write>& writes) {
+  constexpr int64_t most_spread = 3;  // As far as a shuffle reaches.
+  return std::ranges::all_of(
+             writes, [&](const Write& write) { return stride_of(write.offset, row) == Dim(length); }) &&
+         std::ranges::all_of(loads_in(values_of(writes)), [&](const Expr& node) {
+           const std::optional<Dim> stride = stride_of(node->operands[0]->size, row);
+           return stride && proves_at_most(*stride, most_spread * length);
+         });
+}
+
 /// Removes and returns the last axes, if they are constant and together would leave much of a vector empty.
-std::vector<Dim> take_short_axes(std::vector<Dim>& axes, int64_t lanes) {
+std::vector<Dim> take_short_axes(std::vector<Dim>& axes, const std::vector<Write>& writes, int64_t lanes) {
+  constexpr int64_t shortest_step = 7;  // That is still faster by itself than a gather.
   std::vector<Dim> taken;
   int64_t points = 1;
   while (axes.size() > 1 && points < lanes) {
     const int64_t extent = extent_of(axes.back()).constant().value_or(0);
     if (extent == 0 || extent >= 2 * lanes || extent * points > usual_unroll * lanes) break;
+    if (extent * points >= shortest_step && !lie_close(axes.end()[-2], extent * points, writes)) break;
     points *= extent;
     taken.insert(taken.begin(), axes.back());
     axes.pop_back();
@@ -172,12 +185,19 @@ Body transposing_loops(std::vector<Dim> axes, Crossing crossing, const std::vect
 Body map_loops(std::vector<Dim> axes, const std::vector<Write>& writes, const Machine& machine) {
   if (writes.empty()) return {};
   if (axes.empty()) return step(1, [&](const Dim&) { return writes; });
+  // A load can be transposed, but a store would be scattered. So the lanes follow the stores.
+  const auto stored_along = std::ranges::find_if(axes, [&](const Dim& axis) {
+    return stride_of(writes[0].offset, axis) == Dim(1) && !is_too_short_for_lanes(extent_of(axis));
+  });
+  if (stored_along != axes.end() && !depends_on(count_of(axes), *stored_along))
+    std::rotate(stored_along, stored_along + 1, axes.end());
   const std::vector<Expr> values = values_of(writes);
   const Widths widths = widths_for(values, machine);
   // Rows of whole vectors waste no lanes, so only a costly formula gains by taking several at once.
   const bool is_whole = proves_multiple(extent_of(axes.back()), widths.vector) &&
                         (cost_of(values) <= math_function_cost || widths.wide == widths.vector);
-  const std::vector<Dim> short_axes = is_whole ? std::vector<Dim>() : take_short_axes(axes, widths.vector);
+  const std::vector<Dim> short_axes =
+      is_whole ? std::vector<Dim>() : take_short_axes(axes, writes, widths.vector);
   if (!short_axes.empty()) {
     return nest({axes.data(), axes.size() - 1}, short_row_loops(axes.back(), short_axes, writes, widths));
   }

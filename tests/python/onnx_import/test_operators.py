@@ -173,6 +173,33 @@ def test_non_max_suppression_of_many_boxes():
     agrees(model, *[{"boxes": floats(2, n, 4), "scores": floats(2, 3, n)} for n in (200, 1, 33)])
 
 
+@pytest.mark.parametrize("mode", ["avg", "max"])
+def test_regions_take_only_their_own_samples(mode):
+    text = f"""g (float[2,5,30,40] x, float[n,4] regions, int64[n] images) => (float[n,5,2,3] y) {{
+        y = RoiAlign <mode = "{mode}", output_height = 2, output_width = 3> (x, regions, images) }}"""
+    regions = f32(0, 0, 39, 29, 3, 4, 5, 6.5, 7, 7, 7, 7, -5, 20, 9, 45, 1, 1, 2, 2).reshape(5, 4)
+    feeds = {"x": floats(2, 5, 30, 40), "regions": regions, "images": ints(1, 0, 0, 1, 1)}
+    agrees(model_of(text), feeds, feeds | {"regions": regions[:1], "images": ints(0)})
+
+
+def test_unique_rows_of_any_width_are_sorted_once():
+    model = model_of(
+        "g (float[n,w] x) => (float[?,w] y, int64[?] first) { y, first = Unique <axis = 0> (x) }"
+    )
+    agrees(model, *[{"x": np.sign(floats(n, w) + 1)} for n, w in ((200, 4), (50, 300), (1, 1))])
+
+
+def test_a_loop_does_not_carry_what_never_changes():
+    text = """g (float[1,40] x) => (float[40,40] kept, float[1,40] y) {
+        kept, y = Loop(n, yes, w, x) <body = b (int64 i, bool c, float[40,40] k, float[1,40] h)
+            => (bool d, float[40,40] same, float[1,40] o) {
+            d = Identity(c) p = MatMul(h, k) o = Tanh(p) same = Identity(k) }> }"""
+    model = model_of(text, n=np.int64(5), yes=np.array(True), w=floats(40, 40) / 9)
+    temporaries = agrees(model, {"x": floats(1, 40)}).explain()["temporaries"]
+    assert temporaries
+    assert not any("40, 40" in each["type"] for each in temporaries)
+
+
 def test_a_scale_of_open_length_may_be_one_for_all_or_one_for_each():
     model = model_of("g (float[2,4] x, float[n] s) => (uint8[2,4] y) { y = QuantizeLinear(x, s) }")
     agrees(model, {"x": floats(2, 4), "s": f32(0.01)}, {"x": floats(2, 4), "s": f32(0.01, 0.1, 0.02, 0.5)})

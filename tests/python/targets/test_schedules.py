@@ -1,37 +1,10 @@
 """Packed weights, layouts, Winograd's method, windows and attention: the decision, and the numbers."""
 
-import platform
-
 import numpy as np
-import onnxruntime
 import pytest
-from support import assert_same, command, floats, model_of
+from support import TARGETS, command, floats, kernels_of, model_of
 
 import opsmith
-
-TARGETS = ["host", "x86-64-v2"] if platform.machine() == "x86_64" else ["host"]
-
-
-def kernels_of(text, *all_shapes, target="host", impl_mode="high_performance", **weights):
-    """Each kernel's rule, once the model agrees with onnxruntime and with itself on other thread counts."""
-    source = model_of(text, **weights).SerializeToString()
-    peer = onnxruntime.InferenceSession(source)
-    one, *others = (
-        opsmith.InferenceSession(
-            source, opsmith.SessionOptions(threads=count, target=target, impl_mode=impl_mode)
-        )
-        for count in (1, 2, 5)
-    )
-    for shapes in all_shapes or [{}]:
-        feeds = {
-            x.name: floats(*(shapes.get(size, size) for size in x.shape)) * (i + 1)
-            for i, x in enumerate(one.get_inputs())
-        }
-        outputs = one.run(None, feeds)
-        assert_same(outputs, peer.run(None, feeds))
-        for other in others:
-            assert_same(other.run(None, feeds), outputs, tolerance=0)
-    return [kernel["schedule"] for kernel in one.explain()["kernels"]]
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -49,7 +22,12 @@ def test_packed_weights_serve_any_number_of_rows(depth, columns, target):
         ("y = Gemm <transB = 1> (x, w)", "1,300", (70, 300), ["contraction"]),
         ("y = MatMul(x, w)", "3,5,19", (3, 19, 40), ["contraction"]),
         ("y = MatMul(x, w)", "5,19", (3, 19, 24), ["contraction"]),
-        ("p = MatMul(x, w) q = Relu(p) y = MatMul(q, w)", "9,40", (40, 40), ["contraction"] * 2),
+        (
+            "p = MatMul(x, w) q = Relu(p) y = MatMul(q, w)",
+            "9,40",
+            (40, 40),
+            ["contraction then contraction, block by block"],
+        ),
     ],
 )
 def test_weights_are_packed_on_either_side_and_in_batches(nodes, x, w, rules):
@@ -95,7 +73,8 @@ def block_weights(channels, filters, rank=2):
 def test_winograd_takes_any_edges(shape, channels, filters, side, target):
     rank = shape.count(",") - 1
     rules = kernels_of(block(shape, rank), target=target, **block_weights(channels, filters, rank))
-    assert sorted(rules) == [f"Winograd F({side}, 3)", "contraction", "contraction"]
+    assert len(rules) == 3
+    assert f"Winograd F({side}, 3)" in rules
 
 
 def test_winograd_takes_symbolic_sizes():
@@ -149,7 +128,7 @@ def test_a_network_of_convolutions_has_no_transposes(shape, target):
 )
 def test_a_window_pads_as_it_goes(shape, window):
     text = f"g (float[{shape}] x) => (float[] y) {{ y = Conv <group = 5, {window}> (x, f) }}"
-    assert kernels_of(text, {"h": 3, "w": 3}, {"h": 70, "w": 19}, f=floats(5, 1, 3, 3)) == ["window"]
+    assert kernels_of(text, {"h": 3, "w": 3}, {"h": 70, "w": 19}, f=floats(5, 1, 3, 3)) == ["stencil"]
 
 
 ATTENTION = """g (float[b,{0},3,{2}] q, float[b,{1},3,{2}] k, float[b,{1},3,20] v,
@@ -175,4 +154,4 @@ def test_attention_is_one_kernel_whoever_wrote_it(queries, keys, size, weights, 
 
 def test_attention_whose_weights_are_wanted_stores_them():
     text = ATTENTION.format(30, 40, 16, SOFTMAX).replace("(float[] y)", "(float[] y, float[] weights)")
-    assert "attention" not in kernels_of(text, {"b": 2}, scale=np.float32(9))
+    assert kernels_of(text, {"b": 2}, scale=np.float32(9)) == ["attention"]

@@ -1,9 +1,14 @@
 // Each analysis by itself, on formulas small enough to work out by hand.
 
 #include <algorithm>
+#include <bitset>
+#include <random>
 
 #include "opsmith/schedules/analysis/axes.h"
 #include "opsmith/schedules/analysis/contractions.h"
+#include "opsmith/schedules/analysis/guards.h"
+#include "opsmith/schedules/analysis/intervals.h"
+#include "opsmith/schedules/analysis/min_cut.h"
 #include "opsmith/schedules/analysis/panels.h"
 #include "opsmith/schedules/analysis/patterns.h"
 #include "opsmith/schedules/analysis/ranges.h"
@@ -102,6 +107,58 @@ TEST(Panels, AreKnownByTheirRecordAndNotByTheirShape) {
   EXPECT_FALSE(lies_in_panels(load(new_buffer("b", f32, 320), (k * 40) + n), n, {k}));
 }
 
+TEST(Guards, TakeTheClampsOffAPaddedRead) {
+  const Tensor x = input({Dim("h"), Dim("w")});
+  const Tensor padded = pad(x, {1, 2}, {1, 0});
+  const Guards guards = guards_of(padded->value());
+  const std::vector<Dim>& i = padded->indices;
+  EXPECT_THAT(static_indices(assuming(guards.margins, padded->value())),
+              ::testing::Optional(ElementsAre(i[0] - 1, i[1] - 2)));
+  EXPECT_FALSE(guards_of(vrelu(x)->value()).filler);
+}
+
+TEST(Intervals, FollowStridesClampsAndQuotients) {
+  const Dim row = new_index("i", 28);
+  const Dim tap = new_index("k", 3);
+  const Dim block = new_index("block", 7);
+  const Box box = {{row, {4, 4 * block, 4}}};
+  const Dim window = max((2 * row) + tap - 1, 0);
+  EXPECT_EQ(spread_of(window, box), 8);
+  EXPECT_EQ(least_of(window, box), max((8 * block) - 1, 0));
+  EXPECT_EQ(spread_of((row + 1) / 2, box), 2);
+  EXPECT_EQ(least_of(27 - row, box), 24 - (4 * block));
+  EXPECT_TRUE(std::isinf(spread_of(row * Dim("n"), box)));
+}
+
+TEST(Labellings, AreAsCheapAsTheBestOfAll) {
+  constexpr int count = 8;
+  std::mt19937 random(
+      1);  // NOLINT(cert-msc51-cpp,cert-msc32-c,bugprone-random-generator-seed): a test repeats.
+  for (int round = 0; round < 50; ++round) {
+    Labelling labelling;
+    std::vector<double> if_true;
+    std::vector<std::tuple<int, int, double>> edges;
+    for (int node = 0; node < count; ++node) {
+      labelling.add_costs(labelling.add_node(), 0,
+                          if_true.emplace_back(static_cast<double>(random() % 21) - 10));
+      for (int i = 0; i < std::min(node, 2); ++i) {
+        const auto& [a, b, cost] = edges.emplace_back(node, random() % node, random() % 8);
+        labelling.add_edge(a, b, cost);
+      }
+    }
+    const auto cost_with = [&](const auto& labels) {
+      double total = 0;
+      for (int node = 0; node < count; ++node) total += labels[node] ? if_true[node] : 0;
+      for (const auto& [a, b, cost] : edges) total += labels[a] != labels[b] ? cost : 0;
+      return total;
+    };
+    double least = 0;
+    for (int bits = 0; bits < 1 << count; ++bits)
+      least = std::min(least, cost_with(std::bitset<count>(bits)));
+    EXPECT_EQ(cost_with(labelling.solve()), least);
+  }
+}
+
 TEST(Slides, AreFoundWithTheirStrideOrDilation) {
   const Dim i = new_index("i", 10);
   const Dim u = new_index("u", 3);
@@ -114,7 +171,8 @@ TEST(Slides, AreFoundWithTheirStrideOrDilation) {
   };
   EXPECT_THAT(slides_in((2 * i) + u), ElementsAre(2, 1, 21));
   EXPECT_THAT(slides_in((5 * i) + (15 * u)), ElementsAre(1, 3, 16));
-  EXPECT_THAT(slides_in((2 * i) + (3 * u)), ElementsAre());
+  EXPECT_THAT(slides_in((2 * i) + (3 * u)), ElementsAre(2, 3, 25));
+  EXPECT_THAT(slides_in((2 * i) + (33 * u)), ElementsAre());
   EXPECT_THAT(slides_in(i * u), ElementsAre());
 }
 
@@ -156,8 +214,9 @@ TEST(Winograd, IsChosenOnlyWhereItSavesWork) {
     const std::vector<Dim> out = new_indices({side, side, channels});
     const std::vector<Dim> k = new_indices({3, 3, channels});
     const Tensor image = input({3 * side, 3 * side, channels});
-    return winograd_m_for(element(image, {(stride * out[0]) + k[0], (stride * out[1]) + k[1], k[2]}), out, k,
-                          out[2]);
+    return choose_winograd(element(image, {(stride * out[0]) + k[0], (stride * out[1]) + k[1], k[2]}), out, k,
+                           out[2])
+        .m;
   };
   EXPECT_EQ(m_for(56, 64), 4);
   EXPECT_EQ(m_for(14, 512), 2) << "F(4, 3) would have too many weights";

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "opsmith/schedules/fusion/fusion.h"
 #include "support/kernels.h"
 
 namespace opsmith::testing {
@@ -25,7 +26,7 @@ TEST(Contractions, AreFoundByStructure) {
   EXPECT_EQ(loops_of(reduce_sum(a * a, 1), {a}).find("rule: contraction"), std::string::npos);
 }
 
-TEST(Contractions, StoreThePaddingOfAWrittenOutConvolutionOnce) {
+TEST(Contractions, StoreNoPaddingForAWrittenOutConvolution) {
   for (const auto& [stride, dilation] : {std::pair{1, 1}, {2, 1}, {1, 2}, {2, 3}}) {
     const Dim n("n");
     const Tensor x = input({2, 5, n});
@@ -37,10 +38,7 @@ TEST(Contractions, StoreThePaddingOfAWrittenOutConvolutionOnce) {
       return sum(select(at >= 0 && at < n, x(b, c, at), 0) * w(o, c, u), {c, u});
     };
     const Tensor y = compute({2, 7, n / stride}, formula);
-    EXPECT_TRUE(agrees_with_interpreter({y}, exact(every_length("n", {}, 20), 2)));
-    if (stride > 1) continue;
-    const std::string padded = "factor: f32[2, 5, " + to_string(n + (2 * dilation)) + "]";
-    EXPECT_NE(loops_of(y, {x, w}).find(padded), std::string::npos);
+    EXPECT_TRUE(agrees_with_interpreter({y}, exact(every_length("n", {}, 20), 1)));
   }
 }
 
@@ -92,11 +90,35 @@ TEST(Contractions, KeepALongSumAccurateInBothModes) {
   }
 }
 
+TEST(Contractions, LendTheirRegisterTileToOtherFormulasOfPairs) {
+  const Tensor a = input({Dim("m"), 40});
+  const Tensor b = input({Dim("n"), 40});
+  const Axis k = reduce_axis(40);
+  const Shape shape = {Dim("m"), Dim("n")};
+  const Tensor nearest =
+      compute(shape, [&](const Index& i, const Index& j) { return minimum(a(i, k) + b(j, k), k); });
+  const Tensor distance =
+      compute(shape, [&](const Index& i, const Index& j) { return sum(abs(a(i, k) - b(j, k)), k); });
+  for (const Tensor& y : {nearest, distance}) {
+    EXPECT_TRUE(agrees_with_interpreter({y}, exact({{{"m", 13}, {"n", 70}}, {{"m", 1}, {"n", 3}}}, 1)));
+    EXPECT_NE(loops_of(y, {a, b}).find("rule: stencil"), std::string::npos);
+  }
+}
+
+TEST(Contractions, SkipTheZerosThatADilationInserts) {
+  const Tensor x = input({1, 3, 9});
+  const Tensor w = input({2, 3, 8});
+  const Tensor y = conv(dilation(x, {1, 1, 4}), w, {{.pads = {7, 5}}});
+  EXPECT_TRUE(agrees_with_interpreter({y}, exact()));
+  EXPECT_EQ(loops_of(y, {x, w}).find("f32[1, 3, 33]"), std::string::npos);
+}
+
 TEST(Contractions, EachAnchorTheirOwnLoop) {
   const Tensor x = input({24, 24});
   const Tensor product = matmul(vabs(x), x);
   EXPECT_TRUE(agrees_with_interpreter({product + matmul(x, x, true, false), matmul(product, x)}, exact()));
-  EXPECT_TRUE(agrees_with_interpreter({product - reduce_max(product, 1, true)}, exact({{}}, 3)));
+  EXPECT_TRUE(agrees_with_interpreter({product - reduce_max(product, 1, true)}, exact()));
+  EXPECT_EQ(detail::fuse_stages({product - reduce_max(product, 1, true)}).size(), 3);
 }
 
 TEST(Contractions, PassNanAndInfinityToTheMapsAfterThem) {

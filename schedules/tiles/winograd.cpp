@@ -18,7 +18,7 @@
 // filters as they were. Filters from which a model may expect exact results give every channel an infinite
 // weight, so that all their tiles are.
 
-#include "opsmith/schedules/fusion/winograd.h"
+#include "opsmith/schedules/tiles/winograd.h"
 
 #include <algorithm>
 #include <cmath>
@@ -28,8 +28,8 @@
 #include "opsmith/schedules/analysis/axes.h"
 #include "opsmith/schedules/analysis/panels.h"
 #include "opsmith/schedules/analysis/winograd_cost.h"
-#include "opsmith/schedules/fusion/winograd_transforms.h"
 #include "opsmith/schedules/ir/machine.h"
+#include "opsmith/schedules/tiles/winograd_transforms.h"
 
 namespace opsmith::detail {
 namespace {
@@ -166,17 +166,19 @@ class Winograd {
     };
     return {.rule = formatted("Winograd F({}, 3)", m_),
             .grid = {block, n_task},
-            .setup = {as_guard(level_group(first, count, levels)),
+            .setup = {as_guard(slice_by_slice(level_group(first, count, levels))),
                       as_guard(guard_group(first, count, levels, is_direct)),
                       as_guard(count_group(count, is_direct, direct_count)),
-                      unless_all_are_direct(image_group(first, count, image)),
-                      for_each_direct_tile([&](const Dim& tile) { return copy_group(first, tile, image); })},
+                      unless_all_are_direct(slice_by_slice(image_group(first, count, image))),
+                      for_each_direct_tile(
+                          [&](const Dim& tile) { return slice_by_slice(copy_group(first, tile, image)); })},
             .block_axes = {n_step},
             .parts = {unless_all_are_direct(matmul_group(count, n_block, image, products)),
                       unless_all_are_direct(interpolation_group(count, products)),
                       for_each_direct_tile(
                           [&](const Dim& tile) { return direct_group(tile, n_block, image, products); }),
-                      store_group(first, count, n_block, products)},
+                      stores_rows() ? row_store_group(first, count, n_block, products)
+                                    : store_group(first, count, n_block, products)},
             .scratch = {image.buffer, products.buffer, levels, is_direct, direct_count},
             .group_count = 1};
   }
@@ -210,6 +212,13 @@ class Winograd {
     std::vector<Write> writes;
     for (const Expr& value : values) writes.push_back({buffer, offset(std::ssize(writes)), value});
     return writes;
+  }
+
+  /// In three dimensions, the channels are those of several slices, which lie apart.
+  Group slice_by_slice(const Group& group) const {
+    std::vector<Dim> sizes;
+    for (const Expr& node : post_order({image_.value})) sizes.push_back(node->size);
+    return divisor_of(channel_, sizes) ? simplify_axes(group) : group;
   }
 
   /// Sets the batch axes for a tile, and returns its first position along each window's axis.
@@ -379,6 +388,41 @@ class Winograd {
 
     Rewriter rewrite(point);
     rewrite.replace(group_.reductions[0].total, load(results.buffer, results.offset(within, tile, column)));
+    return {.parallel_axes = parallel_axes, .outer_writes = rewritten(group_.outer_writes, rewrite)};
+  }
+
+  /// Whether the result has its channels first.
+  bool stores_rows() const {
+    return stride_of(group_.outer_writes[0].offset, image_.slides.back().output) == Dim(1);
+  }
+
+  /// Then lanes run along the pixels, and so across the tiles of each row of them that the block has a part
+  /// of.
+  Group row_store_group(const Dim& first, const Dim& count, const Dim& n_block, const Planes& results) const {
+    const Dim& row_tiles = tile_counts_.back();
+    const Dim part = new_index("i", ((first + count - 1) / row_tiles) - (first / row_tiles) + 1);
+    const Dim row_start = ((first / row_tiles) + part) * row_tiles;
+    const Dim begin = max(first - row_start, 0);
+    const Dim end = min(first + count - row_start, row_tiles);
+    Substitution point;
+    const std::vector<Dim> corner = locate(row_start, point);
+    std::vector<Dim> parallel_axes = {part};
+    Dim within = 0;
+    if (rank() == 2) {
+      const Dim& axis = image_.slides[0].output;
+      within = parallel_axes.emplace_back(part_of(extent_of(axis), corner[0], m_));
+      point.set(axis, corner[0] + within);
+    }
+    const Dim column = parallel_axes.emplace_back(part_of(extent_of(column_), n_block * width_, width_));
+    point.set(column_, (n_block * width_) + column);
+    const Dim& along = image_.slides.back().output;
+    const Dim pixel =
+        parallel_axes.emplace_back(new_index("i", min(end * m_, extent_of(along)) - (begin * m_)));
+    point.set(along, (begin * m_) + pixel);
+    const Dim tile = row_start + begin - first + (pixel / m_);
+    Rewriter rewrite(point);
+    rewrite.replace(group_.reductions[0].total,
+                    load(results.buffer, results.offset((within * m_) + (pixel % m_), tile, column)));
     return {.parallel_axes = parallel_axes, .outer_writes = rewritten(group_.outer_writes, rewrite)};
   }
 

@@ -1,4 +1,4 @@
-#include "opsmith/schedules/fusion/winograd_transforms.h"
+#include "opsmith/schedules/tiles/winograd_transforms.h"
 
 #include <numbers>
 
