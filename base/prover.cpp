@@ -35,6 +35,8 @@ AtomPtr outermost_atom(const Dim& dim) {
 
 class Prover {
  public:
+  explicit Prover(const Dim& claim) : claim_(claim) {}
+
   bool nonnegative(const Dim& dim) {
     if (plainly_nonnegative(dim)) return true;
     if (dim.is_constant() || --steps_left_ < 0) return false;
@@ -49,6 +51,7 @@ class Prover {
   bool holds_from_below(const Atom& atom, const Dim& slope, const Dim& rest) {
     const auto holds_at = [&](const Dim& bound) { return nonnegative((slope * bound) + rest); };
     if (atom.nonnegative && holds_at(0)) return true;
+    if (const int64_t least = least_value(atom); least > 0 && holds_at(least)) return true;
     switch (atom.kind) {
       case Kind::symbol:
       case Kind::index: return false;
@@ -82,6 +85,22 @@ class Prover {
     return nonnegative((slope * bound) + (divisor * rest) + divisor - 1);
   }
 
+  /// No extent is negative. So if the claim has an index that runs over `n - 2`, then n is at least 2.
+  int64_t least_value(const Atom& atom) const {
+    int64_t least = 0;
+    if (atom.has_index) return least;
+    for (const Term& term : terms(claim_)) {
+      for (const AtomPtr& index : term.factors) {
+        const int64_t shift = index->kind == Kind::index ? -constant_term(index->a) : 0;
+        if (shift <= least) continue;
+        const Dim whole = index->a + shift;
+        if (as_atom(whole) != nullptr && as_atom(whole)->text == atom.text) least = shift;
+      }
+    }
+    return least;
+  }
+
+  const Dim& claim_;
   int steps_left_ = 100;  // Each min and max doubles the search.
 };
 
@@ -89,7 +108,7 @@ class Prover {
 
 bool proves_nonnegative(const Dim& dim) {
   try {
-    return Prover().nonnegative(dim);
+    return Prover(dim).nonnegative(dim);
   } catch (const Error&) {
     return false;  // A bound overflowed, which says nothing about `dim`.
   }

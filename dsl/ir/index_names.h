@@ -21,12 +21,20 @@ class IndexNames {
     }
   }
 
+  /// The same for a symbol that ends in a serial number, as `__tiles57` does.
+  void add_size(const Dim& symbol) {
+    const std::string& text = as_atom(symbol)->text;
+    const size_t digits = text.find_last_not_of("0123456789") + 1;
+    if (digits < text.size()) renamed_.set(symbol, Dim(formatted("{}{}", text.substr(0, digits), sizes_++)));
+  }
+
   Dim operator()(const Dim& dim) const { return renamed_(dim); }
   std::vector<Dim> operator()(const std::vector<Dim>& dims) const { return renamed_(dims); }
   Rewriter rewriter() const { return Rewriter(renamed_); }
 
  private:
   std::unordered_set<std::string> known_;
+  int sizes_ = 0;
   Substitution renamed_;
 };
 

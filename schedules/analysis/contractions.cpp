@@ -13,6 +13,9 @@ namespace {
 
 constexpr int64_t shortest_n = 4;   // Fewer columns leave most of any vector empty.
 constexpr int64_t shortest_m = 33;  // Fewer rows do not repay packing B again for each point of the batch.
+// A costlier term hides its own loads, and a copy of it for each register would be much code.
+constexpr int most_pairwise_cost = 12;
+constexpr int64_t shortest_pairwise_side = 8;  // Of M, N and K. Less does not repay packing B.
 
 /// Whether the stage is a weighted sum over windows.
 bool is_filter(const Stage& stage) {
@@ -46,18 +49,19 @@ bool is_contraction(const Stage& stage) {
   return reduce != nullptr && is_contraction(reduce->combine, reduce->value, without_units(stage.indices));
 }
 
-Matmul as_matmul(const Expr& product, const std::vector<Dim>& parallel_axes, const std::vector<Dim>& k) {
+namespace {
+
+Matmul with_roles(Expr a, Expr b, const Expr& product, const std::vector<Dim>& parallel_axes,
+                  const std::vector<Dim>& k) {
   // What speaks against a factor as B, the weightiest first. Packing costs a pass over it for each of its own
   // axes but N, and stores are cheapest if N is the output's last axis.
-  const auto drawbacks = [&](const Expr& b, const Expr& a) {
-    const std::vector<Dim> own = own_axes(b, a, parallel_axes);
+  const auto drawbacks = [&](const Expr& factor, const Expr& other) {
+    const std::vector<Dim> own = own_axes(factor, other, parallel_axes);
     if (own.empty()) return std::tuple(true, true, SIZE_MAX, true);
     const Dim& n = own.back();
-    return std::tuple(proves_at_most(extent_of(n), shortest_n - 1), !lies_in_panels(b, n, k), own.size(),
+    return std::tuple(proves_at_most(extent_of(n), shortest_n - 1), !lies_in_panels(factor, n, k), own.size(),
                       n != parallel_axes.back());
   };
-  Expr a = product->operands[0];
-  Expr b = product->operands[1];
   if (drawbacks(a, b) < drawbacks(b, a)) std::swap(a, b);
   const Dim n = own_axes(b, a, parallel_axes).back();
 
@@ -79,6 +83,49 @@ Matmul as_matmul(const Expr& product, const std::vector<Dim>& parallel_axes, con
           .b_is_packed = lies_in_panels(b, n, k)};
 }
 
+/// The largest parts of the term that leave out a parallel axis. Two have to stand as a contraction's factors
+/// do, and any others, such as a weight for each k, may use only the axes that those share.
+std::optional<Matmul> as_pairwise(const Reduction& reduction, const std::vector<Dim>& parallel_axes,
+                                  const std::vector<Dim>& k) {
+  const Expr& term = reduction.value;
+  const size_t all = used_by(term, parallel_axes).size();
+  if (all < 2 || reduction.is_scan || reduction.combine == Op::multiply || size_of(term.dtype()) < 4 ||
+      cost_of({term}) > most_pairwise_cost || proves_at_most(count_of(k), shortest_pairwise_side - 1)) {
+    return std::nullopt;
+  }
+  const auto axis_count = [&](const Expr& node) { return used_by(node, parallel_axes).size(); };
+  std::vector<Expr> parts;
+  for (const Expr& node : post_order({term}, [&](const Expr& node) { return axis_count(node) < all; })) {
+    if (axis_count(node) < all) {
+      parts.push_back(node);
+    } else if (node->op == Op::read || node->op == Op::size) {
+      return std::nullopt;
+    }
+  }
+  std::ranges::stable_sort(parts, std::greater(), axis_count);
+  const auto fits = [&](const Expr& part) { return part.dtype() == term.dtype(); };
+  if (parts.size() < 2 || !fits(parts[0]) || !fits(parts[1]) ||
+      own_axes(parts[0], parts[1], parallel_axes).empty() ||
+      std::ranges::any_of(parts.begin() + 2, parts.end(), [&](const Expr& part) {
+        return !own_axes(part, parts[0], parallel_axes).empty() ||
+               !own_axes(part, parts[1], parallel_axes).empty();
+      })) {
+    return std::nullopt;
+  }
+  Matmul matmul = with_roles(parts[0], parts[1], term, parallel_axes, k);
+  if (proves_at_most(min(matmul.m_extent(), matmul.n_extent()), shortest_pairwise_side - 1))
+    return std::nullopt;
+  matmul.is_pairwise = true;
+  matmul.combine = reduction.combine;
+  return matmul;
+}
+
+}  // namespace
+
+Matmul as_matmul(const Expr& product, const std::vector<Dim>& parallel_axes, const std::vector<Dim>& k) {
+  return with_roles(product->operands[0], product->operands[1], product, parallel_axes, k);
+}
+
 std::optional<Matmul> find_matmul(const Group& group) {
   if (group.is_stencil || group.reductions.size() != 1 || !group.inner_writes.empty() ||
       group.outer_writes.empty()) {
@@ -86,19 +133,20 @@ std::optional<Matmul> find_matmul(const Group& group) {
   }
   const Reduction& sum = group.reductions[0];
   const Dim k_extent = count_of(group.reduction_axes);
-  if (!is_contraction(sum.combine, sum.value, group.parallel_axes) || group.reduction_axes.empty() ||
-      k_extent == 0 || has_index(k_extent)) {
-    return std::nullopt;
-  }
-  Matmul matmul = as_matmul(sum.value, group.parallel_axes, group.reduction_axes);
-  matmul.total = sum.total;
-  matmul.epilogue = group.outer_writes;
-  matmul.threaded_axis = group.threaded_axis;
+  if (group.reduction_axes.empty() || k_extent == 0 || has_index(k_extent)) return std::nullopt;
+  std::optional<Matmul> matmul = is_contraction(sum.combine, sum.value, group.parallel_axes)
+                                     ? as_matmul(sum.value, group.parallel_axes, group.reduction_axes)
+                                     : as_pairwise(sum, group.parallel_axes, group.reduction_axes);
+  if (!matmul) return std::nullopt;
+  matmul->total = sum.total;
+  matmul->epilogue = group.outer_writes;
+  matmul->threaded_axis = group.threaded_axis;
   return matmul;
 }
 
 Group with_n_axes_joined(const Group& group) {
-  if (!find_matmul(group) || group.threaded_axis) return group;
+  const std::optional<Matmul> matmul = find_matmul(group);
+  if (!matmul || matmul->is_pairwise || group.threaded_axis) return group;
   const std::vector<Expr>& factors = group.reductions[0].value->operands;
   for (const int side : {1, 0}) {
     for (std::vector<Dim> own = own_axes(factors[side], factors[1 - side], group.parallel_axes);

@@ -8,6 +8,11 @@
 //   y[h, i, j]    = sum q[h, i, d] * k[h, j, d]               h       i      j   d
 //   y[r, c, f]    = sum x[r + u, c + v, ch] * w[f, u, v, ch]  -       r, c   f   u, v, ch
 //   y[i]          = sum a[i, k] * b[i, k]                     no contraction: neither has an axis to itself
+//
+// A *pairwise* reduction has the same axes, and another term or combiner. It gets the same register tiles:
+//
+//   y[i, j]       = min a[i, k] + b[k, j]                     -       i      j   k
+//   y[i, j]       = sum |p[i, k] - q[j, k]|                   -       i      j   k
 
 #include "opsmith/schedules/ir/group.h"
 
@@ -24,7 +29,7 @@ bool is_contraction(const Stage& stage);
 /// Decides which factor of a contraction's `product` is A and which B, and so which axes are M, N and batch.
 Matmul as_matmul(const Expr& product, const std::vector<Dim>& parallel_axes, const std::vector<Dim>& k);
 
-/// Nothing, unless the group's one reduction is a contraction.
+/// Nothing, unless the group's one reduction is a contraction, or pairwise.
 std::optional<Matmul> find_matmul(const Group& group);
 
 /// Where B's panels run across several of a contraction's axes, as when a matmul's result is split into

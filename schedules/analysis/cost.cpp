@@ -8,11 +8,13 @@ double arithmetic_cost(const Group& group, const Batches& batches) {
   std::vector<Expr> per_term = values_of(group.inner_writes);
   for (const Reduction& reduction : group.reductions) per_term.push_back(reduction.value);
   // A contraction's loads are shared among its multiply-adds, and a stencil's image is worked out once.
-  const bool is_shared = group.is_stencil || find_matmul(group).has_value();
+  const std::optional<Matmul> matmul = find_matmul(group);
+  const bool is_shared = group.is_stencil || matmul;
+  const int instructions = 1 + (matmul && matmul->is_pairwise ? cost_of({matmul->product}) : 0);
   const auto work_of = [](const std::vector<Expr>& values) {
     return cost_of(values) + static_cast<double>(loads_in(values).size() + values.size());
   };
-  const double term = is_shared ? 1 : work_of(per_term);
+  const double term = is_shared ? instructions : work_of(per_term);
   const double row = (group.is_map() ? 0 : term * estimate_count(group.reduction_axes)) +
                      work_of(values_of(group.outer_writes));
   return vector_cost(estimate_count(group.parallel_axes, batches) * row);

@@ -21,42 +21,6 @@ bool is_shared(const Slide& slide) {
          !proves_at_most(extent_of(slide.output), slide.dilation);
 }
 
-/// It shares its loads as a matmul does, and so gains as much from a register tile.
-std::optional<Stencil> as_all_pairs(const Group& group) {
-  constexpr int most_cost = 8;  // Beside a longer formula, the loads matter little.
-  constexpr int64_t fewest_terms = 16;
-  const Expr& value = group.reductions[0].value;
-  std::vector<Expr> loads = loads_in({value});
-  const Dim terms = count_of(group.reduction_axes);
-  if (loads.size() != 2 || group.parallel_axes.size() < 2 || group.is_sequential() ||
-      cost_of({value}) > most_cost || is_sum_of_products(group.reductions[0].combine, value) ||
-      has_index(terms) || proves_at_most(terms, fewest_terms - 1)) {
-    return std::nullopt;
-  }
-  const auto is_plain = [&](const Expr& node) {
-    return node->op != Op::size && node.dtype() == value.dtype();
-  };
-  const auto is_load = [](const Expr& node) { return node->op == Op::read; };
-  if (size_of(value.dtype()) < 4 || !std::ranges::all_of(post_order({value}, is_load), is_plain))
-    return std::nullopt;
-  const Dim& last = group.parallel_axes.back();
-  if (!uses(loads[0], last)) std::swap(loads[0], loads[1]);
-  Stencil stencil{.image = loads[0], .weight = loads[1], .channels = group.reduction_axes, .term = value};
-  for (const Dim& axis : group.parallel_axes) {
-    if (!uses(loads[0], axis)) {
-      stencil.filters.push_back(axis);
-    } else if (uses(loads[1], axis)) {
-      stencil.batch.push_back(axis);
-    } else {
-      stencil.pixels.push_back({axis, new_index("k", 1), 1, 1, axis});
-    }
-  }
-  const bool fits = !stencil.pixels.empty() && stencil.pixels.back().output == last &&
-                    !is_too_short_for_lanes(extent_of(last)) &&
-                    !is_too_short_for_lanes(count_of(stencil.filters));
-  return fits ? std::optional(stencil) : std::nullopt;
-}
-
 }  // namespace
 
 std::vector<Dim> Stencil::taps() const {
@@ -102,10 +66,10 @@ std::optional<Stencil> as_stencil(const Reduce& reduce, const std::vector<Dim>& 
 }
 
 std::optional<Stencil> find_stencil(const Group& group) {
-  if (group.reductions.size() != 1 || !group.inner_writes.empty() || group.outer_writes.empty()) {
+  if (!group.is_stencil || group.reductions.size() != 1 || !group.inner_writes.empty() ||
+      group.outer_writes.empty()) {
     return std::nullopt;
   }
-  if (!group.is_stencil) return as_all_pairs(group);
   const Reduction& reduction = group.reductions[0];
   std::optional<Stencil> stencil =
       as_stencil({reduction.combine, group.reduction_axes, reduction.value}, group.parallel_axes);

@@ -20,9 +20,6 @@ struct Stencil {
   std::vector<Slide> pixels;  // Those that only the image uses. One with no window has a tap of extent 1.
   std::vector<Dim> channels;  // The reduction axes that are no taps.
 
-  /// The formula of one term, unless that is the product of the two. It reads them through these very nodes.
-  std::optional<Expr> term = std::nullopt;
-
   std::vector<Dim> taps() const;
   bool has_windows() const { return count_of(taps()) != 1; }
 };
@@ -30,8 +27,7 @@ struct Stencil {
 /// Any reduction can be read this way, if it has a pixel. A product's first factor is the image.
 std::optional<Stencil> as_stencil(const Reduce& reduce, const std::vector<Dim>& parallel_axes);
 
-/// The same for a group that is marked as one, with the pixels in the order of the image's memory. A group
-/// that reduces some other formula of each pair from two operands, as a table of distances does, counts too.
+/// The same for a group that is marked as one, with the pixels in the order of the image's memory.
 std::optional<Stencil> find_stencil(const Group& group);
 
 }  // namespace opsmith::detail

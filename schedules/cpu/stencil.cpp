@@ -351,11 +351,7 @@ class StencilWriter {
         const Expr pixel = load(patch(), start + column);
         const Expr sum = load(sums(), slot);
         if (weights.empty()) return {sums(), slot, make(combine, {sum, pixel})};
-        if (!stencil_.term) return {sums(), slot, product_added(pixel, weights[row], sum)};
-        Rewriter of_pair;
-        of_pair.replace(stencil_.image, pixel);
-        of_pair.replace(*stencil_.weight, weights[row]);
-        return {sums(), slot, make(combine, {sum, of_pair(*stencil_.term)})};
+        return {sums(), slot, product_added(pixel, weights[row], sum)};
       });
     };
     std::vector<Dim> looped = stencil_.taps();

@@ -89,6 +89,8 @@ struct Matmul {
   Dim n;
   std::vector<Dim> k;
   bool b_is_packed = false;  // It lies in panels already: see analysis/panels.h.
+  bool is_pairwise = false;  // Then `product` is some other formula of A and B, such as |a - b|,
+  Op combine = Op::add;      // and this may be min or max.
 
   Expr total = 0;               // What stands for an element of C,
   std::vector<Write> epilogue;  // in these.

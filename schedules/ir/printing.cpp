@@ -169,17 +169,24 @@ std::string describe(const FusedKernel& kernel, BufferNames& name_of) {
 
 std::string describe(const LoopNest& nest, BufferNames& name_of) {
   IndexNames indices;
+  for (const auto& [symbol, size] : nest.named_sizes) indices.add_size(symbol);
   indices.add(nest.grid);
   if (nest.thread) indices.add({*nest.thread});
 
   std::string text;
   if (nest.routine) text = formatted("call {}({})\n", nest.routine->name, joined(nest.routine->sizes));
-  for (const auto& [symbol, size] : nest.named_sizes) text += formatted("{} = {}\n", symbol, size);
+  for (const auto& [symbol, size] : nest.named_sizes) {
+    text += formatted("{} = {}\n", indices(symbol), indices(size));
+  }
   for (const Dim& index : nest.grid) text += formatted("parallel {}\n", range_text(indices(index)));
   if (nest.thread) text += formatted("in each block, {}\n", range_text(indices(*nest.thread)));
-  if (nest.tiles_per_task != 1) text += formatted("{} tiles to a task\n", nest.tiles_per_task);
-  for (const Tensor& buffer : nest.scratch) text += formatted("scratch {}: {}\n", name_of(buffer), buffer);
-  for (const Tensor& buffer : nest.registers) text += formatted("register {}: {}\n", name_of(buffer), buffer);
+  if (nest.tiles_per_task != 1) text += formatted("{} tiles to a task\n", indices(nest.tiles_per_task));
+  const auto declare = [&](const char* kind, const Tensor& buffer) {
+    text +=
+        formatted("{} {}: {}\n", kind, name_of(buffer), to_string(buffer.dtype(), indices(buffer.shape())));
+  };
+  for (const Tensor& buffer : nest.scratch) declare("scratch", buffer);
+  for (const Tensor& buffer : nest.registers) declare("register", buffer);
   return text + BodyPrinter(name_of, indices).print(nest.body);
 }
 

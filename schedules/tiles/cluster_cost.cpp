@@ -37,11 +37,13 @@ class ClusterCost {
   }
 
   double gain() const {
-    double saved = launch_cost * static_cast<double>(cluster_.parts().size() - 1);
+    double saved = 0;
     double work = 0;
     for (const Part& part : cluster_.parts()) {
       const double before = flow_.work(part.draft).cost;
       work += before;
+      // A kernel that is shorter than a launch runs on the calling thread.
+      if (&part != cluster_.parts().data()) saved += std::min(launch_cost, before);
       saved -= (before * (repetition(part) / efficiency(part) - 1)) + (blocks_ * block_overhead);
       saved += saved_on_stores(part) - lost_on_reads(part);
     }

@@ -128,8 +128,9 @@ class ClusterLoops {
         fusion_.scratch.emplace_back(new_buffer("panels", panels.value.dtype(), product_of(extents)));
     fusion_.setup.push_back({.parallel_axes = panels.indices,
                              .outer_writes = {{buffer, flatten(panels.indices, extents), panels.value}}});
-    group.reductions[0].value =
-        make(matmul->product->op, {matmul->a, load(buffer, flatten(panels.places, extents))});
+    Rewriter rewrite;
+    rewrite.replace(matmul->b, load(buffer, flatten(panels.places, extents)));
+    group.reductions[0].value = rewrite(matmul->product);
     return group;
   }
 

@@ -298,9 +298,10 @@ TEST_P(Fusion, GivesTheKernelsAndKeepsTheAnswer) {
 INSTANTIATE_TEST_SUITE_P(Families, Fusion, ::testing::ValuesIn(families()));
 
 /// MatMul, Relu, Neg, ReduceSum, Abs.
+/// Its product has one panel of columns, which tile fusion cannot cut.
 Graph mixed() {
   return graph_of([](G& g) -> Values {
-    const Value product = g.call("MatMul", {g.input("x", {7, 33}), weight(g, {33, 21})}, {}, {"product"});
+    const Value product = g.call("MatMul", {g.input("x", {7, 33}), weight(g, {33, 13})}, {}, {"product"});
     const Value relu = g.call("Relu", {product}, {}, {"relu"});
     const G::Scope scope(g, "head");
     const Value total = g.call("ReduceSum", {g.call("Neg", {relu}, {}, {"neg"})}, {{"axes", 0}}, {"total"});

@@ -235,6 +235,17 @@ class Generator:
         batch = shape[:-2] if self.random.random() < 0.4 else []
         return self.add("matmul", *self.factor(x, [*batch, *matrix]), trans_a=trans_a, trans_b=trans_b)
 
+    def pairs(self, x):
+        """A table of distances between the rows of `x` and those of another matrix."""
+        shape = self.tensors[x].shape
+        if len(shape) < 2:
+            raise UnfitError
+        other = self.source([self.pick(SIZES), shape[-1]], self.tensors[x].dtype)
+        rows = self.add("new_axis", x, axis=len(shape) - 1)
+        term = self.add(self.pick(["add", "sub", "min"]), rows, other)
+        term = self.pick([lambda: term, lambda: self.add("abs", term), lambda: self.add("mul", term, term)])()
+        self.add(self.pick(["sum", "largest", "smallest"]), term, axis=[len(shape)], keepdims=False)
+
     def attention(self, x):
         scores = self.product(x)
         if self.random.random() < 0.3:
@@ -331,6 +342,7 @@ def random_program(seed):
         *[g.reduction] * 3,
         *[g.product, g.window] * 2,
         g.attention,
+        g.pairs,
         g.indexing,
         g.control_flow,
     ]

@@ -46,7 +46,7 @@ Model perceptron(int64_t rows) {
                    }
                    return {x};
                  }),
-                 checked());
+                 checked({.fusion = false}));  // So that it has temporaries.
 }
 
 std::vector<std::string> names_of(const std::vector<SessionTensor>& tensors) {

@@ -22,19 +22,6 @@ void skip_to_round_serial_number() {
   }
 }
 
-/// `__tiles57` becomes `__tiles0`, and so on in the order that they appear.
-std::string renumbered(const std::string& text) {
-  const std::regex serial(R"((__[a-z_]+)\d+)");
-  std::map<std::string, size_t> numbers;
-  std::string result;
-  auto rest = text.begin();
-  for (std::smatch match; std::regex_search(rest, text.end(), match, serial); rest = match[0].second) {
-    result += detail::formatted("{}{}{}", match.prefix().str(), match.str(1),
-                                numbers.try_emplace(match.str(), numbers.size()).first->second);
-  }
-  return result + std::string(rest, text.end());
-}
-
 /// A run of assignments keeps its first few lines, and a hash of the others.
 std::string abridged(const std::string& text) {
   constexpr size_t lines_kept = 4;
@@ -62,7 +49,7 @@ void expect_snapshot(const std::string& name, const std::vector<Target>& targets
                      const std::function<std::string(Target)>& print) {
   for (const Target target : targets) {
     skip_to_round_serial_number();
-    const std::string whole = renumbered(print(target));
+    const std::string whole = print(target);
     const std::string file = detail::formatted("{}.{}.txt", name, target);
     const std::filesystem::path folder = SOURCE_DIR "/tests/snapshots/expected";
     detail::write_files(BUILD_DIR "/snapshots", {{file, whole}});
@@ -146,13 +133,15 @@ TEST(TuningRecords, StillNameTheirKernels) {
     }
   }
   detail::write_files(BUILD_DIR "/snapshots", {{"structures.txt", structures}});
-  // A record is for a kernel, and these models are no longer cut into the same ones.
-  const std::set<std::string> cut_differently = {"inverted_residual", "depthwise_of_16_channels",
-                                                 "attention_of_any_length"};
+  // These are no longer kernels by themselves, or are stencils now, with other knobs.
+  const std::set<std::string> gone = {"inverted_residual k0_Conv_Relu_Conv", "winograd k1_Conv_Relu",
+                                      "depthwise_of_16_channels k0_Conv", "depthwise_of_16_channels k1_Conv",
+                                      "attention_of_any_length k0_MatMul_Softmax_MatMul"};
   std::istringstream released(detail::read_file(SOURCE_DIR "/tests/formats/structures_version_1.txt"));
   for (std::string structure, model, kernel; released >> structure >> model >> kernel;) {
-    if (cut_differently.contains(model)) continue;
-    EXPECT_THAT(structures, ::testing::HasSubstr(detail::formatted("{} {} {}\n", structure, model, kernel)));
+    EXPECT_NE(structures.find(detail::formatted("{} {} ", structure, model)) != std::string::npos,
+              gone.contains(detail::formatted("{} {}", model, kernel)))
+        << model << " " << kernel;
   }
 }
 

@@ -122,7 +122,7 @@ MatmulBlocking choose_blocking(const Matmul& matmul, const Machine& machine, Kno
       !matmul.b_is_packed || (widens_b(blocking.matmul) && is_float(blocking.matmul.b.dtype()) &&
                               !proves_at_most(matmul.m_extent(), blocking.mr));
   blocking.k = choose_k_loop(blocking, packs_b, knobs);
-  if (!packs_b) hoist_scale(blocking);
+  if (!packs_b && !matmul.is_pairwise) hoist_scale(blocking);
   blocking.nc = choose_nc(blocking, knobs);
   blocking.task = cut_into_tasks(blocking.matmul, blocking.mr, blocking.nc, machine, nest);
   if (packs_b) blocking.packed_b = new_buffer("panels", dtype, blocking.nc * blocking.k.kc());

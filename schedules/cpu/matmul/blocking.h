@@ -32,6 +32,9 @@ struct MatmulBlocking {
   TaskTile task = {};
   std::optional<Tensor> packed_b = std::nullopt;  // [NC / NR, KC, NR], if a task packs B itself.
 
+  /// What a sum starts from.
+  Expr identity(DType of) const { return constant(identity_of(matmul.combine, of), of); }
+
   /// Gives the axes of M the position `m`.
   Substitution at_m(const Dim& m) const;
   Dim packed_b_offset(const Dim& n_tile, const Dim& k_in_block, const Dim& column) const;

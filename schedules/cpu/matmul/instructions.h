@@ -8,12 +8,12 @@ namespace opsmith::detail {
 
 /// Which instructions make a matmul's products.
 ///
-///   A x B                      `op`         on x86
-///   f32, f64 or i32            multiply     vfmadd, or vpmulld
-///   pairs of i16               dot          vpmaddwd
-///   four u8 by four i8         dot_bytes    vpdpbusd; before VNNI, vpmaddubsw unless `risks` says that it
-///   could saturate i8 by int4, in `blocks`    multiply     the same within each block, whose sum is then
-///   scaled in f32
+///     A x B                      `op`         on x86
+///     f32, f64 or i32            multiply     vfmadd, or vpmulld
+///     pairs of i16               dot          vpmaddwd
+///     four u8 by four i8         dot_bytes    vpdpbusd; before VNNI, vpmaddubsw unless it has `risks`
+///     i8 by int4, in `blocks`    multiply     the same within each block, whose sum is then scaled in f32
+///     a pairwise term            its combiner
 struct Instructions {
   Op op;
   bool b_is_second;  // Among the operands of the formula's product.

@@ -70,7 +70,7 @@ class MatmulWriter {
   Body clear_totals() const {
     if (k_blocks_ == 1) return {};
     const Dim i = new_index("i", m_tiles() * blocking_.mr * blocking_.nc);
-    return map_loops({i}, {{totals(), i, constant(0, blocking_.dtype)}}, machine_);
+    return map_loops({i}, {{totals(), i, blocking_.identity(blocking_.dtype)}}, machine_);
   }
 
   /// MR rows of A against each panel of B. After the last block of K, those rows of C are finished.
@@ -111,7 +111,8 @@ class MatmulWriter {
            kernel_.for_each_sum(tile, [&](int64_t row, const Dim& column, const Expr& sum) -> Write {
              const Dim place = total_at(tile.m_tile * blocking_.mr, tile.first_row + row,
                                         (tile.n_tile * blocking_.nr) + column);
-             return {totals(), place, k_blocks_ == 1 ? sum : load(totals(), place) + sum};
+             return {totals(), place,
+                     k_blocks_ == 1 ? sum : make(blocking_.matmul.combine, {load(totals(), place), sum})};
            });
   }
 
@@ -153,7 +154,7 @@ LoopNest matmul_rule(const Matmul& matmul, const Machine& machine, Knobs& knobs)
 }
 
 bool uses_dot_products(const Matmul& matmul) {
-  return is_dot_product(matmul.product) || blocks_of_words(matmul);
+  return !matmul.is_pairwise && (is_dot_product(matmul.product) || blocks_of_words(matmul));
 }
 
 }  // namespace opsmith::detail

@@ -44,10 +44,22 @@ Body MicroKernel::cleared(const Tensor& registers, int64_t rows, int64_t vectors
     std::vector<Write> writes;
     while (std::ssize(writes) < rows * vectors) {
       writes.push_back(
-          {registers, (std::ssize(writes) * blocking_.lanes) + lane, constant(0, registers.dtype())});
+          {registers, (std::ssize(writes) * blocking_.lanes) + lane, blocking_.identity(registers.dtype())});
     }
     return writes;
   });
+}
+
+Expr MicroKernel::with_pairwise_term(const Expr& total, const Expr& a, const Expr& b,
+                                     const Substitution& at_k) const {
+  const Matmul& matmul = blocking_.matmul;
+  Rewriter rewrite(at_k);
+  rewrite.replace(matmul.a, a);
+  rewrite.replace(matmul.b, b);
+  const Expr term = rewrite(matmul.product);
+  return matmul.combine == Op::add && term->op == Op::multiply
+             ? product_added(term->operands[0], term->operands[1], total)
+             : make(matmul.combine, {total, term});
 }
 
 Expr MicroKernel::with_product(const Expr& sum, const Expr& a, const Expr& b, ByteProducts way) const {
@@ -80,7 +92,10 @@ Body MicroKernel::outer_product(const Substitution& at_k, const Dim& k, const Ti
     for (const Expr& a : a_column) {
       for (const Expr& b : b_row) {
         const Dim slot = (std::ssize(writes) * blocking_.lanes) + lane;
-        writes.push_back({unscaled_sums(), slot, with_product(load(unscaled_sums(), slot), a, b, way)});
+        const Expr sum = load(unscaled_sums(), slot);
+        writes.push_back({unscaled_sums(), slot,
+                          blocking_.matmul.is_pairwise ? with_pairwise_term(sum, a, b, at_k)
+                                                       : with_product(sum, a, b, way)});
       }
     }
     return writes;

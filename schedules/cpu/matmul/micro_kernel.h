@@ -27,6 +27,7 @@ class MicroKernel {
   int64_t vectors_of_ones() const;
 
   Body cleared(const Tensor& registers, int64_t rows, int64_t vectors) const;
+  Expr with_pairwise_term(const Expr& total, const Expr& a, const Expr& b, const Substitution& at_k) const;
   Expr with_product(const Expr& sum, const Expr& a, const Expr& b, ByteProducts way) const;
   Body outer_product(const Substitution& at_k, const Dim& k, const TilePlace& tile, ByteProducts way) const;
   Body guarded_run(const RiskLoads& loads, const AtK& at_k, const TilePlace& tile) const;

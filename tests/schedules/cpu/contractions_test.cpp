@@ -91,17 +91,17 @@ TEST(Contractions, KeepALongSumAccurateInBothModes) {
 }
 
 TEST(Contractions, LendTheirRegisterTileToOtherFormulasOfPairs) {
-  const Tensor a = input({Dim("m"), 40});
-  const Tensor b = input({Dim("n"), 40});
-  const Axis k = reduce_axis(40);
-  const Shape shape = {Dim("m"), Dim("n")};
-  const Tensor nearest =
-      compute(shape, [&](const Index& i, const Index& j) { return minimum(a(i, k) + b(j, k), k); });
-  const Tensor distance =
-      compute(shape, [&](const Index& i, const Index& j) { return sum(abs(a(i, k) - b(j, k)), k); });
-  for (const Tensor& y : {nearest, distance}) {
-    EXPECT_TRUE(agrees_with_interpreter({y}, exact({{{"m", 13}, {"n", 70}}, {{"m", 1}, {"n", 3}}}, 1)));
-    EXPECT_NE(loops_of(y, {a, b}).find("rule: stencil"), std::string::npos);
+  const Tensor a = input({Dim("m"), 150});
+  const Tensor b = input({Dim("n"), 150});
+  const Tensor weights = input({150});
+  const Axis k = reduce_axis(150);  // Two blocks of K.
+  const std::function<Expr(Index, Index)> formulas[] = {
+      [&](const Index& i, const Index& j) { return minimum(a(i, k) + b(j, k), k); },
+      [&](const Index& i, const Index& j) { return sum(abs(a(i, k) - b(j, k)) * weights(k), k); }};
+  for (const auto& formula : formulas) {
+    const Tensor y = compute({Dim("m"), Dim("n")}, formula);
+    EXPECT_TRUE(agrees_with_interpreter({y}, exact({{{"m", 13}, {"n", 70}}, {{"m", 1}, {"n", 3}}})));
+    EXPECT_NE(loops_of(y, {a, b, weights}).find("rule: contraction"), std::string::npos);
   }
 }
 
@@ -110,7 +110,9 @@ TEST(Contractions, SkipTheZerosThatADilationInserts) {
   const Tensor w = input({2, 3, 8});
   const Tensor y = conv(dilation(x, {1, 1, 4}), w, {{.pads = {7, 5}}});
   EXPECT_TRUE(agrees_with_interpreter({y}, exact()));
-  EXPECT_EQ(loops_of(y, {x, w}).find("f32[1, 3, 33]"), std::string::npos);
+  const std::string loops = loops_of(y, {x, w});
+  const std::string dilated = "f32[1, 3, 33]";
+  EXPECT_LT(loops.rfind(dilated), loops.find("== ", 1)) << "only the formula as it was written has them";
 }
 
 TEST(Contractions, EachAnchorTheirOwnLoop) {
