@@ -181,8 +181,8 @@ class StepWriter {
 
   /// For lanes that lie too far apart for one load.
   std::optional<hl::Expr> load_apart(const Expr& node) {
-    std::optional<hl::Expr> interleaved = load_interleaved(node);
-    return interleaved ? interleaved : load_with_neighbours(node);
+    if (std::optional<hl::Expr> interleaved = load_interleaved(node)) return interleaved;
+    return load_with_neighbours(node);
   }
 
   /// Lanes that take turns among a few runs of memory, as those of a pixel shuffle do.

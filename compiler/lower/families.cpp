@@ -106,12 +106,12 @@ class Line {
     const std::vector<Dim> extents = extents_of(axes_of(*design.group));
     const auto axis = std::ranges::find_if(step_, [](const Dim& step) { return step != 0; }) - step_.begin();
     if (axis >= std::ssize(extents) || !(step_[axis].constant() > 0)) return std::nullopt;
-    const std::optional<int64_t> place = ((extents[axis] - start_[axis]) / step_[axis]).constant();
+    const int64_t place = ((extents[axis] - start_[axis]) / step_[axis]).constant().value_or(-1);
+    if (place < 0) return std::nullopt;
     for (size_t i = 0; i < extents.size(); ++i) {
-      if (!(place >= 0) || !proves_nonnegative(step_[i]) || extents[i] != start_[i] + (*place * step_[i]))
-        return std::nullopt;
+      if (!proves_nonnegative(step_[i]) || extents[i] != start_[i] + (place * step_[i])) return std::nullopt;
     }
-    return key_for(at(place.value_or(0))).identity == design.identity ? place : std::nullopt;
+    return key_for(at(place)).identity == design.identity ? std::optional(place) : std::nullopt;
   }
 
  private:

@@ -118,7 +118,7 @@ Tensor argsort_rows(const Tensor& x, Location caller) {
       *stage_of(call.map(x.shape(), [&](const std::vector<Dim>& i) { return sort_key(element(x, i)); }));
   keys.is_fence = true;
   Stage order = call.stage(u32, new_indices({x.shape()[0]}));
-  std::vector<Dim> axes = new_indices(x.shape(), "k");
+  const std::vector<Dim> axes = new_indices(x.shape(), "k");
   order.body = Sort{axes, element(make_tensor(std::move(keys)), axes)};
   const Tensor positions = make_tensor(std::move(order));
   return call.map(positions.shape(),

@@ -57,7 +57,7 @@ void order_short_rows(const Key* keys, int64_t rows, int64_t length, uint32_t* p
     }
     for (int64_t lane = 0; lane < count; ++lane) {
       std::array<uint32_t, longest_short_row> order;  // NOLINT(*-member-init): each place is taken once.
-      for (uint32_t i = 0; i < length; ++i) order[places[i][lane]] = i;
+      for (int64_t i = 0; i < length; ++i) order[places[i][lane]] = static_cast<uint32_t>(i);
       for (int64_t i = 0; i < wanted; ++i) positions[((first + lane) * wanted) + i] = order[i];
     }
   }

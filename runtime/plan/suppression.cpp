@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <functional>
 #include <span>
 #include <tuple>
 
@@ -26,7 +27,10 @@ class KeptBoxes {
 
   bool overlap(const float* box, float most) const {
     const float area = (box[2] - box[0]) * (box[3] - box[1]);
-    const auto [tops, lefts, bottoms, rights] = edges_;
+    const float* tops = edges_[0];
+    const float* lefts = edges_[1];
+    const float* bottoms = edges_[2];
+    const float* rights = edges_[3];
     for (int64_t first = 0; first < count_; first += run) {
       const int64_t end = std::min(first + run, count_);
       int hits = 0;
@@ -86,9 +90,9 @@ int suppress_boxes(void* const* buffers, const int64_t* sizes, void* scratch, in
     std::span heap = candidates_in(scores, limits[1], static_cast<Candidate*>(scratch));
     KeptBoxes kept(static_cast<float*>(scratch) + (2 * count), count);
     std::ranges::fill(chosen, -1);
-    for (std::make_heap(heap.begin(), heap.end()); !heap.empty() && kept.count() < most;
+    for (std::ranges::make_heap(heap, std::less()); !heap.empty() && kept.count() < most;
          heap = heap.first(heap.size() - 1)) {
-      std::pop_heap(heap.begin(), heap.end());
+      std::ranges::pop_heap(heap, std::less());
       const float* box = boxes + (int64_t{4} * heap.back().box);
       if (kept.overlap(box, limits[0])) continue;
       chosen[kept.count()] = heap.back().box;

@@ -113,8 +113,9 @@ std::optional<Matmul> as_pairwise(const Reduction& reduction, const std::vector<
     return std::nullopt;
   }
   Matmul matmul = with_roles(parts[0], parts[1], term, parallel_axes, k);
-  if (proves_at_most(min(matmul.m_extent(), matmul.n_extent()), shortest_pairwise_side - 1))
+  if (proves_at_most(min(matmul.m_extent(), matmul.n_extent()), shortest_pairwise_side - 1)) {
     return std::nullopt;
+  }
   matmul.is_pairwise = true;
   matmul.combine = reduction.combine;
   return matmul;

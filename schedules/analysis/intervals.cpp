@@ -62,8 +62,9 @@ double spread_of(const Dim& index, const Box& box) {
   for (const Term& term : terms(index)) {
     for (const AtomPtr& atom : term.factors) {
       const double own = atom->has_index ? spread_of(*atom, box) : 0;
-      if (own > 0)
+      if (own > 0) {
         total += term.factors.size() > 1 ? HUGE_VAL : own * static_cast<double>(std::abs(term.coefficient));
+      }
     }
   }
   return total;

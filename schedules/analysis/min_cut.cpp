@@ -39,8 +39,9 @@ std::vector<bool> Labelling::solve() {
       }
       const int sink = queue[next];
       std::vector<int> path;
-      for (int node = sink; node != source; node = arcs_[path.back() ^ 1].to)
+      for (int node = sink; node != source; node = arcs_[path.back() ^ 1].to) {
         path.push_back(reached_by[node]);
+      }
       double flow = std::min(excess_[source], -excess_[sink]);
       for (const int i : path) flow = std::min(flow, arcs_[i].room);
       for (const int i : path) {

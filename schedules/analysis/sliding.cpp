@@ -37,8 +37,9 @@ std::vector<Slide> candidates(const std::vector<Dim>& sizes, const std::vector<D
     const Dim by_tap = stride_of(size, tap).value_or(0);
     for (auto output = outputs.begin(); by_tap != 0 && output != outputs.end(); ++output) {
       const Dim by_output = stride_of(size, *output).value_or(0);
-      if (const auto ratio = ratio_of(by_output, by_tap))
+      if (const auto ratio = ratio_of(by_output, by_tap)) {
         slides.push_back({*output, tap, ratio->first, ratio->second});
+      }
     }
   };
   for (const Dim& size : sizes) {

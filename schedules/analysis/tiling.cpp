@@ -16,11 +16,13 @@ Dim most_of(const Dim& size) {
   Dim total = constant_term(size);
   for (const Term& term : terms(size)) {
     if (term.coefficient < 0 &&
-        std::ranges::any_of(term.factors, [](const AtomPtr& each) { return each->has_index; }))
+        std::ranges::any_of(term.factors, [](const AtomPtr& each) { return each->has_index; })) {
       continue;
+    }
     Dim product = term.coefficient;
-    for (const AtomPtr& factor : term.factors)
+    for (const AtomPtr& factor : term.factors) {
       product = product * (atom != nullptr ? size : most_of(as_dim(factor)));
+    }
     total = total + product;
   }
   return total;

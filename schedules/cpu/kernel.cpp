@@ -1,6 +1,7 @@
 #include "opsmith/schedules/cpu/kernel.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "opsmith/base/text.h"
 #include "opsmith/schedules/analysis/panels.h"
@@ -61,8 +62,9 @@ std::vector<LoopNest> variants_of(const FusedKernel& kernel, const std::vector<S
   if (proves_nonnegative(fusion.when)) return variants;
   if (fusion.otherwise) {
     Knobs defaults;
-    variants.push_back(schedule_tile_fusion(*fusion.otherwise, machine, defaults));
-    return variants;
+    LoopNest special = schedule_tile_fusion(*fusion.otherwise, machine, defaults);
+    special.when = -1 - std::exchange(variants[0].when, 0);
+    return {special, variants[0]};
   }
   for (const Group& group : kernel.groups) {
     variants.push_back(schedule_part(group, machine, knobs));

@@ -130,8 +130,8 @@ class StencilWriter {
 
   template <class Part>
   std::vector<Dim> for_each_pixel_axis(const Part& part) const {
-    std::vector<Dim> dims;
-    for (const PixelAxis& axis : pixels_) dims.push_back(std::invoke(part, axis));
+    std::vector<Dim> dims(pixels_.size());
+    std::ranges::transform(pixels_, dims.begin(), part);
     return dims;
   }
   std::vector<Dim> strides() const {
@@ -300,13 +300,13 @@ class StencilWriter {
   /// MR filters against all of the patch. After the last block of channels, their results are finished.
   Body filter_tile(const Dim& block, const Dim& tile) {
     const Dim first = tile * tile_.rows;
-    std::vector<Dim> outer;
-    for (size_t i = 0; i < outer_axes(); ++i) outer.push_back(new_index("i", pixels_[i].count));
+    std::vector<Dim> outer(outer_axes());
+    for (size_t i = 0; i < outer.size(); ++i) outer[i] = new_index("i", pixels_[i].count);
     const int64_t width = lanes_ * tile_.vectors;
     const Body run = loop("n_tile", ceil_div(run_length(&PixelAxis::count), width), [&](const Dim& n_tile) {
       return register_tile(block, first, outer, n_tile * width);
     });
-    const Body body = {NoInline{nest(outer, run)}};
+    Body body = {NoInline{nest(outer, run)}};
     if (!finishes_each_tile_) return body;
     return body + if_at_most(channel_blocks(), block + 1,
                              [&] { return epilogue(first, min(tile_.rows, filter_count_ - first)); });
@@ -317,6 +317,7 @@ class StencilWriter {
       const std::function<Write(int64_t row, const Dim& column, const Dim& slot)>& write) const {
     return step(lanes_, [&](const Dim& lane) {
       std::vector<Write> writes;
+      writes.reserve(tile_.rows * tile_.vectors);
       for (int64_t i = 0; i < tile_.rows * tile_.vectors; ++i) {
         writes.push_back(write(i / tile_.vectors, (i % tile_.vectors * lanes_) + lane, (i * lanes_) + lane));
       }

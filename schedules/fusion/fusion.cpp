@@ -391,8 +391,9 @@ class Fuser {
     if (draft.has_contraction) {
       return refuse("its reader's kernel has a contraction, which takes the whole loop");
     }
-    if (draft.is_sealed)
+    if (draft.is_sealed) {
       return refuse("its reader is a scatter, a scan or a transpose, which takes only maps");
+    }
     if (!parallel_axes) {
       return refuse("it is a reduction, and its reader does not take each result exactly once");
     }

@@ -64,8 +64,9 @@ bool is_plain_join(const Tensor& stage) {
         piece->op == Op::read ? static_indices(piece) : std::nullopt;
     std::vector<Dim> own = stage->indices;
     own[join->axis] = join->axes[i];
-    if (!indices || flatten(*indices, tensor_of(piece).shape()) != flatten(own, extents_of(own)))
+    if (!indices || flatten(*indices, tensor_of(piece).shape()) != flatten(own, extents_of(own))) {
       return false;
+    }
   }
   return true;
 }

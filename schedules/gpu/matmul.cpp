@@ -178,8 +178,9 @@ class GpuMatmulWriter {
 }  // namespace
 
 std::optional<LoopNest> gpu_matmul_rule(const Matmul& matmul) {
-  if (matmul.is_pairwise || is_too_short_for_lanes(min(matmul.m_extent(), matmul.n_extent())))
+  if (matmul.is_pairwise || is_too_short_for_lanes(min(matmul.m_extent(), matmul.n_extent()))) {
     return std::nullopt;
+  }
   return GpuMatmulWriter(matmul).write();
 }
 

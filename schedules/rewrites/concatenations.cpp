@@ -46,8 +46,10 @@ class Joiner {
     for (const Tensor& tensor : tensors) ++reads_[stage_of(tensor)];
     for (const Tensor& stage : stages) {
       std::unordered_set<const Stage*> sources;
-      for (const Expr& read : reads_of(stage)) sources.insert(stage_of(tensor_of(read)));
-      for (const Stage* source : sources) ++reads_[source];
+      for (const Expr& read : reads_of(stage)) {
+        const Stage* source = stage_of(tensor_of(read));
+        if (sources.insert(source).second) ++reads_[source];
+      }
     }
     for (const Tensor& end : ends_of_contractions(stages, tensors)) ends_.insert(stage_of(end));
   }
@@ -72,8 +74,9 @@ class Joiner {
     double share = 0;
     for (size_t i = 0; i < join.pieces.size(); ++i) {
       const auto is_free = [&](const Expr& node) { return free_ends_.contains(stage_of(tensor_of(node))); };
-      if (std::ranges::any_of(loads_in({join.pieces[i]}), is_free))
+      if (std::ranges::any_of(loads_in({join.pieces[i]}), is_free)) {
         share += estimate(extent_of(join.axes[i]));
+      }
     }
     return 2 * share >= estimate(stage.shape[join.axis]);
   }

@@ -41,8 +41,9 @@ Tensor with_axis_last(Stage stage, int axis) {
 
 Tensor with_gathers_transposed(Stage stage) {
   const std::vector<Dim> own = without_units(stage.indices);
-  if ((stage.as<Map>() == nullptr && stage.reduction() == nullptr) || own.empty())
+  if ((stage.as<Map>() == nullptr && stage.reduction() == nullptr) || own.empty()) {
     return make_tensor(std::move(stage));
+  }
   std::vector<Expr> gathers = loads_in({stage.value()});
   std::erase_if(gathers, [&](const Expr& read) {
     return read->operands.back()->op == Op::size || !uses(read->operands.back(), own.back());

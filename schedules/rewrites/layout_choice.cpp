@@ -110,16 +110,17 @@ class LayoutGraph {
     const std::vector<bool> labels = labelling_.solve();
     ByStage<LayoutChoice> choices;
     for (const auto& [stage, own] : nodes_) {
-      const bool along_channels = own.axis && labels[own.lanes];
-      choices[stage] = {own.axis, along_channels, own.axis && labels[own.memory],
-                        own.is_stencil && !along_channels};
+      const bool has_choice = own.axis >= 0;
+      const bool along_channels = has_choice && labels[own.lanes];
+      choices[stage] = {has_choice ? std::optional(own.axis) : std::nullopt, along_channels,
+                        has_choice && labels[own.memory], own.is_stencil && !along_channels};
     }
     return choices;
   }
 
  private:
   struct Nodes {
-    std::optional<int> axis;  // Without one, it has no choice, and no nodes.
+    int axis = -1;  // Without one, it has no choice, and no nodes.
     int lanes = 0;
     int memory = 0;
     bool is_stencil = false;  // If its lanes do not run along channels.
@@ -146,7 +147,7 @@ class LayoutGraph {
 
   const Nodes* movable_source(const Expr& read) const {
     const auto found = nodes_.find(stage_of(tensor_of(read)));
-    return found != nodes_.end() && found->second.axis ? &found->second : nullptr;
+    return found != nodes_.end() && found->second.axis >= 0 ? &found->second : nullptr;
   }
 
   void add_reads(const Tensor& stage, const Nodes& own) {
@@ -158,7 +159,7 @@ class LayoutGraph {
       const int last = innermost_axis(tensor_of(read).shape());
       if (const Nodes* source = movable_source(read)) {
         labelling_.add_edge(source->memory, own.lanes, cost);
-      } else if (last >= 0 && !uses(read->operands[last], stage->indices[*own.axis]) &&
+      } else if (last >= 0 && !uses(read->operands[last], stage->indices[own.axis]) &&
                  uses_any(read->operands[last], stage->indices)) {
         labelling_.add_costs(own.lanes, 0, cost);
       }
@@ -171,7 +172,7 @@ class LayoutGraph {
       const Nodes* source = movable_source(read);
       if (source == nullptr) continue;
       if (is_stencil || stage->reduction() == nullptr ||
-          uses_any(read->operands[*source->axis], stage->indices)) {
+          uses_any(read->operands[source->axis], stage->indices)) {
         labelling_.add_costs(source->memory, 0, crossing_cost(stage, read));
       }
     }

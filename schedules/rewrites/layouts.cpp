@@ -33,8 +33,8 @@ std::vector<Expr> pieces_of(const Stage& stage) {
   const auto* join = stage.as<Join>();
   if (join == nullptr) return {stage.value()};
   Rewriter rewrite({join->axes, std::vector(join->axes.size(), stage.indices[join->axis])});
-  std::vector<Expr> values;
-  for (const Expr& piece : join->pieces) values.push_back(rewrite(piece));
+  std::vector<Expr> values = join->pieces;
+  for (Expr& value : values) value = rewrite(value);
   return values;
 }
 
@@ -86,8 +86,9 @@ class Arranger {
       return *constant;
     }
     if (!stage.is_placeholder()) computed_.push_back(original);
-    if (stage.as<Map>() == nullptr && stage.reduction() == nullptr && stage.as<Join>() == nullptr)
+    if (stage.as<Map>() == nullptr && stage.reduction() == nullptr && stage.as<Join>() == nullptr) {
       return make_tensor(std::move(stage));
+    }
     drop_unit_axes(stage);
 
     const LayoutChoice choice = choices_ ? follow(choices_->at(stage_of(original)), stage)
@@ -97,8 +98,8 @@ class Arranger {
     if (!is_outer(stage.shape, axis)) {
       // What was a reduction along rows may now run down columns, which threads share less easily.
       const bool may_split = choice.has_lanes_along_channels && !is_contraction(stage);
-      return with_lanes_along(may_split ? split_if_long(std::move(stage)) : make_tensor(std::move(stage)),
-                              axis);
+      if (may_split) return with_lanes_along(split_if_long(std::move(stage)), axis);
+      return with_lanes_along(make_tensor(std::move(stage)), axis);
     }
     if (!choice.has_channels_last) return make_tensor(std::move(stage));
 

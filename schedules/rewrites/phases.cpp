@@ -88,7 +88,7 @@ class PhaseSplitter {
   }
 
   Expr value() const {
-    return weight_ && is_float(stage_.dtype) ? interleaved() + skipped_terms() : interleaved();
+    return weight_ && is_float(stage_.dtype) ? interleaved() + skipped_terms(*weight_) : interleaved();
   }
 
  private:
@@ -107,14 +107,14 @@ class PhaseSplitter {
 
   /// The zeros times the weights that a result's phase passes over. That is NaN if one of those is not
   /// finite.
-  Expr skipped_terms() const {
+  Expr skipped_terms(const Expr& weight) const {
     std::vector<Dim> strides;
     std::vector<Dim> residues;
     for (const Upsampling& axis : axes_) {
       strides.emplace_back(axis.stride);
       residues.push_back(axis.stride - 1 - axis.phase());
     }
-    const std::vector<Dim> own = used_by(*weight_, stage_.indices);
+    const std::vector<Dim> own = used_by(weight, stage_.indices);
     const auto sum_at = [&](const Dim& index, const std::vector<Dim>& over, const Expr& term,
                             const Dim& place) {
       Stage sum{.name = stage_.name + " of zeros",
@@ -148,7 +148,7 @@ class PhaseSplitter {
     const Expr zero = constant(0, stage_.dtype);
     const Dim other = new_index("k", extent_of(residue));
     const Expr of_other =
-        sum_at(residue, terms, select(is_tap, Rewriter(to_residue)(*weight_) * zero, zero), other);
+        sum_at(residue, terms, select(is_tap, Rewriter(to_residue)(weight) * zero, zero), other);
     const Dim asked = new_index("i", extent_of(residue));
     return sum_at(asked, {other}, select(Expr(other) == asked, zero, of_other), flatten(residues, strides));
   }

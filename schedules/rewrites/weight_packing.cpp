@@ -36,8 +36,9 @@ ImageReading reading_of(const Expr& image, const std::vector<Dim>& parallel_axes
   if (channels.size() != 1 || !uses(image, channels[0])) return {k_axes};
   const Shape& shape = tensor_of(image).shape();
   Dim stride = 1;
-  for (int axis = shape.rank() - 1; !uses(image->operands[axis], channels[0]); --axis)
+  for (int axis = shape.rank() - 1; !uses(image->operands[axis], channels[0]); --axis) {
     stride = stride * shape[axis];
+  }
   if (stride != 1) reading.channel = channels[0];
 
   // Channels that lie far apart fall into the same few sets of L1, and no taps share their cache lines.
@@ -111,7 +112,7 @@ std::optional<PackedWeights> WeightPacker::pack(Stage& stage) {
   // Batch axes go outermost.
   std::vector<Dim> outer = used_by(factor, stage.indices);
   std::ranges::stable_partition(outer, [&](const Dim& axis) { return uses(a, axis); });
-  Dim n = outer.back();
+  const Dim n = outer.back();
   outer.pop_back();
   if (!proves_at_most(is_matvec ? panel_width : fewest_lanes, extent_of(n))) return std::nullopt;
 
@@ -170,7 +171,7 @@ void WeightPacker::order_for_stencil(Stage& stage) {
   auto& reduce = std::get<Reduce>(stage.body);
   const int side = uses(reduce.value->operands[0], without_units(stage.indices).back()) ? 0 : 1;
   const Expr image = reduce.value->operands[side];
-  Expr weight = reduce.value->operands[1 - side];
+  const Expr weight = reduce.value->operands[1 - side];
   reduce.value = image * weight;
   const std::optional<Stencil> stencil = as_stencil(reduce, without_units(stage.indices));
   if (!stencil || stencil->filters.empty() || !is_weight(weight)) return;

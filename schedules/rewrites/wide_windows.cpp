@@ -70,7 +70,7 @@ std::optional<Map> run_by_run(const Stage& stage, const Sliding& image) {
   std::ranges::replace(indices, slide.output, start);
   std::ranges::replace(places, slide.output, slide.output + (gap * run));
   const Expr of_run = first_step(stage, indices, within, at(start, within), places);
-  Expr total = first_step(stage, stage.indices, run, of_run, stage.indices);
+  const Expr total = first_step(stage, stage.indices, run, of_run, stage.indices);
   if (left == 0) return Map{total};
   const Dim rest = new_index("k", left);
   return Map{make(combine,

@@ -19,8 +19,8 @@ std::vector<Span> spans_of_digits(const Span& span, const Store::Index& index, c
   if (index.has_digits && index.axes.size() == 1) return {span};
   std::vector<Span> spans(index.axes.size());
   if (!index.has_digits || span.width != 1) return spans;
-  std::vector<Dim> extents;
-  for (const size_t axis : index.axes) extents.push_back(extent_of(axes[axis]));
+  std::vector<Dim> extents(spans.size());
+  for (size_t i = 0; i < spans.size(); ++i) extents[i] = extent_of(axes[index.axes[i]]);
   const std::vector<Dim> digits = unflatten(span.first, extents);
   for (size_t i = 0; i < spans.size(); ++i) spans[i] = {1, digits[i], 1, -1, span.follows_band};
   return spans;
@@ -40,8 +40,9 @@ std::optional<Region> region_of(const Store& store, const Box& box) {
       region.push_back(box[axes[0]].second);
     } else if (has_digits && count(1) == axes.size()) {
       Span& span = region.emplace_back(Span{1, 0, 1});
-      for (const size_t axis : axes)
+      for (const size_t axis : axes) {
         span.first = (span.first * extent_of(box[axis].first)) + box[axis].second.first;
+      }
     } else {
       return std::nullopt;
     }

@@ -42,9 +42,8 @@ class ClusterCost {
     for (const Part& part : cluster_.parts()) {
       const double before = flow_.work(part.draft).cost;
       work += before;
-      // A kernel that is shorter than a launch runs on the calling thread.
-      if (&part != cluster_.parts().data()) saved += std::min(launch_cost, before);
-      saved -= (before * (repetition(part) / efficiency(part) - 1)) + (blocks_ * block_overhead);
+      if (&part != cluster_.parts().data()) saved += saved_on_launch(part);
+      saved -= (before * ((repetition(part) / efficiency(part)) - 1)) + (blocks_ * block_overhead);
       saved += saved_on_stores(part) - lost_on_reads(part);
     }
     // The other threads wait for the last block, though no kernel is shared more finely than a launch or two.
@@ -62,8 +61,9 @@ class ClusterCost {
       if (shares_b(cluster_, part)) return false;
       work += flow_.work(part.draft).cost * repetition(part);
       for (const auto& [axis, span] : part.box) is_known &= !span.is_whole() || extent_of(axis).is_constant();
-      for (const Dim& axis : flow_.draft(part.draft).reduction_axes)
+      for (const Dim& axis : flow_.draft(part.draft).reduction_axes) {
         is_known &= extent_of(axis).is_constant();
+      }
     }
     return !is_known || work > blocks_ * short_block;
   }
@@ -77,8 +77,9 @@ class ClusterCost {
 
   double bytes_of(const Tensor& tensor, const Region& region) const {
     double bytes = size_of(tensor.dtype());
-    for (size_t i = 0; i < region.size(); ++i)
+    for (size_t i = 0; i < region.size(); ++i) {
       bytes *= std::min(region[i].width, flow_.estimate(tensor.shape()[i]));
+    }
     return bytes;
   }
 
@@ -109,8 +110,9 @@ class ClusterCost {
   double repetition(const Part& part) const {
     double times = blocks_;
     for (const auto& [axis, span] : part.box) {
-      if (!span.is_whole())
+      if (!span.is_whole()) {
         times *= span.cut >= 0 ? 1 / counts_[span.cut] : span.width / flow_.estimate(extent_of(axis));
+      }
     }
     return times;
   }
@@ -124,8 +126,9 @@ class ClusterCost {
     for (const auto& [axis, span] : part.box) {
       if (span.is_whole()) continue;
       if (std::ranges::count(work.filters, axis) > 0 && span.width < panel_width) return 1 / impossible;
-      if (work.matmul && std::ranges::count(work.matmul->m, axis) > 0)
+      if (work.matmul && std::ranges::count(work.matmul->m, axis) > 0) {
         m_share *= span.width / flow_.estimate(extent_of(axis));
+      }
       if (work.matmul && axis == work.matmul->n) {
         // Panels are not cut, and each block of them loads all of A again.
         if (std::fmod(span.width, panel_width) != 0) return 1 / impossible;
@@ -134,9 +137,15 @@ class ClusterCost {
         share *= lane_share(span.width);
       }
     }
-    if (m_share == 1) return share;
+    if (!work.matmul || m_share == 1) return share;
     const double m = flow_.estimate(work.matmul->m_extent()) * m_share;
     return share * m / (usual_mr * std::ceil((m / usual_mr) - 1e-6));
+  }
+
+  /// A kernel that is known to be shorter than a launch runs on the calling thread.
+  double saved_on_launch(const Part& part) const {
+    const bool is_known = count_of(flow_.draft(part.draft).parallel_axes).is_constant();
+    return is_known ? std::min(launch_cost, flow_.work(part.draft).cost) : launch_cost;
   }
 
   double saved_on_stores(const Part& part) const {

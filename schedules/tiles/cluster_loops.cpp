@@ -51,8 +51,9 @@ class ClusterLoops {
       return std::nullopt;
     }
     for (const Part& part : cluster.parts() | std::views::reverse) {
-      for (const auto& [tensor, region] : part.locals)
+      for (const auto& [tensor, region] : part.locals) {
         locals_.push_back({tensor, block_of(tensor, region), region});
+      }
       Group group = simplify_axes(finish(within(flow_.draft(part.draft), part.box, locals_)));
       if (packs_once_ && shares_b(cluster, part)) group = with_b_packed_once(std::move(group));
       fusion_.parts.push_back(std::move(group));
@@ -70,9 +71,10 @@ class ClusterLoops {
 
   /// It is only a name, for those who read `explain`.
   bool is_attention() const {
-    return members_.size() == 3 && flow_.work(members_[0]).matmul &&
-           !flow_.group(members_[1]).inner_writes.empty() && flow_.work(members_[2]).matmul &&
-           !flow_.work(members_[2]).matmul->b_is_packed;
+    if (members_.size() != 3) return false;
+    const std::optional<Matmul>& scores = flow_.work(members_[2]).matmul;
+    return scores && !scores->b_is_packed && !flow_.group(members_[1]).inner_writes.empty() &&
+           flow_.work(members_[0]).matmul;
   }
 
   /// Where B is packed once, a task takes as many blocks of the band as the threads allow.
@@ -237,8 +239,9 @@ Draft within(Draft draft, const Box& box, const std::vector<LocalBlock>& locals)
     const auto local = local_of(member.stage);
     if (local == locals.end()) continue;
     member.stage = local->block;
-    for (size_t i = 0; i < member.indices.size(); ++i)
+    for (size_t i = 0; i < member.indices.size(); ++i) {
       member.indices[i] = in_block(member.indices[i], local->region[i]);
+    }
   }
   return draft;
 }

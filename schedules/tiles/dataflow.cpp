@@ -18,7 +18,7 @@ Store store_of(const Draft& draft, const Member& member) {
   Store store{member.stage};
   for (int dimension = 0; dimension < member.stage.rank(); ++dimension) {
     const Dim& index = member.indices[dimension];
-    std::vector<Dim> used = used_by(index, draft.parallel_axes);
+    const std::vector<Dim> used = used_by(index, draft.parallel_axes);
     const std::optional<std::vector<Dim>> digits = decode_offset(index, used);
     Store::Index& own = store.indices.emplace_back();
     own.has_digits = digits && count_of(used) == member.stage.shape()[dimension];

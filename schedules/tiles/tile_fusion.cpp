@@ -57,8 +57,9 @@ class TileFuser {
     // The greatest gain goes first. A root that has lost a producer to it is then looked at again.
     std::multimap<double, std::vector<Proposal>, std::greater<>> queue;
     const auto look_at = [&](size_t root) {
-      if (std::vector<Proposal> best = proposals_for(root); !best.empty())
+      if (std::vector<Proposal> best = proposals_for(root); !best.empty()) {
         queue.emplace(best[0].gain, std::move(best));
+      }
     };
     for (size_t root = 0; root < groups_.size(); ++root) look_at(root);
     while (!queue.empty()) {
@@ -122,9 +123,8 @@ class TileFuser {
       for (const std::vector<size_t>& outer : outer_axes_for(band, axes.size())) {
         for (const int64_t size : band_sizes) {
           if (static_cast<double>(size) >= flow_.estimate(extent_of(axes[band]))) break;
-          std::vector<Cut> cuts;
-          for (const size_t axis : outer) cuts.push_back({axis, 1});
-          cuts.push_back({band, size});
+          std::vector<Cut> cuts(outer.size() + 1, {band, size});
+          for (size_t i = 0; i < outer.size(); ++i) cuts[i] = {outer[i], 1};
           Proposal proposal = grown(root, cuts, producers);
           if (proposal.members.size() > 1 && proposal.gain > 0) proposals.push_back(std::move(proposal));
         }

@@ -8,7 +8,8 @@
 
 namespace opsmith::detail {
 
-Body loops_within(std::vector<Dim> margins, std::vector<Dim> axes, Write write, const Machine& machine) {
+Body loops_within(const std::vector<Dim>& margins, std::vector<Dim> axes, Write write,
+                  const Machine& machine) {
   std::vector<Dim> bounding;
   Substitution shift;
   size_t plain_loops = 0;  // Those that a bound depends on, and all that lie outside them.

@@ -189,8 +189,9 @@ Body map_loops(std::vector<Dim> axes, const std::vector<Write>& writes, const Ma
   const auto stored_along = std::ranges::find_if(axes, [&](const Dim& axis) {
     return stride_of(writes[0].offset, axis) == Dim(1) && !is_too_short_for_lanes(extent_of(axis));
   });
-  if (stored_along != axes.end() && !depends_on(count_of(axes), *stored_along))
+  if (stored_along != axes.end() && !depends_on(count_of(axes), *stored_along)) {
     std::rotate(stored_along, stored_along + 1, axes.end());
+  }
   const std::vector<Expr> values = values_of(writes);
   const Widths widths = widths_for(values, machine);
   // Rows of whole vectors waste no lanes, so only a costly formula gains by taking several at once.

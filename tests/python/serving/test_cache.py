@@ -14,7 +14,7 @@ from support import ROOT, assert_same, command, floats, model_of
 
 import opsmith
 
-LAYERS = 20
+LAYERS = 24  # Tile fusion takes eight at a time, so they all share one kernel.
 
 
 @pytest.fixture(autouse=True)

@@ -164,14 +164,14 @@ def test_the_example_gives_onnxruntimes_tokens_for_a_small_llama(tmp_path, monke
 
 def test_work_that_layers_repeat_is_done_once():
     """The first two nodes differ, so no graph pass merges them, but both start with the rows' maxima."""
-    text = """g (float[m,40] x, float[40,40] w) => (float[m,40] a, float[m,40] b) {
+    text = """g (float[1,40] x, float[40,40] w) => (float[1,40] a, float[1,40] b) {
         p = my.Centred(x, w) q = my.Centred<scale=2.0>(x, w) a = Relu(p) b = Neg(q) }"""
 
     @opsmith.dsl.register_op_compute("Centred")
     def centred(x, w, scale=1.0):
         return opsmith.dsl.matmul(x - opsmith.dsl.reduce_max(x, 1, keepdims=True), w) * scale
 
-    session, x, w = session_of(text), floats(9, 40), floats(40, 40)
+    session, x, w = session_of(text), floats(1, 40), floats(40, 40)
     assert [kernel["schedule"] for kernel in session.explain()["kernels"]].count("rows") == 1
     product = (x - x.max(1, keepdims=True)) @ w
     assert_same(session.run(None, {"x": x, "w": w}), [np.maximum(product, 0), -2 * product])

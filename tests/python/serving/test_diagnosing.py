@@ -229,15 +229,15 @@ def test_a_size_that_data_decides_is_named_after_its_node():
 
 def test_explain_says_why_a_node_is_split_and_what_its_temporaries_take():
     model = model_of(
-        "m (float[n,8,30,30] x, float[16,8,3,3] w) => (float[n,16,30,30] y) "
-        "{ [layer] y = Conv <pads = [1, 1, 1, 1]> (x, w) }"
+        "m (float[n,64,6,6] x) => (float[n,64,6,6] y) { [layer] y = Conv <pads = [2, 2, 2, 2]> (x, w) }",
+        w=floats(64, 64, 5, 5),
     )
     onnx.save(model, "padded.onnx")
     report = json.loads(command("explain", "padded.onnx", "--json"))
     [split], [temporary] = report["splits"], report["temporaries"]
     assert (split["node"], split["temporary"]) == ("layer", temporary["name"])
     assert split["reason"] == temporary["reason"] == "a contraction reads each of its elements many times"
-    assert (temporary["type"], temporary["bytes"]) == ("f32[n, 8, 32, 32]", "32768*n")
+    assert (temporary["type"], temporary["bytes"]) == ("f32[n, 64, 10, 10]", "25600*n")
     assert temporary["kernels"] == [kernel["name"] for kernel in report["kernels"]]
-    text = command("explain", "padded.onnx", "--shape", "x=2,8,30,30")
-    assert "Split inside a node:\n  layer, at " in text and "f32[2, 8, 32, 32], 65.5 kB\n" in text
+    text = command("explain", "padded.onnx", "--shape", "x=2,64,6,6")
+    assert "Split inside a node:\n  layer, at " in text and "f32[2, 64, 10, 10], 51.2 kB\n" in text

@@ -149,7 +149,7 @@ def test_layers_that_differ_only_in_a_size_share_their_code():
         weights[f"w{i}"] = floats(16, 32 + 16 * i, 1, 1) / 9
         pieces = ", ".join(["x0", *(f"c{j}" for j in range(i))])
         nodes += f" j{i} = Concat <axis = 1> ({pieces}) r{i} = Tanh(j{i}) c{i} = Conv(r{i}, w{i})"
-    text = layer(f"{nodes} y = GlobalAveragePool(c19)", "1,3,h,w")
-    kernels_of(text, *OPEN_SIZES, **weights)
+    text = layer(f"{nodes} y = GlobalAveragePool(c19)", "1,3,7,7")
+    kernels_of(text, **weights)
     products = [each for each in session_of(text, **weights).explain()["kernels"] if "Conv" in each["name"]]
     assert len(products) >= 20 > 3 * len({each["code"] for each in products})

@@ -132,8 +132,7 @@ TEST(Intervals, FollowStridesClampsAndQuotients) {
 
 TEST(Labellings, AreAsCheapAsTheBestOfAll) {
   constexpr int count = 8;
-  std::mt19937 random(
-      1);  // NOLINT(cert-msc51-cpp,cert-msc32-c,bugprone-random-generator-seed): a test repeats.
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): a test repeats.
   for (int round = 0; round < 50; ++round) {
     Labelling labelling;
     std::vector<double> if_true;
@@ -153,8 +152,9 @@ TEST(Labellings, AreAsCheapAsTheBestOfAll) {
       return total;
     };
     double least = 0;
-    for (int bits = 0; bits < 1 << count; ++bits)
+    for (int bits = 0; bits < 1 << count; ++bits) {
       least = std::min(least, cost_with(std::bitset<count>(bits)));
+    }
     EXPECT_EQ(cost_with(labelling.solve()), least);
   }
 }
