@@ -9,6 +9,10 @@
 
 namespace opsmith {
 
+namespace detail {
+class Recycler;
+}
+
 /// A dense row-major array in host memory. Copies share the elements.
 class Array {
  public:
@@ -55,6 +59,8 @@ class Array {
   void set(int64_t position, Number value, Location caller = {}) const;
 
  private:
+  friend class detail::Recycler;
+
   Array(DType dtype, std::vector<int64_t> shape, std::shared_ptr<void> data, Location caller);
   void check_dtype(DType wanted, Location caller) const;
   std::byte* element(int64_t position, Location caller) const;

@@ -138,7 +138,8 @@ std::vector<Array> Kernel::run(const std::vector<Array>& inputs, const Sizes& si
     const Sizes bound = detail::bind_inputs(*state_, inputs, sizes);
     std::vector<Array> arguments = inputs;
     for (size_t i = inputs.size(); i < parameters().size(); ++i) {
-      arguments.emplace_back(parameters()[i].stored_dtype(), state_->stored_shapes[i].evaluate(bound));
+      arguments.push_back(state_->recyclers[i].allocate(parameters()[i].stored_dtype(),
+                                                        state_->stored_shapes[i].evaluate(bound)));
     }
     detail::execute(*state_, arguments, bound);
     return std::vector<Array>(arguments.begin() + std::ssize(inputs), arguments.end());

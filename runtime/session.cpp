@@ -213,7 +213,7 @@ std::vector<Array> Session::predict(const std::vector<Array>& inputs, const Step
     for (size_t i = 0; i < inputs.size(); ++i) state_->slots[i].array = inputs[i];
     for (size_t i = inputs.size(); i < state_->slots.size(); ++i) {
       Slot& slot = state_->slots[i];
-      slot.array = Array::uninitialised(parameters[i].dtype, slot.shape, Location::unknown());
+      slot.array = state_->recyclers[i].allocate(parameters[i].dtype, slot.shape);
     }
     std::vector<Array> results;
     if (!state_->run(before, after)) return results;

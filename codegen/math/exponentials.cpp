@@ -194,19 +194,23 @@ Value tanh(const Value& x) {
       approximate(square, {bend, 0, 0.0305L, by_width(x, 1, 4), [](Number t) { return t; }}), square, 1);
   const Value less = s - 1;
   const Value more = s + 1;
-  return or_nan(x, times_sign_of(multiply_add(less, c, more * r) / multiply_add(more, c, less * r), x));
+  const Value ratio = multiply_add(less, c, more * r) / multiply_add(more, c, less * r);
+  return times_sign_of(select(ratio < magnitude(x), ratio, magnitude(x)), x);  // This min brings a NaN back.
 }
 
 // The same ratio serves here, and its c needs half the terms that e^r would.
 Value sigmoid(const Value& x) {
-  const Value size = magnitude(x);
-  const Value falling = negated(select(size < 800, size, 800));
+  const Value negative = reinterpret(bits_of(x) | sign_bit(x.dtype), x.dtype);
+  const Number lowest = by_width(x, -88, -800);  // In f32, 2^n then has no bit set.
+  const Value falling = select(negative > lowest, negative, lowest);
   const auto [n, exponent, r] = reduce_by_ln2(falling);
   const auto even_part = [](Number square) { return std::sqrt(square) / std::tanh(std::sqrt(square) / 2); };
   const Value c = approximate(r * r, {even_part, 0, 0.1225L, by_width(x, 2, 5)});
-  const Value small = scaled_or_tiny(c + r, exponent, falling);
+  const Value small =
+      x.dtype == f32 ? (c + r) * scaled(x.constant(1), exponent) : scaled_or_tiny(c + r, exponent, falling);
   const Value large = c - r;
-  return or_nan(x, select(has_sign_bit(x), small, large) / (small + large));
+  const Value ratio = select(has_sign_bit(x), small, large) / (small + large);
+  return select(ratio > negative, ratio, negative);  // This max brings a NaN back.
 }
 
 Value erf(const Value& x) {

@@ -24,10 +24,8 @@ inline Value times_sign_of(const Value& x, const Value& sign) {
 inline Value has_sign_bit(const Value& x) { return reinterpret(x, x.dtype == f32 ? i32 : i64) < 0; }
 inline Value is_finite(const Value& x) { return magnitude(x) < infinity; }
 
-/// NaN where `x` is, and otherwise `value`. All bits set is the NaN that takes an `or` rather than a blend.
-inline Value or_nan(const Value& x, const Value& value) {
-  return select(is_nan(x), reinterpret(~bits_of(x.constant(0)), x.dtype), value);
-}
+/// NaN where `x` is, and otherwise `value`.
+inline Value or_nan(const Value& x, const Value& value) { return select(is_nan(x), x, value); }
 
 /// Adding this to a float below a third of its size rounds that to a whole number, in the low bits of the
 /// sum.

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "opsmith/base/recycler.h"
 #include "opsmith/runtime/exec/executor.h"
 #include "opsmith/runtime/loader/loader.h"
 
@@ -30,6 +31,7 @@ struct KernelState {
   explicit KernelState(Plan plan) : executor(std::move(plan)) {}
 
   Executor executor;
+  std::vector<Recycler> recyclers{executor.plan().parameters.size()};
   std::vector<Shape> stored_shapes;
   std::optional<LoadedObject> code;
   std::vector<TaskFunction> functions;

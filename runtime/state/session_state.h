@@ -4,6 +4,7 @@
 
 #include <atomic>
 
+#include "opsmith/base/recycler.h"
 #include "opsmith/runtime/exec/bound_plan.h"
 #include "opsmith/runtime/session.h"
 #include "opsmith/runtime/state/model_state.h"
@@ -40,8 +41,9 @@ struct SessionState {
   Context context;
   const LoadedPlan& code;
   const Plan& plan;
-  std::vector<Slot> slots;            // One for each parameter.
-  std::unique_ptr<DeviceRun> device;  // Null on the CPU.
+  std::vector<Slot> slots;                                  // One for each parameter,
+  std::vector<Recycler> recyclers{plan.parameters.size()};  // and of these, for `predict`.
+  std::unique_ptr<DeviceRun> device;                        // Null on the CPU.
   std::unique_ptr<const BoundPlan> bound_plan;
   std::optional<CoreBinding> cores;
   std::atomic<bool> is_busy = false;

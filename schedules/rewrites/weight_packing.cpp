@@ -116,6 +116,10 @@ std::optional<PackedWeights> WeightPacker::pack(Stage& stage) {
   outer.pop_back();
   if (!proves_at_most(is_matvec ? panel_width : fewest_lanes, extent_of(n))) return std::nullopt;
 
+  // Until the weights were known, this factor may have passed for B, whose formula packing would have taken
+  // in.
+  if (reduce.value->op == Op::multiply && !is_matvec && cost_of({a}) > 0) a = stored_factor(stage, a);
+
   // K follows A's memory, so that neighbouring axes can merge.
   const std::vector<Dim> order = in_memory_order(a);
   std::ranges::stable_sort(k_axes, {},

@@ -321,6 +321,24 @@ TEST(Model, ComesBackFromAFileOrABuffer) {
   EXPECT_ERROR_HERE(Model::load(folder.path() / "none.osm"), "cannot read");
 }
 
+TEST(Session, ReusesTheMemoryOfResultsThatWereDropped) {
+  const Graph graph = graph_of([](G& g) -> Values { return {g.call("Neg", {g.input("x", {Dim("n")})})}; });
+  std::optional<Session> session(compile(graph, checked()));
+  const auto negated = [&](int64_t length, int value) {
+    Array x(f32, {length});
+    x.set(length - 1, value);
+    return session->predict({x})[0];
+  };
+  constexpr int64_t length = 1 << 20;
+  const Array kept = negated(length, 1);
+  const void* const dropped = negated(length, 2).bytes();
+  const Array shorter = negated(length - 5000, 3);
+  EXPECT_EQ(shorter.bytes(), dropped);
+  session.reset();
+  EXPECT_EQ(kept.get(length - 1), -1);
+  EXPECT_EQ(shorter.get(shorter.size() - 1), -3);
+}
+
 TEST(Model, RefusesAMalformedExplanation) {
   const auto state = std::make_shared<detail::ModelState>();
   for (const char* text : {"", "[]", R"({"graph_fusion": {"fold": {}}})"}) {
