@@ -11,9 +11,10 @@
 namespace opsmith::detail {
 namespace {
 
-/// `b > a ? b : a` is one instruction, and passes on a NaN in `a`. The other way round it passes on one in `b`,
-/// and a NaN stays one whatever bits it gains. That takes no mask, which LLVM would repack on AVX2.
-Value extreme(const std::function<Value(const Value&, const Value&)>& loses, const Value& a, const Value& b, const Expr& b_node) {
+/// `b > a ? b : a` is one instruction, and passes on a NaN in `a`. The other way round it passes on one in
+/// `b`, and a NaN stays one whatever bits it gains. That takes no mask, which LLVM would repack on AVX2.
+Value extreme(const std::function<Value(const Value&, const Value&)>& loses, const Value& a, const Value& b,
+              const Expr& b_node) {
   const auto unless_beaten = [&](const Value& x, const Value& y) { return select(loses(x, y), y, x); };
   const bool may_be_nan = is_float(b.dtype) && (b_node->op != Op::constant || std::isnan(b_node->value));
   if (!may_be_nan) return unless_beaten(a, b);
@@ -162,7 +163,8 @@ Value operation(const Expr& node, const Value& a, const Value& b) {
     case Op::add: return a + b;
     case Op::subtract: return a - b;
     case Op::multiply: return a * b;
-    case Op::min: return extreme([&](const Value& x, const Value& y) { return less(y, x); }, a, b, node->operands[1]);
+    case Op::min:
+      return extreme([&](const Value& x, const Value& y) { return less(y, x); }, a, b, node->operands[1]);
     case Op::max: return extreme(less, a, b, node->operands[1]);
     case Op::less: return less(a, b);
     case Op::less_equal: return less(a, b) | (a == b);  // Halide's own is true of a NaN on x86.

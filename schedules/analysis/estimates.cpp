@@ -38,6 +38,11 @@ double usual_value(const Atom& leaf) {
 
 }  // namespace
 
+void note_batch(const Tensor& tensor, Batches& batches) {
+  const bool has_samples = tensor->is_placeholder() && tensor.rank() > (is_float(tensor.dtype()) ? 2 : 1);
+  if (const Atom* first = has_samples ? as_atom(tensor.shape()[0]) : nullptr) batches.insert(first->text);
+}
+
 double estimate(const Dim& dim, const Batches& batches) {
   return approximate(dim,
                      [&](const Atom& leaf) { return batches.contains(leaf.text) ? 1 : usual_value(leaf); });

@@ -14,6 +14,9 @@ inline constexpr int64_t unknown_size = 256;
 /// The symbols that stand for a batch, for which the guess is 1.
 using Batches = std::set<std::string>;
 
+/// Adds the tensor's first size, if it is an input other than a matrix of floats.
+void note_batch(const Tensor& tensor, Batches& batches);
+
 /// With each symbol at its guess, and each index in the middle of its range.
 double estimate(const Dim& dim, const Batches& batches = {});
 

@@ -72,6 +72,16 @@ std::vector<Write> next_tile_prefetches(const Group& tiled, const std::vector<Di
   });
 }
 
+std::vector<Write> result_prefetches(const Group& tiled) {
+  std::vector<Write> prefetches;
+  for (const Write& write : tiled.inner_writes) {
+    if (stride_of(write.offset, tiled.reduction_axes.back()) == Dim(1)) {
+      prefetches.push_back({write.buffer, write.offset, Dim(0), /*is_prefetch=*/true});
+    }
+  }
+  return prefetches;
+}
+
 std::vector<Write> prefetches_over_jumps(const Group& tiled, const std::vector<Dim>& grid,
                                          const std::vector<Dim>& within) {
   if (grid.size() < 2 || within.size() < 2) return {};
@@ -84,16 +94,17 @@ std::vector<Write> prefetches_over_jumps(const Group& tiled, const std::vector<D
   });
 }
 
-int contiguity(const Group& group, const Dim& axis) {
-  int score = 0;
+double contiguity(const Group& group, const Dim& axis) {
+  double score = 0;
   for (const Expr& node : loads_in(group.values())) {
+    const double points = estimate_count(indices_in(node));
     if (node->operands.size() > 1 && uses(node->operands[1], axis)) {
-      --score;
+      score -= points;
       continue;
     }
     if (!depends_on(node->operands[0]->size, axis)) continue;
     const std::optional<Dim> stride = stride_of(node->operands[0]->size, axis);
-    if (stride) score += proves_at_most(*stride, 1) && proves_at_most(-1, *stride) ? 1 : -1;
+    if (stride) score += proves_at_most(*stride, 1) && proves_at_most(-1, *stride) ? points : -points;
   }
   return score;
 }

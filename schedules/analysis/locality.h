@@ -16,6 +16,8 @@ void order_for_reuse(std::vector<Dim>& grid, const Group& tiled);
 
 /// A later pass works in cache and leaves memory idle, so it fetches what the next tile will start with.
 std::vector<Write> next_tile_prefetches(const Group& tiled, const std::vector<Dim>& grid);
+/// And the lines that the last pass will write, which does too little else to hide the wait for them.
+std::vector<Write> result_prefetches(const Group& tiled);
 
 /// The hardware follows a load that runs through a map's tile, but not its jump to the next one.
 std::vector<Write> prefetches_over_jumps(const Group& tiled, const std::vector<Dim>& grid,
@@ -24,8 +26,9 @@ std::vector<Write> prefetches_over_jumps(const Group& tiled, const std::vector<D
 /// Whether an axis would leave even a vector of eight lanes part empty.
 inline bool is_too_short_for_lanes(const Dim& extent) { return proves_at_most(extent, 7); }
 
-/// How well lanes along `axis` suit the loads: one up for each that is contiguous, one down for each gather.
-int contiguity(const Group& group, const Dim& axis);
+/// How well lanes along `axis` suit the loads: the elements that are contiguous, less those that are
+/// gathered. So a few parameters for each channel do not outweigh the image.
+double contiguity(const Group& group, const Dim& axis);
 /// Whether one of the loads of `value` moves an element at a time along `axis`.
 bool is_contiguous(const Expr& value, const Dim& axis);
 /// Among the parallel axes and among the reduction axes, moves the axis that suits lanes best to the end, if

@@ -32,9 +32,9 @@ bool runs_down_columns(const Group& group) {
 bool is_short_reduction(const Group& group) {
   const int64_t terms = count_of(group.reduction_axes).constant().value_or(0);
   if (terms == 0) return false;
-  return is_too_short_for_lanes(terms) ||
-         (terms <= most_unrolled_terms && terms * cost_of(group.values()) <= most_unrolled_cost &&
-          runs_down_columns(group));
+  if (is_too_short_for_lanes(terms)) return true;
+  return terms <= most_unrolled_terms && terms * cost_of(group.values()) <= most_unrolled_cost &&
+         (runs_down_columns(group) || is_too_short_for_lanes(extent_of(group.reduction_axes.back())));
 }
 
 void classify_all(std::vector<Group>& groups) {

@@ -52,6 +52,8 @@ LoopNest in_passes(std::string rule, Group group, const Dim& tile_rows, Reducer 
   std::vector<ReductionPass> passes = plan_reduction_passes(group, options, nest.scratch);
   if (reducer == reduce_rows && passes.size() > 1) {
     std::ranges::copy(next_tile_prefetches(group, nest.grid), std::back_inserter(passes[1].inner_writes));
+    if (passes.size() > 2)
+      std::ranges::copy(result_prefetches(group), std::back_inserter(passes[1].inner_writes));
   }
   for (const ReductionPass& pass : passes) {
     nest.body =

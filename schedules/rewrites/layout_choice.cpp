@@ -23,24 +23,24 @@ int innermost_axis(const Shape& shape) {
   return axis;
 }
 
-double terms_of(const Stage& stage) {
-  return estimate_count(stage.indices) *
+double terms_of(const Stage& stage, const Batches& batches) {
+  return estimate_count(stage.indices, batches) *
          (stage.as<Join>() != nullptr ? 1 : estimate_count(stage.inner_axes()));
 }
 
 /// A broadcast has only those of its source.
-double elements_behind(Tensor tensor) {
-  double elements = estimate(tensor.shape().element_count());
+double elements_behind(Tensor tensor, const Batches& batches) {
+  double elements = estimate(tensor.shape().element_count(), batches);
   constexpr int most_views = 4;
   for (int view = 0; view < most_views && tensor->as<Map>() != nullptr && tensor->value()->op == Op::read;
        ++view) {
     tensor = Tensor(tensor_of(tensor->value()));
-    elements = std::min(elements, estimate(tensor.shape().element_count()));
+    elements = std::min(elements, estimate(tensor.shape().element_count(), batches));
   }
   return elements;
 }
 
-double stencil_cost(const Stage& stage, const Stencil& stencil) {
+double stencil_cost(const Stage& stage, const Stencil& stencil, const Batches& batches) {
   // Lanes are lost between the rows of a run, and after its end.
   const Slide& inner = stencil.pixels.back();
   const double width = estimate(extent_of(inner.output));
@@ -52,30 +52,33 @@ double stencil_cost(const Stage& stage, const Stencil& stencil) {
   constexpr double load_time = 2.5;
   constexpr double least_time = 1.15;
   const double time_per_term = std::max(least_time, load_time / estimate_count(stencil.filters));
-  return (vector_cost(terms_of(stage)) * time_per_term / share) +
-         copy_cost(estimate_count(indices_in(stencil.image)));
+  return (vector_cost(terms_of(stage, batches)) * time_per_term / share) +
+         copy_cost(estimate_count(indices_in(stencil.image), batches));
 }
 
 /// With lanes along `lanes` channels.
-double channels_cost(const Stage& stage, double lanes) {
+double channels_cost(const Stage& stage, double lanes, const Batches& batches) {
   constexpr double window_time = 1.3;  // It loads more for each term than a contraction does.
-  return vector_cost(terms_of(stage)) / lane_share(lanes) * (is_contraction(stage) ? 1 : window_time);
+  return vector_cost(terms_of(stage, batches)) / lane_share(lanes) *
+         (is_contraction(stage) ? 1 : window_time);
 }
 
 class LayoutGraph {
  public:
-  explicit LayoutGraph(const ByStage<Channels>& channels) : channels_(channels) {}
+  LayoutGraph(const ByStage<Channels>& channels, Batches batches)
+      : channels_(channels), batches_(std::move(batches)) {}
 
   void add(const Tensor& stage, const std::optional<Reduce>& form) {
     Nodes& own = nodes_[stage_of(stage)];
     const std::optional<Stencil> stencil =
         form ? as_stencil(*form, without_units(stage->indices)) : std::nullopt;
-    const double as_stencil_cost = stencil ? stencil_cost(*stage_of(stage), *stencil) : Labelling::forbidden;
+    const double as_stencil_cost =
+        stencil ? stencil_cost(*stage_of(stage), *stencil, batches_) : Labelling::forbidden;
     const auto found = channels_.find(stage_of(stage));
     if (found == channels_.end()) {
       // The other rules would find a row or a column of terms, and share few of their loads.
       constexpr double unshared_cost = 8;
-      own.is_stencil = as_stencil_cost < unshared_cost * vector_cost(terms_of(*stage_of(stage))) ||
+      own.is_stencil = as_stencil_cost < unshared_cost * vector_cost(terms_of(*stage_of(stage), batches_)) ||
                        (stencil && !is_too_short_for_lanes(extent_of(stencil->pixels.back().output)));
       add_reads_in_order(stage, own.is_stencil);
       return;
@@ -87,8 +90,9 @@ class LayoutGraph {
     if (stage->reduction() != nullptr) {
       own.memory = labelling_.add_node();
       const bool scatters = is_too_short_for_lanes(stage.shape()[channels.axis]);
-      labelling_.add_edge(own.lanes, own.memory,
-                          transpose_cost(estimate_count(stage->indices)) * (scatters ? gather_penalty : 1));
+      labelling_.add_edge(
+          own.lanes, own.memory,
+          transpose_cost(estimate_count(stage->indices, batches_)) * (scatters ? gather_penalty : 1));
     }
     if (channels.axis >= innermost_axis(stage.shape())) {
       labelling_.add_costs(own.memory, Labelling::forbidden, 0);
@@ -96,10 +100,10 @@ class LayoutGraph {
       labelling_.add_costs(own.memory, 0, Labelling::forbidden);
     }
     if (stencil || channels.is_packed) {
-      double cost =
-          channels_cost(*stage_of(stage), estimate(stage.shape()[channels.axis])) * channels.relative_cost;
+      double cost = channels_cost(*stage_of(stage), estimate(stage.shape()[channels.axis]), batches_) *
+                    channels.relative_cost;
       if (stencil && channels.relative_cost == 1 && is_padded(*stencil)) {
-        cost += copy_cost(estimate_count(indices_in(stencil->image)));
+        cost += copy_cost(estimate_count(indices_in(stencil->image), batches_));
       }
       labelling_.add_costs(own.lanes, as_stencil_cost, cost);
     }
@@ -139,8 +143,9 @@ class LayoutGraph {
   }
 
   /// A map may be inlined into a reader that cannot transpose, so a tie goes against it.
-  static double crossing_cost(const Tensor& reader, const Expr& read) {
-    const double elements = std::min(elements_behind(tensor_of(read)), terms_of(*stage_of(reader)));
+  double crossing_cost(const Tensor& reader, const Expr& read) const {
+    const double elements =
+        std::min(elements_behind(tensor_of(read), batches_), terms_of(*stage_of(reader), batches_));
     constexpr double map_penalty = 1.25;
     return transpose_cost(elements) * (reader->reduction() == nullptr ? map_penalty : 1);
   }
@@ -179,6 +184,7 @@ class LayoutGraph {
   }
 
   const ByStage<Channels>& channels_;
+  Batches batches_;
   Labelling labelling_;  // True is channels last.
   ByStage<Nodes> nodes_;
 };
@@ -215,7 +221,11 @@ std::optional<Reduce> stencil_form(Stage stage, const std::function<bool(const E
 ByStage<LayoutChoice> cheapest_layouts(const std::vector<Tensor>& stages, const ByStage<Channels>& channels,
                                        const std::function<bool(const Expr&)>& is_constant,
                                        bool allows_stencils) {
-  LayoutGraph graph(channels);
+  Batches batches;
+  for (const Tensor& stage : stages) {
+    for (const Expr& read : reads_of(stage)) note_batch(tensor_of(read), batches);
+  }
+  LayoutGraph graph(channels, std::move(batches));
   for (const Tensor& stage : stages) {
     graph.add(stage, allows_stencils ? stencil_form(*stage_of(stage), is_constant) : std::nullopt);
   }

@@ -29,15 +29,11 @@ Store store_of(const Draft& draft, const Member& member) {
   return store;
 }
 
-/// A symbol is taken for a batch if it is the first size of an input, other than a matrix of floats, and no
-/// matmul sums along it.
+/// A size that a matmul sums along is no batch.
 Batches batches_among(const std::vector<Group>& groups) {
   Batches batches;
   for (const Group& group : groups) {
-    for (const Tensor& input : group.inputs()) {
-      const bool has_samples = input->is_placeholder() && input.rank() > (is_float(input.dtype()) ? 2 : 1);
-      if (const Atom* first = has_samples ? as_atom(input.shape()[0]) : nullptr) batches.insert(first->text);
-    }
+    for (const Tensor& input : group.inputs()) note_batch(input, batches);
   }
   for (const Group& group : groups) {
     if (!find_matmul(group)) continue;

@@ -67,10 +67,26 @@ Body short_row_loops(const Dim& row, const std::vector<Dim>& short_axes, const s
       return rewritten(writes, rewrite);
     });
   };
-  const Dim steps = extent_of(row) / rows_per_step;
-  const Dim rest = proves_multiple(extent_of(row), rows_per_step) ? 0 : extent_of(row) % rows_per_step;
-  return loop("v", steps, [&](const Dim& i) { return rows_from(i * rows_per_step, rows_per_step); }) +
-         loop("t", rest, [&](const Dim& i) { return rows_from((steps * rows_per_step) + i, 1); });
+  // The rows that are left go in narrower steps: each half that a constant count has, or else a vector's
+  // worth.
+  const Dim& rows = extent_of(row);
+  Body body;
+  Dim done = 0;
+  const auto take_steps = [&](const char* name, int64_t count) {
+    const Dim steps = (rows - done) / count;
+    body = body + loop(name, steps, [&](const Dim& i) { return rows_from(done + (i * count), count); });
+    done = proves_multiple(rows, count) ? rows : rows / count * count;
+  };
+  take_steps("v", rows_per_step);
+  int64_t count = rows_per_step;
+  for (; count * length > widths.vector && count % 2 == 0; count /= 2) {
+    if (rows.is_constant() && count < rows_per_step) take_steps("t", count);
+  }
+  if (count < rows_per_step) take_steps("t", count);
+  const std::optional<int64_t> rest = (rows - done).constant();
+  if (rest > 1) return body + rows_from(done, rest.value_or(1));
+  take_steps("t", 1);
+  return body;
 }
 
 }  // namespace
