@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from race.contenders import agrees
 from race.timing import Array
 
 torch = importlib.import_module("torch")
@@ -81,10 +82,16 @@ class Chain:
         onnx.save(onnx.helper.make_model(graph, ir_version=9, opset_imports=opsets), path)
         return path
 
-    def eager(self, threads: int) -> Callable[[], Any]:
+    def is_only_rounding(self) -> bool:
+        """The logsumexp of a log_softmax is 0 but for its last bits, on which no two runtimes agree."""
+        threads = torch.get_num_threads()
+        return not agrees(self.eager(threads, scale=1 + 2**-20)(), [self.eager(threads)().numpy()])
+
+    def eager(self, threads: int, scale: float = 1) -> Callable[[], Any]:
         torch.set_num_threads(threads)
         torch.set_grad_enabled(False)
-        given = {name: torch.from_numpy(array) for name, array in {"x": self.input, **self.constants}.items()}
+        arrays = {"x": self.input * scale, **self.constants}
+        given = {name: torch.from_numpy(array) for name, array in arrays.items()}
 
         def run() -> Any:
             values = dict(given)
@@ -303,6 +310,6 @@ def _attempt(draw: random.Random) -> Chain | None:
 
 def random_chain(seed: int, number: int) -> Chain:
     draw = random.Random(f"{seed}/{number}")
-    while (chain := _attempt(draw)) is None:
+    while (chain := _attempt(draw)) is None or chain.is_only_rounding():
         pass
     return chain

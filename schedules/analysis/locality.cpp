@@ -21,7 +21,10 @@ bool takes_long_strides(const Dim& offset, const Dim& axis) {
   if (const std::optional<Dim> stride = stride_of(offset, axis)) {
     return !proves_at_most(*stride, longest_shuffled_stride);
   }
-  return estimate_stride(offset, axis) > longest_shuffled_stride;
+  // One that comes back to where it was, as a phase's does, stays within a few cache lines.
+  constexpr int64_t usual_periods = 48;
+  return Substitution({axis}, {axis + usual_periods})(offset) != offset &&
+         estimate_stride(offset, axis) > longest_shuffled_stride;
 }
 
 }  // namespace

@@ -40,6 +40,9 @@ WinogradChoice choose_winograd(const Expr& image, const std::vector<Dim>& parall
   const auto channels = static_cast<double>(extent_of(k_axes.back()).evaluate());
   const auto filters = static_cast<double>(extent_of(n).evaluate());
 
+  // Threads that have no blocks of filters to share each fetch them all.
+  const double fetching = weight_fetch_cost * (filters > most_winograd_filters ? 1 : 2);
+
   // F(1, 3) is the direct sum.
   const auto cost = [&](int m) {
     double tiles = 1;
@@ -51,7 +54,7 @@ WinogradChoice choose_winograd(const Expr& image, const std::vector<Dim>& parall
     }
     if (m > 1 && (tiles < fewest_tiles || points * channels * filters > most_weights)) return HUGE_VAL;
     const double transforms = m > 1 ? transform_cost * tiles * (channels + filters) : 0;
-    return points * (((tiles + weight_fetch_cost) * channels * filters) + transforms);
+    return points * (((tiles + fetching) * channels * filters) + transforms);
   };
   const int m = cost(4) < cost(2) ? 4 : 2;
   const bool pays = std::min(channels, filters) >= fewest_channels && cost(m) < most_relative_cost * cost(1);

@@ -6,6 +6,9 @@
 
 namespace opsmith::detail {
 
+/// In a block, which a task takes at a time.
+inline constexpr int64_t most_winograd_filters = 64;
+
 /// The image, if K is one or two windows of three neighbouring taps and then the channels.
 std::optional<Sliding> winograd_windows(const Expr& image, const std::vector<Dim>& parallel_axes,
                                         const std::vector<Dim>& k_axes);

@@ -5,6 +5,7 @@
 //   patch   0 0 0 0 0 0 | 0 a b c d 0 | 0 e f g h 0 | ...      tap (u, v) is a shift by 6*u + v
 //   totals  y y y y . . | y y y y . . | y y y y                those at the dots are never read
 //
+// Where whole vectors cover a row with less to spare than that, each row starts a vector of its own.
 // With a stride of 2, the even and the odd pixels go to planes of their own, and each tap is a shift in one.
 //
 //   parallel batch, tile of pixels, block of filters:
@@ -81,6 +82,7 @@ class StencilWriter {
     nest_.threaded_axis = group.threaded_axis;
     block_channels(knobs);
     cut_pixels(knobs);
+    choose_run();
     choose_register_tile(knobs);
     cut_filters();
   }
@@ -90,7 +92,9 @@ class StencilWriter {
     // A transposing store needs many filters at once.
     finishes_each_tile_ = estimate_stride(written, pixels_.back().slide.output) <= 1;
     keeps_one_tile_ = finishes_each_tile_ && channel_blocks() == 1;
-    const Dim patch_size = (channels_per_block_ * plane()) + (lanes_ * tile_.vectors);
+    const Dim patch_size =
+        (channels_per_block_ * plane()) +
+        (tile_.vectors * (lanes_ + pixels_.back().pitch() - row_in_run_));  // What the last tile overhangs.
     nest_.scratch = {
         new_buffer("patch", dtype_, patch_size),
         new_buffer("total", dtype_, (keeps_one_tile_ ? tile_.rows : filter_room_) * total_pitch())};
@@ -153,7 +157,21 @@ class StencilWriter {
   size_t outer_axes() const { return pixels_.size() - std::min<size_t>(pixels_.size(), 2); }
   Dim run_length(Dim PixelAxis::* length) const {
     const Dim rows = pixels_.size() > 1 ? pixels_.end()[-2].*length : 1;
-    return ((rows - 1) * pixels_.back().pitch()) + pixels_.back().*length;
+    return ((rows - 1) * row_in_run_) + pixels_.back().*length;
+  }
+  /// Where a vector of the run lies in the patch.
+  Dim in_patch(const Dim& column) const {
+    const Dim pitch = pixels_.back().pitch();
+    return row_in_run_ == pitch ? column : column + (column / row_in_run_ * (pitch - row_in_run_));
+  }
+  /// Finding a vector's row takes a division, which by an unknown size only a long sum hides.
+  void choose_run() {
+    const PixelAxis& inner = pixels_.back();
+    const bool may_skip = pixels_.size() > 1 && inner.pitch() != inner.size &&
+                          (inner.size.is_constant() || channels_per_block_ >= fewest_channels);
+    row_in_run_ = may_skip
+                      ? named_size(nest_, "row", min(inner.pitch(), ceil_div(inner.size, lanes_) * lanes_))
+                      : inner.pitch();
   }
   std::vector<Dim> total_extents() const {
     std::vector<Dim> extents = for_each_pixel_axis(&PixelAxis::size);
@@ -313,13 +331,13 @@ class StencilWriter {
   }
 
   /// A step that makes a write for each of the register tile's sums.
-  Body for_each_sum(
-      const std::function<Write(int64_t row, const Dim& column, const Dim& slot)>& write) const {
+  Body for_each_sum(const std::function<Write(int64_t row, int64_t column, const Dim& lane, const Dim& slot)>&
+                        write) const {
     return step(lanes_, [&](const Dim& lane) {
       std::vector<Write> writes;
       writes.reserve(tile_.rows * tile_.vectors);
       for (int64_t i = 0; i < tile_.rows * tile_.vectors; ++i) {
-        writes.push_back(write(i / tile_.vectors, (i % tile_.vectors * lanes_) + lane, (i * lanes_) + lane));
+        writes.push_back(write(i / tile_.vectors, i % tile_.vectors * lanes_, lane, (i * lanes_) + lane));
       }
       return writes;
     });
@@ -341,15 +359,15 @@ class StencilWriter {
         phases.push_back(tap * slide.dilation % slide.stride);
         places[i] = places[i] + (tap * slide.dilation / slide.stride);
       }
-      const Dim start = patch_offset(channel, phases, places) + first_column;
+      const Dim start = patch_offset(channel, phases, places);
       std::vector<Expr> weights;
       for (int64_t row = 0; stencil_.weight && row < tile_.rows; ++row) {
         Dim filter = first_filter_ + first_filter + row;
         if (!proves_multiple(filters_, tile_.rows)) filter = min(filter, filters_ - 1);
         weights.push_back(Rewriter(at(stencil_.filters, filter))(Rewriter(term)(*stencil_.weight)));
       }
-      return for_each_sum([&](int64_t row, const Dim& column, const Dim& slot) -> Write {
-        const Expr pixel = load(patch(), start + column);
+      return for_each_sum([&](int64_t row, int64_t column, const Dim& lane, const Dim& slot) -> Write {
+        const Expr pixel = load(patch(), start + in_patch(first_column + column) + lane);
         const Expr sum = load(sums(), slot);
         if (weights.empty()) return {sums(), slot, make(combine, {sum, pixel})};
         return {sums(), slot, product_added(pixel, weights[row], sum)};
@@ -365,10 +383,12 @@ class StencilWriter {
         [](const Dim&) { return Body(); }, one_tap);
 
     const Expr identity = constant(identity_of(combine, dtype_), dtype_);
-    return for_each_sum(
-               [&](int64_t, const Dim&, const Dim& slot) -> Write { return {sums(), slot, identity}; }) +
-           nest(looped, taps) + for_each_sum([&](int64_t row, const Dim& column, const Dim& slot) -> Write {
-             const Dim place = total_offset(first_filter, row, outer, first_column + column);
+    return for_each_sum([&](int64_t, int64_t, const Dim&, const Dim& slot) -> Write {
+             return {sums(), slot, identity};
+           }) +
+           nest(looped, taps) +
+           for_each_sum([&](int64_t row, int64_t column, const Dim& lane, const Dim& slot) -> Write {
+             const Dim place = total_offset(first_filter, row, outer, first_column + column + lane);
              const Expr sum = load(sums(), slot);
              return {totals(), place,
                      select(Expr(block) < 1, sum, make(combine, {load(totals(), place), sum}))};
@@ -382,7 +402,7 @@ class StencilWriter {
     std::vector<Dim> axes = new_indices(for_each_pixel_axis(&PixelAxis::count));
     for (size_t i = 0; i < axes.size(); ++i) in_task.set(pixels_[i].slide.output, pixels_[i].first + axes[i]);
     const std::vector<Dim> outer(axes.begin(), axes.begin() + static_cast<ptrdiff_t>(outer_axes()));
-    const Dim in_run = (axes.size() > 1 ? axes.end()[-2] * pixels_.back().pitch() : 0) + axes.back();
+    const Dim in_run = (axes.size() > 1 ? axes.end()[-2] * row_in_run_ : 0) + axes.back();
     Rewriter rewrite(in_task);
     rewrite.replace(group_.reductions[0].total,
                     load(totals(), total_offset(first_filter, filter, outer, in_run) + hidden_zero(nest_)));
@@ -399,6 +419,7 @@ class StencilWriter {
   Dim channels_;
   int64_t channels_per_block_ = 0;
   std::vector<PixelAxis> pixels_;
+  Dim row_in_run_;  // From one row's first result to the next's.
   RegisterTile tile_ = {};
   Dim filter_room_;  // The most filters that a task has, in whole register tiles.
   Dim first_filter_;

@@ -47,7 +47,7 @@ double stencil_cost(const Stage& stage, const Stencil& stencil, const Batches& b
   const double rows = stencil.pixels.size() > 1 ? estimate(extent_of(stencil.pixels.end()[-2].output)) : 1;
   const double halo = estimate(inner.dilation * (extent_of(inner.tap) - 1) / inner.stride);
   const double run = ((rows - 1) * (width + halo)) + width;
-  const double share = rows * width / run * lane_share(run);
+  const double share = std::max(rows * width / run * lane_share(run), lane_share(width));
   // Each pixel is an unaligned load, which only several filters hide.
   constexpr double load_time = 2.5;
   constexpr double least_time = 1.15;

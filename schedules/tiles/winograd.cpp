@@ -44,16 +44,17 @@ constexpr double lowest_weight = 0x1p-24;
 /// Whole register tiles on every target, with few columns to spare.
 int64_t width_for(int64_t columns) {
   const auto padded = [&](int64_t width) { return (columns + width - 1) / width * width; };
-  return std::min<int64_t>(std::ranges::min({64, 48, 32}, {}, padded), padded(panel_width));
+  return std::min<int64_t>(std::ranges::min({most_winograd_filters, int64_t{48}, int64_t{32}}, {}, padded),
+                           padded(panel_width));
 }
 
 /// An even number of blocks, each with enough tiles to repay a pass over the filters, and few enough that
-/// their transforms stay in L2.
-Dim tiles_per_block(const Dim& tiles, size_t rank) {
+/// their transforms stay in L2. One will do if threads can share its filters.
+Dim tiles_per_block(const Dim& tiles, size_t rank, bool shares_filters) {
   constexpr int64_t for_any_count = 24;  // Whole register tiles of any usual height.
   if (!tiles.is_constant()) return for_any_count;
   const int64_t most = rank == 1 ? 48 : 28;
-  const Dim blocks = proves_at_most(tiles, most) ? 1 : 2 * ceil_div(tiles, 2 * most);
+  const Dim blocks = shares_filters && proves_at_most(tiles, most) ? 1 : 2 * ceil_div(tiles, 2 * most);
   return max(ceil_div(tiles, blocks), 1);
 }
 
@@ -132,7 +133,7 @@ class Winograd {
 
   TileFusion tile_fusion() const {
     const Dim tiles = product_of(tile_counts_);
-    const Dim size = tiles_per_block(tiles, rank());
+    const Dim size = tiles_per_block(tiles, rank(), /*shares_filters=*/filter_extents()[0] != 1);
     const Dim block = new_index("block", ceil_div(tiles, size));
     const Dim first = block * size;
     const Dim count = proves_multiple(tiles, size.evaluate()) ? size : min(size, tiles - first);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "opsmith/schedules/analysis/axes.h"
+#include "opsmith/schedules/analysis/estimates.h"
 #include "opsmith/schedules/analysis/tiling.h"
 #include "opsmith/schedules/cpu/matmul/register_tile.h"
 
@@ -91,6 +92,27 @@ void hoist_scale(MatmulBlocking& blocking) {
   }
 }
 
+/// In a convolution, one row's next tap is another row's element. LLVM would keep each such element in a
+/// register for its next use, and spill the sums to make room. So it is not shown where the taps lie.
+void hide_overlapping_taps(MatmulBlocking& blocking, LoopNest& nest) {
+  Matmul& matmul = blocking.matmul;
+  if (matmul.m.empty() || matmul.is_pairwise || matmul.a->op != Op::read) return;
+  const Dim offset = matmul.a->operands[0]->size;
+  // It sees that only where a tile's rows are a constant step apart.
+  const Dim first = blocking.task.first_m + (new_index("i", matmul.m_extent()) * blocking.mr);
+  const Dim spacing = blocking.at_m(first + 1)(offset) - blocking.at_m(first)(offset);
+  const Dim span = blocking.at_m(first + blocking.mr - 1)(offset) - blocking.at_m(first)(offset);
+  if (!spacing.is_constant() || !span.is_constant()) return;
+  const double row = estimate(spacing);
+  const Dim& tap = matmul.k.back();
+  const double step = estimate_stride(offset, tap);
+  const double unrolled =
+      std::min(estimate(extent_of(tap)), static_cast<double>(blocking.k.k_per_iteration()));
+  if (step * (unrolled - 1) >= row && step < row * static_cast<double>(blocking.mr)) {
+    matmul.a = Rewriter({{tap}, {tap * (1 + hidden_zero(nest))}})(matmul.a);
+  }
+}
+
 /// Whole register tiles, in blocks of N that are about equal.
 int64_t choose_nc(const MatmulBlocking& blocking, Knobs& knobs) {
   const Matmul& matmul = blocking.matmul;
@@ -125,6 +147,7 @@ MatmulBlocking choose_blocking(const Matmul& matmul, const Machine& machine, Kno
   if (!packs_b && !matmul.is_pairwise) hoist_scale(blocking);
   blocking.nc = choose_nc(blocking, knobs);
   blocking.task = cut_into_tasks(blocking.matmul, blocking.mr, blocking.nc, machine, nest);
+  hide_overlapping_taps(blocking, nest);
   if (packs_b) blocking.packed_b = new_buffer("panels", dtype, blocking.nc * blocking.k.kc());
   return blocking;
 }
