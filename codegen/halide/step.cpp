@@ -263,15 +263,14 @@ class StepWriter {
     const bool is_dense = lanes_ == 1 || stride_of(write.offset, step_.lane) == Dim(1);
     const hl::Expr index = is_dense ? consecutive(define(in_lane(write.offset, int64(0)), i64), lanes_)
                                     : define(spread(in_all_lanes(write.offset), lanes_), i64);
-    // Pieces take LLVM long to compile, so the passes between a kernel's loads and its stores make do with
-    // AVX2's masks.
-    const bool masks_will_do = level_of(block_.target()) == Target::x86_64_v4 ||
-                               (block_.target() == Target::x86_64_v3 &&
-                                buffer.storage == Scope::Storage::scratch && stored.type().bytes() >= 4);
-    if (mask_.defined() && is_dense && !masks_will_do) {
-      store_in_pieces(buffer.name, stored, in_lane(write.offset, int64(0)));
-    } else {
+    if (!mask_.defined() || !is_dense || level_of(block_.target()) == Target::x86_64_v4) {
       block_.run(store_to(buffer.name, stored, index, mask_));
+    } else if (buffer.storage == Scope::Storage::scratch) {
+      // No other thread sees it, and it ends in a spare cache line. Pieces would take LLVM twice as long.
+      const hl::Expr old = load_from(buffer.name, stored.type().element_of(), index);
+      block_.run(store_to(buffer.name, hl::select(mask_, stored, old), index));
+    } else {
+      store_in_pieces(buffer.name, stored, in_lane(write.offset, int64(0)));
     }
   }
 

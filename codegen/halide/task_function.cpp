@@ -99,7 +99,7 @@ class NestWriter {
       block_.let(scope_.add_buffer(buffer, Scope::Storage::scratch),
                  hl::reinterpret(hl::Handle(), scratch + scope_.index(offset)));
       const Dim bytes = buffer.shape().element_count() * size_of(buffer.dtype());
-      offset = offset + (ceil_div(bytes, cache_line_bytes) * cache_line_bytes);
+      offset = offset + ((ceil_div(bytes, cache_line_bytes) + 1) * cache_line_bytes);  // A tail may overhang.
     }
     variant_.scratch_bytes = offset;
     declare_registers();

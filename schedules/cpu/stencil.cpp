@@ -82,6 +82,7 @@ class StencilWriter {
     nest_.threaded_axis = group.threaded_axis;
     block_channels(knobs);
     cut_pixels(knobs);
+    lay_out_patch();
     choose_run();
     choose_register_tile(knobs);
     cut_filters();
@@ -93,7 +94,7 @@ class StencilWriter {
     finishes_each_tile_ = estimate_stride(written, pixels_.back().slide.output) <= 1;
     keeps_one_tile_ = finishes_each_tile_ && channel_blocks() == 1;
     const Dim patch_size =
-        (channels_per_block_ * plane()) +
+        (channels_per_block_ * plane_) +
         (tile_.vectors * (lanes_ + pixels_.back().pitch() - row_in_run_));  // What the last tile overhangs.
     nest_.scratch = {
         new_buffer("patch", dtype_, patch_size),
@@ -143,14 +144,15 @@ class StencilWriter {
   }
   std::vector<Dim> pitches() const { return for_each_pixel_axis(&PixelAxis::pitch); }
 
-  /// One channel of the patch. An odd number of cache lines keeps the channels out of each other's sets.
-  Dim plane() const {
+  /// An odd number of cache lines keeps the channels out of each other's sets.
+  void lay_out_patch() {
     const int64_t line = cache_line_bytes / size_of(dtype_);
-    return ((ceil_div(product_of(strides()) * product_of(pitches()), line) / 2 * 2) + 1) * line;
+    phase_size_ = named_size(nest_, "phase", product_of(pitches()));
+    plane_ =
+        line * named_size(nest_, "lines", (ceil_div(product_of(strides()) * phase_size_, line) / 2 * 2) + 1);
   }
   Dim patch_offset(const Dim& channel, const std::vector<Dim>& phases, const std::vector<Dim>& places) const {
-    return (channel * plane()) + (flatten(phases, strides()) * product_of(pitches())) +
-           flatten(places, pitches());
+    return (channel * plane_) + (flatten(phases, strides()) * phase_size_) + flatten(places, pitches());
   }
 
   /// The last two axes of pixels are taken as one *run*. The others are loops round it.
@@ -419,6 +421,8 @@ class StencilWriter {
   Dim channels_;
   int64_t channels_per_block_ = 0;
   std::vector<PixelAxis> pixels_;
+  Dim phase_size_;  // In the patch,
+  Dim plane_;       // and of all the phases of one channel.
   Dim row_in_run_;  // From one row's first result to the next's.
   RegisterTile tile_ = {};
   Dim filter_room_;  // The most filters that a task has, in whole register tiles.

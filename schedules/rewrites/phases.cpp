@@ -11,6 +11,7 @@ namespace opsmith::detail {
 namespace {
 
 constexpr int most_layers = 4;  // Of casts, views and pads that are looked through to find the zeros.
+constexpr int64_t overlap_add_cost = 4;  // Of storing a product and adding it in, beside reading a channel.
 
 /// Terms are 0 unless `output + dilation * tap + shift` is a multiple of `stride`. With the tap as
 /// `stride * j + residue`, that sum is `stride * (q + dilation * j)`.
@@ -87,7 +88,8 @@ class PhaseSplitter {
     return false;
   }
 
-  Expr value() const {
+  Expr value() {
+    if (weight_) products_ = products_first(*weight_);
     return weight_ && is_float(stage_.dtype) ? interleaved() + skipped_terms(*weight_) : interleaved();
   }
 
@@ -162,16 +164,78 @@ class PhaseSplitter {
     if (found && std::ranges::none_of(axes_, clashes)) axes_.push_back(*found);
   }
 
+  /// The image, or 0 outside it, at points that lie just outside the stage's own too.
+  Expr image_at(const Substitution& point) const {
+    Expr is_inside = true;
+    for (const Dim& margin : margins_) is_inside = is_inside && Expr(point(margin)) >= 0;
+    return select(is_inside, clamped_afresh(image_, point), constant(0, image_.dtype()));
+  }
+
+  static Expr clamped_afresh(const Expr& value, const Substitution& point) {
+    return Rewriter(point, [](const Expr& node) {
+      return node->op == Op::read ? tensor_of(node)(node->operands) : node;
+    })(value);
+  }
+
+  Stage helper_stage() const {
+    Stage helper = stage_;
+    helper.is_fence = false;
+    helper.requirements.clear();
+    helper.updates.reset();
+    helper.layout = {};
+    return helper;
+  }
+
+  /// Each range of phases makes its own pass over the image. Where those would cost more than the taps do,
+  /// one matmul gives every pixel's products with every tap, and the phases only add them up. This is a read
+  /// of those.
+  std::optional<Expr> products_first(const Expr& weight) const {
+    std::vector<Dim> channels = stage_.inner_axes();
+    std::vector<Dim> columns = own_axes(weight, image_, stage_.indices);
+    if (columns.size() > 1) return std::nullopt;
+    Stage products = helper_stage();
+    std::vector<Dim> places = stage_.indices;
+    const Dim replaced = columns.empty() ? axes_[0].output : columns[0];
+    const ptrdiff_t column_axis = std::ranges::find(places, replaced) - places.begin();
+    int64_t passes = 1;
+    Substitution to_source;
+    for (const Upsampling& axis : axes_) {
+      passes *= axis.taps() > axis.stride && axis.taps() % axis.stride != 0 ? 2 : 1;
+      std::erase(channels, axis.tap);
+      columns.insert(columns.begin(), axis.tap);
+      const Dim source = new_index("i", axis.q_count() + (axis.dilation * ((axis.taps() - 1) / axis.stride)));
+      const Dim reach =
+          (axis.dilation * (axis.is_reversed ? axis.taps() - 1 - axis.tap : axis.tap)) + axis.shift;
+      to_source.set(axis.output, (axis.stride * (axis.first_q() + source)) - reach);
+      std::ranges::replace(products.indices, axis.output, source);
+      std::ranges::replace(places, axis.output, ((axis.output + reach) / axis.stride) - axis.first_q());
+    }
+    const Expr image = image_at(to_source);
+    if (uses_any(image, columns) ||
+        proves_at_most((passes - 1) * count_of(channels), overlap_add_cost * count_of(columns)) ||
+        !(count_of(channels) * count_of(columns)).is_constant()) {
+      return std::nullopt;
+    }
+
+    const Dim column = new_index("i", count_of(columns));
+    if (columns.size() == axes_.size()) {
+      products.indices.insert(products.indices.begin() + column_axis, column);
+      places.insert(places.begin() + column_axis, column);
+    }
+    products.indices[column_axis] = column;
+    places[column_axis] = flatten(columns, extents_of(columns));
+    products.shape = extents_of(products.indices);
+    products.body = Reduce{Op::add, channels,
+                           image * Rewriter({columns, unflatten(column, extents_of(columns))})(weight)};
+    return element(make_tensor(std::move(products)), places);
+  }
+
   /// A read of a new stage, which has the results of these phases.
   Expr convolved(const std::vector<PhaseRange>& ranges) const {
     if (std::ranges::count(ranges, 0, &PhaseRange::taps) > 0) return constant(0, stage_.dtype);
-    Stage part = stage_;
-    part.is_fence = false;
-    part.requirements.clear();
-    part.updates.reset();
-    part.layout = {};
+    Stage part = helper_stage();
     std::vector<Dim> places = stage_.indices;  // Where the stage reads it.
-    std::vector<Dim> taps = stage_.inner_axes();
+    std::vector<Dim> taps = products_ ? used_by(*products_, stage_.inner_axes()) : stage_.inner_axes();
 
     // The phases and the filters share an axis, with the filters innermost.
     const std::vector<Dim> filters =
@@ -214,14 +278,9 @@ class PhaseSplitter {
       std::ranges::replace(taps, axis.tap, j);
     }
 
-    // It also has results just outside the stage's own, so each read has to be clamped afresh.
-    Rewriter rewrite(to_part, [](const Expr& node) {
-      return node->op == Op::read ? tensor_of(node)(node->operands) : node;
-    });
-    Expr is_inside = true;
-    for (const Dim& margin : margins_) is_inside = is_inside && Expr(to_part(margin)) >= 0;
-    const Expr image = select(is_inside, rewrite(image_), constant(0, image_.dtype()));
-    const Expr term = weight_ ? image * rewrite(*weight_) : image;
+    const Expr term = products_ ? clamped_afresh(*products_, to_part)
+                      : weight_ ? image_at(to_part) * clamped_afresh(*weight_, to_part)
+                                : image_at(to_part);
     part.shape = extents_of(part.indices);
     part.body = Reduce{Op::add, taps, term};
     if (count_of(taps) == 1) part.body = Map{Rewriter({taps, std::vector<Dim>(taps.size())})(term)};
@@ -231,6 +290,7 @@ class PhaseSplitter {
   const Stage& stage_;
   Expr image_;  // Where none of the margins is negative. Elsewhere it is 0.
   std::optional<Expr> weight_;
+  std::optional<Expr> products_;
   std::vector<Dim> margins_;
   std::vector<Upsampling> axes_;
 };

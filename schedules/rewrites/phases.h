@@ -8,7 +8,8 @@
 //   y[1]                 . w1 .           the odd ones, with w1
 //
 // So it becomes a plain convolution for each number of taps, whose phases are further filters, and a map that
-// interleaves those.
+// interleaves those. With many channels and few filters, it is a matmul and an overlap-add by the same
+// phases.
 
 #include "opsmith/schedules/ir/group.h"
 
