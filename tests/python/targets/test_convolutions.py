@@ -55,6 +55,9 @@ def test_padded_channels_hold_nothing_of_the_channels_before_them():
         ("1,4,6,7", "strides = [4, 2], dilations = [1, 2]", (4, 5, 2, 3)),
         ("1,2,3,4,5", "strides = [1, 2, 2], group = 2", (2, 9, 3, 2, 3)),
         ("n,30,w", "strides = [32]", (30, 1, 128)),
+        ("n,70,h,w", "strides = [2, 2], pads = [1, 0, 0, 1]", (70, 1, 3, 3)),
+        ("2,200,5,9", "strides = [2, 3], dilations = [3, 2], output_padding = [1, 0]", (200, 3, 3, 4)),
+        ("1,300,6,7", "strides = [1, 2], group = 2, pads = [1, 2, 1, 0]", (300, 2, 3, 5)),
     ],
 )
 def test_a_transposed_convolution_gives_the_same_by_phases(shape, window, filters):
@@ -66,6 +69,43 @@ def test_a_transposed_convolution_multiplies_no_zeros():
         layer("y = ConvTranspose <strides = [128]> (x, f)", "1,50,10"), f=floats(50, 1, 512)
     )
     assert "M 13, N 128 and K 200" in formulas
+
+
+def test_many_channels_are_multiplied_once_and_then_overlap():
+    formulas = formulas_of(
+        layer("y = ConvTranspose <strides = [2, 2]> (x, f)", "1,70,9,9"), f=floats(70, 1, 3, 3)
+    )
+    assert formulas.count("buffer x:") == 1
+
+
+def test_a_padded_factor_is_stored_before_it_meets_packed_weights():
+    text = layer("y = ConvTranspose <strides = [8]> (x, f)", "1,256,50")
+    formulas = formulas_of(text, f=floats(256, 128, 16))
+    assert "select" not in formulas[formulas.index("a matmul") :].split("\n\n")[0].split("#")[0]
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("shape", ["2,9,12,24", "2,9,5,13", "n,9,h,w"])
+def test_a_stencils_vectors_skip_a_wide_halo(shape, target):
+    text = layer("y = Conv <dilations = [2, 5], pads = [2, 5, 2, 5]> (x, f)", shape)
+    assert kernels_of(text, *OPEN_SIZES, target=target, f=floats(3, 9, 3, 3)) == ["stencil"]
+
+
+def test_parameters_of_each_channel_do_not_turn_a_norm_across_its_rows():
+    nodes = "a = InstanceNormalization(x, p, q) y = BatchNormalization(a, q, p, p, v)"
+    weights = {"p": floats(16), "q": floats(16) + 1, "v": np.ones(16, np.float32)}
+    assert kernels_of(layer(nodes, "n,16,h,w"), *OPEN_SIZES, **weights) == ["rows"]
+
+
+def test_small_windows_that_do_not_overlap_are_unrolled():
+    text = layer("y = MaxPool <kernel_shape = [4, 4], strides = [4, 4]> (x)", "2,3,16,100")
+    assert kernels_of(text) == ["short reduction"]
+
+
+@pytest.mark.parametrize("rows", [3, 12, 31, "w"])
+def test_short_rows_are_whole_at_any_count(rows):
+    text = layer("t = Transpose <perm = [0, 2, 1]> (x) y = Tanh(t)", f"5,2,{rows}")
+    kernels_of(text, {"w": 1}, {"w": 23})
 
 
 def test_an_infinite_pixel_reaches_only_its_own_window_of_a_transposed_convolution():
@@ -146,10 +186,10 @@ def test_a_sampler_reads_many_channels_at_once(mode):
 def test_layers_that_differ_only_in_a_size_share_their_code():
     nodes, weights = "x0 = Conv(x, first)", {"first": floats(32, 3, 1, 1)}
     for i in range(20):
-        weights[f"w{i}"] = floats(16, 32 + 16 * i, 1, 1) / 9
+        weights[f"w{i}"] = floats(64, 32 + 64 * i, 1, 1) / 20
         pieces = ", ".join(["x0", *(f"c{j}" for j in range(i))])
-        nodes += f" j{i} = Concat <axis = 1> ({pieces}) r{i} = Tanh(j{i}) c{i} = Conv(r{i}, w{i})"
-    text = layer(f"{nodes} y = GlobalAveragePool(c19)", "1,3,7,7")
+        nodes += f" j{i} = Concat <axis = 1> ({pieces}) r{i} = Relu(j{i}) c{i} = Conv(r{i}, w{i})"
+    text = layer(f"{nodes} y = GlobalAveragePool(c19)", "1,3,14,14")
     kernels_of(text, **weights)
     products = [each for each in session_of(text, **weights).explain()["kernels"] if "Conv" in each["name"]]
-    assert len(products) >= 20 > 3 * len({each["code"] for each in products})
+    assert len(products) > 5 * len({each["code"] for each in products})
