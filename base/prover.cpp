@@ -6,6 +6,7 @@
 // It has a budget of steps, and may fail to prove what is true, but never proves what is false.
 
 #include <algorithm>
+#include <cmath>
 
 #include "opsmith/base/algebra.h"
 #include "opsmith/base/error.h"
@@ -32,6 +33,45 @@ AtomPtr outermost_atom(const Dim& dim) {
   }
   return best;
 }
+
+/// Most claims that are not plainly true are false, and a search for a proof takes long to give up. So each
+/// is first tried at a corner: with every symbol at one value, and every index at one end of its range.
+class Corner {
+ public:
+  Corner(double symbols, bool is_last) : symbols_(symbols), is_last_(is_last) {}
+
+  bool refutes(const Dim& claim) const { return value_of(claim) < 0; }
+
+ private:
+  /// NaN if the corner does not exist, or its arithmetic would not be exact.
+  double value_of(const Dim& dim) const {
+    constexpr double largest = 0x1p40;
+    auto total = static_cast<double>(constant_term(dim));
+    for (const Term& term : terms(dim)) {
+      auto product = static_cast<double>(term.coefficient);
+      for (const AtomPtr& atom : term.factors) product *= value_of(*atom);
+      total += std::abs(product) < largest ? product : NAN;
+    }
+    return std::abs(total) < largest ? total : NAN;
+  }
+
+  double value_of(const Atom& atom) const {
+    if (atom.kind == Kind::symbol) return symbols_;
+    const double a = value_of(atom.a);
+    if (atom.kind == Kind::index) return a >= 1 ? (is_last_ ? a - 1 : 0) : NAN;
+    const double b = value_of(atom.b);
+    if (std::isunordered(a, b)) return NAN;
+    switch (atom.kind) {
+      case Kind::quotient: return b > 0 ? std::floor(a / b) : NAN;
+      case Kind::min: return std::min(a, b);
+      case Kind::max: return std::max(a, b);
+      default: return a == b ? a : NAN;
+    }
+  }
+
+  double symbols_;
+  bool is_last_;
+};
 
 class Prover {
  public:
@@ -107,6 +147,11 @@ class Prover {
 }  // namespace
 
 bool proves_nonnegative(const Dim& dim) {
+  if (plainly_nonnegative(dim)) return true;
+  constexpr double large = 1001;  // Odd, and still some tiles long after five strides of 2.
+  for (const Corner& corner : {Corner(large, false), Corner(large, true), Corner(1, false)}) {
+    if (corner.refutes(dim)) return false;
+  }
   try {
     return Prover(dim).nonnegative(dim);
   } catch (const Error&) {

@@ -33,6 +33,9 @@ std::string hash_of_build_ids() {
 /// of tuning records, to the letter, and a test holds it to that.
 class KeyWriter {
  public:
+  /// With `kept`, it numbers the symbols too, but for those and the runtime's own.
+  explicit KeyWriter(std::optional<std::set<std::string>> kept = std::nullopt) : kept_(std::move(kept)) {}
+
   void write(const Group& group) {
     write_axes("rows", group.parallel_axes);
     write_axes("sweep", group.reduction_axes);
@@ -47,12 +50,13 @@ class KeyWriter {
     }
     for (const Write& write : group.writes()) {
       const int value = number_of(write.value);
-      line("write {} [{}] {}", number_of(write.buffer), renamed_(write.offset), value);
+      line("write {} [{}] {}", number_of(write.buffer), renamed(write.offset), value);
     }
     line("{} {}", group.outer_writes.size(), group.scatter_indices.has_value());
     if (group.is_stencil) line("stencil");
     if (const std::optional<RoutineCall>& call = group.routine) {
-      line("{} {} {} {}", call->name, Shape(call->sizes), call->tasks, call->scratch_bytes);
+      line("{} {} {} {}", call->name, renamed(Shape(call->sizes)), renamed(call->tasks),
+           renamed(call->scratch_bytes));
       for (const Tensor& buffer : call->buffers) line("on {}", number_of(buffer));
     }
   }
@@ -60,7 +64,7 @@ class KeyWriter {
   void write(const TileFusion& tile_fusion) {
     write_axes("grid", tile_fusion.grid);
     write_axes("turns", tile_fusion.block_axes);
-    line("when {}, after {}", tile_fusion.when,
+    line("when {}, after {}", renamed(tile_fusion.when),
          std::ranges::count(tile_fusion.setup, false, &Group::is_guard));
     const std::vector<Group> parts = tile_fusion.all_parts();
     for (const Group& part : parts) {
@@ -86,12 +90,29 @@ class KeyWriter {
     text_ += formatted(pattern, arguments...) + "\n";
   }
 
-  KernelKey key() const { return {content_hash(text_), content_hash(text_ + beyond_structure_), buffers_}; }
+  KernelKey key() const {
+    return {content_hash(text_), content_hash(text_ + beyond_structure_), buffers_, symbols_};
+  }
 
  private:
+  Dim renamed(const Dim& dim) {
+    if (!kept_) return renamed_(dim);
+    for (const std::string& symbol : dim.symbols()) {
+      if (symbol.starts_with("__") || !kept_->insert(symbol).second) continue;
+      renamed_.set(Dim(symbol), numbered_symbol(symbols_.size()));
+      symbols_.emplace_back(symbol);
+    }
+    return renamed_(dim);
+  }
+
+  Shape renamed(Shape sizes) {
+    for (Dim& size : sizes) size = renamed(size);
+    return sizes;
+  }
+
   void write_axes(const char* kind, const std::vector<Dim>& axes) {
     for (const Dim& axis : axes) {
-      line("{} {}", kind, renamed_(extent_of(axis)));
+      line("{} {}", kind, renamed(extent_of(axis)));
       renamed_.set(axis, Dim(formatted("__axis{}", axis_count_++)));
     }
   }
@@ -102,7 +123,7 @@ class KeyWriter {
       buffers_.push_back(buffer);
       const bool has_shape_of_panels =
           buffer->is_fence && buffer.rank() >= 3 && buffer.shape().back() == panel_width;
-      line("buffer {} {} {}", buffer.dtype(), buffer.shape().element_count(), has_shape_of_panels);
+      line("buffer {} {} {}", buffer.dtype(), renamed(buffer.shape().element_count()), has_shape_of_panels);
       beyond_structure_ += buffer->weight_layout.is_in_panels ? "p" : "-";
     }
     return found->second;
@@ -118,13 +139,15 @@ class KeyWriter {
         operands += formatted(" of {} {}", number_of(tensor_of(node)), node->may_be_empty);
       }
       if (node->table) operands += " in " + content_hash(joined(*node->table));
-      line("{} {} {:a} {}{}", static_cast<int>(node->op), node.dtype(), node->value, renamed_(node->size),
+      line("{} {} {:a} {}{}", static_cast<int>(node->op), node.dtype(), node->value, renamed(node->size),
            operands);
       numbers_.emplace(node_of(node), node_count_++);
     }
     return numbers_.at(node_of(root));
   }
 
+  std::optional<std::set<std::string>> kept_;
+  std::vector<Dim> symbols_;
   std::string text_;
   std::string beyond_structure_;
   Substitution renamed_;
@@ -134,6 +157,15 @@ class KeyWriter {
   std::vector<Tensor> buffers_;
 };
 
+KernelKey key_by(KeyWriter writer, const FusedKernel& kernel, const std::vector<SizeCheck>& ranges,
+                 Target target) {
+  writer.line("{}", target);
+  for (const SizeCheck& range : ranges) writer.line("{}", describe_failure(range));
+  for (const Group& group : kernel.groups) writer.write(group);
+  if (kernel.tile_fusion) writer.write(*kernel.tile_fusion);
+  return writer.key();
+}
+
 }  // namespace
 
 const std::string& compiler_identity() {
@@ -142,12 +174,16 @@ const std::string& compiler_identity() {
 }
 
 KernelKey key_of(const FusedKernel& kernel, const std::vector<SizeCheck>& ranges, Target target) {
-  KeyWriter writer;
-  writer.line("{}", target);
-  for (const SizeCheck& range : ranges) writer.line("{}", describe_failure(range));
-  for (const Group& group : kernel.groups) writer.write(group);
-  if (kernel.tile_fusion) writer.write(*kernel.tile_fusion);
-  return writer.key();
+  return key_by(KeyWriter(), kernel, ranges, target);
 }
+
+KernelKey key_for_any_symbols(const FusedKernel& kernel, const std::vector<SizeCheck>& ranges,
+                              Target target) {
+  std::set<std::string> with_ranges;
+  for (const SizeCheck& range : ranges) with_ranges.insert(to_string(range.got));
+  return key_by(KeyWriter(with_ranges), kernel, ranges, target);
+}
+
+Dim numbered_symbol(size_t number) { return Dim(formatted("__symbol{}", number)); }
 
 }  // namespace opsmith::detail

@@ -45,7 +45,8 @@ class Progress {
   bool is_shown_ = false;
 };
 
-/// On threads of its own: the runtime's pool would keep sessions waiting, and its tasks may not throw.
+}  // namespace
+
 void compile_in_parallel(size_t count, const std::function<void(size_t)>& compile_one) {
   Progress progress(count);
   std::atomic<size_t> next = 0;
@@ -68,8 +69,6 @@ void compile_in_parallel(size_t count, const std::function<void(size_t)>& compil
   work();
   for (std::future<void>& helper : helpers) helper.get();
 }
-
-}  // namespace
 
 CodeSet find_or_compile(const KernelCache& cache, const std::vector<std::string>& hashes,
                         const std::function<LaunchCode(size_t)>& compile) {

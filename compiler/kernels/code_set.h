@@ -7,6 +7,9 @@
 
 namespace opsmith::detail {
 
+/// On threads of its own: the runtime's pool would keep sessions waiting, and its tasks may not throw.
+void compile_in_parallel(size_t count, const std::function<void(size_t)>& compile_one);
+
 /// The machine code of some kernels, each distinct one once.
 struct CodeSet {
   std::map<std::string, LaunchCode> by_hash;

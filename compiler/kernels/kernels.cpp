@@ -39,12 +39,18 @@ const FusedKernel& kernel_to_run(const PendingLaunch& launch, const KnobValues& 
   return launch.family && knobs.empty() ? *launch.family->kernel : launch.kernel;
 }
 
-void put_in_place(std::vector<Variant>& variants, int64_t place) {
-  const Substitution in_place({Dim(member_symbol)}, {place});
+void substitute(std::vector<Variant>& variants, const Substitution& rename) {
   for (Variant& variant : variants) {
-    for (Dim* size : {&variant.when, &variant.tasks, &variant.scratch_bytes}) *size = in_place(*size);
-    variant.sizes = in_place(variant.sizes);
+    for (Dim* size : {&variant.when, &variant.tasks, &variant.scratch_bytes}) *size = rename(*size);
+    variant.sizes = rename(variant.sizes);
   }
+}
+
+/// What shared code has for the key's symbols.
+std::vector<Dim> numbered_symbols(const KernelKey& key) {
+  std::vector<Dim> symbols(key.symbols.size());
+  for (size_t i = 0; i < symbols.size(); ++i) symbols[i] = numbered_symbol(i);
+  return symbols;
 }
 
 ScheduledLaunch scheduled(const LoweredGraph& lowered, size_t launch, const std::vector<SizeCheck>& ranges,
@@ -118,13 +124,16 @@ BuiltKernels build_kernels(const LoweredGraph& lowered, Target target, const Ker
     const KernelKey& key = keys.emplace_back(key_of(launch.kernel, ranges, target_for(launch, target)));
     knobs.push_back(knobs_for(keys.size() - 1, key, tuning, steering));
     const FusedKernel& kernel = kernel_to_run(launch, knobs.back());
-    const KernelKey& run = run_keys.emplace_back(
-        &kernel == &launch.kernel ? key : key_of(kernel, ranges, target_for(launch, target)));
+    const KernelKey& run =
+        run_keys.emplace_back(key_for_any_symbols(kernel, ranges, target_for(launch, target)));
     hashes.push_back(content_hash(compiler_identity() + to_string(Tuning{{run.identity, knobs.back()}})));
   }
   CodeSet codes = find_or_compile(cache, hashes, [&](size_t i) {
-    return compile_launch(scheduled(lowered, i, ranges, target, knobs[i], false).nests, run_keys[i].buffers,
-                          "k" + hashes[i], target_for(lowered.launches[i], target));
+    LaunchCode code =
+        compile_launch(scheduled(lowered, i, ranges, target, knobs[i], false).nests, run_keys[i].buffers,
+                       "k" + hashes[i], target_for(lowered.launches[i], target));
+    substitute(code.variants, {run_keys[i].symbols, numbered_symbols(run_keys[i])});
+    return code;
   });
 
   BuiltKernels built{
@@ -135,7 +144,9 @@ BuiltKernels build_kernels(const LoweredGraph& lowered, Target target, const Ker
     const PendingLaunch& launch = lowered.launches[i];
     std::vector<Variant>& variants = std::get<Launch>(plan.steps[launch.step]).variants;
     variants = variants_in_plan(code, keys[i].buffers, launch);
-    if (launch.family) put_in_place(variants, launch.family->place);
+    Substitution to_own(numbered_symbols(run_keys[i]), run_keys[i].symbols);
+    if (launch.family) to_own.set(Dim(member_symbol), launch.family->place);
+    substitute(variants, to_own);
     built.keys.push_back(hashes[i]);
     built.structures.push_back(keys[i].structure);
     built.schedules.push_back(code.rule);

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "opsmith/base/pages.h"
+#include "opsmith/compiler/kernels/code_set.h"
 #include "opsmith/compiler/kernels/kernels.h"
 #include "opsmith/runtime/state/kernel_state.h"
 #include "opsmith/runtime/threads/hashing.h"
@@ -158,9 +159,10 @@ std::vector<Array> Precomputer::promise(const Group& group, const std::vector<Ar
 }
 
 void Precomputer::compile(const KernelCache& cache) {
-  for (Job& job : jobs_) {
+  compile_in_parallel(jobs_.size(), [&](size_t i) {
+    Job& job = jobs_[i];
     if (!is_simple_copy(job.group, job.inputs)) job.kernel = kernel_for(job.group, job.inputs, cache);
-  }
+  });
 }
 
 void Precomputer::run() {

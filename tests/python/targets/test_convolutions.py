@@ -183,6 +183,21 @@ def test_a_sampler_reads_many_channels_at_once(mode):
     assert "x with axis 1 last" in formulas_of(text)
 
 
+def test_layers_that_each_find_their_own_size_share_their_code():
+    layers = (
+        f"p{i} = Greater(x{i}, zero) c{i} = Compress(x{i}, p{i}) x{i + 1} = Log(c{i})" for i in range(3)
+    )
+    text = f"g (float[n] x0) => (float[] x3) {{ {' '.join(layers)} }}"
+    x = np.exp(floats(200) * 3)
+    session = session_of(text, zero=np.float32(0))
+    [y] = session.run(None, {"x0": x})
+    for _ in range(3):
+        x = np.log(x[x > 0])
+    np.testing.assert_allclose(y, x, atol=1e-3)
+    codes = [kernel["code"] for kernel in session.explain()["kernels"]]
+    assert 2 * len(set(codes)) < len(codes)
+
+
 def test_layers_that_differ_only_in_a_size_share_their_code():
     nodes, weights = "x0 = Conv(x, first)", {"first": floats(32, 3, 1, 1)}
     for i in range(20):
