@@ -146,11 +146,10 @@ class StepWriter {
       }
       std::vector<int> picks;
       for (const int64_t position : *table) picks.push_back(static_cast<int>(position - low));
-      const hl::Expr span =
-          mask_.defined()
-              ? load_up_to(buffer.name, type, first, in_lane(offset, active_ - 1) + from_data, high - low + 1)
-              : at(consecutive(define(first + int64(low - table->front()), i64),
-                               static_cast<int>(high - low + 1)));
+      const hl::Expr span = mask_.defined() ? load_up_to(buffer.name, type, first,
+                                                         in_lane(moving - low, active_ - 1), high - low + 1)
+                                            : at(consecutive(define(first + int64(low - table->front()), i64),
+                                                             static_cast<int>(high - low + 1)));
       return low == high && !mask_.defined() ? span : ir::Shuffle::make({span}, picks);
     }
 
@@ -170,11 +169,11 @@ class StepWriter {
                   slope.at_least_zero ? choose(reach == 0, same, gather()) : gather());
   }
 
-  /// A vector of at least `count` elements from `first`, in which those after `last` are 0.
-  hl::Expr load_up_to(const std::string& buffer, hl::Type type, const hl::Expr& first, const hl::Expr& last,
+  /// A vector of at least `count` elements from `first`, in which those more than `reach` further are 0.
+  hl::Expr load_up_to(const std::string& buffer, hl::Type type, const hl::Expr& first, const hl::Expr& reach,
                       int64_t count) {
     const auto width = static_cast<int>((count + lanes_ - 1) / lanes_ * lanes_);
-    const hl::Expr mask = define(consecutive(0, width) <= hl::cast<int32_t>(last - first), boolean);
+    const hl::Expr mask = define(consecutive(0, width) <= hl::cast<int32_t>(reach), boolean);
     const hl::Expr loaded = load_from(buffer, type, consecutive(first, width), mask);
     return hl::select(mask, loaded, ir::make_zero(loaded.type()));
   }

@@ -43,9 +43,11 @@ LoopNest in_passes(std::string rule, Group group, const Dim& tile_rows, Reducer 
   }
   ReductionPassOptions options{.rows = row_slots, .reductions_can_write = reducer == reduce_rows};
   const Dim capacity = product_of(capacities);
-  // Keeping a row's worth is always cheaper than an exp. Keeping many whole columns may not be.
+  // Keeping a row's worth is always cheaper than an exp. Keeping many whole columns may be cheaper only than
+  // two.
   if (!has_index(capacity) &&
-      (reducer != reduce_columns || proves_at_most(capacity * size_of(f64), l2_bytes))) {
+      (reducer != reduce_columns || proves_at_most(capacity * size_of(f64), l2_bytes) ||
+       cost_of(group.values()) > 2 * math_function_cost)) {
     options.points = {flatten(points, capacities), capacity};
   }
 

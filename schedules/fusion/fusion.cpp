@@ -62,6 +62,14 @@ bool keeps_runs(const Tensor& stage) {
   return depends_on(indices->back(), stage->indices.back());
 }
 
+bool only_permutes(const Tensor& stage) {
+  const Expr& value = stage->value();
+  const std::optional<std::vector<Dim>> indices = value->op == Op::read ? site_indices(value) : std::nullopt;
+  return indices &&
+         std::ranges::all_of(*indices, [](const Dim& index) { return index == 0 || is_index(index); }) &&
+         stage.shape().element_count() == tensor_of(value).shape().element_count();
+}
+
 class Fuser {
  public:
   Fuser(const std::vector<Tensor>& results, const Separation& separation, bool is_for_gpu)
@@ -232,9 +240,8 @@ class Fuser {
              std::ranges::any_of(draft.reduction_axes, [&](const Dim& axis) { return moves(site, axis); });
     };
     // A view of what is stored anyway costs nothing, whatever that took to compute.
-    const bool is_free = stage->as<Map>() != nullptr && keeps_runs(stage) &&
-                         facts_.at(stage_of(tensor_of(stage->value()))).reads > 1 &&
-                         stage.shape() == tensor_of(stage->value()).shape();
+    const bool is_free = stage->as<Map>() != nullptr && only_permutes(stage) &&
+                         facts_.at(stage_of(tensor_of(stage->value()))).reads > 1;
     if (facts.cost > 0 && !is_free && std::ranges::any_of(facts.sites, feeds_contraction)) {
       return refuse("a contraction reads each of its elements many times");
     }
@@ -253,7 +260,8 @@ class Fuser {
       return refuse("it is the epilogue of a contraction, which cannot share its reader's loop");
     } else if (has_one_site) {
       // What follows a reduction is worked out once per row, however many points read it.
-      if (facts.cost > cheap_cost && facts.reduced_extents.empty() && is_repeated(stage, facts.sites[0])) {
+      if (facts.cost > cheap_cost && !is_free && facts.reduced_extents.empty() &&
+          is_repeated(stage, facts.sites[0])) {
         return refuse("it is costly, and its reader would compute each element several times");
       }
     } else if (facts.cost > cheap_cost || (facts.cost > 0 && facts.sites.size() > max_cheap_sites)) {

@@ -18,7 +18,9 @@ namespace opsmith::detail {
 namespace {
 
 constexpr int usual_unroll = 4;  // Independent vectors in a step, which hide the latency of an FMA.
-constexpr int longest_unrolled_cost = 120;    // A longer formula has enough to overlap by itself.
+constexpr int longest_unrolled_cost = 120;  // A longer formula has enough to overlap by itself.
+// So has one with more loads, and LLVM may take minutes over the pairs among hundreds of those in one loop.
+constexpr size_t most_unrolled_loads = 12;
 constexpr int64_t most_vectors_per_step = 8;  // For short rows that are laid end to end. More would spill.
 // Beside a long formula a gather costs little, and copies of it would cost much.
 constexpr int most_transposing_cost = 400;
@@ -98,7 +100,10 @@ Widths widths_for(const std::vector<Expr>& values, const Machine& machine) {
     if (node->op != Op::size) widest = std::max(widest, size_of(arithmetic_dtype(node.dtype())));
   }
   const int64_t vector = machine.vector_bytes / widest;
-  const int unroll = cost_of(values) <= longest_unrolled_cost ? usual_unroll : 1;
+  const int unroll =
+      cost_of(values) <= longest_unrolled_cost && loads_in(values).size() <= most_unrolled_loads
+          ? usual_unroll
+          : 1;
   return {vector, vector * unroll};
 }
 
