@@ -12,13 +12,13 @@ namespace opsmith::detail {
 namespace {
 
 /// `b > a ? b : a` is one instruction, and passes on a NaN in `a`. The other way round it passes on one in
-/// `b`, and a NaN stays one whatever bits it gains. That takes no mask, which LLVM would repack on AVX2.
-Value extreme(const std::function<Value(const Value&, const Value&)>& loses, const Value& a, const Value& b,
-              const Expr& b_node) {
-  const auto unless_beaten = [&](const Value& x, const Value& y) { return select(loses(x, y), y, x); };
+/// `b`, and otherwise differs only in the sign of a zero. So this takes no mask, which LLVM would repack on
+/// AVX2.
+Value extreme(const Value& b_wins, const Value& a_wins, const Value& a, const Value& b, const Expr& b_node) {
+  const Value chosen = select(b_wins, b, a);
   const bool may_be_nan = is_float(b.dtype) && (b_node->op != Op::constant || std::isnan(b_node->value));
-  if (!may_be_nan) return unless_beaten(a, b);
-  return reinterpret(bits_of(unless_beaten(a, b)) | bits_of(unless_beaten(b, a)), a.dtype);
+  if (!may_be_nan) return chosen;
+  return reinterpret(bits_of(chosen) | bits_of(magnitude(select(a_wins, a, b))), a.dtype);
 }
 
 /// The bits of a quotient that multiply either half of a float's digits with no rounding.
@@ -163,9 +163,8 @@ Value operation(const Expr& node, const Value& a, const Value& b) {
     case Op::add: return a + b;
     case Op::subtract: return a - b;
     case Op::multiply: return a * b;
-    case Op::min:
-      return extreme([&](const Value& x, const Value& y) { return less(y, x); }, a, b, node->operands[1]);
-    case Op::max: return extreme(less, a, b, node->operands[1]);
+    case Op::min: return extreme(less(b, a), less(a, b), a, b, node->operands[1]);
+    case Op::max: return extreme(less(a, b), less(b, a), a, b, node->operands[1]);
     case Op::less: return less(a, b);
     case Op::less_equal: return less(a, b) | (a == b);  // Halide's own is true of a NaN on x86.
     case Op::equal: return a == b;

@@ -100,7 +100,8 @@ std::vector<Write> prefetches_over_jumps(const Group& tiled, const std::vector<D
 double contiguity(const Group& group, const Dim& axis) {
   double score = 0;
   for (const Expr& node : loads_in(group.values())) {
-    const double points = estimate_count(indices_in(node));
+    const double points = estimate_count(used_by(node, group.parallel_axes)) *
+                          estimate_count(used_by(node, group.reduction_axes));
     if (node->operands.size() > 1 && uses(node->operands[1], axis)) {
       score -= points;
       continue;

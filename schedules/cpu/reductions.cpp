@@ -43,8 +43,7 @@ LoopNest in_passes(std::string rule, Group group, const Dim& tile_rows, Reducer 
   }
   ReductionPassOptions options{.rows = row_slots, .reductions_can_write = reducer == reduce_rows};
   const Dim capacity = product_of(capacities);
-  // Keeping a row's worth is always cheaper than an exp. Keeping many whole columns may be cheaper only than
-  // two.
+  // Keeping a row's worth is always cheaper than an exp. Many whole columns may take two to repay.
   if (!has_index(capacity) &&
       (reducer != reduce_columns || proves_at_most(capacity * size_of(f64), l2_bytes) ||
        cost_of(group.values()) > 2 * math_function_cost)) {
@@ -54,8 +53,9 @@ LoopNest in_passes(std::string rule, Group group, const Dim& tile_rows, Reducer 
   std::vector<ReductionPass> passes = plan_reduction_passes(group, options, nest.scratch);
   if (reducer == reduce_rows && passes.size() > 1) {
     std::ranges::copy(next_tile_prefetches(group, nest.grid), std::back_inserter(passes[1].inner_writes));
-    if (passes.size() > 2)
+    if (passes.size() > 2) {
       std::ranges::copy(result_prefetches(group), std::back_inserter(passes[1].inner_writes));
+    }
   }
   for (const ReductionPass& pass : passes) {
     nest.body =

@@ -62,6 +62,7 @@ bool keeps_runs(const Tensor& stage) {
   return depends_on(indices->back(), stage->indices.back());
 }
 
+/// Whether the stage is a view that at most changes the order of its source's axes.
 bool only_permutes(const Tensor& stage) {
   const Expr& value = stage->value();
   const std::optional<std::vector<Dim>> indices = value->op == Op::read ? site_indices(value) : std::nullopt;

@@ -69,8 +69,7 @@ Body short_row_loops(const Dim& row, const std::vector<Dim>& short_axes, const s
       return rewritten(writes, rewrite);
     });
   };
-  // The rows that are left go in narrower steps: each half that a constant count has, or else a vector's
-  // worth.
+  // The rest go in narrower steps: each half that a constant count has, or else a vector at a time.
   const Dim& rows = extent_of(row);
   Body body;
   Dim done = 0;

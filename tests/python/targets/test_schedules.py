@@ -94,14 +94,8 @@ def test_a_nan_passes_through_a_convolution_and_its_relu(nodes):
 
 
 @pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize(
-    ("shape", "expected"),
-    [
-        ("2,3,21,30", ["contraction", "window", "window", "contraction", "contraction"]),
-        ("n,3,h,w", ["stencil"] * 5),
-    ],
-)
-def test_a_network_of_convolutions_has_no_transposes(shape, expected, target):
+@pytest.mark.parametrize("shape", ["2,3,21,30", "n,3,h,w"])
+def test_a_network_of_convolutions_has_no_transposes(shape, target):
     text = f"""g (float[{shape}] x) => (float[] y) {{
         a = Conv <strides = [2, 2]> (x, first) b = Relu(a)
         c = Conv <group = 40, pads = [2, 2, 2, 2]> (b, depthwise) d = HardSwish(c)
@@ -114,7 +108,8 @@ def test_a_network_of_convolutions_has_no_transposes(shape, expected, target):
         "last": floats(9, 24, 1, 1),
     }
     rules = kernels_of(text, {"n": 1, "h": 5, "w": 3}, {"n": 2, "h": 37, "w": 90}, target=target, **weights)
-    assert " then ".join(rules).replace(", block by block", "").split(" then ") == expected
+    steps = " then ".join(rules).replace(", block by block", "")
+    assert steps == "contraction then window then window then contraction then contraction"
 
 
 @pytest.mark.parametrize("shape", ["1,5,13,37", "2,5,h,w"])
