@@ -118,8 +118,9 @@ std::optional<PackedWeights> WeightPacker::pack(Stage& stage) {
 
   // Until the weights were known, this factor may have passed for B, whose formula packing would have taken
   // in.
-  if (reduce.value->op == Op::multiply && is_weight(factor) && !is_matvec && cost_of({a}) > 0)
+  if (reduce.value->op == Op::multiply && is_weight(factor) && !is_matvec && cost_of({a}) > 0) {
     a = stored_factor(stage, a);
+  }
 
   // K follows A's memory, so that neighbouring axes can merge.
   const std::vector<Dim> order = in_memory_order(a);

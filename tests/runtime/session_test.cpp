@@ -325,7 +325,7 @@ TEST(Session, ReusesTheMemoryOfResultsThatWereDropped) {
   const Graph graph = graph_of([](G& g) -> Values { return {g.call("Neg", {g.input("x", {Dim("n")})})}; });
   std::optional<Session> session(compile(graph, checked()));
   const auto negated = [&](int64_t length, int value) {
-    Array x(f32, {length});
+    const Array x(f32, {length});
     x.set(length - 1, value);
     return session->predict({x})[0];
   };
