@@ -116,8 +116,7 @@ std::optional<PackedWeights> WeightPacker::pack(Stage& stage) {
   outer.pop_back();
   if (!proves_at_most(is_matvec ? panel_width : fewest_lanes, extent_of(n))) return std::nullopt;
 
-  // Until the weights were known, this factor may have passed for B, whose formula packing would have taken
-  // in.
+  // Until the weights were known, a computed factor may have passed for B, and so not have been stored.
   if (reduce.value->op == Op::multiply && is_weight(factor) && !is_matvec && cost_of({a}) > 0) {
     a = stored_factor(stage, a);
   }
