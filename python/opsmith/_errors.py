@@ -11,6 +11,17 @@ class Error(RuntimeError, ValueError):
     _parts: tuple[str, int, str] | None = None  # Its file, its line, and the message without those.
 
 
+class MissingAttribute(Error, AttributeError):
+    """An `Error` with advice, which `hasattr` still takes for a plain no."""
+
+
+def error_at(file: str, line: int, message: str, kind: type[Error] = Error) -> Error:
+    """One that leads with a line, as those of the compiled half do."""
+    error = kind(f"{file}:{line}: {message}")
+    error._parts = (file, line, message)
+    return error
+
+
 def is_ours(module_name: str) -> bool:
     return module_name.partition(".")[0] == "opsmith"
 
