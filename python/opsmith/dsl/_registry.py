@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 import types
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
 from opsmith import _core
-from opsmith._errors import Error
+from opsmith._errors import Error, error_at
 from opsmith.dsl._bridge import users_line
 from opsmith.dsl._values import Tensor
 
@@ -21,7 +22,9 @@ _EMPTY = inspect.Parameter.empty
 
 
 @dataclass(frozen=True)
-class _Declared:
+class Declared:
+    """One parameter of an operator, as the compiled half reads it."""
+
     name: str
     kind: str
     is_optional: bool = False
@@ -48,17 +51,17 @@ def _kind_of_default(default: object) -> str:
     return "number" if type(default) is int else _kind_of_type(type(default))
 
 
-def _declared(parameter: inspect.Parameter) -> _Declared:
+def _declared(parameter: inspect.Parameter) -> Declared:
     annotation = parameter.annotation
     if parameter.name == "impl_mode":
-        return _Declared(parameter.name, "impl_mode")
+        return Declared(parameter.name, "impl_mode")
     if parameter.kind is parameter.VAR_POSITIONAL:
-        return _Declared(parameter.name, "list of tensor")
+        return Declared(parameter.name, "list of tensor")
     if parameter.kind is parameter.VAR_KEYWORD:
         raise Error(f"got `**{parameter.name}`, expected a parameter for each attribute")
     kind = _kind_of_default(parameter.default) if annotation is _EMPTY else _kind_of_type(annotation)
     is_optional = parameter.default is None or types.NoneType in typing.get_args(annotation)
-    return _Declared(
+    return Declared(
         parameter.name, kind, is_optional, None if parameter.default is _EMPTY else parameter.default
     )
 
@@ -123,6 +126,32 @@ def register_op_compute(
     return register
 
 
+def _fitted(
+    op: str,
+    parameters: Mapping[str, inspect.Parameter],
+    inputs: list[Any],
+    outputs: int,
+    attributes: int,
+    line: tuple[str, int],
+) -> list[Any]:
+    """The inputs that a definition function has room for.
+
+    A compute function's `y=None` may be TBE's output descriptor, and then it is no input of the definition's.
+    """
+    if any(each.kind is each.VAR_POSITIONAL for each in parameters.values()):
+        return inputs
+    leading = itertools.takewhile(lambda name: name not in ("kernel_name", "impl_mode"), parameters)
+    room = len(list(leading))
+    kept = room - outputs - attributes
+    if kept < 0 or any(each is not None for each in inputs[kept:]):
+        raise error_at(
+            *line,
+            f"{op}: got a definition function with {room} parameters before `kernel_name`, expected "
+            f"{len(inputs)} input and {outputs} output descriptors, and {attributes} attributes",
+        )
+    return inputs[:kept]
+
+
 def register_operator(name: str, *, domain: str = "", first_opset: int = 1) -> Callable[[Function], Function]:
     """Registers the function that `build_op` and `opsmith build` call, after the operator's compute function.
 
@@ -141,6 +170,7 @@ def register_operator(name: str, *, domain: str = "", first_opset: int = 1) -> C
                 values[input_count:],
             )
             supplied = {"kernel_name": kernel_name, "impl_mode": impl_mode}
+            inputs = _fitted(name, names, inputs, len(outputs), len(attributes), line)
             return function(
                 *inputs, *outputs, *attributes, **{key: supplied[key] for key in supplied if key in names}
             )
