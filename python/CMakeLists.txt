@@ -15,7 +15,8 @@ set_target_properties(_core PROPERTIES
 if(SKBUILD)
   install(TARGETS _core DESTINATION .)
 else()
-  file(GLOB entries CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} opsmith/*.py opsmith/capi opsmith/dsl)
+  file(GLOB entries CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} opsmith/*.py opsmith/capi opsmith/dsl
+    opsmith/tbe)
   file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/opsmith)
   foreach(entry ${entries})
     file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${entry} ${CMAKE_CURRENT_BINARY_DIR}/${entry} SYMBOLIC)

@@ -63,6 +63,7 @@ __all__ = [
     "get_device",
     "get_version_string",
     "replace_onnxruntime",
+    "replace_tbe",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
     "set_seed",
@@ -115,6 +116,11 @@ def replace_onnxruntime() -> None:
     for name in ("", ".capi", ".capi.onnxruntime_pybind11_state"):
         sys.modules["onnxruntime" + name] = importlib.import_module(__name__ + name)
     sys.modules["onnxruntime.capi._pybind_state"] = sys.modules["onnxruntime.capi.onnxruntime_pybind11_state"]
+
+
+def replace_tbe() -> None:
+    """Makes later imports of tbe, te and topi give a layer on `opsmith.dsl` that has TBE's conventions."""
+    importlib.import_module("opsmith.tbe.modules").install()
 
 
 def get_available_providers() -> list[str]:

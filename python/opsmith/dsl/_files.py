@@ -3,14 +3,34 @@
 from __future__ import annotations
 
 import importlib
+import importlib.abc
+import importlib.machinery
 import itertools
 import sys
 import types
 from pathlib import Path
 
+import opsmith
+
 _sources: dict[Path, dict[Path, bytes | None]] = {}  # What each file, and its neighbours, held when it ran.
 _neighbours: dict[str, types.ModuleType] = {}  # Those that the last file to run imported.
 _numbers = itertools.count()
+
+
+class _TbeImporter(importlib.abc.Loader):
+    """Calls `replace_tbe` when a file or a neighbour first imports TBE, unless a neighbour has that name."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def find_spec(self, name: str, *where: object) -> importlib.machinery.ModuleSpec | None:
+        if name not in ("tbe", "te", "topi"):
+            return None
+        is_beside = (self._folder / f"{name}.py").exists() or (self._folder / name / "__init__.py").exists()
+        return None if is_beside else importlib.machinery.ModuleSpec(name, self)
+
+    def exec_module(self, module: types.ModuleType) -> None:
+        opsmith.replace_tbe()  # An import gives whatever `sys.modules` holds after this.
 
 
 def _contents(path: Path) -> bytes | None:
@@ -44,10 +64,13 @@ def run_if_changed(path: Path) -> bool:
     # Python takes its bytecode to be fresh after an edit that keeps the length, within the same second.
     wrote_no_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     sys.path.insert(0, str(path.parent))
+    importer = _TbeImporter(path.parent)
+    sys.meta_path.insert(0, importer)
     try:
         exec(compile(source, str(path), "exec", dont_inherit=True), module.__dict__)
     finally:
         sys.dont_write_bytecode = wrote_no_bytecode
+        sys.meta_path.remove(importer)
         sys.path.remove(str(path.parent))
         if str(path.parent) not in sys.path:
             sys.path.append(str(path.parent))  # A compute function may import when it is called.
