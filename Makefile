@@ -143,7 +143,7 @@ format:
 
 # The race against other runtimes. It installs them, and downloads and exports a few gigabytes of models.
 bench:
-	@$(MAKE) --no-print-directory python TARGETS="_core opsmith_cli opsmith_run bench_limits"
+	@$(MAKE) --no-print-directory python TARGETS="_core opsmith_cli opsmith_run bench_limits bench_recurrences gallery"
 	@scripts/install-python-packages models
 	@scripts/install-python-packages peers
 	PYTHONPATH=build/python:bench:tests/models PYTHONDONTWRITEBYTECODE=1 \

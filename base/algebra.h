@@ -14,7 +14,7 @@ namespace opsmith::detail {
 
 /// A factor that polynomial arithmetic cannot look into. Atoms with equal text are the same atom.
 struct Atom {
-  enum class Kind : uint8_t { symbol, index, quotient, min, max, broadcast };
+  enum class Kind : uint8_t { symbol, index, quotient, min, max, broadcast, power };
 
   Kind kind;
   std::string text;
@@ -56,6 +56,9 @@ std::vector<Dim> extents_of(const std::vector<Dim>& indices);
 
 /// The size that `a` and `b` broadcast to, if they do: `b` where `a` is 1, otherwise `a`.
 Dim broadcast_dims(const Dim& a, const Dim& b);
+
+/// The least power of `base` that is at least `size`. A base below 2 counts as 2.
+Dim next_power(const Dim& size, const Dim& base);
 
 /// Whether `dim >= 0` can be proved. False means "not known".
 bool proves_nonnegative(const Dim& dim);

@@ -102,6 +102,12 @@ bool is_capped(const Dim& part, const Dim& whole) {
           (atom->b == whole && proves_at_most(1, atom->a)));
 }
 
+int64_t power_from(int64_t size, int64_t base) {
+  int64_t power = 1;
+  while (power < size) power = checked_multiply(power, std::max<int64_t>(base, 2));
+  return power;
+}
+
 int64_t evaluate_atom(const Atom& atom, const std::function<int64_t(const Atom&)>& leaf) {
   if (atom.is_leaf()) return leaf(atom);
   const int64_t a = evaluate(atom.a, leaf);
@@ -110,6 +116,7 @@ int64_t evaluate_atom(const Atom& atom, const std::function<int64_t(const Atom&)
     case Kind::quotient: return floor_divide(a, std::max<int64_t>(b, 1));
     case Kind::min: return std::min(a, b);
     case Kind::max: return std::max(a, b);
+    case Kind::power: return power_from(a, b);
     default: return a == 1 ? b : a;
   }
 }
@@ -128,7 +135,7 @@ Dim make_atom(Kind kind, std::string text, const Dim& a, const Dim& b) {
     atom.nonnegative = proves_nonnegative(a);
   } else if (kind == Kind::max) {
     atom.nonnegative = proves_nonnegative(a) || proves_nonnegative(b);
-  } else if (!atom.is_leaf()) {
+  } else if (!atom.is_leaf() && kind != Kind::power) {
     atom.nonnegative = proves_nonnegative(a) && proves_nonnegative(b);
   }
   return as_dim(std::make_shared<const Atom>(std::move(atom)));
@@ -163,6 +170,11 @@ Dim broadcast_dims(const Dim& a, const Dim& b) {
   if (is_capped(b, a)) return a;
   if (is_capped(a, b)) return b;
   return commutative(Kind::broadcast, "broadcast", a, b);
+}
+
+Dim next_power(const Dim& size, const Dim& base) {
+  if (size.is_constant() && base.is_constant()) return power_from(size.evaluate(), base.evaluate());
+  return make_atom(Kind::power, formatted("power({}, {})", size, base), size, base);
 }
 
 int64_t evaluate(const Dim& dim, const std::function<int64_t(const Atom&)>& leaf) {
@@ -227,6 +239,7 @@ std::optional<Dim> Substitution::changed(const AtomPtr& atom) const {
     case Kind::min: return rebuilt_[atom] = min(a, b);
     case Kind::max: return rebuilt_[atom] = max(a, b);
     case Kind::broadcast: return rebuilt_[atom] = broadcast_dims(a, b);
+    case Kind::power: return rebuilt_[atom] = next_power(a, b);
     default: return rebuilt_[atom] = make_atom(Kind::index, atom->text, a, 0);  // Same variable, new extent.
   }
 }

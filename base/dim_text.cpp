@@ -88,7 +88,8 @@ class Parser {
     if (function == "min") return min(a, b);
     if (function == "max") return max(a, b);
     if (function == "broadcast") return detail::broadcast_dims(a, b);
-    expected("div, min, max or broadcast as the function");
+    if (function == "power") return detail::next_power(a, b);
+    expected("div, min, max, broadcast or power as the function");
   }
 
   Dim sum_before(char closing) {

@@ -65,6 +65,7 @@ class Corner {
       case Kind::quotient: return b > 0 ? std::floor(a / b) : NAN;
       case Kind::min: return std::min(a, b);
       case Kind::max: return std::max(a, b);
+      case Kind::power: return NAN;
       default: return a == b ? a : NAN;
     }
   }
@@ -97,6 +98,7 @@ class Prover {
       case Kind::index: return false;
       case Kind::quotient: return holds_for_quotient(atom, slope, rest, atom.a - atom.b + 1);
       case Kind::max: return holds_at(atom.a) || holds_at(atom.b);
+      case Kind::power: return holds_at(1) || holds_at(atom.a);
       default: return holds_at(atom.a) && holds_at(atom.b);
     }
   }
@@ -105,7 +107,8 @@ class Prover {
   bool holds_from_above(const Atom& atom, const Dim& slope, const Dim& rest) {
     const auto holds_at = [&](const Dim& bound) { return nonnegative((slope * bound) + rest); };
     switch (atom.kind) {
-      case Kind::symbol: return false;
+      case Kind::symbol:
+      case Kind::power: return false;
       case Kind::index: return holds_at(atom.a - 1);
       case Kind::quotient:
         return holds_for_quotient(atom, slope, rest, atom.a) || (atom.nonnegative && holds_at(atom.a));

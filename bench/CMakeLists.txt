@@ -7,3 +7,8 @@ add_library(bench_limits SHARED EXCLUDE_FROM_ALL ceilings.cpp)
 target_include_directories(bench_limits PRIVATE ${PROJECT_BINARY_DIR}/include)
 target_link_libraries(bench_limits PRIVATE OpenMP::OpenMP_CXX)
 target_link_libraries(bench PRIVATE bench_limits opsmith::opsmith halide OpenMP::OpenMP_CXX)
+
+# The gallery's recurrences in C. Without -ffast-math, expf would stay scalar.
+add_library(bench_recurrences MODULE plain_recurrences.c)
+target_compile_options(bench_recurrences PRIVATE -O3 -march=native -ffast-math -ffp-contract=fast)
+target_link_libraries(bench_recurrences PRIVATE OpenMP::OpenMP_C m)

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "opsmith/base/bits.h"
 #include "opsmith/dsl/ir/packing.h"
 #include "opsmith/dsl/ir/sampling.h"
 #include "opsmith/dsl/ir/semantics.h"
+#include "opsmith/dsl/ir/steps.h"
 
 namespace opsmith {
 
@@ -19,8 +21,12 @@ struct Elements {
   std::vector<int64_t> shape;
   std::optional<Array> array = std::nullopt;
   std::function<Number(int64_t)> on_demand = {};
+  std::vector<Elements> components = {};  // Of a stage that has several results.
 
   Number at(int64_t position) const { return array ? array->get(position) : on_demand(position); }
+  void set(int64_t position, Number value) const {
+    if (array) array->set(position, value);
+  }
 };
 using Arrays = std::unordered_map<const Stage*, Elements>;
 
@@ -38,6 +44,16 @@ class Point {
     indices_.emplace_back(&as_atom(indices[0])->text, 0);
     for (; indices_.back().second < extent; ++indices_.back().second) for_each(indices.subspan(1), visit);
     indices_.pop_back();
+  }
+
+  /// Gives index variables their values for one call.
+  void with(std::span<const Dim> indices, std::span<const Number> values,
+            const std::function<void()>& visit) {
+    for (size_t i = 0; i < indices.size(); ++i) {
+      indices_.emplace_back(&as_atom(indices[i])->text, static_cast<int64_t>(values[i]));
+    }
+    visit();
+    indices_.resize(indices_.size() - indices.size());
   }
 
   /// Stays at a row-major position of a stage, until the next call.
@@ -124,6 +140,12 @@ class Evaluator {
   std::vector<Slot> slots_;
 };
 
+/// Sums and products of floats are rounded only at the end.
+Number accumulated(Op op, DType dtype, Number total, Number term) {
+  if (!is_float(dtype) || (op != Op::add && op != Op::multiply)) return apply(op, dtype, total, term);
+  return op == Op::add ? total + term : total * term;
+}
+
 std::vector<size_t> boxes_kept(const std::vector<float>& edges, const std::vector<float>& scores,
                                float most_overlap, float least_score) {
   std::vector<size_t> boxes;
@@ -158,7 +180,7 @@ class StageEvaluator {
         point_(sizes),
         value_(stage.formulas()[0], arrays, point_) {}
 
-  void operator()(const Placeholder& /*body*/) {}
+  void operator()(const auto& /*other*/) {}
 
   void operator()(const Map& /*body*/) { fill(std::ref(value_)); }
 
@@ -182,7 +204,7 @@ class StageEvaluator {
     point_.for_each(others, [&] {
       Number total = identity_of(scan.combine, stage_.dtype);
       point_.for_each({&stage_.indices[scan.axis], 1}, [&] {
-        result_.set(point_.value_of(offset), total = accumulated(scan.combine, total));
+        result_.set(point_.value_of(offset), total = with_next_term(scan.combine, total));
       });
     });
   }
@@ -258,7 +280,7 @@ class StageEvaluator {
  private:
   Number total_of(const Reduce& reduce) {
     Number total = identity_of(reduce.combine, stage_.dtype);
-    point_.for_each(reduce.axes, [&] { total = accumulated(reduce.combine, total); });
+    point_.for_each(reduce.axes, [&] { total = with_next_term(reduce.combine, total); });
     return total;
   }
 
@@ -267,12 +289,7 @@ class StageEvaluator {
     point_.for_each(stage_.indices, [&] { result_.set(offset++, element()); });
   }
 
-  Number accumulated(Op op, Number total) {
-    if (!is_float(stage_.dtype) || (op != Op::add && op != Op::multiply)) {
-      return apply(op, stage_.dtype, total, value_());
-    }
-    return op == Op::add ? total + value_() : total * value_();
-  }
+  Number with_next_term(Op op, Number total) { return accumulated(op, stage_.dtype, total, value_()); }
 
   const Stage& stage_;
   const Arrays& arrays_;
@@ -282,8 +299,135 @@ class StageEvaluator {
   std::unordered_map<int64_t, Number> elements_;
 };
 
-Elements evaluate_stage(const Stage& stage, const Arrays& arrays, const Sizes& sizes, bool is_on_demand) {
+/// Works out one tuple of a `GeneralReduce` at a time, with its terms in order.
+class TupleEvaluator {
+ public:
+  TupleEvaluator(const Stage& stage, const Arrays& arrays, const Sizes& sizes)
+      : stage_(stage),
+        reduce_(*stage.as<GeneralReduce>()),
+        shape_(stage.shape.evaluate(sizes)),
+        point_(sizes) {
+    for (const Expr& term : reduce_.terms) terms_.emplace_back(term, arrays, point_);
+    for (const CheckedIndex& loaded : reduce_.loaded) bounds_.emplace_back(loaded.value, arrays, point_);
+    if (!reduce_.combiner) return;
+    for (size_t i = 0; i < terms_.size(); ++i) {
+      arguments_[stage_of(tensor_of(reduce_.combiner->earlier[i]))].on_demand = [this, i](int64_t) {
+        return totals_[i];
+      };
+      arguments_[stage_of(tensor_of(reduce_.combiner->later[i]))].on_demand = [this, i](int64_t) {
+        return later_[i];
+      };
+    }
+    for (const Expr& result : reduce_.combiner->results) combined_.emplace_back(result, arguments_, point_);
+  }
+
+  const std::vector<Number>& at(int64_t position) {
+    if (std::exchange(position_, position) == position) return totals_;
+    totals_ = {identity_of(reduce_.combine, stage_.dtype)};
+    if (reduce_.combiner) {
+      totals_.clear();
+      for (const Expr& identity : reduce_.combiner->identity) totals_.push_back(identity->value);
+    }
+    point_.move_to(stage_, shape_, position);
+    point_.with(stage_.loaded_indices(), values_of(bounds_), [&] {
+      point_.for_each(reduce_.axes, [&] {
+        later_ = values_of(terms_);
+        totals_ = reduce_.combiner
+                      ? values_of(combined_)
+                      : std::vector{accumulated(reduce_.combine, stage_.dtype, totals_[0], later_[0])};
+      });
+    });
+    return totals_;
+  }
+
+ private:
+  static std::vector<Number> values_of(std::vector<Evaluator>& evaluators) {
+    std::vector<Number> values(evaluators.size());
+    std::ranges::transform(evaluators, values.begin(), [](Evaluator& each) { return each(); });
+    return values;
+  }
+
+  const Stage& stage_;
+  const GeneralReduce& reduce_;
+  std::vector<int64_t> shape_;
+  Point point_;
+  Arrays arguments_;
+  std::vector<Evaluator> terms_;
+  std::vector<Evaluator> bounds_;
+  std::vector<Evaluator> combined_;
+  int64_t position_ = -1;
+  std::vector<Number> totals_;
+  std::vector<Number> later_;
+};
+
+Elements evaluate_tuples(const Stage& stage, const Arrays& arrays, const Sizes& sizes, bool is_on_demand) {
+  Elements all{stage.shape.evaluate(sizes)};
+  const auto evaluator = std::make_shared<TupleEvaluator>(stage, arrays, sizes);
+  for (const Expr& term : stage.as<GeneralReduce>()->terms) {
+    const size_t i = all.components.size();
+    const DType dtype = term.dtype();
+    const auto total = [=](int64_t position) { return convert(evaluator->at(position)[i], dtype); };
+    all.components.push_back(is_on_demand ? Elements{all.shape, std::nullopt, total}
+                                          : Elements{all.shape, Array(dtype, all.shape)});
+  }
+  for (int64_t position = 0; !is_on_demand && position < stage.shape.element_count().evaluate(sizes);
+       ++position) {
+    for (size_t i = 0; i < all.components.size(); ++i)
+      all.components[i].set(position, evaluator->at(position)[i]);
+  }
+  return all;
+}
+
+Elements evaluate_stage(const Tensor& tensor, Arrays& arrays, const Sizes& sizes, bool is_on_demand);
+
+Elements evaluate_steps(const Tensor& tensor, Arrays& arrays, const Sizes& sizes) {
+  const Recurrence& loop = *tensor->as<Recurrence>();
+  const auto elements_of = [&](const Expr& read) -> Elements& { return arrays[stage_of(tensor_of(read))]; };
+  std::vector<Tensor> step = stages_of({tensor});
+  const Steps steps(step);
+  std::erase_if(step, [&](const Tensor& stage) {
+    return !steps.is_in_step_of(tensor, stage) || stage->as<Carried>() != nullptr;
+  });
+
+  const int64_t length = extent_of(loop.axes[0]).evaluate(sizes);
+  Elements all;
+  for (const Expr& first : loop.first) all.components.push_back(elements_of(first));
+  std::vector<std::vector<Elements>> emitted(loop.emitted.size(), std::vector<Elements>(length));
+  for (int64_t count = 0; count < length; ++count) {
+    const int64_t position = loop.is_reversed ? length - 1 - count : count;
+    elements_of(loop.position) = {{}, Array::of(i64, {}, {static_cast<Number>(position)})};
+    for (size_t i = 0; i < loop.current.size(); ++i) elements_of(loop.current[i]) = all.components[i];
+    for (const Tensor& stage : step) {
+      Elements made = evaluate_stage(stage, arrays, sizes, /*is_on_demand=*/false);
+      arrays[stage_of(stage)] = std::move(made);
+    }
+    for (size_t i = 0; i < loop.next.size(); ++i) all.components[i] = elements_of(loop.next[i]);
+    for (size_t i = 0; i < emitted.size(); ++i) emitted[i][position] = elements_of(loop.emitted[i]);
+  }
+  for (std::vector<Elements>& rows : emitted) all.components.push_back({.components = std::move(rows)});
+  return all;
+}
+
+Elements evaluate_component(const Stage& stage, const Arrays& arrays, const std::vector<int64_t>& shape) {
+  const auto& [value, number, axis] = *stage.as<Component>();
+  const Elements& own = arrays.at(stage_of(tensor_of(value))).components[number];
+  const auto* loop = tensor_of(value)->as<Recurrence>();
+  if (loop == nullptr || number < loop->first.size()) return own;
+  const Array stacked(stage.dtype, shape);
+  const int64_t run = product_of({shape.begin() + axis + 1, shape.end()}).evaluate();
+  for (int64_t i = 0; i < stacked.size(); ++i) {
+    stacked.set(i, own.components[i / run % shape[axis]].at((i / run / shape[axis] * run) + (i % run)));
+  }
+  return {shape, stacked};
+}
+
+Elements evaluate_stage(const Tensor& tensor, Arrays& arrays, const Sizes& sizes, bool is_on_demand) {
+  const Stage& stage = *stage_of(tensor);
   const std::vector<int64_t> shape = stage.shape.evaluate(sizes);
+  if (const auto* table = stage.as<Table>()) return {shape, table->elements.clone()};
+  if (stage.as<GeneralReduce>() != nullptr) return evaluate_tuples(stage, arrays, sizes, is_on_demand);
+  if (stage.as<Recurrence>() != nullptr) return evaluate_steps(tensor, arrays, sizes);
+  if (stage.as<Component>() != nullptr) return evaluate_component(stage, arrays, shape);
   if (is_on_demand && (stage.as<Map>() != nullptr || stage.reduction() != nullptr)) {
     const auto evaluator = std::make_shared<StageEvaluator>(stage, arrays, sizes, Array(stage.dtype, {0}));
     return {shape, std::nullopt, [=](int64_t position) { return evaluator->element(shape, position); }};
@@ -320,7 +464,9 @@ std::vector<Array> evaluate_stages(const std::vector<Tensor>& logical_results, c
     arrays.insert_or_assign(stage_of(tensors[i]), Elements{feeds[i].array.shape(), feeds[i].array});
   }
 
+  check_steps_are_closed(results);
   const std::vector<Tensor> stages = stages_of(results);
+  const Steps steps(stages);
   std::unordered_map<const Stage*, const Stage*> last_reader;
   for (const Tensor& tensor : stages) {
     if (tensor->is_placeholder() && !arrays.contains(stage_of(tensor))) {
@@ -330,12 +476,16 @@ std::vector<Array> evaluate_stages(const std::vector<Tensor>& logical_results, c
     for (const Expr& read : reads_of(tensor)) last_reader[stage_of(tensor_of(read))] = stage_of(tensor);
   }
   for (const Tensor& result : results) last_reader[stage_of(result)] = nullptr;
+  for (const Tensor& tensor : stages) {
+    if (!steps.is_in_a_step(tensor)) continue;
+    for (const Expr& read : reads_of(tensor)) last_reader[stage_of(tensor_of(read))] = nullptr;
+  }
 
   const Sizes sizes = bind_sizes(typed, given);
   for (const Tensor& tensor : stages) {
     for (const SizeCheck& check : tensor->checks) enforce(check, sizes);
-    if (tensor->is_placeholder()) continue;
-    const Elements result = evaluate_stage(*stage_of(tensor), arrays, sizes, sampling != nullptr);
+    if (tensor->is_placeholder() || steps.is_in_a_step(tensor)) continue;
+    const Elements result = evaluate_stage(tensor, arrays, sizes, sampling != nullptr);
     if (const std::optional<std::string>& failure = tensor->failure; failure && result.at(0) == 0) {
       throw Error(*failure);
     }

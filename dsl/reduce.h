@@ -39,7 +39,10 @@ std::vector<Tensor> tuple_sum(const std::vector<Tensor>& tensors, const Axes& ax
 
 /// An index to reduce over inside `compute`, as in `sum(a(i, k) * b(k, j), k)`.
 using Axis = Index;
-Axis reduce_axis(const Dim& extent, Location caller = {});
+Axis reduce_axis(const Expr& extent, Location caller = {});
+/// From `begin` up to `end`. A bound may use the formula's indices, or an element of an integer tensor. Such
+/// a range is cut to fit each axis that it indexes as it is, and an empty one gives the identity.
+Axis reduce_axis(const Expr& begin, const Expr& end, Location caller = {});
 
 /// One `Axis`, or several in braces.
 class ReduceAxes : public std::vector<Axis> {
@@ -53,5 +56,22 @@ Expr sum(const Expr& value, const ReduceAxes& axes, Location caller = {});
 Expr product(const Expr& value, const ReduceAxes& axes, Location caller = {});
 Expr maximum(const Expr& value, const ReduceAxes& axes, Location caller = {});
 Expr minimum(const Expr& value, const ReduceAxes& axes, Location caller = {});
+
+/// A reduction of your own over a tuple of values, which is used as `sum` is.
+struct Reducer {
+  using Values = std::vector<Expr>;
+  using Combine = std::function<Values(const Values& earlier, const Values& later)>;
+
+  Combine combine;
+  Values identity;
+
+  Values operator()(const Values& values, const ReduceAxes& axes, Location caller = {}) const;
+  Expr operator()(const Expr& value, const ReduceAxes& axes, Location caller = {}) const;
+};
+
+/// `combine` has to be associative, and to use nothing but its arguments and constants. It need not commute,
+/// and never gets the identity on both sides.
+Reducer reducer(Reducer::Combine combine, Reducer::Values identity);
+Reducer reducer(const std::function<Expr(const Expr&, const Expr&)>& combine, const Expr& identity);
 
 }  // namespace opsmith

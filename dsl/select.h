@@ -20,6 +20,9 @@ Tensor vcmp(const Tensor& a, const Operand& b, Compare operation = Compare::lt,
 /// `CompareMode::bit`.
 Tensor vsel(const Tensor& condition, const Operand& a, const Operand& b, Location caller = {});
 
+/// The same as NumPy has it: all three broadcast. The condition is a bool.
+Tensor where(const Operand& condition, const Operand& a, const Operand& b, Location caller = {});
+
 /// An operand that may be left out, as `{}` or `std::nullopt`.
 using OptionalOperand = std::optional<Operand>;
 

@@ -68,6 +68,11 @@ Expr Tensor::operator()(const Indices& indices, Location caller) const {
     if (const std::optional<int64_t> position = constant_position(index)) {
       reaches.push_back({*this, axis, *position < 0 ? -*position : *position + 1, position});
       if (*position < 0) index = extent + *position;
+    } else if (const std::shared_ptr<const AxisRange>& range = index->range) {
+      // Bounds that are the same everywhere are checked. Others are cut to fit.
+      const auto is_same_everywhere = [](const Expr& x) { return x->op == Op::size && !has_index(x->size); };
+      const bool is_fixed = is_same_everywhere(range->begin) && is_same_everywhere(range->end);
+      reaches.push_back({*this, axis, is_fixed ? range->end->size : 0, std::nullopt, range});
     } else if (index->index_use == IndexUse::bare && extent_of(index->size) != extent) {
       reaches.push_back({*this, axis, extent_of(index->size)});
     }
@@ -121,16 +126,18 @@ Tensor operator!=(const Operand& a, const Operand& b) {
 
 std::string to_string(const Tensor& tensor) { return to_string(tensor.dtype(), tensor.shape()); }
 
-Tensor detail::compute(const Shape& shape, const std::function<Expr(const Indices&)>& formula, int arity,
-                       const std::string& name, Location caller) {
+std::vector<Tensor> detail::compute(const Shape& shape, const TupleFormula& formula, int arity,
+                                    const std::string& name, Location caller) {
   Call call(name, caller);
   if (arity != shape.rank()) {
     call.fail("got a formula of {} indices, expected {} for shape {}", arity, shape.rank(), shape);
   }
-  return call.map(shape, [&](const std::vector<Dim>& indices) {
-    Indices given;
-    std::ranges::transform(indices, std::back_inserter(given), bare_index);
-    Expr value = formula(given);
+  call.check_extents(shape);
+  const std::vector<Dim> indices = new_indices(shape);
+  Indices given;
+  std::ranges::transform(indices, std::back_inserter(given), [](const Dim& i) { return bare_index(i); });
+  std::vector<Tensor> tensors;
+  for (const Expr& value : call.blamed([&] { return formula(given); })) {
     for (const Dim& index : indices_in(value)) {
       if (std::ranges::count(indices, index) > 0) continue;
       call.fail(
@@ -138,8 +145,9 @@ Tensor detail::compute(const Shape& shape, const std::function<Expr(const Indice
           "indices",
           extent_of(index));
     }
-    return value;
-  });
+    tensors.push_back(call.map_over(indices, value));
+  }
+  return tensors;
 }
 
 }  // namespace opsmith

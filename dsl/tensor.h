@@ -4,6 +4,7 @@
 #include <optional>
 #include <utility>
 
+#include "opsmith/base/array.h"
 #include "opsmith/base/layout.h"
 #include "opsmith/dsl/expr.h"
 
@@ -91,21 +92,35 @@ Tensor placeholder(const Shape& shape, DType dtype, const std::string& name = ""
 /// A scalar that is passed at launch: a placeholder of rank 0. `scalar()` is its value.
 Tensor var(const std::string& name, DType dtype = i32, Location caller = {});
 
+/// A table that becomes part of the kernel. It keeps a copy of the elements.
+Tensor constant(const Array& elements, Location caller = {});
+
 namespace detail {
 
-Tensor compute(const Shape& shape, const std::function<Expr(const Indices&)>& formula, int arity,
-               const std::string& name, Location caller);
+using TupleFormula = std::function<std::vector<Expr>(const Indices&)>;
+std::vector<Tensor> compute(const Shape& shape, const TupleFormula& formula, int arity,
+                            const std::string& name, Location caller);
+
+template <class Formula>
+auto compute_packed(const Shape& shape, const Formula& formula, int arity, const std::string& name,
+                    Location caller) {
+  if constexpr (std::is_same_v<std::invoke_result_t<Formula, const Indices&>, std::vector<Expr>>) {
+    return compute(shape, formula, arity, name, caller);
+  } else {
+    const auto as_tuple = [&](const Indices& i) { return std::vector<Expr>{Expr(formula(i))}; };
+    return compute(shape, as_tuple, arity, name, caller).front();
+  }
+}
 
 template <class Formula, class... Each>
-Tensor compute_unpacked(const Shape& shape, const Formula& formula, const std::string& name,
-                        Location caller) {
+auto compute_unpacked(const Shape& shape, const Formula& formula, const std::string& name, Location caller) {
   constexpr size_t arity = sizeof...(Each);
   if constexpr (std::is_invocable_v<Formula, Each...>) {
     const auto unpack = [&]<size_t... axis>([[maybe_unused]] const Indices& indices,
                                             std::index_sequence<axis...>) {
-      return Expr(formula(indices[axis]...));
+      return formula(indices[axis]...);
     };
-    return compute(
+    return compute_packed(
         shape, [&](const Indices& i) { return unpack(i, std::make_index_sequence<arity>()); }, arity, name,
         caller);
   } else {
@@ -116,12 +131,13 @@ Tensor compute_unpacked(const Shape& shape, const Formula& formula, const std::s
 
 }  // namespace detail
 
-/// The tensor whose elements `formula` gives. It takes an `Index` per axis, or one `const Indices&`.
+/// The tensor whose elements `formula` gives. It takes an `Index` per axis, or one `const Indices&`. If it
+/// returns a `std::vector<Expr>`, as a `Reducer` does, the result is a `std::vector<Tensor>`.
 template <class Formula>
-Tensor compute(const Shape& shape, const Formula& formula, const std::string& name = "compute",
-               Location caller = {}) {
+auto compute(const Shape& shape, const Formula& formula, const std::string& name = "compute",
+             Location caller = {}) {
   if constexpr (std::is_invocable_v<Formula, const Indices&>) {
-    return detail::compute(shape, formula, shape.rank(), name, caller);
+    return detail::compute_packed(shape, formula, shape.rank(), name, caller);
   } else {
     return detail::compute_unpacked(shape, formula, name, caller);
   }

@@ -5,6 +5,12 @@ target_link_libraries(leaky_clip PRIVATE opsmith::opsmith)
 add_library(my_gelu MODULE my_gelu.cpp)
 target_link_libraries(my_gelu PRIVATE opsmith::opsmith)
 
+file(GLOB gallery_sources CONFIGURE_DEPENDS gallery/*.cpp)
+add_library(gallery MODULE ${gallery_sources})
+set_target_properties(gallery PROPERTIES UNITY_BUILD ${OPSMITH_UNITY}
+  UNITY_BUILD_CODE_BEFORE_INCLUDE "// NOLINTNEXTLINE(bugprone-suspicious-include)")
+target_link_libraries(gallery PRIVATE opsmith::opsmith)
+
 # The demo races a plain loop, which gets every help that the compiler can give it.
 add_executable(demo demo.cpp leaky_clip.cpp)
 target_compile_options(demo PRIVATE -O3 -march=native -fno-trapping-math)

@@ -80,15 +80,16 @@ const Operation operations[] = {{"operator+", OF(a + b), OF(a + b)},
                                 FUNCTION(round)};
 
 bool is_size(nb::handle value) {
-  return held_by<Dim>(value) != nullptr || (PyIndex_Check(value.ptr()) != 0 && !PyBool_Check(value.ptr()));
+  return held_by<Dim>(value) != nullptr || (PyIndex_Check(value.ptr()) != 0 && !PyBool_Check(value.ptr()) &&
+                                            PySequence_Check(value.ptr()) == 0);
 }
 
 nb::object operate(const Operation& operation, nb::handle left, nb::handle right, Location caller) {
   if (operation.on_sizes != nullptr && is_size(left) && is_size(right)) {
     return to_python(operation.on_sizes(from_python<Dim>(left), from_python<Dim>(right)));
   }
-  const auto a = from_python<Operand>(left);
-  const auto b = from_python<Operand>(right);
+  const Operand a = operand_beside(left, right);
+  const Operand b = operand_beside(right, left);
   if (a.tensor() == nullptr && b.tensor() == nullptr) {
     return to_python(operation.on_elements(a.scalar(), b.scalar()));
   }

@@ -4,8 +4,10 @@
 
 #include "opsmith/dsl/contents.h"
 #include "opsmith/dsl/convert.h"
+#include "opsmith/dsl/fft.h"
 #include "opsmith/dsl/order.h"
 #include "opsmith/dsl/pooling.h"
+#include "opsmith/dsl/recurrence.h"
 #include "opsmith/dsl/require.h"
 #include "opsmith/dsl/select.h"
 #include "opsmith/dsl/shape_util.h"
@@ -37,9 +39,9 @@ void add_tensor_calls(Calls& calls) {
       NAMED(vrelu), NAMED(vaddrelu), NAMED(vsubrelu), NAMED(vlrelu), NAMED(clip), NAMED(vcmp), NAMED(vsel),
       NAMED(vcmpsel), NAMED(cast_to), NAMED(round_half_up));
   add(calls, NAMED(reduce_sum), NAMED(reduce_prod), NAMED(reduce_max), NAMED(reduce_min), NAMED(reduce_mean),
-      NAMED(reduce_all), NAMED(reduce_any), NAMED(argmax), NAMED(argmin), NAMED(tuple_sum),
-      NAMED(reduce_axis), NAMED(sum), NAMED(product), NAMED(maximum), NAMED(minimum), NAMED(sort),
-      NAMED(topk), NAMED(argsort_rows), NAMED(non_max_suppression), NAMED(cumsum), NAMED(cumprod));
+      NAMED(reduce_all), NAMED(reduce_any), NAMED(argmax), NAMED(argmin), NAMED(tuple_sum), NAMED(sum),
+      NAMED(product), NAMED(maximum), NAMED(minimum), NAMED(sort), NAMED(topk), NAMED(argsort_rows),
+      NAMED(non_max_suppression), NAMED(cumsum), NAMED(cumprod));
   add(calls, NAMED(broadcast), NAMED(reshape), NAMED(transpose), NAMED(concat), NAMED(split), NAMED(slice),
       NAMED(pad), NAMED(dilation), NAMED(gather), NAMED(gather_nd), NAMED(with_format), NAMED(in_place),
       NAMED(transdata), NAMED(scatter), NAMED(scatter_nd), NAMED(inplace_add), NAMED(inplace_sub),
@@ -49,8 +51,9 @@ void add_tensor_calls(Calls& calls) {
       NAMED(conv_backprop_filter), NAMED(conv3d), NAMED(conv2d_backprop_input), NAMED(conv2d_backprop_filter),
       NAMED(conv3d_backprop_input), NAMED(conv3d_backprop_filter), NAMED(max_pool), NAMED(average_pool),
       NAMED(pooling2d), NAMED(pooling3d), NAMED(reduce_window), NAMED(max_pooling3d_grad_grad));
-  add(calls, NAMED(var), NAMED(constant), NAMED(require), NAMED(known_dims), NAMED(known_constant),
-      NAMED(as_dims), NAMED(run_number), NAMED(random_seed), NAMED(call_op));
+  add(calls, NAMED(fft), NAMED(ifft), NAMED(rfft), NAMED(irfft), NAMED(var), NAMED(require),
+      NAMED(known_dims), NAMED(known_constant), NAMED(as_dims), NAMED(run_number), NAMED(random_seed),
+      NAMED(call_op));
 
   calls.add("_ceil", taking<const Tensor&, DType>(ceil));
   calls.add("_floor", taking<const Tensor&, DType>(floor));
@@ -61,13 +64,61 @@ void add_tensor_calls(Calls& calls) {
                             Location caller) { return set_value(x, condition, value, caller); });
   calls.add("_placeholder", taking<const Shape&, DType, const std::string&>(placeholder));
   calls.add("_described_placeholder", taking<const TensorDesc&, const std::string&>(placeholder));
-  calls.add("_compute", detail::compute);
+  calls.add("_constant", static_cast<Expr (*)(Number, DType)>(constant));
+  calls.add("_table", table_of);
+  calls.add("_where", [](const Operand& condition, nb::handle a, nb::handle b, Location caller) {
+    return where(condition, operand_beside(a, b), operand_beside(b, a), caller);
+  });
   calls.add("api_check_support", [](const std::string& call, DType dtype, Location caller) {
     return api_check_support(call, dtype, caller);
   });
   calls.add("as_constant", [](nb::handle value, Location caller) {
     if (const auto* tensor = held_by<Tensor>(value)) return to_python(as_constant(*tensor, caller));
     return to_python(as_constant(from_python<Dim>(value), caller));
+  });
+}
+
+/// The calls that take a function of the user's.
+void add_formula_calls(Calls& calls) {
+  using Tensors = std::vector<Tensor>;
+  calls.add("_compute",
+            [](const Shape& shape, nb::handle formula, int arity, const std::string& name, Location caller) {
+              bool is_tuple = false;
+              const auto values = [&](const Indices& indices) {
+                const nb::object result =
+                    PyCallable_Check(formula.ptr()) != 0 ? formula(*to_python(indices)) : nb::borrow(formula);
+                is_tuple = nb::isinstance<nb::tuple>(result) || nb::isinstance<nb::list>(result);
+                return is_tuple ? from_python<Indices>(result, "the formula's result")
+                                : Indices{from_python<Expr>(result, "the formula's result")};
+              };
+              const Tensors tensors = detail::compute(shape, values, arity, name, caller);
+              return is_tuple ? nb::object(nb::tuple(to_python(tensors))) : to_python(tensors[0]);
+            });
+  calls.add("_reduce_axis", [](nb::handle extent, Location caller) {
+    const auto bound = [](nb::handle given) {
+      return nb::isinstance<nb::str>(given) ? Expr(from_python<Dim>(given, "extent"))
+                                            : from_python<Expr>(given, "extent");
+    };
+    if (!nb::isinstance<nb::tuple>(extent) && !nb::isinstance<nb::list>(extent))
+      return reduce_axis(bound(extent), caller);
+    if (nb::len(extent) != 2) refuse(extent, "an extent, or a pair of bounds");
+    return reduce_axis(bound(extent[0]), bound(extent[1]), caller);
+  });
+  calls.add("_reducer", [](nb::handle combine, const Indices& identity, const Indices& values,
+                           const ReduceAxes& axes, Location caller) {
+    const auto on_lists = [&](const Indices& a, const Indices& b) {
+      return from_python<Indices>(combine(to_python(a), to_python(b)), "the result of `combine`");
+    };
+    return reducer(on_lists, identity)(values, axes, caller);
+  });
+  calls.add("_scan", [](nb::handle step, const Tensors& init, const Tensors& xs, int axis, bool reverse,
+                        Location caller) {
+    const auto on_lists = [&](const Tensors& state, const Tensors& x) {
+      const auto [next, ys] = from_python<std::pair<Tensors, Tensors>>(step(to_python(state), to_python(x)));
+      return Scanned{next, ys};
+    };
+    const Scanned all = scan(on_lists, init, xs, axis, reverse, caller);
+    return tuple_of(all.state, all.ys);
   });
 }
 
@@ -126,8 +177,8 @@ void add_shape_util(Calls& calls) {
 const Calls& all_calls() {
   static const Calls all = [] {
     Calls calls;
-    for (const auto add_some :
-         {add_tensor_calls, add_properties, add_para_check, add_shape_util, add_arithmetic, add_building}) {
+    for (const auto add_some : {add_tensor_calls, add_formula_calls, add_properties, add_para_check,
+                                add_shape_util, add_arithmetic, add_building, add_graphs}) {
       add_some(calls);
     }
     return calls;

@@ -5,6 +5,7 @@
 #include "opsmith/dsl/convolution.h"
 #include "opsmith/dsl/matmul.h"
 #include "opsmith/dsl/para_check.h"
+#include "opsmith/graph/graph.h"
 #include "values.h"
 
 namespace opsmith::python {
@@ -87,5 +88,9 @@ class Calls {
 void add_arithmetic(Calls& calls);
 /// Schedules, kernels and the interpreter.
 void add_building(Calls& calls);
+void add_graphs(Calls& calls);
+
+/// That of an `opsmith.GraphBuilder`.
+const Graph& graph_in(nb::handle graph);
 
 }  // namespace opsmith::python

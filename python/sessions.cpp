@@ -12,6 +12,7 @@
 #include <mutex>
 
 #include "arrays.h"
+#include "calls.h"
 #include "opsmith/compiler/explain.h"
 #include "opsmith/compiler/report/kernel_views.h"
 #include "opsmith/compiler/session/settings.h"
@@ -19,7 +20,6 @@
 #include "opsmith/dsl/ir/operator.h"
 #include "opsmith/runtime/decoder.h"
 #include "opsmith/runtime/state/model_state.h"
-#include "values.h"
 
 namespace opsmith::python {
 namespace {
@@ -95,6 +95,18 @@ InferenceOptions options_of(nb::handle given) {
   return options;
 }
 
+/// What `save` would write.
+nb::bytes contents_of(const Model& model) {
+  detail::File file = without_the_gil([&] { return detail::model_file("", *model.operator->()); });
+  file.pieces.insert(file.pieces.begin(), file.contents);
+  size_t size = 0;
+  for (const std::string_view piece : file.pieces) size += piece.size();
+  nb::bytes all(nullptr, size);
+  char* next = PyBytes_AsString(all.ptr());
+  for (const std::string_view piece : file.pieces) next = std::ranges::copy(piece, next).out;
+  return all;
+}
+
 struct Handle {
   InferenceSession session;
 
@@ -126,19 +138,6 @@ struct Handle {
     Borrowings borrowings;
     const Feeds feeds = feeds_of(values, borrowings, &session);
     return without_the_gil([&] { return session.model(feeds, Location::unknown()); });
-  }
-
-  /// What `save` would write.
-  nb::bytes contents() const {
-    const Model compiled = model();
-    detail::File file = without_the_gil([&] { return detail::model_file("", *compiled.operator->()); });
-    file.pieces.insert(file.pieces.begin(), file.contents);
-    size_t size = 0;
-    for (const std::string_view piece : file.pieces) size += piece.size();
-    nb::bytes all(nullptr, size);
-    char* next = PyBytes_AsString(all.ptr());
-    for (const std::string_view piece : file.pieces) next = std::ranges::copy(piece, next).out;
-    return all;
   }
 
   std::string show(const std::string& kernel, const std::string& view, const nb::dict& values) const {
@@ -217,11 +216,21 @@ Handle open_bytes(const nb::bytes& contents, const std::string& folder, nb::hand
   return {without_the_gil([&] { return InferenceSession(bytes, options, folder, Location::unknown()); })};
 }
 
+Handle open_graph(nb::handle builder, nb::handle given) {
+  const InferenceOptions options = options_of(given);
+  const Graph graph = graph_in(builder);
+  const nb::bytes contents =
+      contents_of(without_the_gil([&] { return compile(graph, options.compile, Location::unknown()); }));
+  const std::span bytes(static_cast<const std::byte*>(contents.data()), contents.size());
+  return {InferenceSession(bytes, {.context = options.context}, {}, Location::unknown())};
+}
+
 }  // namespace
 
 void bind_sessions(nb::module_& module) {
   module.def("open_file", open_file);
   module.def("open_bytes", open_bytes);
+  module.def("open_graph", open_graph);
 
   nb::class_<Settings>(module, "Settings")
       .def(nb::init())
@@ -263,7 +272,7 @@ void bind_sessions(nb::module_& module) {
       .def("compile_count", [](const Handle& self) { return self.session.compile_count(); })
       .def("run", &Handle::run, nb::arg("feeds"), nb::arg("before").none(), nb::arg("after").none())
       .def("run_on_device", &Handle::run_on_device)
-      .def("contents", &Handle::contents)
+      .def("contents", [](const Handle& self) { return contents_of(self.model()); })
       .def("save", [](const Handle& self,
                       const std::filesystem::path& path) { self.model().save(path, Location::unknown()); })
       .def("explain",

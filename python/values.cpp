@@ -14,6 +14,8 @@ namespace {
 
 nb::object numpy_type(const char* name) { return nb::module_::import_("numpy").attr(name); }
 
+bool is_array(nb::handle object) { return nb::isinstance(object, numpy_type("ndarray")); }
+
 bool is_bool(nb::handle object) {
   return PyBool_Check(object.ptr()) || nb::isinstance(object, numpy_type("bool_"));
 }
@@ -22,7 +24,7 @@ bool is_whole(nb::handle object) {
 }
 
 bool is_sequence(nb::handle object) {
-  if (nb::isinstance(object, numpy_type("ndarray"))) return nb::cast<int>(object.attr("ndim")) > 0;
+  if (is_array(object)) return nb::cast<int>(object.attr("ndim")) > 0;
   return PyAnySet_Check(object.ptr()) ||
          (PySequence_Check(object.ptr()) != 0 && !nb::isinstance<nb::str>(object) &&
           !nb::isinstance<nb::bytes>(object) && opaque_in(object) == nullptr);
@@ -186,10 +188,15 @@ Expr converted(nb::handle object, As<Expr>) {
   return value < 0 ? Expr(static_cast<int64_t>(value)) : Expr(static_cast<uint64_t>(value));
 }
 
-Tensor converted(nb::handle object, As<Tensor>) { return unwrapped<Tensor>(object, "a Tensor"); }
+Tensor converted(nb::handle object, As<Tensor>) {
+  return is_array(object) ? table_of(object, std::nullopt, Location::unknown())
+                          : unwrapped<Tensor>(object, "a Tensor");
+}
 
 Operand converted(nb::handle object, As<Operand>) {
-  if (const auto* tensor = held_by<Tensor>(object)) return {*tensor, Location::unknown()};
+  if (held_by<Tensor>(object) != nullptr || is_array(object)) {
+    return {from_python<Tensor>(object), Location::unknown()};
+  }
   return {from_python<Expr>(object), Location::unknown()};
 }
 
@@ -278,6 +285,25 @@ CheckInput converted(nb::handle object, As<CheckInput>) {
       .take("values", input.values)
       .refuse_the_rest();
   return input;
+}
+
+Tensor table_of(nb::handle array, std::optional<DType> dtype, Location caller) {
+  Borrowings borrowings;
+  const Array given = borrowings.to_read(array, "the array", from_python<DType>(array.attr("dtype")));
+  const Array elements(dtype.value_or(given.dtype()), given.shape());
+  for (int64_t i = 0; i < given.size(); ++i) {
+    elements.set(i, given.get(i));
+    if (is_float(elements.dtype()) || elements.get(i) == given.get(i)) continue;
+    fail("got an array with the element {}, expected values that {} holds", static_cast<double>(given.get(i)),
+         elements.dtype());
+  }
+  return constant(elements, caller);
+}
+
+Operand operand_beside(nb::handle object, nb::handle other) {
+  const auto* model = held_by<Tensor>(other);
+  if (model == nullptr || !is_array(object)) return from_python<Operand>(object);
+  return {table_of(object, model->dtype(), Location::unknown()), Location::unknown()};
 }
 
 nb::object to_python(const std::string& text) { return nb::cast(text); }

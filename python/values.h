@@ -101,6 +101,11 @@ T from_python(nb::handle object) {
   }
 }
 
+/// A NumPy array as a constant. An integer `dtype` has to hold each element.
+Tensor table_of(nb::handle array, std::optional<DType> dtype, Location caller);
+/// A NumPy array takes the dtype of a tensor beside it, as a literal does.
+Operand operand_beside(nb::handle object, nb::handle other);
+
 nb::object to_python(const std::string& text);
 /// NumPy's name for it.
 nb::object to_python(DType dtype);

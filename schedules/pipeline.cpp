@@ -14,11 +14,14 @@
 #include "opsmith/schedules/fusion/assertions.h"
 #include "opsmith/schedules/fusion/fusion.h"
 #include "opsmith/schedules/fusion/in_place.h"
+#include "opsmith/schedules/fusion/step_loop.h"
 #include "opsmith/schedules/pass_log.h"
 #include "opsmith/schedules/rewrites/arguments.h"
 #include "opsmith/schedules/rewrites/concatenations.h"
 #include "opsmith/schedules/rewrites/dot_products.h"
 #include "opsmith/schedules/rewrites/gathers.h"
+#include "opsmith/schedules/rewrites/grouped_products.h"
+#include "opsmith/schedules/rewrites/hoisting.h"
 #include "opsmith/schedules/rewrites/layouts.h"
 #include "opsmith/schedules/rewrites/long_reductions.h"
 #include "opsmith/schedules/rewrites/matmul_operands.h"
@@ -43,10 +46,13 @@ std::vector<Tensor> rewrite_formula(std::vector<Tensor> t, size_t inputs,
   t = log.after("apply_formats", apply_layouts(t, inputs));
   t = log.after("normalise_copies", normalise_copies(t, inputs));
   t = log.after("pack_bools", options.packs_bools ? pack_bools(t, inputs) : t);
+  t = log.after("store_tables", options.is_for_gpu ? store_tables(t) : t);
   t = log.after("unify_sizes", unify_sizes(t, checks));
   t = log.after("append_kv_caches", append_in_place(t, options.kv_caches));
 
-  // Arithmetic. The first lets each later pass see a grouped convolution as a contraction.
+  // Arithmetic. The first three let each later pass see the whole of a contraction.
+  t = log.after("hoist_from_steps", hoist_from_steps(t));
+  t = log.after("group_rows_by_matrix", group_rows_by_matrix(t));
   t = log.after("split_grouped_contractions", split_grouped_contractions(t));
   t = log.after("split_into_phases", split_into_phases(t, options.separation));
   t = log.after("split_wide_windows", split_wide_windows(t));
@@ -72,7 +78,8 @@ Kernels fuse(const std::vector<Tensor>& stored, const std::vector<Tensor>& const
   g = log.after("hoist_assertions", hoist_assertions(std::move(g)));
   g = log.after("use_winograd", use_winograd(std::move(g)));
   g = log.after("update_in_place", update_in_place(std::move(g), updates));
-  return log.after("gather_kernels", gather_kernels(std::move(g)));
+  const Kernels k = log.after("gather_kernels", gather_kernels(std::move(g)));
+  return log.after("launch_steps", launch_steps(k));
 }
 
 /// The knob counts the axes as the user wrote them, so this comes before they are merged.
@@ -80,7 +87,7 @@ Kernels choose_threaded_axes(Kernels kernels, std::vector<Knobs>& knobs) {
   for (size_t i = 0; i < knobs.size(); ++i) {
     Group& group = kernels[i].groups[0];
     const std::vector<Dim>& axes = group.parallel_axes;
-    if (kernels[i].tile_fusion || axes.empty()) continue;
+    if (kernels[i].tile_fusion || group.step_loop || axes.empty()) continue;
     const std::string meaning = formatted("which of the axes {} the threads share", Shape(extents_of(axes)));
     const std::optional<Dim> axis = knobs[i].choose({"parallel_axis", 0, std::ssize(axes) - 1, meaning});
     if (axis) group.threaded_axis = axes[axis->evaluate()];

@@ -17,6 +17,7 @@ from race import contenders
 from race.authoring import matching_heat, replaced_norms_heat, torch_call_heat
 from race.cliffs import cliffs_heat
 from race.contenders import checked_race, onnx_makers, session
+from race.gallery import gallery_heat
 from race.operators import ODD, STANDARD, Operator
 from race.quantised import decoding_heat, quantised_heat
 from race.report import Row
@@ -145,6 +146,10 @@ def heats(seed: int, cases: int) -> list[tuple[str, str, Heat]]:
         *((f"{name}_int8", "quantised", partial(quantised_heat, name)) for name in ("minilm", "resnet50")),
         *((name, "decoding", partial(decoding_heat, name)) for name in ("smollm_f32", "smollm_int4")),
         ("memory_int4", "decoding", narrow_memory_heat),
+        *(
+            (path.stem, "gallery", partial(gallery_heat, path.stem))
+            for path in sorted((ROOT / "examples/gallery").glob("*.*"))
+        ),
         ("sizes", "sizes", sizes_heat),
         ("activation", "activation", activation_heat),
         ("norms", "authoring", replaced_norms_heat),

@@ -14,6 +14,7 @@ TARGETS = {
     "Other families": (1.25, 1.0),
     "MiniLM at every size": (1.0, 1.0),
     "Random chains": (1.25, 0.85),
+    "Gallery": (3.0, 0.9),
 }
 MOST_ROWS = 20  # A longer table shows only its worst.
 ROW_TARGETS = {"minilm_int8": 1.15, "resnet50_int8": 1.0, "smollm_f32": 1.2, "smollm_int4": 1.2}
@@ -25,6 +26,8 @@ CEILINGS = {
     "Over the original": 1.03,
     "Ours, µs": 5.0,
     "Cold, s": 10.0,
+    "Compile, s": 2.0,
+    "Over plain C": 1.0,
     "Over one compiled here": 1.03,
     "Over onnxruntime's start": 0.5,
 }

@@ -38,7 +38,16 @@ class KeyWriter {
 
   void write(const Group& group) {
     write_axes("rows", group.parallel_axes);
+    for (const CheckedIndex& loaded : group.loaded_indices) {
+      write_axes("loaded", {loaded.index});
+      line("from {}", number_of(loaded.value));
+    }
     write_axes("sweep", group.reduction_axes);
+    if (const std::shared_ptr<const StepLoop>& loop = group.step_loop) {
+      line("steps {} {} {}", loop->before.size(), loop->step.size(), loop->after.size());
+      for (const Group& part : loop->all_parts()) write(part);
+      for (const Tensor& buffer : loop->scratch) line("scratch {}", number_of(buffer));
+    }
     for (const CheckedIndex& checked : group.scatter_indices.value_or(std::vector<CheckedIndex>())) {
       write_axes("choice", {checked.index});
       line("by {}", number_of(checked.value));
@@ -47,6 +56,8 @@ class KeyWriter {
       const int value = number_of(reduction.value);
       line("fold {} {} {} {}", static_cast<int>(reduction.combine), value, number_of(reduction.total),
            reduction.is_scan);
+      if (reduction.combiner)
+        line("{} of {}", reduction.component, name_of(reduction.combine, reduction.combiner));
     }
     for (const Write& write : group.writes()) {
       const int value = number_of(write.value);
@@ -124,6 +135,7 @@ class KeyWriter {
       const bool has_shape_of_panels =
           buffer->is_fence && buffer.rank() >= 3 && buffer.shape().back() == panel_width;
       line("buffer {} {} {}", buffer.dtype(), renamed(buffer.shape().element_count()), has_shape_of_panels);
+      if (const auto* table = buffer->as<Table>()) line("of {}", table->hash);
       beyond_structure_ += buffer->weight_layout.is_in_panels ? "p" : "-";
     }
     return found->second;

@@ -5,6 +5,7 @@
 #include "opsmith/base/files.h"
 #include "opsmith/base/text.h"
 #include "opsmith/codegen/halide/gpu_kernel.h"
+#include "opsmith/codegen/halide/plan_loops.h"
 #include "opsmith/codegen/halide/task_function.h"
 #include "opsmith/schedules/fusion/assertions.h"
 
@@ -136,6 +137,7 @@ std::string compile_module(const std::string& name, Target target,
 std::string compile_object(const ScheduledProgram& program, Plan& plan, Device device) {
   const Positions positions = positions_of(program.buffers);
   return compile_module(plan.name, plan.target, [&](hl::Module& module) {
+    PlanLoops loops;
     for (const auto& [kernel, variants, offers, on_gpu] : program.launches) {
       Launch launch;
       for (const LoopNest& nest : on_gpu.nests) {
@@ -151,6 +153,7 @@ std::string compile_object(const ScheduledProgram& program, Plan& plan, Device d
         launch.assertion = {positions.at(stage_of(*assertion)), (*assertion)->failure.value_or("")};
       }
       plan.steps.emplace_back(std::move(launch));
+      loops.after(kernel, plan, positions);
     }
     module.append(entry_function(plan));
   });

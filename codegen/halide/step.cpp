@@ -140,9 +140,12 @@ class StepWriter {
 
     if (const std::optional<std::vector<int64_t>> table = lane_table(moving, step_.lane)) {
       const auto [low, high] = std::ranges::minmax(*table);
-      if ((mask_.defined() && !std::ranges::is_sorted(*table)) ||
-          high - low >= most_shuffled_vectors * lanes_) {
-        return load_apart(node).value_or(gather());
+      const bool can_shuffle = !mask_.defined() || std::ranges::is_sorted(*table);
+      if (!can_shuffle || high - low >= most_shuffled_vectors * lanes_) {
+        if (const std::optional<hl::Expr> loaded = load_apart(node)) return *loaded;
+        // No CPU gathers bytes or halves, so those are shuffled from as many bytes as floats would be.
+        if (!can_shuffle || (high - low) * type.bytes() >= most_shuffled_vectors * lanes_ * size_of(f32))
+          return gather();
       }
       std::vector<int> picks;
       for (const int64_t position : *table) picks.push_back(static_cast<int>(position - low));
@@ -239,9 +242,10 @@ class StepWriter {
     const int bytes = size_of(write.buffer.dtype());
     const hl::Expr buffer =
         hl::reinterpret<int64_t>(ir::Variable::make(hl::Handle(), scope_.buffer(write.buffer).name));
+    const hl::Expr further = Block::variable(value_of(write.value));
     for (int64_t lane = 0; lane < lanes_ && !mask_.defined(); lane += cache_line_bytes / bytes) {
       const hl::Expr address =
-          hl::reinterpret(hl::Handle(), buffer + (in_lane(write.offset, int64(lane)) * bytes));
+          hl::reinterpret(hl::Handle(), buffer + ((in_lane(write.offset, int64(lane)) + further) * bytes));
       const std::vector<hl::Expr> arguments = {address, /*for writing=*/0, /*locality=*/3, /*data=*/1};
       block_.run(
           ir::Evaluate::make(ir::Call::make(hl::Int(32), "llvm.prefetch.p0", arguments, ir::Call::Extern)));

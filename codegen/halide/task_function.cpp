@@ -102,6 +102,12 @@ class NestWriter {
       offset = offset + ((ceil_div(bytes, cache_line_bytes) + 1) * cache_line_bytes);  // A tail may overhang.
     }
     variant_.scratch_bytes = offset;
+    for (const Tensor& table : tables_in(nest_)) {
+      // A string is the one constant that Halide hands to LLVM as plain read-only bytes.
+      const Array& elements = table->as<Table>()->elements;
+      block_.let(scope_.add_buffer(table, Scope::Storage::shared),
+                 ir::StringImm::make({static_cast<const char*>(elements.bytes()), elements.byte_size()}));
+    }
     declare_registers();
   }
 

@@ -104,6 +104,11 @@ void copy_by_tables(const std::byte* from, std::byte* to, std::vector<Moves> tab
 
 const Dim& source_offset(const Group& copy) { return copy.outer_writes[0].value->operands[0]->size; }
 
+const Array& source_of(const Group& copy, const std::vector<Array>& inputs) {
+  const auto* table = tensor_of(copy.outer_writes[0].value)->as<Table>();
+  return table != nullptr ? table->elements : inputs[0];
+}
+
 /// Laying a weight out by tables takes less time than compiling a kernel to do it would.
 bool is_simple_copy(const Group& group, const std::vector<Array>& inputs) {
   constexpr int64_t longest_table = 1 << 18;
@@ -111,7 +116,7 @@ bool is_simple_copy(const Group& group, const std::vector<Array>& inputs) {
     return false;
   }
   const Expr& value = group.outer_writes[0].value;
-  if (value->op != Op::read || value->operands.size() != 1 || inputs[0].size() == 0) {
+  if (value->op != Op::read || value->operands.size() != 1 || source_of(group, inputs).size() == 0) {
     return false;
   }
   return std::ranges::all_of(
@@ -176,7 +181,7 @@ void Precomputer::run() {
       }
       (*kernel)(arguments);
     } else {
-      copy(group, inputs[0], outputs[0]);
+      copy(group, source_of(group, inputs), outputs[0]);
     }
     for (const Array& input : inputs) release_if_mapped(bytes_of(input));
   }

@@ -154,8 +154,8 @@ void find_families(std::vector<PendingLaunch>& launches) {
   std::map<std::string, std::vector<PendingLaunch*>> by_outline;
   for (PendingLaunch& launch : launches) {
     const Group& group = launch.kernel.groups[0];
-    if (!launch.kernel.tile_fusion && !group.routine && !group.scatter_indices &&
-        !has_index(count_of(axes_of(group)))) {
+    if (!launch.kernel.tile_fusion && !group.routine && !group.scatter_indices && !group.step_loop &&
+        group.loaded_indices.empty() && !has_index(count_of(axes_of(group)))) {
       by_outline[outline_of(group)].push_back(&launch);
     }
   }

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "opsmith/compiler/lower/plan_builder.h"
+#include "opsmith/dsl/ir/steps.h"
 #include "opsmith/dsl/shapes/known.h"
 #include "opsmith/schedules/rewrites/arguments.h"
 
@@ -223,7 +224,7 @@ class Lowering {
     for (const int id : members_[subgraph]) {
       if (graph_.nodes[id].kind == Kind::op) lower_operator(id);
       if (graph_.nodes[id].kind == Kind::if_else) lower_if(id);
-      if (graph_.nodes[id].kind == Kind::loop) lower_loop(id);
+      if (graph_.nodes[id].kind == Kind::loop) is_recurrence(id) ? lower_recurrence(id) : lower_loop(id);
     }
     for (size_t i = 0; i < outputs.size(); ++i) {
       if (!is_direct[i]) store(destinations[i], tensor_of(outputs[i]));
@@ -265,8 +266,11 @@ class Lowering {
       end_segment();
       builder_.add_step(BindSizes{sizes.buffer, symbols, located(location_of(node), label_of(node))});
     }
-    if (is_arithmetic_on_sizes(node)) return;
-    const std::vector<Tensor> results = attached(id, formula.results);
+    if (!is_arithmetic_on_sizes(node)) define_outputs(id, attached(id, formula.results));
+  }
+
+  void define_outputs(int id, const std::vector<Tensor>& results) {
+    const Node& node = graph_.nodes[id];
     for (int output = 0; output < std::ssize(results); ++output) {
       const Value value{id, output};
       tensors_.emplace(value, results[output]);
@@ -315,6 +319,50 @@ class Lowering {
     lower_nodes(node.subgraphs[1], graph_.subgraphs[node.subgraphs[1]].outputs, outputs);
     land(to_end);
     builder_.leave_branch();
+  }
+
+  /// Whether a loop takes a known number of iterations, each of which is only formulas.
+  bool is_recurrence(int id) const {
+    const Node& node = graph_.nodes[id];
+    const auto always_holds = [&](Value condition) {
+      if (condition.is_absent()) return true;
+      const std::optional<Array>& known = graph_.nodes[condition.node].value;
+      return known && known->get(0) != 0;
+    };
+    const auto is_formula = [&](int member) {
+      const auto is_plain = [](const TensorType& type) { return type.layout.is_plain(); };
+      return !is_control(graph_.nodes[member]) && formulas_[member].sources.empty() &&
+             std::ranges::all_of(graph_.nodes[member].types, is_plain);
+    };
+    return node.stacked > 0 && !policy_.separation() && always_holds(node.parents[1]) &&
+           always_holds(graph_.subgraphs[node.subgraphs[0]].outputs[0]) &&
+           std::ranges::all_of(members_[node.subgraphs[0]], is_formula) &&
+           !proves_at_most(node.types.back().shape[0], 0);
+  }
+
+  void lower_recurrence(int id) {
+    const Node& node = graph_.nodes[id];
+    const Subgraph& body = graph_.subgraphs[node.subgraphs[0]];
+    Call call(node.name, location_of(node));
+    call.set_node(id);
+    std::vector<Expr> carried_reads;
+    for (const int parameter : body.parameters) {
+      const TensorType& type = graph_.nodes[parameter].types[0];
+      const Tensor tensor = carried(call, type.dtype, type.shape);
+      tensors_.emplace(Value{parameter}, tensor);
+      carried_reads.push_back(whole_read(tensor));
+    }
+    lower_nodes(node.subgraphs[0], {}, {});
+    Recurrence recurrence{
+        {new_index("t", node.types.back().shape[0])}, /*is_reversed=*/false, carried_reads[0]};
+    for (size_t i = 1; i < body.outputs.size(); ++i) {
+      const bool is_state = i < carried_reads.size();
+      (is_state ? recurrence.next : recurrence.emitted).push_back(whole_read(tensor_of(body.outputs[i])));
+      if (!is_state) continue;
+      recurrence.first.push_back(whole_read(tensor_of(node.parents[i + 1])));
+      recurrence.current.push_back(carried_reads[i]);
+    }
+    define_outputs(id, results_of(call, std::move(recurrence), {}));
   }
 
   /// The body writes the next values beside the present ones, which it may still be reading, and then they

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "opsmith/codegen/cache/kernel_key.h"
+#include "opsmith/codegen/halide/plan_loops.h"
 #include "opsmith/compiler/lower/families.h"
 #include "opsmith/schedules/fusion/assertions.h"
 #include "opsmith/schedules/fusion/in_place.h"
@@ -22,6 +23,11 @@ constexpr size_t most_candidates = 8;  // For reuse, among the launches that rea
 
 /// The float operations of the formulas as they are written. A math function counts as one.
 Dim operations_of(const Group& group) {
+  if (group.step_loop) {
+    Dim step;
+    for (const Group& part : group.step_loop->step) step = step + operations_of(part);
+    return has_index(step) ? 0 : step * count_of(group.parallel_axes) * count_of(group.reduction_axes);
+  }
   const auto count = [](const std::vector<Expr>& values) {
     return std::ranges::count_if(
         post_order(values), [](const Expr& node) { return node->op >= Op::add && is_float(node.dtype()); });
@@ -155,11 +161,13 @@ void PlanBuilder::end_segment() {
   Positions positions;
   for (size_t i = 0; i < positions_.size(); ++i) positions[stage_of(program.arguments[i])] = positions_[i];
   add_checks(program.checks);
+  PlanLoops loops;
   for (FusedKernel& kernel : program.kernels) {
     const Group& first = kernel.groups[0];
-    if (kernel.tile_fusion || !(try_to_precompute(first, positions) || try_to_reuse(first, positions))) {
-      add_launch(std::move(kernel), positions);
-    }
+    const bool has_to_run = kernel.tile_fusion || kernel.shares_outputs || first.step_loop;
+    if (!has_to_run && (try_to_precompute(first, positions) || try_to_reuse(first, positions))) continue;
+    add_launch(std::move(kernel), positions);
+    loops.after(lowered_.launches.back().kernel, plan(), positions);
   }
 
   inputs_.clear();

@@ -32,6 +32,7 @@ double tolerance_for(const Formula& formula, const std::optional<double>& given)
                        : scan != nullptr             ? scan->combine
                                                      : Op::max;
     is_exact &= !is_float(stage.dtype()) || (combine != Op::add && combine != Op::multiply);
+    is_exact &= stage->as<Component>() == nullptr || !is_float(stage.dtype());
     for (const Expr& node : post_order(stage->formulas())) {
       if (!is_float(node.dtype())) continue;
       is_exact &= !is_math_function(node->op);

@@ -1,7 +1,5 @@
 #include "opsmith/dsl/reduce.h"
 
-#include <algorithm>
-
 #include "opsmith/base/bits.h"
 #include "opsmith/dsl/ir/call.h"
 
@@ -51,14 +49,38 @@ Tensor logical(AxisReduction reduction, Op op) {
   return reduction.combine(op, cast(reduction.input(), boolean), std::identity());
 }
 
-/// The extreme and then its first position: two passes of one kernel.
+/// One pass, in which a later element has to be better than the best so far. Nothing is better than a NaN.
+Tensor first_best(Call& call, Op op, const Tensor& x, int along, bool keepdims, DType dtype) {
+  const auto keep_better = [op](const Reducer::Values& best, const Reducer::Values& later) {
+    const Expr is_better = !(op == Op::max ? later[0] <= best[0] : best[0] <= later[0]) && best[0] == best[0];
+    return Reducer::Values{select(is_better, later[0], best[0]), select(is_better, later[1], best[1])};
+  };
+  const Reducer first = reducer(keep_better, {constant(identity_of(op, x.dtype()), x.dtype()), 0});
+  Shape shape = x.shape();
+  shape[along] = 1;
+  if (!keepdims) shape.erase(shape.begin() + along);
+  return call.map(shape, [&](std::vector<Dim> i) {
+    const Axis k = reduce_axis(x.shape()[along], call.location());
+    if (!keepdims) i.insert(i.begin() + along, 0);
+    i[along] = k->size;
+    return cast(first({element(x, i), cast(k, dtype)}, k, call.location())[1], i64);
+  });
+}
+
+/// Down columns it takes one pass. Along rows, two cheap ones over a tile in L1 are faster: the extreme, and
+/// then its first position.
 Tensor position_of_extreme(Call call, Op op, const Tensor& x, int axis, bool keepdims) {
+  constexpr int64_t fewest_columns = 16;
   const int along = call.axis(axis, x.rank());
-  call.check_size(x.shape()[along], Relation::at_least, 1,
-                  [&] { return formatted("argument `x` ({}), axis {}", x, along); });
-  const Tensor extreme = AxisReduction(call, x, any_dtype, along, /*keepdims=*/true).combine(op);
+  call.check_dtype("x", x, ordered);
   const Dim& length = x.shape()[along];
+  call.check_size(length, Relation::at_least, 1,
+                  [&] { return formatted("argument `x` ({}), axis {}", x, along); });
   const DType dtype = proves_at_most(length, INT32_MAX) ? i32 : i64;  // Twice as many fit a vector.
+  if (!proves_at_most(product_of({x.shape().begin() + along + 1, x.shape().end()}), fewest_columns - 1)) {
+    return first_best(call, op, x, along, keepdims, dtype);
+  }
+  const Tensor extreme = AxisReduction(call, x, any_dtype, along, /*keepdims=*/true).combine(op);
   const Tensor candidates = call.map(x.shape(), [&](const std::vector<Dim>& i) {
     const Expr value = element(x, i);
     return select(value == call.broadcast_element(extreme, i) || value != value, cast(i[along], dtype),
@@ -66,35 +88,6 @@ Tensor position_of_extreme(Call call, Op op, const Tensor& x, int axis, bool kee
   });
   const Tensor first = AxisReduction(call, candidates, any_dtype, along, keepdims).combine(Op::min);
   return call.map(first.shape(), [&](const std::vector<Dim>& i) { return cast(element(first, i), i64); });
-}
-
-int64_t creation_order(const Dim& index) {
-  const std::string& text = as_atom(index)->text;
-  return std::stoll(text.substr(text.rfind('.') + 1));
-}
-
-/// A reduction inside a formula becomes a stage of its own, over the indices that it leaves free.
-Expr lifted(Call call, Op combine, const Expr& value, const ReduceAxes& axes) {
-  if (!traits(combine).operands.contains(value.dtype())) {
-    call.fail("got {}, expected {}", value.dtype(), traits(combine).operands.name);
-  }
-  std::vector<Dim> bound;
-  for (const Axis& axis : axes) {
-    if (!is_index(axis->size) || std::ranges::count(bound, axis->size) > 0) {
-      call.fail("got the axis {}, expected distinct axes from reduce_axis", axis);
-    }
-    bound.push_back(axis->size);
-  }
-  std::vector<Dim> free = indices_in(value);
-  std::erase_if(free, [&](const Dim& index) { return std::ranges::count(bound, index) > 0; });
-  // A formula's own indices come first and in order, so that the stage is laid out like its reader.
-  std::ranges::sort(free, {}, [](const Dim& index) {
-    return std::pair(as_atom(index)->text[0] != 'i', creation_order(index));
-  });
-  // Whether this lies under a `select` shows only in the formula round it.
-  std::vector<Reach> reaches = reaches_in(value);
-  for (Reach& each : reaches) each.reach = if_any_element(each, extents_of(bound));
-  return with_reaches(element(call.reduce(combine, free, bound, typed(value)), free), reaches);
 }
 
 }  // namespace
@@ -152,24 +145,6 @@ std::vector<Tensor> tuple_sum(const std::vector<Tensor>& tensors, const Axes& ax
     sums.push_back(AxisReduction(call, x, numbers, axes, keepdims).combine(Op::add));
   }
   return sums;
-}
-
-Axis reduce_axis(const Dim& extent, Location caller) {
-  Call("reduce_axis", caller).check_extents({extent});
-  return bare_index(new_index("k", extent));
-}
-
-Expr sum(const Expr& value, const ReduceAxes& axes, Location caller) {
-  return lifted({"sum", caller}, Op::add, value, axes);
-}
-Expr product(const Expr& value, const ReduceAxes& axes, Location caller) {
-  return lifted({"product", caller}, Op::multiply, value, axes);
-}
-Expr maximum(const Expr& value, const ReduceAxes& axes, Location caller) {
-  return lifted({"maximum", caller}, Op::max, value, axes);
-}
-Expr minimum(const Expr& value, const ReduceAxes& axes, Location caller) {
-  return lifted({"minimum", caller}, Op::min, value, axes);
 }
 
 }  // namespace opsmith

@@ -9,16 +9,11 @@ using namespace detail;
 Tensor require(const Tensor& value, const Tensor& condition, const std::string& message, Location caller) {
   Call call("require", caller);
   call.check_dtype("condition", condition, booleans);
-  const std::vector<Dim> axes = new_indices(condition.shape(), "k");
-  Stage assertion = call.copy(call.reduce(Op::min, {}, axes, element(condition, axes)));
-  assertion.is_fence = true;
-  assertion.failure = call.located(message);
-
   Stage checked = call.copy(value);
   checked.layout = value->layout;
   checked.is_laid_out = value->is_laid_out;
   checked.updates = value->updates;
-  checked.requirements = {element(make_tensor(std::move(assertion)), {})};
+  checked.requirements = {call.assertion(condition, call.located(message))};
   return make_tensor(std::move(checked));
 }
 

@@ -77,6 +77,29 @@ Tensor vsel(const Tensor& condition, const Operand& a, const Operand& b, Locatio
   });
 }
 
+Tensor where(const Operand& condition, const Operand& a, const Operand& b, Location caller) {
+  Call call("where", caller);
+  if (a.tensor() != nullptr && b.tensor() != nullptr)
+    call.check_same_dtype("b", *b.tensor(), "a", *a.tensor());
+  Shape shape;
+  for (const Operand* operand : {&condition, &a, &b}) {
+    if (operand->tensor() != nullptr) shape = call.broadcast_shape(shape, operand->tensor()->shape());
+  }
+  return call.map(shape, [&](const std::vector<Dim>& i) {
+    const auto value_of = [&](std::string_view name, const Operand& operand) {
+      if (operand.tensor() != nullptr) return call.broadcast_element(*operand.tensor(), i);
+      call.scalar(name, operand.scalar(), operand.scalar().dtype());
+      return operand.scalar();
+    };
+    const Expr holds = value_of("condition", condition);
+    if (holds.dtype() != boolean) {
+      call.fail("argument `condition`: got {}, expected a boolean, such as `x != 0`", holds.dtype());
+    }
+    const Expr if_true = value_of("a", a);
+    return select(holds, if_true, value_of("b", b));
+  });
+}
+
 Tensor vcmpsel(const Tensor& lhs, const OptionalOperand& rhs, Compare operation, const OptionalOperand& slhs,
                const OptionalOperand& srhs, Location caller) {
   Call call("vcmpsel", caller);

@@ -227,6 +227,7 @@ Stage Call::stage(DType dtype, const std::vector<Dim>& indices) const {
   return {.name = name_,
           .location = location_,
           .impl_mode = impl_mode_,
+          .node = node_,
           .dtype = dtype,
           .shape = extents_of(indices),
           .indices = indices,
@@ -250,10 +251,13 @@ Tensor Call::placeholder(const Shape& shape, DType dtype, const std::string& nam
 Tensor Call::map(const Shape& shape, const Formula& formula) {
   check_extents(shape);
   const std::vector<Dim> indices = new_indices(shape);
-  const Expr value = blamed([&] { return typed(formula(indices)); });
-  check_reaches(value, shape);
+  return map_over(indices, blamed([&] { return formula(indices); }));
+}
+
+Tensor Call::map_over(const std::vector<Dim>& indices, const Expr& value) {
+  check_reaches(value, extents_of(indices));
   Stage result = stage(value.dtype(), indices);
-  result.body = Map{value};
+  result.body = Map{typed(value)};
   result.layout = layout_passed_on(value, indices);
   return make_tensor(std::move(result));
 }
@@ -275,6 +279,14 @@ Tensor Call::reduce(Op combine, const std::vector<Dim>& indices, const std::vect
   Tensor total = make_tensor(std::move(wide));
   if (accumulator == value.dtype()) return total;
   return map(total.shape(), [&](const auto& i) { return cast(element(total, i), value.dtype()); });
+}
+
+Expr Call::assertion(const Tensor& condition, std::string failure) {
+  const std::vector<Dim> axes = new_indices(condition.shape(), "k");
+  Stage holds = copy(reduce(Op::min, {}, axes, element(condition, axes)));
+  holds.is_fence = true;
+  holds.failure = std::move(failure);
+  return whole_read(make_tensor(std::move(holds)));
 }
 
 }  // namespace opsmith::detail

@@ -84,6 +84,8 @@ class Call {
   std::string located(const std::string& message) const {
     return detail::located(location_, prefix_ + message);
   }
+  /// Its stages become part of a graph's node.
+  void set_node(int node) { node_ = node; }
   Location location() const { return location_; }
   std::optional<ImplMode> impl_mode() const { return impl_mode_; }
 
@@ -105,8 +107,11 @@ class Call {
   /// A stage with the elements of `tensor`, for the caller to mark.
   Stage copy(const Tensor& tensor) const;
   Tensor map(const Shape& shape, const Formula& formula);
+  Tensor map_over(const std::vector<Dim>& indices, const Expr& value);
   /// A stage over `indices` that combines `value` over `axes`. 16-bit floats accumulate in f32.
   Tensor reduce(Op combine, const std::vector<Dim>& indices, const std::vector<Dim>& axes, const Expr& value);
+  /// For a stage's `requirements`: all of `condition` holds, or else a run ends with `failure`.
+  Expr assertion(const Tensor& condition, std::string failure);
 
  private:
   void check_reaches(const Expr& formula, const Shape& shape);
@@ -117,6 +122,7 @@ class Call {
   std::string prefix_;
   Location location_;
   std::optional<ImplMode> impl_mode_;
+  int node_ = -1;
   std::vector<SizeCheck> checks_;
 };
 

@@ -169,6 +169,14 @@ Expr bare_index(const Dim& index) {
   return from_node({.op = Op::size, .dtype = i64, .size = index, .index_use = IndexUse::bare});
 }
 
+Expr bare_index(const AxisRange& range) {
+  return from_node({.op = Op::size,
+                    .dtype = i64,
+                    .size = range.origin + range.variable,
+                    .index_use = IndexUse::bare,
+                    .range = std::make_shared<const AxisRange>(range)});
+}
+
 Expr with_reaches(const Expr& node, std::vector<Reach> reaches) {
   if (reaches.empty()) return node;
   ExprNode copy = *node_of(node);

@@ -57,12 +57,22 @@ const OpTraits& traits(Op op);
 /// Whether a float result is approximate, and so depends on the `ImplMode`.
 inline bool is_math_function(Op op) { return op >= Op::rsqrt; }
 
+/// The bounds of an `Axis` that does not simply run from 0 to a size. The axis is `origin + variable`, and
+/// the variable's own extent only encloses the range, until a reduction cuts it to that.
+struct AxisRange {
+  Dim variable;
+  Dim origin;
+  Expr begin;
+  Expr end;
+};
+
 /// An axis that a formula reads up to `reach` of, with an index that was surely not meant to be clamped.
 struct Reach {
   Tensor tensor;
   int axis;
   Dim reach;
-  std::optional<int64_t> position;  // The index as it was written, if it is a constant.
+  std::optional<int64_t> position;                   // The index as it was written, if it is a constant.
+  std::shared_ptr<const AxisRange> range = nullptr;  // That of the index, if it has one.
 };
 
 /// How a size depends on the indices that `compute` and `reduce_axis` give out. It stays `computed` where the
@@ -80,6 +90,7 @@ struct ExprNode {
   bool is_literal = false;    // A constant that has not met a dtype yet.
   bool may_be_empty = false;  // A read of a tensor that may have no elements. It then gives 0.
   IndexUse index_use = IndexUse::none;
+  std::shared_ptr<const AxisRange> range;
   std::vector<Reach> reaches;  // For the call that takes the formula to check.
 };
 
@@ -99,6 +110,7 @@ Expr read(const Tensor& tensor, std::vector<Expr> indices, bool may_be_empty = f
 Expr element(const Tensor& tensor, const std::vector<Dim>& indices);
 /// What stands for an index variable in a user's formula.
 Expr bare_index(const Dim& index);
+Expr bare_index(const AxisRange& range);
 Expr with_reaches(const Expr& node, std::vector<Reach> reaches);
 /// Those outside any `select`. Under one, a read may leave its tensor on purpose, as in a pad.
 std::vector<Reach> reaches_in(const Expr& formula);

@@ -17,7 +17,13 @@ class FingerprintWriter {
          stage.impl_mode ? to_string(*stage.impl_mode) : "", stage.failure.value_or(""));
     for (const SizeCheck& check : stage.checks) line("{}: {}", check.subject, describe_failure(check));
     write_axes(stage.indices);
+    write_axes(stage.loaded_indices());
     write_axes(stage.inner_axes());
+    if (const auto* reduce = stage.as<GeneralReduce>())
+      line("{}", name_of(reduce->combine, reduce->combiner));
+    if (const auto* table = stage.as<Table>()) line("{}", table->hash);
+    if (const auto* loop = stage.as<Recurrence>()) line("{} {}", loop->is_reversed, loop->first.size());
+    if (const auto* component = stage.as<Component>()) line("{} {}", component->number, component->axis);
     if (const Reduce* reduce = stage.reduction()) line("{}", traits(reduce->combine).name);
     if (const auto* scan = stage.as<Scan>()) line("{} {}", traits(scan->combine).name, scan->axis);
     if (const auto* join = stage.as<Join>()) line("{}", join->axis);

@@ -21,6 +21,16 @@ void for_each_part(AnyStage& stage, const OnFormula& on_formula, const OnAxis& o
         if constexpr (requires { body.limit; }) on_formula(body.limit);
         if constexpr (requires { body.positions; }) std::ranges::for_each(body.positions, on_formula);
         if constexpr (requires { body.pieces; }) std::ranges::for_each(body.pieces, on_formula);
+        if constexpr (requires { body.terms; }) {
+          std::ranges::for_each(body.terms, on_formula);
+          for (auto& loaded : body.loaded) on_formula(loaded.value);
+        }
+        if constexpr (requires { body.emitted; }) {
+          for (auto* list : {&body.first, &body.current, &body.next, &body.emitted}) {
+            std::ranges::for_each(*list, on_formula);
+          }
+          on_formula(body.position);
+        }
         if constexpr (requires { body.axes; }) std::ranges::for_each(body.axes, on_axis);
       },
       stage.body);
@@ -43,6 +53,29 @@ std::string describe_body(const Stage& stage, const std::vector<std::string>& te
                      joined(std::span(texts).subspan(2, scatter->positions.size())),
                      scatter->combine ? traits(*scatter->combine).name : "", texts[0]);
   }
+  const auto list = [&](size_t first, size_t count) {
+    return joined(std::span(texts).subspan(first, count));
+  };
+  if (const auto* reduce = stage.as<GeneralReduce>()) {
+    const size_t count = reduce->terms.size();
+    return formatted("reduce {} over {} of {}{}", name_of(reduce->combine, reduce->combiner), over,
+                     list(0, count),
+                     reduce->loaded.empty() ? ""
+                                            : formatted(" where {} = {}", joined(stage.loaded_indices()),
+                                                        list(count, reduce->loaded.size())));
+  }
+  if (const auto* loop = stage.as<Recurrence>()) {
+    const size_t count = loop->first.size();
+    return formatted("for {} over {}{}: ({}) from ({}) becomes ({}) and emits ({})",
+                     texts[(3 * count) + loop->emitted.size()], over, loop->is_reversed ? ", backwards" : "",
+                     list(count, count), list(0, count), list(2 * count, count),
+                     list(3 * count, loop->emitted.size()));
+  }
+  if (const auto* component = stage.as<Component>()) {
+    return formatted("result {} of {}", component->number, texts[0]);
+  }
+  if (stage.as<Carried>() != nullptr) return "carried";
+  if (stage.as<Table>() != nullptr) return "a table";
   if (stage.as<Join>() != nullptr) return formatted("join over {} of {}", over, joined(texts));
   if (stage.as<Suppress>() != nullptr) return formatted("suppress over {} by {}", over, joined(texts));
   return stage.as<Sort>() != nullptr ? formatted("sort {} by {}", over, texts[0]) : texts[0];
@@ -71,9 +104,20 @@ std::vector<Dim> Stage::inner_axes() const {
   return all;
 }
 
+std::vector<Dim> Stage::loaded_indices() const {
+  std::vector<Dim> all;
+  if (const auto* reduce = as<GeneralReduce>()) {
+    for (const CheckedIndex& loaded : reduce->loaded) all.push_back(loaded.index);
+  }
+  return all;
+}
+
 void rewrite_body(Stage& stage, Rewriter& rewrite) {
   const auto rewrite_part = [&](auto& part) { part = rewrite(part); };
   for_each_part(stage, rewrite_part, rewrite_part);
+  if (auto* reduce = std::get_if<GeneralReduce>(&stage.body)) {
+    for (CheckedIndex& loaded : reduce->loaded) rewrite_part(loaded.index);
+  }
 }
 
 std::vector<Dim> new_indices(const std::vector<Dim>& extents, std::string_view name) {
@@ -155,6 +199,7 @@ std::string describe_stages(const std::vector<Tensor>& results) {
     Stage stage = *stage_of(tensor);
     IndexNames numbered;
     numbered.add(stage.indices);
+    numbered.add(stage.loaded_indices());
     numbered.add(stage.inner_axes());
     Rewriter rename = numbered.rewriter();
     rewrite_body(stage, rename);

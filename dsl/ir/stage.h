@@ -6,7 +6,7 @@
 
 #include "opsmith/base/sizes.h"
 #include "opsmith/base/target.h"
-#include "opsmith/dsl/ir/expr_node.h"
+#include "opsmith/dsl/ir/combiner.h"
 #include "opsmith/dsl/tensor_desc.h"
 
 namespace opsmith::detail {
@@ -15,6 +15,12 @@ struct Contents;
 
 struct Placeholder {
   std::shared_ptr<const Contents> contents;  // What a graph knows of its elements, if anything.
+};
+
+/// Elements that lie in the kernel's own object, and are read from there as any buffer is.
+struct Table {
+  Array elements;
+  std::string hash;
 };
 
 struct Map {
@@ -69,10 +75,54 @@ struct Join {
   std::vector<Expr> pieces;
 };
 
+/// An index variable that takes `value`. Where that is outside its extent, nothing is done.
+struct CheckedIndex {
+  Dim index;
+  Expr value;
+};
+
+/// What `Reduce` cannot say: a tuple of terms with a combiner, or ranges that differ from one element to the
+/// next. Only its `Component`s read it. A sum from `offsets[b]` up to `offsets[b + 1]` has these:
+///
+///   loaded   first = offsets[b],  count = offsets[b + 1] - first       each cut to fit x
+///   axes     k < count
+///   terms    x[first + k]
+struct GeneralReduce {
+  Op combine;  // For one term, if there is no combiner.
+  std::shared_ptr<const Combiner> combiner;
+  std::vector<CheckedIndex> loaded;  // Always in range.
+  std::vector<Dim> axes;
+  std::vector<Expr> terms;
+};
+
+/// What a recurrence hands to each of its steps: a state, or the position in the sequences.
+struct Carried {};
+
+/// A user's `scan`. The stages of its step are like any others, but depend on its `Carried`: see steps.h.
+/// Each formula stands for the whole of the tensor that it reads. Only its `Component`s read it.
+struct Recurrence {
+  std::vector<Dim> axes;  // One, with a point for each step.
+  bool is_reversed;
+  Expr position;
+  std::vector<Expr> first;    // For each state: what it starts as,
+  std::vector<Expr> current;  // its `Carried`,
+  std::vector<Expr> next;     // and what a step makes of it.
+  std::vector<Expr> emitted;
+};
+
+/// One result of the stage that `value` reads. Those of a recurrence are its last states, and then what its
+/// steps emit, stacked along `axis`.
+struct Component {
+  Expr value;
+  size_t number;
+  int axis = 0;
+};
+
 /// What the compiler has made of a stage that holds constant weights. See
 /// schedules/rewrites/weight_packing.h.
 struct WeightLayout {
-  bool is_prepacked = false;  // It is a new layout, worth computing at compile time even if it is larger.
+  bool is_prepacked = false;  // It is a new layout, or a table for a GPU: worth computing at compile time
+                              // even if it is larger.
   bool is_in_panels = false;  // As a matmul's B: see schedules/analysis/panels.h.
   int winograd_m = 0;         // Its convolution goes by F(m, 3), unless this is 0.
 };
@@ -85,7 +135,9 @@ struct Stage {
   DType dtype = f32;
   Shape shape;
   std::vector<Dim> indices;  // An index variable per axis, which the body is written in.
-  std::variant<Placeholder, Map, Reduce, Scan, Scatter, Sort, Join, Suppress> body;
+  std::variant<Placeholder, Map, Reduce, Scan, Scatter, Sort, Join, Suppress, GeneralReduce, Carried,
+               Recurrence, Component, Table>
+      body;
   std::vector<SizeCheck> checks;  // The body's reads are in range only if these hold.
   bool is_fence = false;          // Always stored, and read back from memory.
   WeightLayout weight_layout;
@@ -106,15 +158,21 @@ struct Stage {
     return std::get_if<Kind>(&body);
   }
   bool is_placeholder() const { return as<Placeholder>() != nullptr; }
+  /// Whether its elements are in memory before the kernel starts.
+  bool is_given() const { return is_placeholder() || as<Table>() != nullptr; }
   bool is_routine() const { return as<Sort>() != nullptr || as<Suppress>() != nullptr; }
+  /// Whether its formulas only name tensors, which it needs in memory as they are.
+  bool reads_whole_tensors() const { return is_routine() || as<Recurrence>() != nullptr; }
   const Reduce* reduction() const { return as<Reduce>(); }
 
-  /// The main formula of anything but a placeholder or a join.
+  /// The main formula, of a kind of stage that has one.
   const Expr& value() const;
   /// Every formula, the requirements included.
   std::vector<Expr> formulas() const;
   /// The index variables that the body runs over, besides the stage's own.
   std::vector<Dim> inner_axes() const;
+  /// The index variables whose values it loads.
+  std::vector<Dim> loaded_indices() const;
 };
 
 inline const Stage* stage_of(const Tensor& tensor) { return tensor.operator->(); }
@@ -122,6 +180,9 @@ inline Tensor make_tensor(Stage stage) { return Tensor(std::make_shared<const St
 
 /// An index variable per axis.
 std::vector<Dim> new_indices(const std::vector<Dim>& extents, std::string_view name = "i");
+
+/// A read that stands for all of a tensor.
+inline Expr whole_read(const Tensor& tensor) { return element(tensor, std::vector<Dim>(tensor.rank())); }
 
 /// The reads in a stage's formula.
 std::vector<Expr> reads_of(const Tensor& tensor);

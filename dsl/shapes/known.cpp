@@ -154,6 +154,7 @@ class SymbolicEvaluator {
 SharedContents evaluate_symbolically(const Tensor& stage, const Known& known) {
   if (stage.shape().is_constant() && stage.shape().element_count() == 0) return std::make_shared<Contents>();
   if (const auto* input = stage->as<Placeholder>()) return input->contents;
+  if (const auto* table = stage->as<Table>()) return contents_of(table->elements);
   if (!has_at_most(stage.shape(), is_float(stage.dtype()) ? most_floats : most_points) ||
       !has_at_most(extents_of(stage->inner_axes()), most_points)) {
     return nullptr;

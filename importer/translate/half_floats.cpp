@@ -16,7 +16,7 @@ bool computes(const Tensor& result) {
   return std::ranges::any_of(stages_of({result}), [](const Tensor& stage) {
     const auto* scatter = stage->as<Scatter>();
     const bool combines = stage->reduction() != nullptr || stage->as<Scan>() != nullptr ||
-                          (scatter != nullptr && scatter->combine);
+                          stage->as<GeneralReduce>() != nullptr || (scatter != nullptr && scatter->combine);
     return (combines && is_float(stage.dtype())) ||
            std::ranges::any_of(post_order(stage->formulas()), [](const Expr& node) {
              return node->op >= Op::add && is_float(node.dtype());

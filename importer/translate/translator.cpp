@@ -34,7 +34,7 @@ Items constant_node(const NodeInHand& node) {
 Expansion expansion_for(const proto::Node& node) {
   static const Expansions all = [] {
     Expansions merged = {{"Constant", constant_node}};
-    for (Expansions some : {control_flow_expansions(), sequence_expansions(), iterative_expansions()}) {
+    for (Expansions some : {control_flow_expansions(), sequence_expansions()}) {
       merged.merge(some);
     }
     return merged;

@@ -67,7 +67,6 @@ using Expansions = std::map<proto::Text, Expansion>;
 
 Expansions control_flow_expansions();
 Expansions sequence_expansions();
-Expansions iterative_expansions();
 
 inline Items items_of(const Values& values) { return {values.begin(), values.end()}; }
 Values tensors_of(std::span<const Item> items);

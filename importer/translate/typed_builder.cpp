@@ -19,8 +19,6 @@
 namespace opsmith::detail {
 namespace {
 
-using Kind = Node::Kind;
-
 Values parents_read_by(const Tensor& tensor, const Node& node) {
   Values parents;
   for (const Tensor& stage : stages_of({tensor})) {
@@ -45,7 +43,7 @@ Values TypedBuilder::add(Node node) {
   node.owner = owner_;
   node.scope = site.scope;
   node.origin = site.origin;
-  if (node.kind == Kind::parameter) graph_.subgraphs[owner_].parameters.push_back(id);
+  if (node.kind == Node::Kind::parameter) graph_.subgraphs[owner_].parameters.push_back(id);
   Values outputs;
   for (int output = 0; output < std::ssize(node.types); ++output) outputs.push_back({id, output});
   graph_.nodes.push_back(std::move(node));
@@ -54,12 +52,12 @@ Values TypedBuilder::add(Node node) {
 
 Value TypedBuilder::input(const std::string& name, const TensorType& type) {
   std::ranges::copy(symbols_of(type.shape), std::inserter(symbols_, symbols_.end()));
-  return add({.kind = Kind::parameter, .name = name, .types = {without_contents(type)}})[0];
+  return add({.kind = Node::Kind::parameter, .name = name, .types = {without_contents(type)}})[0];
 }
 
 Value TypedBuilder::weight(const std::string& name, const Array& elements) {
   const TensorType type{elements.dtype(), elements.shape(), {}, contents_of(elements)};
-  return add({.kind = Kind::weight, .name = name, .types = {type}, .value = elements})[0];
+  return add({.kind = Node::Kind::weight, .name = name, .types = {type}, .value = elements})[0];
 }
 
 Value TypedBuilder::integers(const std::vector<int64_t>& values) {
@@ -196,7 +194,7 @@ Values TypedBuilder::if_else(Value condition, int if_true, int if_false) {
     fail("got ({}) and ({}) from its branches, expected the same dtypes and ranks",
          joined(output_types(if_true)), joined(output_types(if_false)));
   }
-  return add({.kind = Kind::if_else,
+  return add({.kind = Node::Kind::if_else,
               .parents = {condition},
               .types = output_types(if_true),
               .subgraphs = {if_true, if_false}});
@@ -228,7 +226,7 @@ int TypedBuilder::loop_body(const Values& carried, const Body& body, bool checks
 }
 
 Values TypedBuilder::loop(Value max_trip_count, Value condition, const Values& carried, int body) {
-  Node node{.kind = Kind::loop,
+  Node node{.kind = Node::Kind::loop,
             .parents = {max_trip_count, condition},
             .types = output_types(body),
             .subgraphs = {body}};
@@ -318,11 +316,11 @@ void TypedBuilder::ask_for(Values values, std::vector<std::string> symbols, cons
           is_small(own.dtype, own.shape) || (own.shape.rank() == 1 && !own.shape.is_constant());
       if (own.contents && own.contents->is_complete()) {
         std::ranges::copy(own.contents->symbols(), std::back_inserter(symbols));
-      } else if (may_be_small && node.kind == Kind::op) {
+      } else if (may_be_small && node.kind == Node::Kind::op) {
         std::ranges::copy(parents_read_by(formula_of(graph_, node).results[value.output], node),
                           std::back_inserter(values));
         std::ranges::copy(symbols_of(own.shape), std::back_inserter(symbols));
-      } else if (may_be_small && node.kind == Kind::parameter && node.owner == 0) {
+      } else if (may_be_small && node.kind == Node::Kind::parameter && node.owner == 0) {
         undecided.values.insert(node.name);
       } else {
         throw Error(reason);

@@ -1,8 +1,9 @@
-// The steps of RNN, GRU and LSTM, for one direction. The importer puts the loop round them.
+// RNN, GRU and LSTM, as a scan for each direction.
 
 #include <map>
 
 #include "opsmith/dsl/matmul.h"
+#include "opsmith/dsl/recurrence.h"
 #include "opsmith/ops/onnx/common.h"
 
 namespace opsmith::ops::onnx {
@@ -20,32 +21,6 @@ Tensor piece(const Tensor& x, int i, int count) {
   const Dim size = x.shape()[-1] / count;
   return slice_along(x, -1, size * i, size * (i + 1));
 }
-
-/// The input's share of every step's gates, and the states to start from.
-Tensors start(const Tensor& input, const Tensor& w, const Tensor& r, const Optional& bias,
-              const Optional& lengths, const Optional& hidden, const Optional& cell, int direction,
-              bool is_batch_first) {
-  for (const Tensor& x : {input, w, r}) expect_rank(x, "X, W and R", 3, 3);
-  const Tensor x = is_batch_first ? transpose(input, {1, 0, 2}) : input;
-  const Shape state = {x.shape()[1], r.shape()[2]};
-  const auto initial = [&](const Optional& given) {
-    if (!given) return broadcast(0, state, x.dtype());
-    return broadcast(entry(is_batch_first ? transpose(*given, {1, 0, 2}) : *given, direction), state);
-  };
-  const Optional own_bias = bias ? Optional(piece(entry(*bias, direction), 0, 2)) : std::nullopt;
-  const Tensor steps = vector_of({x.shape()[0]});
-  Tensor gates = matmul(x, entry(w, direction), {.trans_b = true, .tensor_bias = own_bias});
-  if (lengths) {
-    expect_shape(*lengths, "sequence_lens", {x.shape()[1]});
-    gates = require(gates, vand(*lengths >= 0, *lengths <= x.shape()[0]),
-                    "got a length outside the sequence, expected 0 up to its size");
-  }
-  return {steps, gates, initial(hidden), initial(cell)};
-}
-const auto start_op = define_step(
-    "RecurrentStart", start,
-    {"X", "W", "R", "B", "sequence_lens", "initial_h", "initial_c", "direction", {"layout", false}},
-    "The number of steps, the input's share of their gates, and the first states");
 
 /// Those that have an alpha or a beta take the next from each list.
 std::vector<Activation> activations_of(const std::vector<std::string>& names, const Numbers& alphas,
@@ -116,72 +91,184 @@ Tensors lstm(const Step& step, const Tensor& hidden, const Tensor& cell, const O
   return {gate(1, next) * step.activations[2](next), next};
 }
 
-/// A step beyond a sequence's length keeps its states, and gives zeros.
-Tensors turn_of(const Tensor& turn, const Tensor& gates, const Tensor& r, const Optional& bias,
-                const Optional& lengths, const Optional& peepholes, const Tensor& hidden,
-                const Optional& cell, Cell kind, int direction, bool is_reversed,
-                const std::optional<std::vector<std::string>>& names, const Numbers& alphas,
-                const Numbers& betas, std::optional<float> limit, bool is_coupled, bool resets_after) {
-  const int count = static_cast<int>(kind) + 1;
-  const std::vector<Activation> activations = activations_of(
-      names.value_or(part<std::string>({"Sigmoid", "Tanh", "Tanh"}, kind == Cell::RNN ? 1 : 0)), alphas,
-      betas);
-  const int first = names ? direction * count : 0;
-  if (std::ssize(activations) < first + count) expect_count(activations.size(), "activations", first + count);
-  const Expr time = is_reversed ? (gates.shape()[0] - 1) - turn() : turn();
-  const Step step{
-      compute(part(gates.shape(), 1), [&](const Index& b, const Index& g) { return gates(time, b, g); }),
-      entry(r, direction), bias ? Optional(piece(entry(*bias, direction), 1, 2)) : std::nullopt,
-      part(activations, first), limit};
-  const Tensors states = cell ? Tensors{hidden, *cell} : Tensors{hidden};
-  const Optional own_peepholes = peepholes ? Optional(entry(*peepholes, direction)) : std::nullopt;
-  Tensors next = kind == Cell::LSTM ? lstm(step, hidden, states.back(), own_peepholes, is_coupled)
-                 : kind == Cell::GRU
-                     ? Tensors{gru(step, hidden, resets_after)}
-                     : Tensors{step.activated(0, step.gates + step.recurrent(hidden, 0, 1, 1))};
-  next.push_back(next[0]);
-  if (!lengths) return next;
-  const Tensor is_within =
-      compute(hidden.shape(), [&](const Index& b, const Index&) { return time < cast((*lengths)(b), i64); });
-  for (size_t i = 0; i < next.size(); ++i) {
-    next[i] = vsel(is_within, next[i], i < states.size() ? Operand(states[i]) : Operand(0));
-  }
-  return next;
-}
-const auto turn_op = define_step("RecurrentTurn", turn_of,
-                                 {"turn",
-                                  "gates",
-                                  "R",
-                                  "B",
-                                  "sequence_lens",
-                                  "P",
-                                  "h",
-                                  "c",
-                                  "cell",
-                                  "direction",
-                                  "reversed",
-                                  "activations",
-                                  "activation_alpha",
-                                  "activation_beta",
-                                  "clip",
-                                  {"input_forget", false},
-                                  {"linear_before_reset", false}},
-                                 "The next states of an RNN, a GRU or an LSTM, and its output");
+enum class Course : uint8_t { forward, reverse, bidirectional };
 
-/// Takes a state from each direction, or its outputs in the order of its turns.
-Tensor gathered(const Tensors& directions, bool is_last_reversed, bool is_batch_first) {
-  Tensors all;
-  for (const Tensor& x : directions) {
-    const bool is_turned = x.rank() == 3 && is_last_reversed && &x == &directions.back();
-    all.push_back(
-        library("Unsqueeze", {is_turned ? library("Reverse", {x}, {{"axes", 0}}) : x}, {{"axes", -3}}));
+/// The inputs and attributes of any of the three, with time as the first axis.
+struct Layer {
+  Cell cell;
+  Tensor x;
+  Tensor w;
+  Tensor r;
+  Optional bias;
+  Optional lengths;
+  std::vector<Optional> states;
+  Optional peepholes;
+  std::vector<Activation> activations;  // For each direction, or one list for all.
+  std::optional<float> limit;
+  bool has_variant;  // An LSTM couples its gates, or a GRU resets after its product.
+};
+
+/// A step beyond a sequence's length keeps its states, and gives zeros.
+Scanned one_direction(const Layer& layer, int direction, bool is_reversed) {
+  const auto own = [&](const Optional& both) {
+    return both ? Optional(entry(*both, direction)) : std::nullopt;
+  };
+  const auto bias = [&](int half) {
+    return layer.bias ? Optional(piece(*own(layer.bias), half, 2)) : std::nullopt;
+  };
+  const Tensor gates = matmul(layer.x, entry(layer.w, direction), {.trans_b = true, .tensor_bias = bias(0)});
+  const Shape shape = {layer.x.shape()[1], layer.r.shape()[2]};
+  Tensors init;
+  for (const Optional& given : layer.states) {
+    init.push_back(given ? broadcast(entry(*given, direction), shape) : broadcast(0, shape, layer.x.dtype()));
   }
-  const Tensor result = concat(all, -3);
-  return is_batch_first ? move_axis(result, -2, 0) : result;
+  const int count = static_cast<int>(layer.cell) + 1;
+  const Tensor times = compute({gates.shape()[0]}, [](const Index& t) { return t; });
+
+  const auto one_step = [&](const Tensors& states, const Tensors& slices) {
+    const Step step{slices[0], entry(layer.r, direction), bias(1), part(layer.activations, direction * count),
+                    layer.limit};
+    const Tensor& hidden = states[0];
+    Tensors next =
+        layer.cell == Cell::LSTM  ? lstm(step, hidden, states[1], own(layer.peepholes), layer.has_variant)
+        : layer.cell == Cell::GRU ? Tensors{gru(step, hidden, layer.has_variant)}
+                                  : Tensors{step.activated(0, step.gates + step.recurrent(hidden, 0, 1, 1))};
+    if (!layer.lengths) return Scanned{next, {next[0]}};
+    const Tensor is_within = compute(
+        shape, [&](const Index& b, const Index&) { return slices[1]() < cast((*layer.lengths)(b), i64); });
+    const Tensor output = vsel(is_within, next[0], 0);
+    for (size_t i = 0; i < next.size(); ++i) next[i] = vsel(is_within, next[i], states[i]);
+    return Scanned{next, {output}};
+  };
+  const Shape& all = gates.shape();
+  const int pieces = layer.cell == Cell::LSTM ? 4 : layer.cell == Cell::GRU ? 3 : 1;
+  expect_shape(gates, "X times W", {all[0], all[1], pieces * shape[1]});
+  return scan(one_step, init, Tensors{reshape(gates, {all[0], all[1], pieces * shape[1]}), times}, 0,
+              is_reversed);
 }
-const auto recurrent_result_op =
-    define_step("RecurrentResult", gathered, {"directions", "reversed", {"layout", false}},
-                "One result of a recurrent operator, from that of each direction");
+
+/// The outputs of all steps, and then each last state.
+Tensors run(Layer layer, Course direction, bool is_batch_first) {
+  for (const Tensor& x : {layer.x, layer.w, layer.r}) expect_rank(x, "X, W and R", 3, 3);
+  if (is_batch_first) {
+    layer.x = transpose(layer.x, {1, 0, 2});
+    for (Optional& state : layer.states)
+      state = state ? Optional(transpose(*state, {1, 0, 2})) : std::nullopt;
+  }
+  if (const Optional lengths = layer.lengths) {
+    expect_shape(*lengths, "sequence_lens", {layer.x.shape()[1]});
+    layer.lengths = require(*lengths, vand(*lengths >= 0, *lengths <= layer.x.shape()[0]),
+                            "got a length outside the sequence, expected 0 up to its size");
+  }
+  std::vector<Tensors> results(layer.states.size() + 1);
+  for (int i = 0; i < (direction == Course::bidirectional ? 2 : 1); ++i) {
+    const Scanned scanned = one_direction(layer, i, direction == Course::reverse || i == 1);
+    const Tensors own = chain(scanned.ys, scanned.state);
+    for (size_t j = 0; j < own.size(); ++j)
+      results[j].push_back(library("Unsqueeze", {own[j]}, {{"axes", -3}}));
+  }
+  Tensors outputs;
+  for (const Tensors& directions : results) {
+    const Tensor both = concat(directions, -3);
+    outputs.push_back(is_batch_first ? move_axis(both, -2, 0) : both);
+  }
+  return outputs;
+}
+
+using Names = std::optional<std::vector<std::string>>;
+
+std::vector<Activation> activations_for(Cell cell, Course direction, const Names& names,
+                                        const Numbers& alphas, const Numbers& betas) {
+  const int count = static_cast<int>(cell) + 1;
+  const int first = cell == Cell::RNN ? 1 : 0;
+  const auto usual = part<std::string>({"Sigmoid", "Tanh", "Tanh"}, first, first + count);
+  const std::vector<Activation> activations =
+      activations_of(names.value_or(chain(usual, usual)), alphas, betas);
+  const int needed = direction == Course::bidirectional ? 2 * count : count;
+  if (std::ssize(activations) < needed) expect_count(activations.size(), "activations", needed);
+  return activations;
+}
+
+// `hidden_size` follows from R, and `output_sequence` is from before outputs were optional.
+
+Tensors gated_unit(const Tensor& x, const Tensor& w, const Tensor& r, const Optional& bias,
+                   const Optional& lengths, const Optional& hidden, const Names& names, const Numbers& alphas,
+                   const Numbers& betas, std::optional<float> limit, Course direction,
+                   std::optional<int64_t> /*hidden_size*/, bool is_batch_first, bool /*output_sequence*/,
+                   bool resets_after) {
+  const auto activations = activations_for(Cell::GRU, direction, names, alphas, betas);
+  return run({Cell::GRU, x, w, r, bias, lengths, {hidden}, {}, activations, limit, resets_after}, direction,
+             is_batch_first);
+}
+const auto gru_op = define("GRU", gated_unit,
+                           {"X",
+                            "W",
+                            "R",
+                            "B",
+                            "sequence_lens",
+                            "initial_h",
+                            "activations",
+                            "activation_alpha",
+                            "activation_beta",
+                            "clip",
+                            {"direction", "forward"},
+                            "hidden_size",
+                            {"layout", false},
+                            {"output_sequence", false},
+                            {"linear_before_reset", false}});
+
+Tensors plain_unit(const Tensor& x, const Tensor& w, const Tensor& r, const Optional& bias,
+                   const Optional& lengths, const Optional& hidden, const Names& names, const Numbers& alphas,
+                   const Numbers& betas, std::optional<float> limit, Course direction,
+                   std::optional<int64_t> /*hidden_size*/, bool is_batch_first, bool /*output_sequence*/) {
+  const auto activations = activations_for(Cell::RNN, direction, names, alphas, betas);
+  return run({Cell::RNN, x, w, r, bias, lengths, {hidden}, {}, activations, limit, false}, direction,
+             is_batch_first);
+}
+const auto rnn_op = define("RNN", plain_unit,
+                           {"X",
+                            "W",
+                            "R",
+                            "B",
+                            "sequence_lens",
+                            "initial_h",
+                            "activations",
+                            "activation_alpha",
+                            "activation_beta",
+                            "clip",
+                            {"direction", "forward"},
+                            "hidden_size",
+                            {"layout", false},
+                            {"output_sequence", false}});
+
+Tensors memory_unit(const Tensor& x, const Tensor& w, const Tensor& r, const Optional& bias,
+                    const Optional& lengths, const Optional& hidden, const Optional& cell,
+                    const Optional& peepholes, const Names& names, const Numbers& alphas,
+                    const Numbers& betas, std::optional<float> limit, Course direction,
+                    std::optional<int64_t> /*hidden_size*/, bool is_batch_first, bool /*output_sequence*/,
+                    bool is_coupled) {
+  const auto activations = activations_for(Cell::LSTM, direction, names, alphas, betas);
+  return run({Cell::LSTM, x, w, r, bias, lengths, {hidden, cell}, peepholes, activations, limit, is_coupled},
+             direction, is_batch_first);
+}
+const auto lstm_op = define("LSTM", memory_unit,
+                            {"X",
+                             "W",
+                             "R",
+                             "B",
+                             "sequence_lens",
+                             "initial_h",
+                             "initial_c",
+                             "P",
+                             "activations",
+                             "activation_alpha",
+                             "activation_beta",
+                             "clip",
+                             {"direction", "forward"},
+                             "hidden_size",
+                             {"layout", false},
+                             {"output_sequence", false},
+                             {"input_forget", false}});
 
 }  // namespace
 }  // namespace opsmith::ops::onnx

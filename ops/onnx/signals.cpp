@@ -1,8 +1,8 @@
-// Fourier transforms, as products with a table in f64, and their windows.
+// Fourier transforms, and their windows.
 
 #include <numbers>
 
-#include "opsmith/dsl/matmul.h"
+#include "opsmith/dsl/fft.h"
 #include "opsmith/ops/onnx/common.h"
 
 namespace opsmith::ops::onnx {
@@ -10,35 +10,18 @@ namespace {
 
 constexpr double full_turn = 2 * std::numbers::pi;
 
-/// Along the last axis but one, which counts as cut or filled to `length`. The last holds one part or both.
-Tensor transformed(const Tensor& x, const Dim& length, bool is_inverse, bool is_one_sided) {
+/// `axis` counts as cut or filled to `length`. The last axis holds the real part, or both.
+Tensor transformed(const Tensor& x, int axis, const Dim& length, bool is_inverse, bool is_one_sided) {
   const int64_t parts = as_constant(x.shape()[-1]);
   if (parts != 1 && parts != 2) {
     refuse("input", to_string(x), "a last axis of 1 for real values or 2 for complex ones");
   }
-  const bool gives_reals = is_inverse && is_one_sided;
-  const Dim half = (length / 2) + 1;
-  const Dim used = min(x.shape()[-2], gives_reals ? half : length);
-  const Dim bins = is_one_sided && !is_inverse ? half : length;
-  const int result_parts = gives_reals ? 1 : 2;
-  const Tensor angles = compute({length}, [&](const Index& i) {
-    return cast(i, f64) * (is_inverse ? full_turn : -full_turn) / length;
-  });
-  const Tensor cosines = vcos(angles);
-  const Tensor sines = vsin(angles);
-  const Tensor table = compute({used, parts, bins, result_parts}, [&](const Index& t, const Index& from,
-                                                                      const Index& k, const Index& to) {
-    const Expr phase = t * k % length;
-    const Expr factor = select(from == to, cosines(phase), select(from < to, sines(phase), -sines(phase)));
-    // Each bin of half a spectrum stands for its mirror image too, unless it is its own.
-    return gives_reals ? select(t == 0 || 2 * t == length, factor, 2 * factor) : factor;
-  });
-  const Shape batch = part(x.shape(), 0, -2);
-  const Tensor rows =
-      reshape(cast_to(slice_along(widened(x), -2, 0, used), f64), {count_of(batch), used * parts});
-  const Tensor result = reshape(matmul(rows, reshape(table, {used * parts, bins * result_parts})),
-                                chain(batch, {bins, result_parts}));
-  return cast_to(is_inverse ? result / length : result, x.dtype());
+  if (is_one_sided && !is_inverse && parts == 1)
+    return rfft(reshape(x, part(x.shape(), 0, -1)), axis, length);
+  const Tensor both = parts == 2 ? x : concat({x, broadcast(0, x.shape(), x.dtype())}, -1);
+  if (is_inverse && !is_one_sided) return ifft(both, axis, length);
+  if (is_inverse) return library("Unsqueeze", {irfft(both, axis, length)}, {{"axes", -1}});
+  return slice_along(fft(both, axis, length), axis, 0, is_one_sided ? (length / 2) + 1 : length);
 }
 
 Registration define_dft(int default_axis, int first_opset) {
@@ -53,7 +36,7 @@ Registration define_dft(int default_axis, int first_opset) {
     const Dim size = length                       ? size_from(scalar(*length))
                      : is_inverse && is_one_sided ? 2 * (given - 1)
                                                   : given;
-    return move_axis(transformed(move_axis(x, axis, -2), size, is_inverse, is_one_sided), -2, axis);
+    return transformed(x, axis, size, is_inverse, is_one_sided);
   };
   return define("DFT", dft, {"input", "dft_length", "axis", {"inverse", false}, {"onesided", false}},
                 first_opset);
@@ -75,7 +58,7 @@ Tensor short_time_transform(const Tensor& signal, const Tensor& frame_step, cons
         const Expr value = x(b, (frame * step) + t, which);
         return window ? value * (*window)(t) : value;
       });
-  return transformed(frames, length, /*is_inverse=*/false, is_one_sided);
+  return transformed(frames, 2, length, /*is_inverse=*/false, is_one_sided);
 }
 const auto stft_op = define("STFT", short_time_transform,
                             {"signal", "frame_step", "window", "frame_length", {"onesided", true}});

@@ -14,6 +14,7 @@ from opsmith._core import has_device as _has_device
 from opsmith._core import set_seed as _set_seed
 from opsmith._core import version as _version
 from opsmith._errors import Error
+from opsmith._graphs import GraphBuilder
 from opsmith._options import (
     ExecutionMode,
     ExecutionOrder,
@@ -43,6 +44,7 @@ __all__ = [
     "ExecutionMode",
     "ExecutionOrder",
     "Explanation",
+    "GraphBuilder",
     "GraphOptimizationLevel",
     "IOBinding",
     "InferenceSession",

@@ -14,6 +14,7 @@ from opsmith._arrays import Array, OrtValue
 from opsmith._binding import IOBinding
 from opsmith._devices import DeviceValue, check_provider_options, on_device
 from opsmith._errors import Error
+from opsmith._graphs import GraphBuilder
 from opsmith._options import FilePath, RunOptions, SessionOptions
 
 CPU_PROVIDER = "CPUExecutionProvider"
@@ -133,11 +134,11 @@ class Decoder:
 
 
 class InferenceSession:
-    """Compiles an ONNX model, or opens an `.osm` file. Any number of threads may run it at once."""
+    """Compiles an ONNX model or a graph, or opens an `.osm` file. Many threads may run it at once."""
 
     def __init__(
         self,
-        path_or_bytes: FilePath | bytes,
+        path_or_bytes: FilePath | bytes | GraphBuilder,
         sess_options: SessionOptions | None = None,
         providers: Providers = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
@@ -154,6 +155,8 @@ class InferenceSession:
             )
         elif isinstance(path_or_bytes, str | os.PathLike):
             self._handle = _core.open_file(path_or_bytes, self._options)
+        elif isinstance(path_or_bytes, GraphBuilder):
+            self._handle = _core.open_graph(path_or_bytes, self._options)
         else:
             raise TypeError(f"got a {type(path_or_bytes).__name__}, expected a model's path or its bytes")
         self._output_names = [output.name for output in self.get_outputs()]

@@ -12,10 +12,12 @@ void use(Lifetime& block, int step) {
   block.last_step = std::max(block.last_step, step);
 }
 
-/// What a loop takes from before it has to last through all of its iterations.
+/// What a loop takes from before it has to last through all of its iterations, and so has what it leaves
+/// behind.
 void extend_over_loop(std::vector<Lifetime>& blocks, int first_step, int last_step) {
   for (Lifetime& block : blocks) {
     if (block.first_step < first_step && block.last_step >= first_step) use(block, last_step);
+    if (block.first_step <= last_step && block.last_step > last_step) use(block, first_step);
   }
 }
 
@@ -45,12 +47,15 @@ Route::Route(const Plan& plan, const std::function<size_t(int)>& variant_at)
       first_function += launch->variants.size();
     } else if (const auto* jump = std::get_if<Jump>(&plan.steps[step])) {
       if (jump->unless) use(lifetimes[*jump->unless], step);
-      if (jump->target <= step) extend_over_loop(lifetimes, jump->target, step);
     } else if (const auto* bind = std::get_if<BindSizes>(&plan.steps[step])) {
       use(lifetimes[bind->buffer], step);
     }
   }
   first_call.push_back(calls.size());
+  for (int step = 0; step < std::ssize(plan.steps); ++step) {
+    const auto* jump = std::get_if<Jump>(&plan.steps[step]);
+    if (jump != nullptr && jump->target <= step) extend_over_loop(lifetimes, jump->target, step);
+  }
 }
 
 }  // namespace opsmith::detail

@@ -108,6 +108,7 @@ std::optional<Dim> divisor_of(const Dim& axis, const std::vector<Dim>& dims) {
 }
 
 Group simplify_axes(Group group) {
+  if (group.step_loop) return with_parts_changed(std::move(group), simplify_axes);
   for (const AxisList list : {&Group::parallel_axes, &Group::reduction_axes}) {
     merge_axes(group, list);
     split_axes(group, list);

@@ -128,17 +128,25 @@ Matmul as_matmul(const Expr& product, const std::vector<Dim>& parallel_axes, con
 }
 
 std::optional<Matmul> find_matmul(const Group& group) {
-  if (group.is_stencil || group.reductions.size() != 1 || !group.inner_writes.empty() ||
-      group.outer_writes.empty()) {
+  if (group.is_stencil || group.reductions.size() != 1 || group.has_combiner() ||
+      !group.inner_writes.empty() || group.outer_writes.empty()) {
     return std::nullopt;
   }
   const Reduction& sum = group.reductions[0];
   const Dim k_extent = count_of(group.reduction_axes);
-  if (group.reduction_axes.empty() || k_extent == 0 || has_index(k_extent)) return std::nullopt;
+  if (group.reduction_axes.empty() || k_extent == 0 ||
+      (has_index(k_extent) && group.loaded_indices.empty())) {
+    return std::nullopt;
+  }
   std::optional<Matmul> matmul = is_contraction(sum.combine, sum.value, group.parallel_axes)
                                      ? as_matmul(sum.value, group.parallel_axes, group.reduction_axes)
                                      : as_pairwise(sum, group.parallel_axes, group.reduction_axes);
   if (!matmul) return std::nullopt;
+  // A range of K that is loaded has to be the same for a whole matmul.
+  std::vector<Dim> tiled = matmul->m;
+  tiled.push_back(matmul->n);
+  const auto varies = [&](const CheckedIndex& loaded) { return uses_any(loaded.value, tiled); };
+  if (uses_any(k_extent, tiled) || std::ranges::any_of(group.loaded_indices, varies)) return std::nullopt;
   matmul->total = sum.total;
   matmul->epilogue = group.outer_writes;
   matmul->threaded_axis = group.threaded_axis;
@@ -162,6 +170,19 @@ Group with_n_axes_joined(const Group& group) {
     }
   }
   return group;
+}
+
+std::optional<Group> pack_b_beforehand(Group& group, const Matmul& matmul) {
+  if (matmul.b_is_packed) return std::nullopt;
+  const Panels panels = panels_of(matmul.b, used_by(matmul.b, matmul.batch), matmul.n, matmul.k);
+  const std::vector<Dim> extents = extents_of(panels.indices);
+  if (has_index(product_of(extents))) return std::nullopt;
+  const Tensor buffer = new_buffer("panels", panels.value.dtype(), product_of(extents));
+  Rewriter rewrite;
+  rewrite.replace(matmul.b, load(buffer, flatten(panels.places, extents)));
+  group.reductions[0].value = rewrite(matmul.product);
+  return Group{.parallel_axes = panels.indices,
+               .outer_writes = {{buffer, flatten(panels.indices, extents), panels.value}}};
 }
 
 std::vector<Tensor> ends_of_contractions(const std::vector<Tensor>& stages,

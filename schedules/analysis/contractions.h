@@ -36,6 +36,10 @@ std::optional<Matmul> find_matmul(const Group& group);
 /// heads, this makes those one.
 Group with_n_axes_joined(const Group& group);
 
+/// Makes the group read B from panels, and returns the map that has to fill those first. Nothing, if B lies
+/// in panels already, or has no fixed size.
+std::optional<Group> pack_b_beforehand(Group& group, const Matmul& matmul);
+
 /// Each contraction among `stages`, which are in order, and each map of one through which all of its uses
 /// pass. Storing such a map instead of the contraction costs nothing more: it is the epilogue. The maps after
 /// a depthwise convolution count too, and so does any stencil.

@@ -5,6 +5,11 @@
 namespace opsmith::detail {
 
 double arithmetic_cost(const Group& group, const Batches& batches) {
+  if (const std::shared_ptr<const StepLoop>& loop = group.step_loop) {
+    double step = 0;
+    for (const Group& part : loop->step) step += arithmetic_cost(part, batches);
+    return step * estimate_count(group.parallel_axes, batches) * estimate_count(group.reduction_axes);
+  }
   std::vector<Expr> per_term = values_of(group.inner_writes);
   for (const Reduction& reduction : group.reductions) per_term.push_back(reduction.value);
   // A contraction's loads are shared among its multiply-adds, and a stencil's image is worked out once.

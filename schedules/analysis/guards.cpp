@@ -57,7 +57,7 @@ class Assumptions {
 
  private:
   Dim simplified(const AtomPtr& atom) const {
-    if (atom->is_leaf() || atom->kind == Atom::Kind::broadcast) return as_dim(atom);
+    if (atom->is_leaf() || atom->kind >= Atom::Kind::broadcast) return as_dim(atom);
     const Dim a = simplified(atom->a);
     const Dim b = simplified(atom->b);
     if (atom->kind == Atom::Kind::quotient) return a / b;

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <bit>
 #include <ranges>
+#include <set>
 
 #include "opsmith/base/memory.h"
 #include "opsmith/schedules/analysis/axes.h"
 #include "opsmith/schedules/analysis/estimates.h"
-#include "opsmith/schedules/ir/loop_nest.h"
 
 namespace opsmith::detail {
 
@@ -97,6 +97,64 @@ std::vector<Write> prefetches_over_jumps(const Group& tiled, const std::vector<D
   });
 }
 
+std::vector<Write> prefetches_of_gathered_rows(const std::vector<Expr>& values, const Dim& k,
+                                               const Dim& lane) {
+  constexpr int64_t rows_ahead = 16;  // Enough to cover the latency of memory.
+  std::vector<Write> prefetches;
+  for (const Expr& node : is_index(k) ? loads_in(values) : std::vector<Expr>()) {
+    const Tensor& table = tensor_of(node);
+    if (node->operands.size() < 2 || !uses(node->operands[1], k) || uses(node->operands[1], lane) ||
+        proves_at_most(table.shape().element_count() * size_of(table.dtype()), l2_bytes)) {
+      continue;
+    }
+    // That may be past the end of the range, and so in the next one, but has to be within the indices.
+    const Dim later = new_index("k", INT32_MAX);
+    const Expr clamped = Rewriter({{k}, {later}}, [](const Expr& load) {
+      if (load->op != Op::read) return load;
+      const Expr offset =
+          load->operands.size() > 1 ? load->operands[0] + load->operands[1] : load->operands[0];
+      const Expr inside = max(min(offset, tensor_of(load).shape().element_count() - 1), Dim(0));
+      return inside->op == Op::size ? detail::load(tensor_of(load), inside->size)
+                                    : read(tensor_of(load), {Dim(0), inside});
+    })(node->operands[1]);
+    prefetches.push_back(
+        {table, node->operands[0]->size, Rewriter({{later}, {k + rows_ahead}})(clamped), true});
+  }
+  return prefetches;
+}
+
+Body prefetches_of_slices(const StepLoop& loop, const Dim& step) {
+  constexpr int64_t steps_ahead = 4;
+  constexpr double longest_run = 256;  // A longer one is noticed.
+  Body body;
+  std::set<std::pair<const Stage*, std::string>> done;
+  const auto add = [&](const Group& part, const Tensor& buffer, const Dim& offset) {
+    std::vector<Dim> axes = part.parallel_axes;
+    std::ranges::copy(part.reduction_axes, std::back_inserter(axes));
+    axes = used_by(offset, axes);
+    std::vector<Dim> lasts = extents_of(axes);
+    for (Dim& last : lasts) last = last - 1;
+    const Dim first = Substitution(axes, std::vector<Dim>(axes.size()))(offset);
+    const double run = estimate(Substitution(axes, lasts)(offset) - first) + 1;
+    const bool is_dense = run >= 1 && run <= std::min(estimate_count(axes), longest_run);
+    if (!part.loaded_indices.empty() || part.scatter_indices || !is_dense ||
+        estimate_stride(offset, step) <= run || !done.emplace(stage_of(buffer), to_string(first)).second) {
+      return;
+    }
+    const Dim later = Substitution({step}, {step + steps_ahead})(first);
+    body = body + detail::step(static_cast<int64_t>(run), [&](const Dim& lane) {
+             return std::vector<Write>{{buffer, later + lane, Dim(0), /*is_prefetch=*/true}};
+           });
+  };
+  for (const Group& part : loop.step) {
+    for (const Expr& node : loads_in(part.values())) {
+      if (node->operands.size() == 1) add(part, tensor_of(node), node->operands[0]->size);
+    }
+    for (const Write& write : part.writes()) add(part, write.buffer, write.offset);
+  }
+  return body;
+}
+
 double contiguity(const Group& group, const Dim& axis) {
   double score = 0;
   for (const Expr& node : loads_in(group.values())) {
@@ -125,6 +183,7 @@ void put_contiguous_axes_last(Group& group, const Group& whole) {
     return is_too_short_for_lanes(extent_of(axis)) ? 0 : contiguity(whole, axis);
   };
   for (std::vector<Dim>* axes : {&group.parallel_axes, &group.reduction_axes}) {
+    if (axes == &group.reduction_axes && group.has_combiner()) continue;  // Its terms stay in order.
     const auto backwards = std::views::reverse(*axes);
     const auto best = std::ranges::max_element(backwards, {}, score);
     if (best != backwards.end() && score(*best) > 0) std::rotate(best.base() - 1, best.base(), axes->end());

@@ -2,7 +2,7 @@
 
 // What a group's loads say about how to walk its memory.
 
-#include "opsmith/schedules/ir/group.h"
+#include "opsmith/schedules/ir/loop_nest.h"
 #include "opsmith/schedules/ir/machine.h"
 
 namespace opsmith::detail {
@@ -48,5 +48,13 @@ inline int64_t points_per_task(const Group& group) {
   constexpr int costly = 50;  // Several math functions.
   return cost_of(group.values()) <= costly ? 16384 : 4096;
 }
+
+/// Where `k` picks rows of a large table by data, this asks for the row that a later `k` will pick.
+std::vector<Write> prefetches_of_gathered_rows(const std::vector<Expr>& values, const Dim& k,
+                                               const Dim& lane);
+
+/// A recurrence's slices lie far apart, and each is too short for the hardware to notice. So this asks for
+/// those of a later step.
+Body prefetches_of_slices(const StepLoop& loop, const Dim& step);
 
 }  // namespace opsmith::detail

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "opsmith/schedules/analysis/axes.h"
 #include "opsmith/schedules/analysis/contractions.h"
 #include "opsmith/schedules/analysis/locality.h"
 #include "opsmith/schedules/analysis/sliding.h"
@@ -56,6 +57,9 @@ Group classified(Group group) {
   group.matmul = nullptr;
   if (group.routine) {
     group.pattern = Pattern::routine;
+  } else if (group.step_loop) {
+    group = with_parts_changed(std::move(group), classified);
+    group.pattern = Pattern::recurrence;
   } else if (find_stencil(group)) {
     group.pattern = Pattern::stencil;
   } else if (std::optional<Matmul> matmul = find_matmul(with_n_axes_joined(group))) {
@@ -68,9 +72,9 @@ Group classified(Group group) {
 }
 
 std::vector<FusedKernel> classify(std::vector<FusedKernel> kernels) {
-  for (auto& [groups, tile_fusion] : kernels) {
-    classify_all(groups);
-    if (tile_fusion) tile_fusion = with_parts_classified(*tile_fusion);
+  for (FusedKernel& kernel : kernels) {
+    classify_all(kernel.groups);
+    if (kernel.tile_fusion) kernel.tile_fusion = with_parts_classified(*kernel.tile_fusion);
   }
   return kernels;
 }
@@ -78,7 +82,10 @@ std::vector<FusedKernel> classify(std::vector<FusedKernel> kernels) {
 std::vector<Dim> ragged_axes(const Group& group) {
   const Dim points = count_of(group.parallel_axes) * count_of(group.reduction_axes);
   std::vector<Dim> axes = group.parallel_axes;
-  std::erase_if(axes, [&](const Dim& axis) { return !depends_on(points, axis); });
+  std::erase_if(axes, [&](const Dim& axis) {
+    const auto uses_it = [&](const CheckedIndex& loaded) { return uses(loaded.value, axis); };
+    return !depends_on(points, axis) && std::ranges::none_of(group.loaded_indices, uses_it);
+  });
   return axes;
 }
 

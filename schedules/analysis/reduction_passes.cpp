@@ -173,14 +173,22 @@ std::vector<int> reduction_levels(const std::vector<Reduction>& reductions) {
   std::unordered_map<const ExprNode*, int> known_after;  // By node: the passes that have to finish first.
   const auto is_known = [&](const Expr& node) { return known_after.contains(node_of(node)); };
   std::vector<int> levels;
-  for (const Reduction& reduction : reductions) {
-    for (const Expr& node : post_order({reduction.value}, is_known)) {
-      if (is_known(node)) continue;
-      int level = 0;
-      for (const Expr& operand : node->operands) level = std::max(level, known_after.at(node_of(operand)));
-      known_after[node_of(node)] = level;
+  while (levels.size() < reductions.size()) {
+    const Reduction& first = reductions[levels.size()];
+    const auto tuple =
+        std::span(reductions).subspan(levels.size(), first.combiner ? first.combiner->results.size() : 1);
+    int latest = 0;
+    for (const Reduction& reduction : tuple) {
+      for (const Expr& node : post_order({reduction.value}, is_known)) {
+        if (is_known(node)) continue;
+        int level = 0;
+        for (const Expr& operand : node->operands) level = std::max(level, known_after.at(node_of(operand)));
+        known_after[node_of(node)] = level;
+      }
+      latest = std::max(latest, known_after.at(node_of(reduction.value)));
     }
-    known_after[node_of(reduction.total)] = levels.emplace_back(known_after.at(node_of(reduction.value)) + 1);
+    for (const Reduction& reduction : tuple)
+      known_after[node_of(reduction.total)] = levels.emplace_back(latest + 1);
   }
   return levels;
 }

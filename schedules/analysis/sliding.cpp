@@ -84,8 +84,8 @@ std::optional<WindowReduction> as_window_reduction(const Group& group) {
   constexpr int64_t most_taps = 1024;  // They are added up in one run.
   // With a longer stride or dilation, most of a padded copy would go unread.
   constexpr int64_t longest_step = 8;
-  if (group.reductions.size() != 1 || !group.inner_writes.empty() || group.parallel_axes.size() < 2 ||
-      size_of(group.reductions[0].value.dtype()) < 4) {
+  if (group.reductions.size() != 1 || group.has_combiner() || !group.inner_writes.empty() ||
+      group.parallel_axes.size() < 2 || size_of(group.reductions[0].value.dtype()) < 4) {
     return std::nullopt;
   }
   const int64_t taps = count_of(group.reduction_axes).constant().value_or(0);
@@ -105,7 +105,8 @@ std::optional<WindowReduction> as_window_reduction(const Group& group) {
                       std::ranges::any_of(sliding.slides, overlaps);
     return fits ? std::optional(WindowReduction{sliding, weight}) : std::nullopt;
   };
-  const auto& [combine, value, total, is_scan] = group.reductions[0];
+  const Op combine = group.reductions[0].combine;
+  const Expr& value = group.reductions[0].value;
   for (int i = 0; i < 2 && combine == Op::add && value->op == Op::multiply; ++i) {
     if (auto window = slides_over(value->operands[i], value->operands[1 - i])) return window;
   }

@@ -32,14 +32,11 @@ LoopNest schedule_tile_fusion(const TileFusion& fusion, Machine machine, Knobs& 
           std::ranges::count(fusion.scratch, stage_of(tensor_of(main_load(part.matmul->b))), stage_of) > 0;
       const LoopNest own = schedule_part(part, machine, knobs);
       if (&parts == &fusion.parts) rules.push_back(own.rule);
-      Body whole = nest(own.grid, own.body);
+      Body whole = as_part_of(together, own);
       if (const std::optional<Condition>& condition = part.condition) {
         whole = nest(condition->for_each, {IfAnyLane{new_index("lane", 1), condition->holds, whole, {}}});
       }
       body = body + whole;
-      std::ranges::copy(own.scratch, std::back_inserter(together.scratch));
-      std::ranges::copy(own.registers, std::back_inserter(together.registers));
-      std::ranges::copy(own.named_sizes, std::back_inserter(together.named_sizes));
     }
     return body;
   };

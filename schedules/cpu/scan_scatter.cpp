@@ -1,7 +1,5 @@
 #include "opsmith/schedules/cpu/scan_scatter.h"
 
-#include <ranges>
-
 #include "opsmith/schedules/analysis/locality.h"
 #include "opsmith/schedules/analysis/tiling.h"
 #include "opsmith/schedules/cpu/vector/vectorise.h"
@@ -92,11 +90,9 @@ LoopNest scatter_rule(const Group& group, const Machine& machine, Knobs& knobs) 
     nest.grid.push_back(share_destination(tiled, scatter_indices, max(parts, 1)));
   }
 
-  Body body = map_loops(tiling.within, tiled.inner_writes, machine);
-  for (const CheckedIndex& checked : scatter_indices | std::views::reverse) {
-    body = {IfInRange{checked, std::move(body)}};
-  }
-  nest.body = detail::nest(group.reduction_axes, body);
+  nest.body =
+      detail::nest(group.reduction_axes,
+                   where_in_range(scatter_indices, map_loops(tiling.within, tiled.inner_writes, machine)));
   return nest;
 }
 

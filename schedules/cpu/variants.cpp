@@ -76,8 +76,9 @@ std::vector<LoopNest> for_each_short_length(const Group& group, const std::vecto
 
 std::vector<LoopNest> special_cases(const Group& group, const std::vector<SizeCheck>& checks,
                                     const Machine& machine) {
-  if (group.scatter_indices || group.pattern == Pattern::stencil) return {};
+  if (group.scatter_indices || group.step_loop || group.pattern == Pattern::stencil) return {};
   if (!group.matmul) return for_each_short_length(group, checks, machine);
+  if (has_index(count_of(group.matmul->k))) return {};
   return group.matmul->b_is_packed ? as_matvec_of_weights(group, checks, machine)
                                    : as_matvec(group, checks, machine);
 }

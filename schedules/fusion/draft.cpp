@@ -24,6 +24,22 @@ void add_update(Group& group, const Member& member, const std::vector<Expr>& for
       {stage, offset, combine ? make(*combine, {load(stage, offset), formulas.back()}) : formulas.back()}};
 }
 
+Expr new_total(DType dtype) { return read(new_buffer("total", dtype, 1), {}); }
+
+/// `formulas` are its terms, and then the values of its loaded indices.
+void add_tuple(Group& group, const GeneralReduce& reduce, const std::vector<Expr>& formulas) {
+  for (size_t i = 0; i < reduce.terms.size(); ++i) {
+    group.reductions.push_back({.combine = reduce.combine,
+                                .value = formulas[i],
+                                .total = new_total(formulas[i].dtype()),
+                                .combiner = reduce.combiner,
+                                .component = i});
+  }
+  for (size_t i = 0; i < reduce.loaded.size(); ++i) {
+    group.loaded_indices.push_back({reduce.loaded[i].index, formulas[reduce.terms.size() + i]});
+  }
+}
+
 bool contains(const std::vector<Dim>& list, const Dim& item) { return std::ranges::count(list, item) > 0; }
 
 /// Whether `coarse` is `fine` with some neighbours merged.
@@ -109,11 +125,13 @@ std::optional<Substitution> try_to_split(Draft& draft, const std::vector<Dim>& i
 }
 
 Group finish(const Draft& draft) {
+  if (draft.finished) return *draft.finished;
   Group group{.parallel_axes = draft.parallel_axes,
               .reduction_axes = draft.reduction_axes,
               .is_stencil = !draft.pixel_axes.empty(),
               .nodes = {draft.nodes.begin(), draft.nodes.end()}};
   std::map<std::pair<const Stage*, std::string>, Expr> values;
+  std::map<std::pair<const Stage*, std::string>, size_t> first_of_tuple;  // Among the reductions.
   const auto resolve = [&](const Expr& node) {
     if (node->op != Op::read) return node;
     const std::optional<std::vector<Dim>> indices = site_indices(node);
@@ -137,12 +155,22 @@ Group finish(const Draft& draft) {
       add_update(group, member, formulas);
       continue;
     }
+    if (const auto* tuple = stage->as<GeneralReduce>()) {
+      first_of_tuple[{stage_of(stage), joined(indices)}] = group.reductions.size();
+      add_tuple(group, *tuple, formulas);
+      continue;
+    }
     Expr value = formulas.back();
+    if (const auto* component = stage->as<Component>()) {
+      const std::vector<Dim> place = static_indices(unresolved[0]).value_or(std::vector<Dim>());
+      const size_t first = first_of_tuple.at({stage_of(tensor_of(component->value)), joined(place)});
+      value = group.reductions[first + component->number].total;
+    }
     const Reduce* reduce = stage->reduction();
     const auto* scan = stage->as<Scan>();
     if (reduce != nullptr || (scan != nullptr && stage.shape()[scan->axis] != 1)) {
       group.reductions.push_back({reduce != nullptr ? reduce->combine : scan->combine, value,
-                                  read(new_buffer("total", stage.dtype(), 1), {}),
+                                  new_total(stage.dtype()),
                                   /*is_scan=*/scan != nullptr});
       value = group.reductions.back().total;
     }

@@ -14,7 +14,7 @@ struct Member {
   Tensor stage;
   std::vector<Dim> indices;  // In terms of the group's axes. For an update, those within its slice.
   Role role;
-  std::vector<Expr> formulas;  // In those terms too: an update's positions, and last the value.
+  std::vector<Expr> formulas;  // In those terms too: an update's positions, and last the value; or a tuple's.
   std::string reason = {};     // Why it is not inlined.
 };
 
@@ -28,6 +28,7 @@ struct Draft {
   std::vector<Dim> pixel_axes;   // If it is a stencil, which does so too.
   bool is_sealed = false;        // It takes no more reductions or stores, only maps that feed it.
   std::set<int> nodes;
+  std::shared_ptr<const Group> finished;  // A recurrence's, whose step has drafts of its own.
 
   std::vector<Dim> axes() const;
 };

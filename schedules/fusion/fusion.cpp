@@ -23,6 +23,7 @@
 #include "opsmith/schedules/analysis/sliding.h"
 #include "opsmith/schedules/analysis/stencils.h"
 #include "opsmith/schedules/fusion/routine_calls.h"
+#include "opsmith/schedules/fusion/step_loop.h"
 
 namespace opsmith::detail {
 namespace {
@@ -42,6 +43,7 @@ struct Facts {
   int reads = 0;  // Of it, in all the formulas.
   std::vector<Site> sites;
   std::vector<size_t> gathering_groups;  // These read it at indices that are no site, so from memory.
+  std::vector<std::optional<Tensor>> components;  // Those that are needed of a recurrence.
 };
 
 bool moves(const Site& site, const Dim& axis) {
@@ -52,6 +54,17 @@ bool moves(const Site& site, const Dim& axis) {
 const Scan* scan_of(const Tensor& stage) {
   const auto* scan = stage->as<Scan>();
   return scan != nullptr && stage.shape()[scan->axis] != 1 ? scan : nullptr;
+}
+
+/// The stage whose tuples this is a component of, if it is one.
+const Stage* tuple_of(const Tensor& stage) {
+  const auto* component = stage->as<Component>();
+  const Stage* source = component != nullptr ? stage_of(tensor_of(component->value)) : nullptr;
+  return source != nullptr && source->as<GeneralReduce>() != nullptr ? source : nullptr;
+}
+
+bool reduces(const Tensor& stage) {
+  return stage->reduction() != nullptr || scan_of(stage) != nullptr || tuple_of(stage) != nullptr;
 }
 
 /// Whether the stage is a view along whose last axis its source is contiguous.
@@ -73,9 +86,12 @@ bool only_permutes(const Tensor& stage) {
 
 class Fuser {
  public:
-  Fuser(const std::vector<Tensor>& results, const Separation& separation, bool is_for_gpu)
-      : separation_(separation), is_for_gpu_(is_for_gpu) {
+  /// `is_in_a_task` says that the results are those of a step that one thread runs.
+  Fuser(const std::vector<Tensor>& results, const Separation& separation, bool is_for_gpu,
+        bool is_in_a_task = false)
+      : separation_(separation), is_for_gpu_(is_for_gpu), is_in_a_task_(is_in_a_task) {
     std::vector<Tensor> stages = stages_of(results);
+    steps_ = Steps(stages);
     for (const Tensor& stage : stages) {
       learn_facts(stage);
       for (const Expr& read : reads_of(stage)) ++facts_.at(stage_of(tensor_of(read))).reads;
@@ -91,7 +107,7 @@ class Fuser {
     std::unordered_set<const Stage*> is_result;
     for (const Tensor& result : results) is_result.insert(stage_of(result));
     for (const Tensor& stage : stages | std::views::reverse) {
-      if (!stage->is_placeholder() && stage.shape().element_count() != 0) {
+      if (!stage->is_given() && stage.shape().element_count() != 0) {
         place(stage, is_result.contains(stage_of(stage)));
       }
     }
@@ -105,6 +121,10 @@ class Fuser {
     Facts& facts = facts_[stage_of(stage)];
     if (const Reduce* reduce = stage->reduction()) {
       facts.reduced_extents = extents_of(without_units(reduce->axes));
+    }
+    if (const Stage* tuple = tuple_of(stage)) {
+      const Substitution to_own(tuple->indices, stage->indices);
+      facts.reduced_extents = to_own(extents_of(without_units(tuple->inner_axes())));
     }
     if (stage->as<Map>() == nullptr) return;
     facts.cost = cost_of({stage->value()});
@@ -121,7 +141,19 @@ class Fuser {
   void place(const Tensor& stage, bool is_result) {
     const Facts& facts = facts_.at(stage_of(stage));
     const bool is_unread = facts.sites.empty() && facts.gathering_groups.empty();
+    if (!facts.components.empty()) place_recurrence(stage, facts.components);
     if (is_unread && !is_result) return;
+    if (stage->as<GeneralReduce>() != nullptr) {
+      for (const Site& site : facts.sites) add_member(stage, site, Member::Role::inlined);
+      return;
+    }
+    if (const auto* component = stage->as<Component>(); component != nullptr && tuple_of(stage) == nullptr) {
+      const Recurrence& loop = *tensor_of(component->value)->as<Recurrence>();
+      auto& wanted = facts_.at(stage_of(tensor_of(component->value))).components;
+      wanted.resize(loop.current.size() + loop.emitted.size());
+      wanted[component->number] = stage;
+      return;
+    }
     reason_ = is_result ? "it is stored for the model's outputs, or for control flow" : "";
     if (stage->is_routine() || is_joined_by_routine(stage)) {
       reason_ = "it comes from a routine of the runtime's";
@@ -156,6 +188,7 @@ class Fuser {
         refuse("it is read at indices that depend on data, or that may be out of range");
       }
       if (!is_result && facts.gathering_groups.empty() && try_to_inline(stage, facts)) return;
+      if (try_to_join_its_tuple(stage, facts)) return;
       if (is_unread ? try_to_join_sibling(stage) : try_to_join_first_reader(stage, facts)) return;
     }
     drafts_.push_back({.parallel_axes = new_indices(extents_of(without_units(stage->indices)))});
@@ -166,12 +199,30 @@ class Fuser {
     drafts_.back().is_sealed |= stage->is_rearranged && stage->as<Map>() != nullptr;
   }
 
+  /// The stages of its step get no sites here. They are fused by themselves, for one block of the state.
+  void place_recurrence(const Tensor& stage, const std::vector<std::optional<Tensor>>& components) {
+    std::vector<bool> is_wanted(components.size());
+    for (size_t i = 0; i < components.size(); ++i) is_wanted[i] = components[i].has_value();
+    const StepBlocks blocks = choose_step_blocks(stage, is_wanted, steps_, is_in_a_task_, is_for_gpu_);
+    const StepContext context{steps_, separation_,
+                              [&](const Tensor& map) { return facts_.at(stage_of(map)).reads == 1; }};
+    const auto fuse = [&](const std::vector<Tensor>& results) {
+      return groups_of(
+          Fuser(results, separation_, is_for_gpu_, !blocks.is_launched).drafts_in_running_order());
+    };
+    const auto group =
+        std::make_shared<const Group>(step_loop_group(stage, components, blocks, context, fuse));
+    drafts_.push_back({.is_sealed = true, .finished = group});
+    for (const Tensor& input : group->inputs())
+      facts_.at(stage_of(input)).gathering_groups.push_back(drafts_.size() - 1);
+  }
+
   /// A loop for each piece could compute it in place. That gains nothing for pieces that are stored anyway.
   bool is_joined_by_routine(const Tensor& stage) const {
     constexpr ptrdiff_t most_copying_loops = 8;
-    return !is_for_gpu_ && is_plain_join(stage) &&
+    return !is_for_gpu_ && !is_in_a_task_ && is_plain_join(stage) &&
            std::ranges::count_if(reads_of(stage), [&](const Expr& read) {
-             return tensor_of(read)->is_placeholder() || facts_.at(stage_of(tensor_of(read))).reads > 1;
+             return tensor_of(read)->is_given() || facts_.at(stage_of(tensor_of(read))).reads > 1;
            }) >= most_copying_loops;
   }
 
@@ -252,7 +303,7 @@ class Fuser {
         feeds_contraction(facts.sites[0]) && keeps_runs(stage)) {
       return refuse("it lies between two contractions");
     }
-    if (stage->reduction() != nullptr || scan_of(stage) != nullptr) {
+    if (reduces(stage)) {
       if (!has_one_site) return refuse("it is a reduction that is read at several places");
       split_to_fit(facts.sites[0]);
       if (!try_to_reduce_at(stage, facts.sites[0])) return false;
@@ -316,6 +367,16 @@ class Fuser {
     return try_to_store_at(stage, first);
   }
 
+  /// A group that works a tuple out may store any of its components, for the groups that run later.
+  bool try_to_join_its_tuple(const Tensor& stage, const Facts& facts) {
+    const Stage* const tuple = tuple_of(stage);
+    if (tuple == nullptr || facts_.at(tuple).sites.empty()) return false;
+    const Site site = facts_.at(tuple).sites.back();
+    const auto runs_later = [&](size_t group) { return group < site.group; };
+    return std::ranges::all_of(facts.sites, runs_later, &Site::group) &&
+           std::ranges::all_of(facts.gathering_groups, runs_later) && try_to_store_at(stage, site);
+  }
+
   /// Splits the group's axes until the site's indices no longer divide them.
   void split_to_fit(const Site& site) {
     while (const std::optional<Substitution> split = try_to_split(drafts_[site.group], site.indices)) {
@@ -362,7 +423,7 @@ class Fuser {
 
   bool try_to_store_at(const Tensor& stage, const Site& site) {
     if (drafts_[site.group].is_sealed) return false;
-    if (stage->reduction() != nullptr || scan_of(stage) != nullptr) {
+    if (reduces(stage)) {
       if (!try_to_reduce_at(stage, site)) return false;
     } else {
       const std::optional<std::vector<Dim>> axes = plain_axes(drafts_[site.group], stage, site.indices);
@@ -416,6 +477,10 @@ class Fuser {
       std::erase(draft.parallel_axes, draft.reduction_axes[0]);
       return draft.is_sealed = true;
     }
+    const bool is_ragged = tuple_of(stage) != nullptr && has_index(count_of(tuple_of(stage)->inner_axes()));
+    if (is_ragged && !spans_the_group && std::ranges::count(facts_.at(tuple_of(stage)).sites, site) == 0) {
+      return refuse("its range differs from row to row, and its reader has other axes");
+    }
     const bool is_contraction = facts_.at(stage_of(stage)).ends_contraction;
     if (is_contraction && !spans_the_group) {
       return refuse("it is a contraction, and its reader reduces or repeats its results");
@@ -430,6 +495,8 @@ class Fuser {
     if (!try_to_reduce_over(draft, *parallel_axes, at_site(facts_.at(stage_of(stage)).reduced_extents))) {
       return refuse("it reduces over other axes than its reader's kernel does");
     }
+    // Its one term would be repeated, if another reduction brought axes.
+    draft.is_sealed = draft.reduction_axes.empty();
     draft.has_contraction = is_contraction;
     draft.pixel_axes = pixel_axes;
     draft.is_winograd = std::ranges::any_of(
@@ -439,11 +506,14 @@ class Fuser {
 
   void add_member(const Tensor& stage, const Site& site, Member::Role role) {
     Substitution to_group(stage->indices, site.indices);
-    if (const Reduce* reduce = stage->reduction()) {
-      const std::vector<Dim> axes = reduction_point(drafts_[site.group], reduce->axes);
-      for (size_t i = 0; i < axes.size(); ++i) to_group.set(reduce->axes[i], axes[i]);
+    const bool is_tuple = stage->as<GeneralReduce>() != nullptr;
+    if (is_tuple || stage->reduction() != nullptr) {
+      const std::vector<Dim> own = stage->inner_axes();
+      const std::vector<Dim> axes = reduction_point(drafts_[site.group], own);
+      for (size_t i = 0; i < axes.size(); ++i) to_group.set(own[i], axes[i]);
     }
-    add_member({stage, site.indices, role, {stage->value()}}, site.group, to_group);
+    add_member({stage, site.indices, role, is_tuple ? stage->formulas() : std::vector{stage->value()}},
+               site.group, to_group);
   }
 
   /// Puts the member's formulas in terms of the group's axes, and notes where they need other stages.
@@ -455,7 +525,7 @@ class Fuser {
       Facts& producer = facts_.at(stage_of(tensor_of(node)));
       if (const std::optional<std::vector<Dim>> indices = site_indices(node)) {
         const Site needed{group, *indices};
-        if (!tensor_of(node)->is_placeholder() && std::ranges::count(producer.sites, needed) == 0) {
+        if (!tensor_of(node)->is_given() && std::ranges::count(producer.sites, needed) == 0) {
           producer.sites.push_back(needed);
           needed_by_[group].insert(&producer);
         }
@@ -470,6 +540,8 @@ class Fuser {
 
   const Separation& separation_;
   bool is_for_gpu_;
+  bool is_in_a_task_;
+  Steps steps_;
   std::unordered_map<const Stage*, Facts> facts_;
   std::vector<Draft> drafts_;
   std::unordered_map<size_t, std::unordered_set<Facts*>> needed_by_;  // Those with a site in each draft.
@@ -482,6 +554,7 @@ void drop_passing_nodes(const std::vector<Draft>& drafts, std::vector<Group>& gr
   std::unordered_set<int> have_stored;
   for (size_t i = 0; i < drafts.size(); ++i) {
     std::unordered_set<int> working;
+    if (drafts[i].finished) working.insert(groups[i].nodes.begin(), groups[i].nodes.end());
     for (const Member& member : drafts[i].members) {
       const bool is_view = member.role == Member::Role::inlined && member.stage->as<Map>() != nullptr &&
                            member.formulas[0]->op == Op::read;

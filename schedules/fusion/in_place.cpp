@@ -62,13 +62,14 @@ void redirect(std::vector<Group>& groups, const Tensor& from, const Tensor& to) 
   Rewriter rewrite({}, [&](const Expr& node) {
     return node->op == Op::read && tensor_of(node).is(from) ? read(to, node->operands) : node;
   });
-  for (Group& group : groups) {
-    group = rewritten(std::move(group), rewrite);
+  const std::function<Group(Group)> with_new_writes = [&](Group group) {
     if (group.routine) std::ranges::replace(group.routine->buffers, stage_of(from), to, stage_of);
     for (std::vector<Write>* writes : {&group.outer_writes, &group.inner_writes}) {
       for (Write& write : *writes) write.buffer = write.buffer.is(from) ? to : write.buffer;
     }
-  }
+    return with_parts_changed(std::move(group), with_new_writes);
+  };
+  for (Group& group : groups) group = with_new_writes(rewritten(std::move(group), rewrite));
 }
 
 // A step loads before it stores, so an element may be read by the step that replaces it. Among several
@@ -85,7 +86,12 @@ bool can_overwrite(const std::vector<Group>& groups, const Tensor& input, const 
         return false;
       }
     }
-    is_written |= write_to(group, result).has_value();
+    const bool writes_it = std::ranges::count(group.outputs(), stage_of(result), stage_of) > 0;
+    if (writes_it && (group.step_loop || group.routine) &&
+        std::ranges::count(group.inputs(), stage_of(input), stage_of) > 0) {
+      return false;
+    }
+    is_written |= writes_it;
     if (is_written && assertion_of(group)) return false;
   }
   return true;

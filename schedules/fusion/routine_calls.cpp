@@ -64,7 +64,8 @@ bool is_plain_join(const Tensor& stage) {
         piece->op == Op::read ? static_indices(piece) : std::nullopt;
     std::vector<Dim> own = stage->indices;
     own[join->axis] = join->axes[i];
-    if (!indices || flatten(*indices, tensor_of(piece).shape()) != flatten(own, extents_of(own))) {
+    if (!indices || tensor_of(piece)->as<Table>() != nullptr ||
+        flatten(*indices, tensor_of(piece).shape()) != flatten(own, extents_of(own))) {
       return false;
     }
   }

@@ -114,7 +114,9 @@ class ReductionWriter {
     std::vector<Write> add_terms;
     std::vector<Write> add_runs;
     const bool is_one_run = proves_at_most(count_of(group_.reduction_axes), longest_run * teams_.size);
-    for (const auto& [combine, value, total, is_scan] : reductions) {
+    for (const Reduction& reduction : reductions) {
+      const Op combine = reduction.combine;
+      const Expr& value = reduction.value;
       const Expr identity = constant(identity_of(combine, value.dtype()), value.dtype());
       const Tensor own = nest_.registers.emplace_back(new_buffer("partial", value.dtype(), 2));
       const Dim run = is_one_run ? 0 : 1;

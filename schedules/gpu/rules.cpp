@@ -1,10 +1,11 @@
 #include "opsmith/schedules/gpu/rules.h"
 
 #include <algorithm>
-#include <ranges>
 
 #include "opsmith/base/text.h"
 #include "opsmith/schedules/analysis/locality.h"
+#include "opsmith/schedules/analysis/reduction_passes.h"
+#include "opsmith/schedules/analysis/tiling.h"
 #include "opsmith/schedules/gpu/matmul.h"
 #include "opsmith/schedules/gpu/nest.h"
 #include "opsmith/schedules/gpu/reductions.h"
@@ -122,11 +123,8 @@ LoopNest gpu_sequential_rule(const Group& group) {
   nest.body = if_below((block * threads_per_block) + nest.own_thread(), count, [&](const Dim& row) {
     const Group own = substituted(group, at_position(group.parallel_axes, row));
     if (own.scatter_indices) {
-      Body body = one_step(own.inner_writes);
-      for (const CheckedIndex& checked : *own.scatter_indices | std::views::reverse) {
-        body = {IfInRange{checked, std::move(body)}};
-      }
-      return detail::nest(own.reduction_axes, body);
+      return detail::nest(own.reduction_axes,
+                          where_in_range(*own.scatter_indices, one_step(own.inner_writes)));
     }
     // Terms arrive one at a time, so only a wide total keeps a long sum growing.
     const Reduction& reduction = own.reductions[0];
@@ -139,6 +137,39 @@ LoopNest gpu_sequential_rule(const Group& group) {
     writes.push_back({kept, 0, total});
     return one_step({{kept, 0, constant(identity_of(reduction.combine, dtype), dtype)}}) +
            detail::nest(own.reduction_axes, one_step(writes));
+  });
+  return nest;
+}
+
+/// A range of its own, or terms that have to stay in order, leave a row nothing to share among threads.
+bool takes_terms_in_order(const Group& group) {
+  return group.has_combiner() ||
+         (!group.reductions.empty() && has_index(most_of(count_of(group.reduction_axes))));
+}
+
+/// Each thread takes a row of such a group, which has one pass and only outer writes.
+LoopNest gpu_in_order_rule(const Group& group) {
+  GpuNest nest("in order");
+  const Dim count = count_of(group.parallel_axes);
+  const Dim block = nest.grid.emplace_back(new_index("block", ceil_div(count, threads_per_block)));
+  nest.body = if_below((block * threads_per_block) + nest.own_thread(), count, [&](const Dim& row) {
+    const Group own = substituted(group, at_position(group.parallel_axes, row));
+    std::vector<Write> writes;
+    std::vector<Expr> totals;
+    std::vector<Expr> terms;
+    Rewriter finished;
+    for (const Reduction& reduction : own.reductions) {
+      const DType dtype = reduction.long_total_dtype();
+      const Tensor kept = nest.registers.emplace_back(new_buffer("total", dtype, 1));
+      writes.push_back({kept, 0, reduction.identity(dtype)});
+      terms.push_back(cast(reduction.value, dtype));
+      finished.replace(reduction.total, cast(totals.emplace_back(load(kept, 0)), reduction.total.dtype()));
+    }
+    const Body clear = one_step(writes);
+    const std::vector<Expr> next = combined_values(own.reductions, totals, terms);
+    for (size_t i = 0; i < writes.size(); ++i) writes[i].value = next[i];
+    return where_in_range(own.loaded_indices, clear + detail::nest(own.reduction_axes, one_step(writes)) +
+                                                  one_step(rewritten(own.outer_writes, finished)));
   });
   return nest;
 }
@@ -159,19 +190,28 @@ LoopNest by_first_rule(Group group) {
 /// The loops, or else why it is left to the CPU.
 std::variant<LoopNest, std::string> loops_or_reason(const Group& group) {
   if (group.routine) return formatted("{} is a routine of the runtime's", group.routine->name);
-  if (group.is_sequential() && proves_at_most(count_of(group.parallel_axes), warp - 1) &&
+  if (group.step_loop) return "it is a recurrence whose steps are too small to launch";
+  const bool is_in_order = takes_terms_in_order(group);
+  if (is_in_order &&
+      (!group.inner_writes.empty() || std::ranges::max(reduction_levels(group.reductions)) > 1)) {
+    return "its terms have to take turns, in several passes";
+  }
+  if ((is_in_order || group.is_sequential()) && proves_at_most(count_of(group.parallel_axes), warp - 1) &&
       !proves_at_most(count_of(group.reduction_axes), longest_serial_loop)) {
     return "its many points have to take turns, and it has too few rows to share among threads";
   }
   if (std::ranges::any_of(post_order(group.values()), [](const Expr& node) {
-        return node->table && node->table->size() > longest_table;
+        return node->op == Op::read ? tensor_of(node)->as<Table>() != nullptr
+                                    : node->table && node->table->size() > longest_table;
       })) {
     return "it has a long table in its code";
   }
   if (group.inputs().size() + group.outputs().size() > most_buffers) {
     return formatted("it has more than {} tensors", most_buffers);
   }
+  if (is_in_order) return gpu_in_order_rule(group);
   LoopNest nest = by_first_rule(group);
+  nest.body = where_in_range(group.loaded_indices, std::move(nest.body));  // Only the number of a step.
   Dim shared_bytes;
   for (const Tensor& buffer : nest.scratch) {
     shared_bytes = shared_bytes + (buffer.shape()[0] * size_of(buffer.dtype()));

@@ -13,6 +13,15 @@ std::vector<Tensor> distinct(std::vector<Tensor> buffers) {
   return buffers;
 }
 
+std::vector<Tensor> buffers_of_parts(const StepLoop& loop, std::vector<Tensor> (Group::*list)() const) {
+  std::vector<Tensor> buffers;
+  for (const Group& part : loop.all_parts()) std::ranges::copy((part.*list)(), std::back_inserter(buffers));
+  std::erase_if(buffers, [&](const Tensor& buffer) {
+    return std::ranges::count(loop.scratch, stage_of(buffer), stage_of) > 0;
+  });
+  return buffers;
+}
+
 }  // namespace
 
 std::vector<Write> rewritten(std::vector<Write> writes, Rewriter& rewrite) {
@@ -30,6 +39,28 @@ std::vector<Expr> values_of(const std::vector<Write>& writes) {
   return values;
 }
 
+std::vector<Expr> combined_values(const std::vector<Reduction>& reductions, std::span<const Expr> earlier,
+                                  std::span<const Expr> later) {
+  std::vector<Expr> values;
+  while (values.size() < reductions.size()) {
+    const size_t i = values.size();
+    if (const std::shared_ptr<const Combiner>& combiner = reductions[i].combiner) {
+      std::ranges::copy((*combiner)(earlier.subspan(i), later.subspan(i)), std::back_inserter(values));
+    } else {
+      values.push_back(make(reductions[i].combine, {earlier[i], later[i]}));
+    }
+  }
+  return values;
+}
+
+Expr Reduction::identity(DType dtype) const {
+  return combiner ? combiner->identity[component] : constant(identity_of(combine, dtype), dtype);
+}
+
+DType Reduction::long_total_dtype() const {
+  return !combiner && combine == Op::add && value.dtype() == f32 ? f64 : value.dtype();
+}
+
 Tensor new_buffer(const std::string& name, DType dtype, const Dim& elements) {
   return make_tensor({.name = name, .dtype = dtype, .shape = {elements}});
 }
@@ -41,7 +72,12 @@ std::vector<Expr> Group::values() const {
   for (const CheckedIndex& checked : scatter_indices.value_or(std::vector<CheckedIndex>())) {
     all.push_back(checked.value);
   }
+  for (const CheckedIndex& loaded : loaded_indices) all.push_back(loaded.value);
   return all;
+}
+
+bool Group::has_combiner() const {
+  return std::ranges::any_of(reductions, [](const Reduction& each) { return each.combiner != nullptr; });
 }
 
 std::vector<Write> Group::writes() const {
@@ -52,17 +88,21 @@ std::vector<Write> Group::writes() const {
 
 std::vector<Tensor> Group::inputs() const {
   if (routine) return {routine->buffers.begin(), routine->buffers.end() - 1};
-  std::vector<Tensor> buffers;
+  std::vector<Tensor> buffers =
+      step_loop ? buffers_of_parts(*step_loop, &Group::inputs) : std::vector<Tensor>();
   std::vector<Expr> all = values();
   for (const Reduction& reduction : reductions | std::views::reverse) {
     all.insert(all.begin(), reduction.value);  // As a reader would meet them.
   }
-  for (const Expr& node : loads_in(all)) buffers.push_back(tensor_of(node));
+  for (const Expr& node : loads_in(all)) {
+    if (tensor_of(node)->as<Table>() == nullptr) buffers.push_back(tensor_of(node));
+  }
   return distinct(buffers);
 }
 
 std::vector<Tensor> Group::outputs() const {
   if (routine) return {routine->buffers.back()};
+  if (step_loop) return distinct(buffers_of_parts(*step_loop, &Group::outputs));
   std::vector<Tensor> buffers;
   for (const Write& write : writes()) buffers.push_back(write.buffer);
   return distinct(buffers);
@@ -77,7 +117,29 @@ Group rewritten(Group group, Rewriter& rewrite) {
   if (group.scatter_indices) {
     for (CheckedIndex& checked : *group.scatter_indices) checked.value = rewrite(checked.value);
   }
+  for (CheckedIndex& loaded : group.loaded_indices) loaded = {rewrite(loaded.index), rewrite(loaded.value)};
   if (group.threaded_axis) group.threaded_axis = rewrite(*group.threaded_axis);
+  return with_parts_changed(std::move(group), [&](Group part) {
+    for (Dim& axis : part.parallel_axes) axis = rewrite(axis);
+    for (Dim& axis : part.reduction_axes) axis = rewrite(axis);
+    return rewritten(std::move(part), rewrite);
+  });
+}
+
+std::vector<Group> StepLoop::all_parts() const {
+  std::vector<Group> all = before;
+  all.insert(all.end(), step.begin(), step.end());
+  all.insert(all.end(), after.begin(), after.end());
+  return all;
+}
+
+Group with_parts_changed(Group group, const std::function<Group(Group)>& change) {
+  if (!group.step_loop) return group;
+  StepLoop loop = *group.step_loop;
+  for (std::vector<Group>* parts : {&loop.before, &loop.step, &loop.after}) {
+    for (Group& part : *parts) part = change(std::move(part));
+  }
+  group.step_loop = std::make_shared<const StepLoop>(std::move(loop));
   return group;
 }
 

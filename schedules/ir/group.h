@@ -23,7 +23,8 @@ struct Write {
   Tensor buffer;
   Dim offset;
   Expr value;
-  bool is_prefetch = false;  // Then it writes nothing, and only asks for the memory, which may not exist.
+  bool is_prefetch =
+      false;  // Then it only asks for the memory, which may not exist, `value` elements further on.
 };
 
 inline Expr load(const Tensor& buffer, const Dim& offset) { return read(buffer, {offset}); }
@@ -43,13 +44,19 @@ struct Reduction {
   Expr value;
   Expr total;
   bool is_scan = false;  // Then the total is that of the points so far. Its group has no other reduction.
+  /// In place of `combine`. The reductions of one tuple follow each other, and this is each one's place
+  /// there.
+  std::shared_ptr<const Combiner> combiner = nullptr;
+  size_t component = 0;
+
+  Expr identity(DType dtype) const;
+  /// Wide enough that a long sum keeps growing.
+  DType long_total_dtype() const;
 };
 
-/// An index variable that takes `value`. Where that is outside its extent, nothing is done.
-struct CheckedIndex {
-  Dim index;
-  Expr value;
-};
+/// What each reduction makes of its entries in the two lists.
+std::vector<Expr> combined_values(const std::vector<Reduction>& reductions, std::span<const Expr> earlier,
+                                  std::span<const Expr> later);
 
 /// A launch of one of the runtime's own routines, which writes its last buffer.
 struct RoutineCall {
@@ -75,6 +82,7 @@ enum class Pattern : uint8_t {
   short_reduction,
   column_reduction,
   row_reduction,
+  recurrence,
 };
 
 /// A contraction, read as `C[batch, m, n] = sum over k of A[batch, m, k] * B[batch, k, n]`. Each letter but N
@@ -106,6 +114,7 @@ struct Condition {
   std::vector<Dim> for_each = {};  // Loops that go outside the test.
 };
 
+struct StepLoop;
 struct TileFusion;
 
 /// Stages that share one parallel loop, with all that passes between them kept in registers and L1.
@@ -116,9 +125,14 @@ struct Group {
   std::vector<Write> outer_writes;    // Once per row.
   std::vector<Write> inner_writes;    // Once per row and point of the reduction axes.
 
+  std::vector<CheckedIndex> loaded_indices;  // Once per row, before all else. They are in range.
+
   /// With these, the group is a scatter: the points of the reduction axes are updates, taken in order.
   std::optional<std::vector<CheckedIndex>> scatter_indices;
   std::optional<RoutineCall> routine;  // Instead of all of the above.
+  /// With this, the group is a recurrence: each row is a block of its state, and the reduction axis its
+  /// steps.
+  std::shared_ptr<const StepLoop> step_loop;
 
   std::optional<Dim> threaded_axis;  // The one that a user wants the threads to share.
 
@@ -143,14 +157,30 @@ struct Group {
   bool is_map() const { return reduction_axes.empty() && reductions.empty(); }
   bool is_scan() const { return !reductions.empty() && reductions[0].is_scan; }
   /// Whether its reduction axes have to be taken in order.
-  bool is_sequential() const { return scatter_indices || is_scan(); }
+  bool is_sequential() const { return scatter_indices || step_loop || is_scan(); }
+  bool has_combiner() const;
 
   std::vector<Expr> values() const;
   std::vector<Write> writes() const;
-  /// The buffers that it reads and those that it writes, each once.
+  /// The buffers that it reads, tables aside, and those that it writes, each once.
   std::vector<Tensor> inputs() const;
   std::vector<Tensor> outputs() const;
 };
+
+/// What a recurrence does for each block of its state.
+struct StepLoop {
+  std::vector<Group> before;
+  std::vector<Group> step;
+  std::vector<Group> after;
+  std::vector<Tensor> scratch;  // The state, and all that passes between the parts.
+  /// Each part is to be a launch of its own, which all of the threads share. There is then only one block.
+  bool is_launched = false;
+
+  std::vector<Group> all_parts() const;
+};
+
+/// The group with each part of its `step_loop`, if it has one, replaced by what `change` makes of it.
+Group with_parts_changed(Group group, const std::function<Group(Group)>& change);
 
 /// Groups that cannot share a loop, such as a convolution and a pooling, run one after another on each block
 /// of their data. What passes between them then stays in the task's scratch memory.
@@ -178,6 +208,11 @@ struct TileFusion {
 struct FusedKernel {
   std::vector<Group> groups;
   std::optional<TileFusion> tile_fusion = std::nullopt;
+
+  // For the parts of a recurrence whose steps are launched.
+  bool shares_outputs = false;                      // With other launches, so it has to run, and just here.
+  std::optional<Tensor> opens_loop = std::nullopt;  // The launches after it repeat while this bool holds,
+  bool closes_loop = false;                         // up to this one.
 };
 
 /// Why the stages of two different nodes of a graph may not share a kernel, if they may not.

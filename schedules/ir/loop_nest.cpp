@@ -80,6 +80,12 @@ Body nest(std::span<const Dim> axes, Body body) {
   return body;
 }
 
+Body where_in_range(std::span<const CheckedIndex> indices, Body body) {
+  for (const CheckedIndex& checked : indices | std::views::reverse)
+    body = {IfInRange{checked, std::move(body)}};
+  return body;
+}
+
 Body step(int64_t width, const std::function<std::vector<Write>(const Dim&)>& writes) {
   const Dim lane = new_index("lane", width);
   return {Step{lane, width, writes(width == 1 ? 0 : lane)}};
@@ -92,6 +98,13 @@ Dim named_size(LoopNest& nest, std::string_view name, const Dim& size) {
 }
 
 Dim hidden_zero(LoopNest& nest) { return nest.named_sizes.emplace_back(Dim("__zero"), 0).first; }
+
+Body as_part_of(LoopNest& whole, const LoopNest& part) {
+  std::ranges::copy(part.scratch, std::back_inserter(whole.scratch));
+  std::ranges::copy(part.registers, std::back_inserter(whole.registers));
+  std::ranges::copy(part.named_sizes, std::back_inserter(whole.named_sizes));
+  return nest(part.grid, part.body);
+}
 
 void thread_only(LoopNest& nest, const Dim& position) {
   const auto serial =
@@ -108,9 +121,19 @@ std::vector<Tensor> shared_buffers(const LoopNest& nest) {
   for (const Tensor& buffer : nest.registers) seen.insert(stage_of(buffer));
   std::vector<Tensor> buffers;
   for_each_buffer(nest.body, [&](const Tensor& buffer) {
-    if (seen.insert(stage_of(buffer)).second) buffers.push_back(buffer);
+    if (buffer->as<Table>() == nullptr && seen.insert(stage_of(buffer)).second) buffers.push_back(buffer);
   });
   return buffers;
+}
+
+std::vector<Tensor> tables_in(const LoopNest& nest) {
+  std::vector<Tensor> tables;
+  for_each_buffer(nest.body, [&](const Tensor& buffer) {
+    if (buffer->as<Table>() != nullptr && std::ranges::count(tables, stage_of(buffer), stage_of) == 0) {
+      tables.push_back(buffer);
+    }
+  });
+  return tables;
 }
 
 }  // namespace opsmith::detail

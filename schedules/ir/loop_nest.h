@@ -117,6 +117,9 @@ Body if_at_most(const Dim& a, const Dim& b, const std::function<Body()>& then,
 /// A loop per axis, outermost first.
 Body nest(std::span<const Dim> axes, Body body);
 
+/// Defines each index in turn, and runs `body` if all are in range.
+Body where_in_range(std::span<const CheckedIndex> indices, Body body);
+
 /// A step with all of its `width` lanes active.
 Body step(int64_t width, const std::function<std::vector<Write>(const Dim& lane)>& writes);
 
@@ -126,10 +129,15 @@ Dim named_size(LoopNest& nest, std::string_view name, const Dim& size);
 /// A 0 that arrives at run time. Added to a load's offset, it keeps LLVM from knowing what was stored there.
 Dim hidden_zero(LoopNest& nest);
 
+/// All of the work of `part`, as loops within a task of `whole`, which takes on its buffers and sizes.
+Body as_part_of(LoopNest& whole, const LoopNest& part);
+
 /// Leaves in the grid only what `position` depends on. The rest of it becomes loops inside each task.
 void thread_only(LoopNest& nest, const Dim& position);
 
 /// The buffers that the nest reads or writes, other than its own, each once.
 std::vector<Tensor> shared_buffers(const LoopNest& nest);
+/// Its own that are constants.
+std::vector<Tensor> tables_in(const LoopNest& nest);
 
 }  // namespace opsmith::detail

@@ -27,7 +27,8 @@ struct Machine {
   int vector_registers;
   ByteProducts byte_products;
   Dim threads = run_time_threads();  // Those that will share a nest.
-  bool has_b_in_cache = false;       // The task has just packed a matmul's B itself.
+  bool has_b_in_cache = false;       // The task has just packed or read a matmul's B.
+  bool is_in_a_step = false;         // Of a recurrence, so what it reads lies in L1.
 };
 
 inline Machine machine_for(Target target) {

@@ -1,5 +1,8 @@
 #include "opsmith/schedules/ir/printing.h"
 
+#include <algorithm>
+#include <sstream>
+
 #include "opsmith/base/text.h"
 #include "opsmith/dsl/ir/index_names.h"
 
@@ -18,6 +21,7 @@ std::string ranges_text(const std::vector<Dim>& axes) {
 Group with_indices_numbered(Group group) {
   IndexNames indices;
   indices.add(group.parallel_axes);
+  for (const CheckedIndex& loaded : group.loaded_indices) indices.add({loaded.index});
   indices.add(group.reduction_axes);
   if (group.scatter_indices) {
     for (CheckedIndex& position : *group.scatter_indices) {
@@ -31,6 +35,15 @@ Group with_indices_numbered(Group group) {
   return rewritten(std::move(group), rename);
 }
 
+std::string describe_parts(const std::vector<Group>& parts, const std::string& indent, BufferNames& name_of) {
+  std::string text;
+  for (const Group& part : parts) {
+    std::istringstream lines(describe(part, name_of));
+    for (std::string line; std::getline(lines, line);) text += indent + line + "\n";
+  }
+  return text;
+}
+
 std::string describe_numbered(const Group& group, const Matmul* matmul, BufferNames& name_of) {
   if (const auto& routine = group.routine) return formatted("the runtime's routine {}\n", routine->name);
   std::vector<Expr> roots;
@@ -38,13 +51,19 @@ std::string describe_numbered(const Group& group, const Matmul* matmul, BufferNa
     roots.insert(roots.end(), {reduction.total, reduction.value});
   }
   for (const Write& write : group.writes()) roots.push_back(write.value);
-  const std::vector<CheckedIndex> positions = group.scatter_indices.value_or(std::vector<CheckedIndex>());
+  std::vector<CheckedIndex> positions = group.scatter_indices.value_or(std::vector<CheckedIndex>());
+  std::ranges::copy(group.loaded_indices, std::back_inserter(positions));
   for (const CheckedIndex& position : positions) roots.push_back(position.value);
   std::vector<std::string> definitions;
   const std::vector<std::string> texts = to_strings(roots, definitions, std::ref(name_of));
 
   std::string text =
       group.parallel_axes.empty() ? "once:\n" : formatted("for {}:\n", ranges_text(group.parallel_axes));
+  if (const std::shared_ptr<const StepLoop>& loop = group.step_loop) {
+    return text + describe_parts(loop->before, "  ", name_of) +
+           formatted("  for each step {}:\n", ranges_text(group.reduction_axes)) +
+           describe_parts(loop->step, "    ", name_of) + describe_parts(loop->after, "  ", name_of);
+  }
   if (!group.reduction_axes.empty()) {
     text += formatted("  reducing over {}\n", ranges_text(group.reduction_axes));
   }
@@ -57,7 +76,7 @@ std::string describe_numbered(const Group& group, const Matmul* matmul, BufferNa
   auto next = texts.begin();
   for (const Reduction& reduction : group.reductions) {
     text += formatted("  {} = {} {} of {}\n", next[0], reduction.is_scan ? "scan" : "reduce",
-                      traits(reduction.combine).name, next[1]);
+                      detail::name_of(reduction.combine, reduction.combiner), next[1]);
     next += 2;
   }
   for (const Write& write : group.writes()) {

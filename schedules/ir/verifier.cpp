@@ -68,8 +68,18 @@ void check_totals(const std::vector<Expr>& values, std::span<const Reduction> fi
 }
 
 void check_group(const Group& group, const IndexScope& outside) {
-  const IndexScope row = outside.with(group.parallel_axes);
+  IndexScope row = outside.with(group.parallel_axes);
+  for (const CheckedIndex& loaded : group.loaded_indices) {
+    row.check({loaded.value});
+    row = row.with({loaded.index});
+  }
   IndexScope point = row.with(group.reduction_axes);
+  if (const std::shared_ptr<const StepLoop>& loop = group.step_loop) {
+    for (const Group& part : loop->before) check_group(part, row);
+    for (const Group& part : loop->step) check_group(part, point);
+    for (const Group& part : loop->after) check_group(part, row);
+    return;
+  }
   for (const CheckedIndex& position : group.scatter_indices.value_or(std::vector<CheckedIndex>())) {
     point.check({position.value});
     point = point.with({position.index});
@@ -162,12 +172,17 @@ void verify_stages(const std::vector<Tensor>& results) {
     if (stage->is_placeholder()) continue;
     expect(std::ssize(stage->indices) == stage.rank(), "`{}`, which is {}, has {} indices", stage.name(),
            stage, stage->indices.size());
-    IndexScope().with(stage->indices).with(stage->inner_axes()).check(stage->formulas());
+    IndexScope()
+        .with(stage->indices)
+        .with(stage->loaded_indices())
+        .with(stage->inner_axes())
+        .check(stage->formulas());
     for (const Expr& node : reads_of(stage)) {
       expect(std::ssize(node->operands) == tensor_of(node).rank(), "`{}` reads {} at {} indices",
              stage.name(), tensor_of(node), node->operands.size());
     }
-    if (stage->as<Join>() == nullptr && !stage->is_routine()) {
+    if (stage->as<Map>() != nullptr || stage->reduction() != nullptr || stage->as<Scan>() != nullptr ||
+        stage->as<Scatter>() != nullptr) {
       expect(stage->value().dtype() == stage.dtype(), "`{}`, which is {}, is given {}", stage.name(), stage,
              stage->value().dtype());
     }

@@ -22,6 +22,16 @@ std::vector<Tensor> pack_bools(std::vector<Tensor> tensors, size_t input_count) 
   return tensors;
 }
 
+std::vector<Tensor> store_tables(const std::vector<Tensor>& tensors) {
+  return rewrite_stages(tensors, [](Stage stage) {
+    if (stage.as<Table>() != nullptr) {
+      stage.body = Map{element(make_tensor(stage), stage.indices)};
+      stage.is_fence = stage.weight_layout.is_prepacked = true;
+    }
+    return make_tensor(std::move(stage));
+  });
+}
+
 std::optional<Tensor> copied_stage(const Stage& stage) {
   const auto* map = stage.as<Map>();
   if (map == nullptr || map->value->op != Op::read || stage.is_fence || !stage.requirements.empty()) {
@@ -31,8 +41,7 @@ std::optional<Tensor> copied_stage(const Stage& stage) {
   const std::optional<std::vector<Dim>> indices = static_indices(map->value);
   const bool is_copy = indices && source.shape() == stage.shape &&
                        flatten(*indices, stage.shape) == flatten(stage.indices, stage.shape);
-  return is_copy && !source->is_placeholder() && source->node == stage.node ? std::optional(source)
-                                                                            : std::nullopt;
+  return is_copy && !source->is_given() && source->node == stage.node ? std::optional(source) : std::nullopt;
 }
 
 std::vector<Tensor> normalise_copies(const std::vector<Tensor>& tensors, size_t input_count) {
@@ -42,7 +51,7 @@ std::vector<Tensor> normalise_copies(const std::vector<Tensor>& tensors, size_t 
   });
   std::unordered_set<const Stage*> seen;
   for (Tensor& result : std::span(rewritten).subspan(input_count)) {
-    if (!result->is_placeholder() && seen.insert(stage_of(result)).second) continue;
+    if (!result->is_given() && seen.insert(stage_of(result)).second) continue;
     result = Call("copy", result.location()).map(result.shape(), [&](const std::vector<Dim>& i) {
       return element(result, i);
     });

@@ -17,4 +17,7 @@ std::optional<Tensor> copied_stage(const Stage& stage);
 /// to each result that is an input or is listed twice, since each needs a stage of its own to be written by.
 std::vector<Tensor> normalise_copies(const std::vector<Tensor>& tensors, size_t input_count);
 
+/// A GPU cannot read a table in the CPU's object, so each is copied into a buffer first.
+std::vector<Tensor> store_tables(const std::vector<Tensor>& tensors);
+
 }  // namespace opsmith::detail

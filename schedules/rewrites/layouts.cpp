@@ -47,7 +47,7 @@ class Arranger {
       : options_(options), weights_(tensors, options), choices_(std::move(choices)) {
     for (const Tensor& tensor : tensors) arguments_.insert(stage_of(tensor));
     for (const Tensor& stage : stages_of(tensors)) {
-      if (!stage->is_routine()) continue;
+      if (!stage->reads_whole_tensors()) continue;
       for (const Expr& read : reads_of(stage)) arguments_.insert(stage_of(tensor_of(read)));
     }
   }
@@ -85,7 +85,7 @@ class Arranger {
       constants_.insert(stage_of(original));
       return *constant;
     }
-    if (!stage.is_placeholder()) computed_.push_back(original);
+    if (!stage.is_given()) computed_.push_back(original);
     if (stage.as<Map>() == nullptr && stage.reduction() == nullptr && stage.as<Join>() == nullptr) {
       return make_tensor(std::move(stage));
     }
@@ -170,7 +170,7 @@ class Arranger {
   WeightPacker weights_;
   std::optional<ByStage<LayoutChoice>> choices_;
   // These are by original stages.
-  std::unordered_set<const Stage*> arguments_;  // Of the kernel, or of a routine.
+  std::unordered_set<const Stage*> arguments_;  // Of the kernel, a routine or a recurrence.
   std::unordered_set<const Stage*> constants_;
   std::vector<Tensor> computed_;
   ByStage<Channels> channels_;

@@ -18,11 +18,12 @@ constexpr int64_t most_rows = 4;
 constexpr int64_t most_columns = 256;
 
 /// Whether the reduction walks along the last axis of something that it reads.
-bool runs_along_memory(const Reduce& reduce) {
-  return std::ranges::any_of(post_order({reduce.value}), [&](const Expr& node) {
-    return node->op == Op::read && !node->operands.empty() &&
-           std::ranges::any_of(
-               reduce.axes, [&](const Dim& axis) { return depends_on(node->operands.back()->size, axis); });
+bool runs_along_memory(const Stage& stage) {
+  const std::vector<Dim> axes = stage.inner_axes();
+  return std::ranges::any_of(post_order(stage.formulas()), [&](const Expr& node) {
+    return node->op == Op::read && !node->operands.empty() && std::ranges::any_of(axes, [&](const Dim& axis) {
+             return depends_on(node->operands.back()->size, axis);
+           });
   });
 }
 
@@ -45,24 +46,61 @@ Reduce with_one_axis(const Reduce& reduce) {
   return {reduce.combine, {axis}, Rewriter({reduce.axes, unflatten(axis, extents)})(reduce.value)};
 }
 
+/// The terms of one piece, if the stage has many terms and few results.
+std::optional<int64_t> terms_per_piece(const Stage& stage) {
+  const int64_t results = stage.shape.element_count().constant().value_or(0);
+  const Dim terms = count_of(stage.inner_axes());
+  if (results == 0 || has_index(terms) || proves_at_most(terms * results, fewest_pieces * points_per_piece)) {
+    return std::nullopt;
+  }
+  const bool of_rows = runs_along_memory(stage);
+  if (results > (of_rows ? most_rows : most_columns)) return std::nullopt;
+  return of_rows ? points_per_piece : points_per_piece / results;
+}
+
+/// The stage for each tile of its reduction axes.
+Stage for_each_piece(Stage stage, const Tiling& tiling) {
+  stage.indices.insert(stage.indices.begin(), tiling.tiles.begin(), tiling.tiles.end());
+  stage.shape = extents_of(stage.indices);
+  return stage;
+}
+
+/// Pieces are runs of terms, and are combined in order.
+Tensor split_tuples_if_long(Stage stage) {
+  GeneralReduce reduce = *stage.as<GeneralReduce>();
+  const std::optional<int64_t> terms = terms_per_piece(stage);
+  const Tiling tiling = terms ? tile(reduce.axes, *terms) : Tiling();
+  if (tiling.tiles.empty()) return make_tensor(std::move(stage));
+  Stage partial = for_each_piece(stage, tiling);
+  GeneralReduce piece = reduce;
+  piece.axes = tiling.within;
+  Rewriter to_piece(tiling.substitution);
+  for (Expr& term : piece.terms) term = to_piece(term);
+  partial.body = piece;
+  const Expr tuple = element(make_tensor(partial), partial.indices);
+  reduce.axes = tiling.tiles;
+  for (size_t i = 0; i < reduce.terms.size(); ++i) {
+    partial.dtype = reduce.terms[i].dtype();
+    partial.body = Component{tuple, i};
+    reduce.terms[i] = element(make_tensor(partial), partial.indices);
+  }
+  stage.body = reduce;
+  return make_tensor(std::move(stage));
+}
+
 }  // namespace
 
 Tensor split_if_long(Stage stage) {
+  if (stage.as<GeneralReduce>() != nullptr) return split_tuples_if_long(std::move(stage));
   const Reduce* reduce = stage.reduction();
-  const int64_t results = stage.shape.element_count().constant().value_or(0);
-  if (reduce == nullptr || results == 0) return make_tensor(std::move(stage));
-  const bool of_rows = runs_along_memory(*reduce);
-  const bool is_short =
-      proves_at_most(product_of(extents_of(reduce->axes)) * results, fewest_pieces * points_per_piece);
-  if (is_short || results > (of_rows ? most_rows : most_columns)) return make_tensor(std::move(stage));
+  const std::optional<int64_t> terms = reduce != nullptr ? terms_per_piece(stage) : std::nullopt;
+  if (!terms) return make_tensor(std::move(stage));
 
   if (reduce->axes.size() > 1 && reduces_one_run(stage)) stage.body = with_one_axis(*reduce);
   reduce = stage.reduction();
-  const Tiling tiling = tile(reduce->axes, of_rows ? points_per_piece : points_per_piece / results);
+  const Tiling tiling = tile(reduce->axes, *terms);
   if (tiling.tiles.empty()) return make_tensor(std::move(stage));
-  Stage partial = stage;
-  partial.indices.insert(partial.indices.begin(), tiling.tiles.begin(), tiling.tiles.end());
-  partial.shape = extents_of(partial.indices);
+  Stage partial = for_each_piece(stage, tiling);
   partial.body = Reduce{reduce->combine, tiling.within, Rewriter(tiling.substitution)(reduce->value)};
   stage.body = Reduce{reduce->combine, tiling.tiles, element(make_tensor(partial), partial.indices)};
   return make_tensor(std::move(stage));

@@ -13,6 +13,8 @@ Expr in_f64(const Expr& node) {
   return cast(make(node->op, operands), f32);
 }
 
+bool rounds(Op combine) { return combine == Op::add || combine == Op::multiply; }
+
 }  // namespace
 
 std::vector<Tensor> apply_impl_modes(const std::vector<Tensor>& tensors, ImplMode by_default) {
@@ -22,9 +24,24 @@ std::vector<Tensor> apply_impl_modes(const std::vector<Tensor>& tensors, ImplMod
     }
     Rewriter widen({}, in_f64);
     rewrite_body(stage, widen);
+    if (auto* general = std::get_if<GeneralReduce>(&stage.body)) {
+      if (general->combiner) {
+        Combiner precise = *general->combiner;
+        for (Expr& result : precise.results) result = widen(result);
+        general->combiner = std::make_shared<const Combiner>(std::move(precise));
+      } else if (stage.dtype == f32 && rounds(general->combine)) {
+        general->terms[0] = cast(general->terms[0], stage.dtype = f64);
+      }
+    }
+    if (const auto* component = stage.as<Component>(); component != nullptr && component->number == 0 &&
+                                                       stage.dtype == f32 &&
+                                                       component->value.dtype() == f64) {
+      Stage wide = stage;
+      wide.dtype = f64;
+      stage.body = Map{cast(element(make_tensor(std::move(wide)), stage.indices), f32)};
+    }
     const Reduce* reduce = stage.reduction();
-    if (reduce != nullptr && stage.dtype == f32 &&
-        (reduce->combine == Op::add || reduce->combine == Op::multiply)) {
+    if (reduce != nullptr && stage.dtype == f32 && rounds(reduce->combine)) {
       Stage wide = stage;
       wide.dtype = f64;
       // A dot product widens its factors, so that it is still a contraction.

@@ -185,7 +185,7 @@ void WeightPacker::order_for_stencil(Stage& stage) {
        {stencil->batch, stencil->filters, stencil->channels, stencil->taps()}) {
     std::ranges::copy(used_by(weight, kind), std::back_inserter(axes));
   }
-  if (!tensor_of(weight)->is_placeholder() || in_memory_order(weight) != axes) {
+  if (!tensor_of(weight)->is_given() || in_memory_order(weight) != axes) {
     reduce.value = image * element(stored(stage, axes, weight, {}), axes);
   }
 }
@@ -204,6 +204,8 @@ void WeightPacker::transpose_to_lanes(Stage& stage, const Dim& lanes) {
 
 /// Narrow weights stay narrow, so a stage that widens or repeats constants is none itself.
 bool WeightPacker::is_constant(const Stage& stage) const {
+  if (stage.as<Table>() != nullptr)
+    return !options_.is_constant.empty();  // Only a model is packed beforehand.
   const bool is_formula = stage.as<Map>() != nullptr || stage.reduction() != nullptr;
   if (!is_formula || !stage.shape.is_constant() || !Shape(extents_of(stage.inner_axes())).is_constant()) {
     return false;

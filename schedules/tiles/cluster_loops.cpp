@@ -119,20 +119,13 @@ class ClusterLoops {
       return std::ranges::any_of(locals_,
                                  [&](const LocalBlock& local) { return local.block.is(tensor_of(node)); });
     };
-    if (!matmul || matmul->b_is_packed || uses_any(matmul->b, fusion_.block_axes) ||
+    if (!matmul || uses_any(matmul->b, fusion_.block_axes) ||
         std::ranges::any_of(loads_in({matmul->b}), changes_by_block)) {
       return group;
     }
-    const Panels panels = panels_of(matmul->b, used_by(matmul->b, matmul->batch), matmul->n, matmul->k);
-    const std::vector<Dim> extents = extents_of(panels.indices);
-    if (has_index(product_of(extents))) return group;
-    const Tensor buffer =
-        fusion_.scratch.emplace_back(new_buffer("panels", panels.value.dtype(), product_of(extents)));
-    fusion_.setup.push_back({.parallel_axes = panels.indices,
-                             .outer_writes = {{buffer, flatten(panels.indices, extents), panels.value}}});
-    Rewriter rewrite;
-    rewrite.replace(matmul->b, load(buffer, flatten(panels.places, extents)));
-    group.reductions[0].value = rewrite(matmul->product);
+    if (const std::optional<Group> packing = pack_b_beforehand(group, *matmul)) {
+      fusion_.scratch.push_back(fusion_.setup.emplace_back(*packing).outputs()[0]);
+    }
     return group;
   }
 

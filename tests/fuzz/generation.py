@@ -207,6 +207,33 @@ class Generator:
                 if turn > 5:
                     self.add("sub", x, total)
 
+    def recurrence(self, x):
+        rank = len(self.tensors[x].shape)
+        if rank < 2:
+            raise UnfitError
+        self.add(
+            "recurrence",
+            x,
+            axis=self.axis_of(x),
+            mixing=self.pick(["none", "shift", "peak"]),
+            across=self.random.randrange(rank - 1),
+            reverse=self.pick([True, False]),
+            gives=self.pick(["last", "all", "least"]),
+        )
+
+    def ragged(self, x):
+        axis = self.axis_of(x)
+        length = self.answers[x].array.shape[axis]
+        offsets = [self.random.randint(-1, length + 1) for _ in range(self.pick([0, 2, 3, 9]))]
+        if self.random.random() < 0.25:
+            self.add("last_positive", x, axis=axis)
+        else:
+            op = self.pick(["ragged_sum", "ragged_largest", "ragged_last"])
+            self.add(op, x, axis=axis, offsets=self.pick([offsets, sorted(offsets)]))
+
+    def spectrum(self, x):
+        self.add("rfft", x, axis=self.axis_of(x), length=self.pick([None, None, 9, 40]))
+
     def dequantised(self, narrow, dtype):
         wide = self.add("cast", narrow, dtype=dtype)
         if self.random.random() < 0.6:
@@ -341,6 +368,8 @@ def random_program(seed):
         *[g.view] * 4,
         *[g.reduction] * 3,
         *[g.product, g.window] * 2,
+        *[g.recurrence, g.ragged] * 2,
+        g.spectrum,
         g.attention,
         g.pairs,
         g.indexing,

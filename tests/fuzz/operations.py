@@ -87,6 +87,54 @@ def repeat(x, y, turns):
     return functools.reduce(lambda now, _: y - (now + now), range(turns), x)
 
 
+def recurrence(x, axis, mixing, across, reverse, gives):
+    """Its step rounds in one order, whatever it does across the state's axis `across`."""
+
+    def step(states, row):
+        state, earlier = states
+        if mixing == "shift":
+            state = reindex(state, across, 1, -1, 1)
+        if mixing == "peak":
+            state = dsl.min(dsl.reduce_max(state, [across], True), state + row)
+        state = row - dsl.max(state, earlier)
+        return (state, states[0]), dsl.reduce_min(state, [across], True) if gives == "least" else state
+
+    first = dsl.reduce_max(x, [axis])
+    (last, _), ys = dsl.scan(step, (first, dsl.broadcast(1, first.shape, x.dtype)), x, axis, reverse)
+    return last if gives == "last" else ys
+
+
+def ragged(reduce):
+    """Between each two of `offsets`, or without those over a window round each position."""
+
+    def formula(x, axis, offsets):
+        table = dsl.constant(offsets or [0], "int64")
+
+        def element(*i):
+            bounds = (table[i[axis]], table[i[axis] + 1]) if offsets else (i[axis] - 20, i[axis] + 2)
+            k = dsl.reduce_axis(bounds)
+            return reduce(x[(*i[:axis], k, *i[axis + 1 :])], k)
+
+        return dsl.compute(
+            [*x.shape[:axis], len(offsets) - 1 if offsets else x.shape[axis], *x.shape[axis + 1 :]], element
+        )
+
+    return formula
+
+
+def last_positive(value, k):
+    """Any change in the order of its terms would show."""
+    later = dsl.reducer(lambda a, b: (dsl.select(b[1], b[0], a[0]), a[1] | b[1]), (0, False))
+    return later((dsl.select(value > 0, value, 0), value > 0), k)[0]
+
+
+def last_positive_along(x, axis):
+    k = dsl.reduce_axis(x.shape[axis])
+    return dsl.compute(
+        x.shape[:axis] + x.shape[axis + 1 :], lambda *i: last_positive(x[(*i[:axis], k, *i[axis:])], k)
+    )
+
+
 OPERATIONS = {
     "add": Operation(broadcasting(dsl.vadd), named("Add"), "adds"),
     "sub": Operation(broadcasting(dsl.vsub), named("Sub"), "adds"),
@@ -120,6 +168,12 @@ OPERATIONS = {
     "smallest": reduction(dsl.reduce_min, "ReduceMin", "moves"),
     "argmax": Operation(dsl.argmax, lambda **options: ("ArgMax", [], options)),
     "cumsum": Operation(dsl.cumsum, lambda axis, **options: ("CumSum", [axis], options), "sum"),
+    "recurrence": Operation(recurrence),
+    "ragged_sum": Operation(ragged(dsl.sum), None, "sum"),
+    "ragged_largest": Operation(ragged(dsl.maximum), None, "moves"),
+    "ragged_last": Operation(ragged(last_positive)),
+    "last_positive": Operation(last_positive_along),
+    "rfft": Operation(dsl.rfft, None, "sum"),
     "sort": Operation(lambda x, axis, direction: dsl.sort(x, axis, direction)[0], None, "moves"),
     "matmul": Operation(
         dsl.matmul, lambda trans_a, trans_b: None if trans_a or trans_b else ("MatMul", [], {}), "sum"

@@ -105,7 +105,7 @@ def slack_of_sum(step, inputs, epsilon):
     magnitudes = [np.asarray(x) for x in magnitudes]
     bound = largest_total(magnitudes)
     is_whole = all(x.slack == 0 and x.largest() < 2**24 and np.all(x.finite() % 1 == 0) for x in inputs)
-    if is_whole and bound < 2**24 and (step.op != "conv" or inputs[1].is_finite()):
+    if is_whole and bound < 2**24 and step.op != "rfft" and (step.op != "conv" or inputs[1].is_finite()):
         return 0.0
     if not all(x.is_finite() and x.largest() < 1e4 for x in inputs):
         raise UnfitError

@@ -65,7 +65,7 @@ TEST(Layers, DependOneWay) {
       {"importer", {"base", "dsl", "ops", "graph"}},
       {"compiler", {"base", "dsl", "ops", "schedules", "runtime", "codegen", "graph", "importer"}},
       {"cli", {"base", "dsl", "schedules", "runtime", "codegen", "importer", "compiler"}},
-      {"python", {"base", "dsl", "runtime", "codegen", "compiler", "cli"}}};
+      {"python", {"base", "dsl", "runtime", "codegen", "graph", "compiler", "cli"}}};
   const std::string public_headers = detail::read_file(repository() / "cmake/install.cmake");
   const std::regex include(R"re(#include [<"](opsmith/((\w+)/[\w./]+)|Halide\.h|opsmith/opsmith\.h))re");
   int includes = 0;

@@ -85,6 +85,7 @@ TEST(Readme, ThePagesOnDeployingRun) {
   }
 }
 
+TEST(Readme, ThePageOnRecurrencesRuns) { follow_page(source_dir() / "docs/guide/recurrences.md"); }
 TEST(Readme, ThePageOnPyTorchRuns) { follow_page(source_dir() / "docs/guide/pytorch.md"); }
 TEST(Readme, ThePageOnReplacingRuns) { follow_page(source_dir() / "docs/guide/replacing.md"); }
 TEST(Readme, ThePageOnDebuggingRuns) { follow_page(source_dir() / "docs/guide/debugging.md"); }

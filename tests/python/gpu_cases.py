@@ -65,6 +65,12 @@ RULES = {
     "scan": case(
         "scan", "g (float[m,n] x) => (float[m,n] y) { y = CumSum(x, a) }", [(300, 9)], a=np.int64(1)
     ),
+    "in order": case(
+        "in order",
+        "g (float[m,300] x) => (int64[1,300] y) { y = ArgMax(x) }",
+        [(1, 300)],
+        [(70, 300)],
+    ),
     "scatter": case(
         "map then scatter",
         'g (float[4,n] x, float[3,n] u) => (float[4,n] y) { y = ScatterND<reduction="add">(x, i, u) }',

@@ -12,6 +12,7 @@ import onnxruntime
 from onnx import numpy_helper
 
 import opsmith
+from opsmith import dsl
 
 ROOT = Path(__file__).parents[2]
 BUILD = ROOT / "build"
@@ -96,3 +97,24 @@ def kernels_of(text, *all_shapes, target="host", impl_mode="high_performance", *
         for other in others:
             assert_same(other.run(None, feeds), outputs, tolerance=0)
     return [kernel["schedule"] for kernel in one.explain()["kernels"]]
+
+
+def kernel_of(formula, *arrays, shapes=None, **config):
+    """The kernel and its results, which have to agree with the interpreter's, and with one thread's."""
+    shapes = shapes or [x.shape for x in arrays]
+    inputs = [
+        dsl.placeholder(shape, x.dtype, f"x{i}")
+        for i, (shape, x) in enumerate(zip(shapes, arrays, strict=True))
+    ]
+    results = formula(*inputs)
+    results = list(results) if isinstance(results, list | tuple) else [results]
+    kernel = dsl.build(dsl.auto_schedule(results), tensor_list=inputs + results, output_dir=None, **config)
+    got = kernel.run(*arrays)
+    assert_same(got, dsl.interpret(results, dict(zip(inputs, arrays, strict=True))))
+    threads = dsl.thread_count()
+    try:
+        dsl.set_thread_count(1)
+        assert_same(kernel.run(*arrays), got, tolerance=0)
+    finally:
+        dsl.set_thread_count(threads)
+    return kernel, got

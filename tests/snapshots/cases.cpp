@@ -50,6 +50,31 @@ std::vector<FormulaCase> formula_cases() {
     return {vrelu(matmul(in("a", {200, 300}), in("b", {300, 128})) + in("bias", {128}))};
   };
   return {
+      {"recurrence",
+       [=]() -> Results {
+         const Tensor decay = in("decay", {256, 4});
+         const auto step = [&](const Tensor& h, const Tensor& x) {
+           const Tensor next = (decay * h) + reshape(x, {256, 1});
+           return std::pair(next, reduce_sum(next, 1));
+         };
+         return {opsmith::scan(step, broadcast(0.0, {256, 4}), in("x", {n, 256})).second};
+       }},
+      {"ragged_sum",
+       [=]() -> Results {
+         const Tensor offsets = in("offsets", {101}, i32);
+         const Tensor x = in("x", {n});
+         return {compute({100}, [&](const Index& b) {
+           const Axis k = reduce_axis(offsets(b), offsets(b + 1));
+           return sum(x(k), k);
+         })};
+       }},
+      {"reducer",
+       []() -> Results {
+         const Tensor x = in("x", {100, 300});
+         const Reducer last = reducer([](const Expr& a, const Expr& b) { return select(b != 0, b, a); }, 0);
+         const Axis k = reduce_axis(300);
+         return {compute({100}, [&](const Index& i) { return last(x(i, k), k); })};
+       }},
       {"map_chain", chain},
       {"map_broadcast", []() -> Results { return {in("x", {8, 64, 3136}) + in("y", {64, 3136})}; }},
       {"map_short_rows", []() -> Results { return {in("x", {1000, 3}) * in("y", {3})}; }},

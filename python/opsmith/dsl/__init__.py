@@ -10,7 +10,9 @@ from opsmith.dsl import shape_util as shape_util
 from opsmith.dsl._building import *
 from opsmith.dsl._elementwise import *
 from opsmith.dsl._formulas import *
+from opsmith.dsl._fourier import *
 from opsmith.dsl._movement import *
+from opsmith.dsl._recurrences import *
 from opsmith.dsl._reductions import *
 from opsmith.dsl._registry import register_op_compute as register_op_compute
 from opsmith.dsl._registry import register_operator as register_operator

@@ -5,7 +5,9 @@ from __future__ import annotations
 import builtins
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, overload
+
+import numpy as np
 
 from opsmith._arrays import Array
 from opsmith.dsl._bridge import call as _call
@@ -39,14 +41,22 @@ def _placeholder(shape: Sizes, dtype: DType, name: str) -> Tensor: ...
 def _described_placeholder(desc: TensorDesc, name: str) -> Tensor: ...
 
 
-def compute(shape: Sizes, formula: Callable[..., Scalar], name: str = "compute") -> Tensor:
-    """The tensor whose elements `formula` gives. It takes an index for each axis, or `*indices`."""
+@overload
+def compute(shape: Sizes, formula: Callable[..., Scalar], name: str = ...) -> Tensor: ...
+@overload
+def compute(
+    shape: Sizes, formula: Callable[..., Sequence[Scalar]], name: str = ...
+) -> tuple[Tensor, ...]: ...
+def compute(shape: Sizes, formula: Callable[..., Any], name: str = "compute") -> Any:
+    """The tensor whose elements `formula` gives, or one for each value if it gives a tuple.
+
+    It takes an index for each axis, or `*indices`.
+    """
     arity = 1 if isinstance(shape, int | Dim) else len(shape)
     if inspect.isfunction(formula) and not formula.__code__.co_flags & inspect.CO_VARARGS:
         most = formula.__code__.co_argcount
         arity = builtins.min(builtins.max(arity, most - len(formula.__defaults__ or ())), most)
-    made: Tensor = _call("_compute", shape=shape, formula=formula, arity=arity, name=name)
-    return made
+    return _call("_compute", shape=shape, formula=formula, arity=arity, name=name)
 
 
 @_native
@@ -54,8 +64,52 @@ def var(name: str, dtype: DType = "int32") -> Tensor:
     """A scalar that is passed at launch. Calling it gives its value."""
 
 
-@_native
+@overload
 def constant(value: float, dtype: DType) -> Expr: ...
+@overload
+def constant(value: Array | Sequence[Any], dtype: DType | None = None) -> Tensor: ...
+def constant(value: Any, dtype: DType | None = None) -> Any:
+    """An element. From an array or a list, a table that becomes part of the kernel."""
+    if not isinstance(value, np.ndarray | list | tuple):
+        if dtype is None:
+            raise TypeError("constant: got a scalar with no `dtype`, expected both")
+        return _call("_constant", value=value, dtype=dtype)
+    return _call("_table", value=np.asarray(value), dtype=dtype)
+
+
+def where(condition: Operand | Array, a: Operand | Array, b: Operand | Array) -> Any:
+    """`a` where `condition` holds, and otherwise `b`: of elements, or of tensors, which broadcast."""
+    if any(isinstance(operand, Tensor | np.ndarray) for operand in (condition, a, b)):
+        return _call("_where", condition=condition, a=a, b=b)
+    return _call("select", condition=condition, if_true=a, if_false=b)
+
+
+def reduce_axis(extent: Scalar | str | Sequence[Scalar | str]) -> Expr:
+    """An index to reduce over, up to an extent or within `(begin, end)`.
+
+    A bound may use the formula's indices, or an element of an integer tensor.
+    """
+    axis: Expr = _call("_reduce_axis", extent=extent)
+    return axis
+
+
+def reducer(combine: Callable[[Any, Any], Any], identity: Scalar | Sequence[Scalar]) -> Callable[..., Any]:
+    """A reduction of your own, over one value or a tuple of them, which is used as `sum` is.
+
+    `combine(earlier, later)` has to be associative. It need not commute.
+    """
+    is_tuple = isinstance(identity, tuple | list)
+
+    def on_lists(earlier: list[Expr], later: list[Expr]) -> Any:
+        return combine(tuple(earlier), tuple(later)) if is_tuple else combine(earlier[0], later[0])
+
+    def reduce(value: Scalar | Sequence[Scalar], axis: Expr | Sequence[Expr]) -> Any:
+        totals = _call("_reducer", combine=on_lists, identity=identity, value=value, axis=axis)
+        return tuple(totals) if is_tuple else totals[0]
+
+    return reduce
+
+
 @_native
 def cast(x: Scalar, dtype: DType) -> Expr: ...
 @_native
@@ -72,8 +126,6 @@ def pow(a: Operand, b: Operand) -> Any: ...
 def atan2(a: Operand, b: Operand) -> Any: ...
 @_native
 def ceil_div(a: Size, b: Size) -> Size: ...
-@_native
-def reduce_axis(extent: Size) -> Expr: ...
 @_native
 def sum(value: Scalar, axis: Expr | Sequence[Expr]) -> Expr: ...
 @_native

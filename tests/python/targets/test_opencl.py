@@ -42,6 +42,32 @@ def test_a_rule(name):
     assert_agrees(session, model, *all_feeds)
 
 
+def test_the_steps_of_a_wide_lstm_stay_on_the_device():
+    text = "g (float[t,2,8] x) => (float[t,1,2,300] y) { y = LSTM<hidden_size=300>(x, w, r) }"
+    model = model_of(text, w=floats(1, 1200, 8), r=floats(1, 1200, 300) / 17)
+    session = on_device(model)
+    assert [rule for device, rule in placed(session) if device == "cpu"] == [
+        "map",
+        "map",
+    ]  # They count the steps.
+    assert_agrees(session, model, {"x": floats(4, 2, 8)})
+
+
+def test_a_ragged_sum_with_a_table():
+    x, offsets = dsl.placeholder([100]), dsl.placeholder([4], "int32")
+    weighted = x * floats(100)
+
+    def bag(b):
+        k = dsl.reduce_axis((offsets[b], offsets[b + 1]))
+        return dsl.sum(weighted[k], k)
+
+    y = dsl.compute([3], bag)
+    kernel = dsl.build(dsl.auto_schedule(y), tensor_list=[x, offsets, y], output_dir=None, device="opencl")
+    squares = floats(100) ** 2
+    expected = np.float32([squares[:7].sum(), 0, squares[2:].sum()])
+    assert_same(kernel.run(floats(100), np.int32([0, 7, 2, 999])), [expected])
+
+
 def test_a_long_sum_keeps_growing():
     model = model_of("g (float[n] x) => (float y) { y = ReduceSum<keepdims=0>(x) }")
     assert on_device(model).run(None, {"x": np.ones(2**24 + 2**15, np.float32)})[0] == 2**24 + 2**15
