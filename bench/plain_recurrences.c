@@ -7,10 +7,13 @@ enum { BLOCK = 64, MOST_STATES = 64 };
 
 void selective_scan(const int64_t* sizes, const float* u, const float* dt, const float* b, const float* c,
                     const float* a, float* restrict y) {
-  const int64_t length = sizes[0], width = sizes[1], states = sizes[2];
+  const int64_t length = sizes[0];
+  const int64_t width = sizes[1];
+  const int64_t states = sizes[2];
 #pragma omp parallel for
   for (int64_t first = 0; first < width; first += BLOCK) {
-    float h[MOST_STATES][BLOCK] = {0}, rates[MOST_STATES][BLOCK];
+    float h[MOST_STATES][BLOCK] = {0};
+    float rates[MOST_STATES][BLOCK];
     for (int n = 0; n < states; ++n) {
       for (int d = 0; d < BLOCK; ++d) rates[n][d] = a[((first + d) * states) + n];
     }
@@ -31,13 +34,15 @@ void selective_scan(const int64_t* sizes, const float* u, const float* dt, const
 // For heads of BLOCK.
 void gated_delta_rule(const int64_t* sizes, const float* q, const float* k, const float* v, const float* gate,
                       const float* beta, float* restrict y) {
-  const int64_t length = sizes[0], heads = sizes[1];
+  const int64_t length = sizes[0];
+  const int64_t heads = sizes[1];
 #pragma omp parallel for
   for (int64_t head = 0; head < heads; ++head) {
     float s[BLOCK][BLOCK] = {0};
     for (int64_t at = head; at < length * heads; at += heads) {
       const float decay = expf(gate[at]);
-      float error[BLOCK] = {0}, out[BLOCK] = {0};
+      float error[BLOCK] = {0};
+      float out[BLOCK] = {0};
       for (int i = 0; i < BLOCK; ++i) {
         for (int j = 0; j < BLOCK; ++j) error[j] += s[i][j] * decay * k[(at * BLOCK) + i];
       }

@@ -372,8 +372,9 @@ Elements evaluate_tuples(const Stage& stage, const Arrays& arrays, const Sizes& 
   }
   for (int64_t position = 0; !is_on_demand && position < stage.shape.element_count().evaluate(sizes);
        ++position) {
-    for (size_t i = 0; i < all.components.size(); ++i)
+    for (size_t i = 0; i < all.components.size(); ++i) {
       all.components[i].set(position, evaluator->at(position)[i]);
+    }
   }
   return all;
 }

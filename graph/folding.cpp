@@ -45,8 +45,9 @@ std::optional<std::vector<Array>> interpreted_outputs(const Graph& graph, const 
   }
   Dim points;
   for (const Tensor& stage : stages_of(formula.results)) {
-    if (stage->as<Recurrence>() != nullptr)
+    if (stage->as<Recurrence>() != nullptr) {
       return std::nullopt;  // Each of its stages would count once a step.
+    }
     if (!stage->is_placeholder()) {
       points = points + (stage.shape().element_count() * product_of(extents_of(stage->inner_axes())));
     } else if (std::ranges::none_of(feeds, [&](const Feed& feed) { return feed.placeholder.is(stage); })) {

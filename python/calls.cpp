@@ -99,8 +99,9 @@ void add_formula_calls(Calls& calls) {
       return nb::isinstance<nb::str>(given) ? Expr(from_python<Dim>(given, "extent"))
                                             : from_python<Expr>(given, "extent");
     };
-    if (!nb::isinstance<nb::tuple>(extent) && !nb::isinstance<nb::list>(extent))
+    if (!nb::isinstance<nb::tuple>(extent) && !nb::isinstance<nb::list>(extent)) {
       return reduce_axis(bound(extent), caller);
+    }
     if (nb::len(extent) != 2) refuse(extent, "an extent, or a pair of bounds");
     return reduce_axis(bound(extent[0]), bound(extent[1]), caller);
   });

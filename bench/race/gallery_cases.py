@@ -30,8 +30,10 @@ class Case:
         graph.output(
             "y", graph.call(self.op, [graph.input(name, x.shape, x.dtype) for name, x in feeds.items()])
         )
-        ops = [*GALLERY.glob("*.py"), ROOT / "build/lib/libgallery.so"]
-        session = opsmith.InferenceSession(graph, opsmith.SessionOptions(ops=ops, threads=threads))
+        options = opsmith.SessionOptions(
+            ops=[*GALLERY.glob("*.py"), ROOT / "build/lib/libgallery.so"], threads=threads
+        )
+        session = opsmith.InferenceSession(graph, options)
         return lambda: session.run(None, feeds)
 
 
@@ -46,6 +48,10 @@ def uniform(*shape: int) -> Array:
 def unit(*shape: int) -> Array:
     rows = normal(*shape)
     return np.asarray(rows / np.linalg.norm(rows, axis=-1, keepdims=True))
+
+
+def picks(rows: int, count: int) -> Array:
+    return random.integers(0, rows, count)
 
 
 def offsets(count: int, total: int) -> Array:
@@ -123,7 +129,8 @@ def time_warping(prepare: Any, a: Any, b: Any) -> Any:
         return (cells, before), cells[:, -1]
 
     n, far = a.shape[1], torch.full_like(a, math.inf)
-    diagonals = functional.pad(b, (n - 1, n - 1), value=math.inf).unfold(1, n, 1).flip(2).transpose(0, 1)
+    places = torch.arange(n + b.shape[1] - 1)[:, None] - torch.arange(n) + n
+    diagonals = functional.pad(b, (n, n), value=math.inf)[:, places].transpose(0, 1)
     return looped(prepare(step), ((a - diagonals[0]).abs(), far), diagonals[1:])[-1]
 
 
@@ -215,7 +222,7 @@ CASES = {
     ),
     "embedding_bag": Case(
         "EmbeddingBag",
-        lambda rows, d, bags, ids: [normal(rows, d), random.integers(rows, size=ids), offsets(bags, ids)],
+        lambda rows, d, bags, ids: [normal(rows, d), picks(rows, ids), offsets(bags, ids)],
         (100_000, 64, 2048, 80_000),
         (50, 20, 9, 100),
         embedding_bag,
@@ -224,7 +231,7 @@ CASES = {
         "CsrProduct",
         lambda rows, count, n: [
             normal(count),
-            random.integers(rows, size=count),
+            picks(rows, count),
             offsets(rows, count),
             normal(rows, n),
         ],

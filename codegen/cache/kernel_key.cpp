@@ -56,8 +56,9 @@ class KeyWriter {
       const int value = number_of(reduction.value);
       line("fold {} {} {} {}", static_cast<int>(reduction.combine), value, number_of(reduction.total),
            reduction.is_scan);
-      if (reduction.combiner)
+      if (reduction.combiner) {
         line("{} of {}", reduction.component, name_of(reduction.combine, reduction.combiner));
+      }
     }
     for (const Write& write : group.writes()) {
       const int value = number_of(write.value);

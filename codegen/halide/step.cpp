@@ -144,8 +144,9 @@ class StepWriter {
       if (!can_shuffle || high - low >= most_shuffled_vectors * lanes_) {
         if (const std::optional<hl::Expr> loaded = load_apart(node)) return *loaded;
         // No CPU gathers bytes or halves, so those are shuffled from as many bytes as floats would be.
-        if (!can_shuffle || (high - low) * type.bytes() >= most_shuffled_vectors * lanes_ * size_of(f32))
+        if (!can_shuffle || (high - low) * type.bytes() >= most_shuffled_vectors * lanes_ * size_of(f32)) {
           return gather();
+        }
       }
       std::vector<int> picks;
       for (const int64_t position : *table) picks.push_back(static_cast<int>(position - low));

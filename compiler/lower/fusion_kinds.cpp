@@ -118,8 +118,9 @@ FusionKind kind_of(const NodeFormula& formula) {
     if (const Reduce* reduction = stage->reduction()) {
       heaviest = std::max(heaviest, kind_of_reduction(stage, *reduction));
     }
-    if (stage->as<Scan>() != nullptr || stage->as<Component>() != nullptr || stage->is_routine())
+    if (stage->as<Scan>() != nullptr || stage->as<Component>() != nullptr || stage->is_routine()) {
       heaviest = std::max(heaviest, reduce);
+    }
     if (stage->as<Scatter>() != nullptr) heaviest = std::max(heaviest, segment);
   }
   const std::optional<Tensor> first = formula.inputs.empty() ? std::nullopt : formula.inputs[0];

@@ -64,8 +64,9 @@ class Lifter {
  private:
   void check(std::span<const Axis> axes) const {
     for (const Axis& axis : axes) {
-      if (is_index(variable_of(axis)) && std::ranges::count(axes, variable_of(axis), variable_of) == 1)
+      if (is_index(variable_of(axis)) && std::ranges::count(axes, variable_of(axis), variable_of) == 1) {
         continue;
+      }
       call_.fail("got the axis {}, expected distinct axes from reduce_axis", axis);
     }
   }
@@ -171,8 +172,9 @@ class Lifter {
       component.body = Component{tuple, totals.size()};
       totals.push_back(make_tensor(std::move(component)));
     }
-    if (totals[0].dtype() != dtype)
+    if (totals[0].dtype() != dtype) {
       totals[0] = call_.map_over(indices, cast(element(totals[0], indices), dtype));
+    }
     return totals;
   }
 
@@ -191,8 +193,9 @@ class Lifter {
     for (int64_t point = 0; point < count; ++point) {
       Rewriter rewrite({reduce_.axes, unflatten(point, extents)});
       Values terms = reduce_.terms;
-      for (Expr& term : terms)
+      for (Expr& term : terms) {
         term = reduce_.combiner ? rewrite(term) : cast(rewrite(term), arithmetic_dtype(dtype));
+      }
       totals = point == 0         ? terms
                : reduce_.combiner ? (*reduce_.combiner)(totals, terms)
                                   : Values{make(reduce_.combine, {totals[0], terms[0]})};

@@ -79,8 +79,9 @@ Tensor vsel(const Tensor& condition, const Operand& a, const Operand& b, Locatio
 
 Tensor where(const Operand& condition, const Operand& a, const Operand& b, Location caller) {
   Call call("where", caller);
-  if (a.tensor() != nullptr && b.tensor() != nullptr)
+  if (a.tensor() != nullptr && b.tensor() != nullptr) {
     call.check_same_dtype("b", *b.tensor(), "a", *a.tensor());
+  }
   Shape shape;
   for (const Operand* operand : {&condition, &a, &b}) {
     if (operand->tensor() != nullptr) shape = call.broadcast_shape(shape, operand->tensor()->shape());

@@ -6,11 +6,12 @@ using namespace detail;
 
 Tensor constant(const Array& elements, Location caller) {
   Call call("constant", caller);
-  if (elements.byte_size() > INT32_MAX / 2)
+  if (elements.byte_size() > INT32_MAX / 2) {
     call.fail("got {}, expected under 1 GiB; pass it as an input", elements);
+  }
   if (elements.size() <= 1) {
-    const Expr only = constant(elements.size() == 1 ? elements.get(0) : 0, elements.dtype());
-    return call.map(elements.shape(), [&](const auto&) { return only; });
+    const Number only = elements.size() == 1 ? elements.get(0) : 0;
+    return call.map(elements.shape(), [&](const auto&) { return constant(only, elements.dtype()); });
   }
   Stage table = call.stage(elements.dtype(), new_indices(Shape(elements.shape())));
   table.body = Table{elements.clone(),

@@ -19,8 +19,9 @@ class FingerprintWriter {
     write_axes(stage.indices);
     write_axes(stage.loaded_indices());
     write_axes(stage.inner_axes());
-    if (const auto* reduce = stage.as<GeneralReduce>())
+    if (const auto* reduce = stage.as<GeneralReduce>()) {
       line("{}", name_of(reduce->combine, reduce->combiner));
+    }
     if (const auto* table = stage.as<Table>()) line("{}", table->hash);
     if (const auto* loop = stage.as<Recurrence>()) line("{} {}", loop->is_reversed, loop->first.size());
     if (const auto* component = stage.as<Component>()) line("{} {}", component->number, component->axis);

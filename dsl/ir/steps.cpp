@@ -20,16 +20,18 @@ std::vector<std::string> emit_assertions(Tensor& loop) {
   std::unordered_map<const Stage*, Tensor> outside;
   for (const Tensor& stage : stages) {
     const auto is_outer = [&](const Stage* open) { return steps.open_in(loop).contains(open); };
-    if (!stage.is(loop) && std::ranges::all_of(steps.open_in(stage), is_outer))
+    if (!stage.is(loop) && std::ranges::all_of(steps.open_in(stage), is_outer)) {
       outside.emplace(stage_of(stage), stage);
+    }
   }
 
   std::vector<std::string> messages;
   std::vector<Expr> conditions;
   loop = rewrite_stages({loop}, outside, [&](Stage stage, const Tensor& original) {
     std::erase_if(stage.requirements, [](const Expr& read) { return !tensor_of(read)->failure; });
-    if (original.is(loop))
+    if (original.is(loop)) {
       std::ranges::copy(conditions, std::back_inserter(std::get<Recurrence>(stage.body).emitted));
+    }
     if (!is_own(original)) return make_tensor(std::move(stage));
     messages.push_back(std::exchange(stage.failure, std::nullopt).value_or(""));
     return tensor_of(conditions.emplace_back(whole_read(make_tensor(std::move(stage)))));
@@ -98,6 +100,7 @@ std::vector<Tensor> results_of(Call& call, Recurrence recurrence, std::vector<in
   }
   const auto conditions = results.end() - std::ssize(failures);
   std::vector<Expr> requirements;
+  requirements.reserve(failures.size());
   for (const std::string& failure : failures) {
     requirements.push_back(call.assertion(conditions[std::ssize(requirements)], failure));
   }

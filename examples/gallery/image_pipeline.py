@@ -12,4 +12,5 @@ def image_pipeline(image: Tensor) -> Tensor:
     half = (wide[::2, ::2] + wide[::2, 1::2] + wide[1::2, ::2] + wide[1::2, 1::2] + 2) >> 2
     mean = dsl.constant(np.array([0.485, 0.456, 0.406]) * 255, "float32")
     scale = dsl.constant(1 / (np.array([0.229, 0.224, 0.225]) * 255), "float32")
-    return ((half.astype("float32") - mean) * scale).transpose(2, 0, 1)
+    normalised: Tensor = (half.astype("float32") - mean) * scale
+    return normalised.transpose(2, 0, 1)

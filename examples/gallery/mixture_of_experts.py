@@ -17,4 +17,5 @@ def mixture_of_experts(x: Tensor, router: Tensor, up: Tensor, down: Tensor, acti
     shares = dsl.exp(scores - scores[:, :1])
     hidden = by_expert(dsl.broadcast(x[:, None], (*chosen.shape, x.shape[1])), up, chosen)
     outputs = by_expert(hidden * dsl.sigmoid(hidden), down, chosen)
-    return (outputs * (shares / shares.sum(-1, keepdims=True))[:, :, None]).sum(1)
+    y: Tensor = (outputs * (shares / shares.sum(-1, keepdims=True))[:, :, None]).sum(1)
+    return y

@@ -152,8 +152,9 @@ Tensors run(Layer layer, Course direction, bool is_batch_first) {
   for (const Tensor& x : {layer.x, layer.w, layer.r}) expect_rank(x, "X, W and R", 3, 3);
   if (is_batch_first) {
     layer.x = transpose(layer.x, {1, 0, 2});
-    for (Optional& state : layer.states)
+    for (Optional& state : layer.states) {
       state = state ? Optional(transpose(*state, {1, 0, 2})) : std::nullopt;
+    }
   }
   if (const Optional lengths = layer.lengths) {
     expect_shape(*lengths, "sequence_lens", {layer.x.shape()[1]});
@@ -164,8 +165,9 @@ Tensors run(Layer layer, Course direction, bool is_batch_first) {
   for (int i = 0; i < (direction == Course::bidirectional ? 2 : 1); ++i) {
     const Scanned scanned = one_direction(layer, i, direction == Course::reverse || i == 1);
     const Tensors own = chain(scanned.ys, scanned.state);
-    for (size_t j = 0; j < own.size(); ++j)
+    for (size_t j = 0; j < own.size(); ++j) {
       results[j].push_back(library("Unsqueeze", {own[j]}, {{"axes", -3}}));
+    }
   }
   Tensors outputs;
   for (const Tensors& directions : results) {

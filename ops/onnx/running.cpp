@@ -38,8 +38,9 @@ Tensors linear_attention(const Tensor& query, const Tensor& key, const Tensor& v
            "`decay` for the gated rules alone, and `beta` for the delta rules alone");
   }
   const Heads heads(q_heads, kv_heads, v_heads);
-  for (const Tensor& x : {query, key, value, decay.value_or(key), rate.value_or(key)})
+  for (const Tensor& x : {query, key, value, decay.value_or(key), rate.value_or(key)}) {
     expect_rank(x, "a sequence", 3, 3);
+  }
   const Shape s = {key.shape()[0], heads.states, key.shape()[2] / heads.keys,
                    value.shape()[2] / heads.states};
   if (past) expect_shape(*past, "past_state", s);

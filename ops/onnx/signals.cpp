@@ -16,8 +16,9 @@ Tensor transformed(const Tensor& x, int axis, const Dim& length, bool is_inverse
   if (parts != 1 && parts != 2) {
     refuse("input", to_string(x), "a last axis of 1 for real values or 2 for complex ones");
   }
-  if (is_one_sided && !is_inverse && parts == 1)
+  if (is_one_sided && !is_inverse && parts == 1) {
     return rfft(reshape(x, part(x.shape(), 0, -1)), axis, length);
+  }
   const Tensor both = parts == 2 ? x : concat({x, broadcast(0, x.shape(), x.dtype())}, -1);
   if (is_inverse && !is_one_sided) return ifft(both, axis, length);
   if (is_inverse) return library("Unsqueeze", {irfft(both, axis, length)}, {{"axes", -1}});

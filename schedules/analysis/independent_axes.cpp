@@ -13,8 +13,9 @@ bool can_cut(const Stage& stage, int axis) {
   if (const auto* scan = stage.as<Scan>()) return axis != scan->axis;
   if (const auto* join = stage.as<Join>()) return axis != join->axis;
   if (const auto* scatter = stage.as<Scatter>()) return axis >= std::ssize(scatter->positions);
-  if (const auto* component = stage.as<Component>())
+  if (const auto* component = stage.as<Component>()) {
     return tensor_of(component->value)->as<Recurrence>() == nullptr;
+  }
   return !stage.is_routine() && (!stage.is_stencil || axis == 0);
 }
 
@@ -86,8 +87,9 @@ class AxisTracer {
 bool place_somewhere(AxisTracer& tracer, size_t result, bool is_wanted,
                      const std::vector<IndependentAxis>& others) {
   for (int axis = 0; axis < tracer.tensor_for(result).rank(); ++axis) {
-    if (std::ranges::any_of(others, [&](const auto& other) { return other.in_results[result] == axis; }))
+    if (std::ranges::any_of(others, [&](const auto& other) { return other.in_results[result] == axis; })) {
       continue;
+    }
     if (AxisTracer guess = tracer; guess.place(result, axis)) {
       tracer = std::move(guess);
       return true;
@@ -110,8 +112,9 @@ std::vector<IndependentAxis> independent_axes(const Tensor& recurrence, const st
     bool holds = !proves_at_most(shape[axis], 1) && tracer.place(largest, axis);
     for (size_t result = 0; holds && result < is_wanted.size(); ++result) {
       const bool is_computed = result < loop.current.size() || is_wanted[result];
-      if (is_computed && !tracer.has_placed(result))
+      if (is_computed && !tracer.has_placed(result)) {
         holds = place_somewhere(tracer, result, is_wanted[result], axes);
+      }
     }
     const IndependentAxis found = tracer.result();
     for (size_t result = 0; result < is_wanted.size(); ++result) {

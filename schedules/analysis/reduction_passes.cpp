@@ -187,8 +187,9 @@ std::vector<int> reduction_levels(const std::vector<Reduction>& reductions) {
       }
       latest = std::max(latest, known_after.at(node_of(reduction.value)));
     }
-    for (const Reduction& reduction : tuple)
+    for (const Reduction& reduction : tuple) {
       known_after[node_of(reduction.total)] = levels.emplace_back(latest + 1);
+    }
   }
   return levels;
 }

@@ -87,6 +87,15 @@ Widths widths_of(const ReductionPass& pass, const Machine& machine) {
   return widths;
 }
 
+bool has_combiner(const Reduction& reduction) { return reduction.combiner != nullptr; }
+
+/// Makes a multiply-add of `partial + a * b`.
+void fuse_product(Write& write) {
+  const Expr sum = write.value;
+  if (sum->op != Op::add || sum->operands[1]->op != Op::multiply || size_of(sum.dtype()) < 4) return;
+  write.value = product_added(sum->operands[1]->operands[0], sum->operands[1]->operands[1], sum->operands[0]);
+}
+
 std::span<const Dim> all_but_last(const std::vector<Dim>& axes) { return {axes.data(), axes.size() - 1}; }
 
 /// Loops over the reduction axes, and gives `body` each run of at most `size` points along the last.
@@ -140,7 +149,7 @@ Body reduce_rows_in_order(const ReductionTile& tile, const ReductionPass& pass, 
 }  // namespace
 
 Body reduce_rows(const ReductionTile& tile, const ReductionPass& pass, LoopNest& nest) {
-  if (std::ranges::any_of(pass.reductions, [](const Reduction& each) { return each.combiner != nullptr; })) {
+  if (std::ranges::any_of(pass.reductions, has_combiner)) {
     return reduce_rows_in_order(tile, pass, nest);
   }
   const Dim& axis = tile.reduction_axes.back();
@@ -188,6 +197,9 @@ Body reduce_columns(const ReductionTile& tile, const ReductionPass& pass, LoopNe
   const int64_t block_size = tile.machine.is_in_a_step || is_ragged ? terms_per_lane : streams;
   const bool is_one_block =
       tile.machine.is_in_a_step && tile.reduction_axes.size() == 1 && proves_at_most(terms, block_size);
+  // In a step it is arithmetic that takes the time, and not memory.
+  const bool fuses_products =
+      tile.machine.is_in_a_step && std::ranges::none_of(pass.reductions, has_combiner);
   const Dim& lane_axis = tile.parallel_axes.back();
   const Dim& slot = tile.row_slots.offset;
   const Widths widths = widths_of(pass, tile.machine);
@@ -203,6 +215,7 @@ Body reduce_columns(const ReductionTile& tile, const ReductionPass& pass, LoopNe
             Rewriter rewrite({{lane_axis, tile.reduction_axes.back()}, {lanes.position, first + k}});
             std::vector<Write> writes =
                 partials.combined(lanes.lane, [&](size_t i) { return rewrite(pass.reductions[i].value); });
+            if (fuses_products) std::ranges::for_each(writes, fuse_product);
             std::ranges::copy(prefetches_of_gathered_rows(values_of(writes), k, lanes.lane),
                               std::back_inserter(writes));
             return lanes.step(writes);
@@ -214,7 +227,9 @@ Body reduce_columns(const ReductionTile& tile, const ReductionPass& pass, LoopNe
   };
   return map_loops(tile.parallel_axes, totals.cleared(slot), tile.machine) +
          in_blocks(tile.reduction_axes, block_size, reduce_block) +
-         map_loops(tile.parallel_axes, outer_writes_given(pass, totals.at(slot)), tile.machine);
+         map_loops(tile.parallel_axes,
+                   outer_writes_given(pass, totals.at(fuses_products ? slot + hidden_zero(nest) : slot)),
+                   tile.machine);
 }
 
 Body reduce_unrolled(const ReductionTile& tile, const ReductionPass& pass, LoopNest& /*nest*/) {

@@ -213,8 +213,9 @@ class Fuser {
     const auto group =
         std::make_shared<const Group>(step_loop_group(stage, components, blocks, context, fuse));
     drafts_.push_back({.is_sealed = true, .finished = group});
-    for (const Tensor& input : group->inputs())
+    for (const Tensor& input : group->inputs()) {
       facts_.at(stage_of(input)).gathering_groups.push_back(drafts_.size() - 1);
+    }
   }
 
   /// A loop for each piece could compute it in place. That gains nothing for pieces that are stored anyway.

@@ -109,7 +109,7 @@ StepBlocks in_blocks(const Recurrence& loop, const std::vector<IndependentAxis>&
 StepBlocks choose_step_blocks(const Tensor& recurrence, const std::vector<bool>& is_wanted,
                               const Steps& steps, bool is_nested, bool is_for_gpu) {
   const StepWork work = work_of_step(recurrence, steps);
-  StepBlocks blocks =
+  const StepBlocks blocks =
       in_blocks(*recurrence->as<Recurrence>(), independent_axes(recurrence, is_wanted, steps), work);
   // Beside large weights, an unknown batch is taken to be 1.
   const bool has_large_weights = work.weight_bytes > l2_bytes / 2.0;

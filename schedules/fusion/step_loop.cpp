@@ -34,8 +34,9 @@ void pack_weights_once(StepLoop& loop, const Dim& step) {
     part = simplify_axes(std::move(part));
     const std::optional<Matmul> matmul = find_matmul(part);
     if (!matmul || uses(matmul->b, step) || std::ranges::any_of(loads_in({matmul->b}), changes)) continue;
-    if (const std::optional<Group> packing = pack_b_beforehand(part, *matmul))
+    if (const std::optional<Group> packing = pack_b_beforehand(part, *matmul)) {
       loop.before.push_back(*packing);
+    }
   }
 }
 

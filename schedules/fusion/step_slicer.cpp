@@ -131,7 +131,7 @@ Expr StepSlicer::from_outside(const Expr& read, const Stage& reader, const std::
   });
   return Rewriter({}, [&](const Expr& node) {
     if (node->op != Op::read || own_.contains(stage_of(tensor_of(node)))) return node;
-    const Expr given = detail::read(stand_in(tensor_of(node)), node->operands, node->may_be_empty);
+    Expr given = detail::read(stand_in(tensor_of(node)), node->operands, node->may_be_empty);
     // What the lanes would gather in every step is transposed once.
     if (!lane || !static_indices(node) || !uses(node, *lane) || uses(node->operands.back(), *lane) ||
         is_before_steps_ || uses_any(node, indices_in(position_))) {

@@ -25,9 +25,8 @@ struct StepContext {
 
 class StepSlicer {
  public:
-  StepSlicer(const Recurrence& loop, const StepBlocks& blocks, const StepContext& context,
-             const Dim& position)
-      : loop_(loop), blocks_(blocks), context_(context), position_(position) {}
+  StepSlicer(const Recurrence& loop, const StepBlocks& blocks, const StepContext& context, Dim position)
+      : loop_(loop), blocks_(blocks), context_(context), position_(std::move(position)) {}
 
   /// The block of the tensor that `read` reads, which has the axes of a component. It is a stage that no
   /// earlier call has returned.

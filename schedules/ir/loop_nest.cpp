@@ -81,8 +81,9 @@ Body nest(std::span<const Dim> axes, Body body) {
 }
 
 Body where_in_range(std::span<const CheckedIndex> indices, Body body) {
-  for (const CheckedIndex& checked : indices | std::views::reverse)
+  for (const CheckedIndex& checked : indices | std::views::reverse) {
     body = {IfInRange{checked, std::move(body)}};
+  }
   return body;
 }
 

@@ -37,8 +37,9 @@ std::optional<GroupedProduct> as_grouped(const Stage& stage, const Expr& a, cons
   if (b->op != Op::read) return std::nullopt;
   const auto is_loaded = [](const Expr& index) { return index->op != Op::size; };
   const auto choice = std::ranges::find_if(b->operands, is_loaded);
-  if (std::ranges::count_if(b->operands, is_loaded) != 1 || uses_any(*choice, stage.inner_axes()))
+  if (std::ranges::count_if(b->operands, is_loaded) != 1 || uses_any(*choice, stage.inner_axes())) {
     return std::nullopt;
+  }
   GroupedProduct product{a, b, static_cast<int>(choice - b->operands.begin())};
   for (const Dim& axis : stage.indices) {
     (uses(a, axis) || uses(*choice, axis) ? product.rows : product.columns).push_back(axis);
@@ -132,8 +133,9 @@ class RowSorter {
 
 Tensor with_rows_grouped(Stage stage) {
   const Reduce* reduce = stage.reduction();
-  if (reduce == nullptr || !is_sum_of_products(reduce->combine, reduce->value))
+  if (reduce == nullptr || !is_sum_of_products(reduce->combine, reduce->value)) {
     return make_tensor(std::move(stage));
+  }
   const std::vector<Expr> factors = reduce->value->operands;
   std::optional<GroupedProduct> product = as_grouped(stage, factors[0], factors[1]);
   if (!product) product = as_grouped(stage, factors[1], factors[0]);

@@ -118,8 +118,9 @@ class Hoister {
 
 std::vector<Tensor> hoist_from_steps(const std::vector<Tensor>& tensors) {
   const std::vector<Tensor> stages = stages_of(tensors);
-  if (std::ranges::none_of(stages, [](const Tensor& stage) { return stage->as<Carried>() != nullptr; }))
+  if (std::ranges::none_of(stages, [](const Tensor& stage) { return stage->as<Carried>() != nullptr; })) {
     return tensors;
+  }
   check_steps_are_closed(tensors);
   Hoister hoister(stages);
   return rewrite_stages(tensors, {}, std::ref(hoister));

@@ -204,8 +204,9 @@ void WeightPacker::transpose_to_lanes(Stage& stage, const Dim& lanes) {
 
 /// Narrow weights stay narrow, so a stage that widens or repeats constants is none itself.
 bool WeightPacker::is_constant(const Stage& stage) const {
-  if (stage.as<Table>() != nullptr)
+  if (stage.as<Table>() != nullptr) {
     return !options_.is_constant.empty();  // Only a model is packed beforehand.
+  }
   const bool is_formula = stage.as<Map>() != nullptr || stage.reduction() != nullptr;
   if (!is_formula || !stage.shape.is_constant() || !Shape(extents_of(stage.inner_axes())).is_constant()) {
     return false;

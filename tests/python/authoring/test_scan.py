@@ -114,6 +114,19 @@ def test_no_steps_leave_the_first_state():
     assert_same(got, [floats(3), floats(0, 3)], tolerance=0)
 
 
+def test_a_sum_of_products_in_a_step_passes_on_what_is_not_finite():
+    def formula(x, h):
+        def step(h, x):
+            total = (h * x[:, None]).sum(0)
+            return h, dsl.where(total != total, 1.0, dsl.where(total == np.inf, 2.0, total * 0))
+
+        return dsl.scan(step, h, x)[1]
+
+    x = np.ones((3, 40), np.float32)
+    x[:2, 7] = np.nan, np.inf
+    assert kernel_of(formula, x, np.ones((40, 32), np.float32))[1][0][:, 0].tolist() == [1, 2, 0]
+
+
 def test_the_maps_before_it_are_in_its_kernel():
     kernel, _ = kernel_of(lambda x, h: summed(0)(dsl.exp(x) + 1, dsl.sin(h))[1], floats(6, 64), floats(64))
     assert kernel.launch_count == 1
