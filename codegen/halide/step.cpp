@@ -244,7 +244,11 @@ class StepWriter {
     const hl::Expr buffer =
         hl::reinterpret<int64_t>(ir::Variable::make(hl::Handle(), scope_.buffer(write.buffer).name));
     const hl::Expr further = Block::variable(value_of(write.value));
-    for (int64_t lane = 0; lane < lanes_ && !mask_.defined(); lane += cache_line_bytes / bytes) {
+    // A row that data picks has no neighbour that would bring in the line where it ends.
+    const int64_t per_line = cache_line_bytes / bytes;
+    const int64_t end = lanes_ + (write.value->op != Op::size ? per_line - 1 : 0);
+    for (int64_t first = 0; first < end && !mask_.defined(); first += per_line) {
+      const int64_t lane = std::min<int64_t>(first, lanes_ - 1);
       const hl::Expr address =
           hl::reinterpret(hl::Handle(), buffer + ((in_lane(write.offset, int64(lane)) + further) * bytes));
       const std::vector<hl::Expr> arguments = {address, /*for writing=*/0, /*locality=*/3, /*data=*/1};
