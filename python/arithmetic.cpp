@@ -2,6 +2,7 @@
 
 #include "calls.h"
 #include "opsmith/dsl/ir/broadcasting.h"
+#include "opsmith/dsl/ir/expr_node.h"
 
 namespace opsmith::python {
 namespace {
@@ -84,14 +85,20 @@ bool is_size(nb::handle value) {
                                             PySequence_Check(value.ptr()) == 0);
 }
 
+/// Beside what uses a formula's index, a tensor of rank 0 stands for its element.
+bool is_element(const Operand& x, const Operand& other) {
+  return x.tensor() == nullptr || (x.tensor()->rank() == 0 && other.tensor() == nullptr &&
+                                   !detail::indices_in(other.scalar()).empty());
+}
+
 nb::object operate(const Operation& operation, nb::handle left, nb::handle right, Location caller) {
   if (operation.on_sizes != nullptr && is_size(left) && is_size(right)) {
     return to_python(operation.on_sizes(from_python<Dim>(left), from_python<Dim>(right)));
   }
   const Operand a = operand_beside(left, right);
   const Operand b = operand_beside(right, left);
-  if (a.tensor() == nullptr && b.tensor() == nullptr) {
-    return to_python(operation.on_elements(a.scalar(), b.scalar()));
+  if (is_element(a, b) && is_element(b, a)) {
+    return to_python(operation.on_elements(from_python<Expr>(left), from_python<Expr>(right)));
   }
   const Operand first = a.tensor() != nullptr ? Operand(*a.tensor(), caller) : Operand(a.scalar(), caller);
   return to_python(detail::broadcasting(operation.name, first, b, operation.on_elements));

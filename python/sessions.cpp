@@ -109,6 +109,8 @@ nb::bytes contents_of(const Model& model) {
 
 struct Handle {
   InferenceSession session;
+  /// What a session on a `GraphBuilder` was compiled from.
+  std::optional<std::pair<Graph, CompileOptions>> source = std::nullopt;
 
   /// Every output in order, or none if a callback stopped the run.
   nb::list run(const nb::dict& values, nb::handle before, nb::handle after) const {
@@ -145,9 +147,24 @@ struct Handle {
     const Feeds feeds = feeds_of(values, borrowings, &session);
     return without_the_gil([&] {
       const detail::OperatorScope as_it_was_opened(session.options().operators);
-      return explain_kernel(session.graph(feeds, Location::unknown()), kernel,
-                            detail::parse_kernel_view(view), session.options().compile, Location::unknown());
+      const auto [graph, options] =
+          source ? *source : std::pair(session.graph(feeds, Location::unknown()), session.options().compile);
+      return explain_kernel(graph, kernel, detail::parse_kernel_view(view), options, Location::unknown());
     });
+  }
+
+  Verification verified(const Feeds& feeds, const Expectation& expectation) const {
+    if (!source) return opsmith::verify(session, feeds, expectation, Location::unknown());
+    if (!expectation.values.empty())
+      detail::fail("verify: got `expect` for a graph, expected it only for an ONNX model");
+    std::vector<Array> inputs;
+    for (const ValueInfo& input : session.inputs()) {
+      if (!feeds.contains(input.name))
+        detail::fail("verify: got no input `{}`, expected all of a graph's", input.name);
+      inputs.push_back(feeds.at(input.name));
+    }
+    return opsmith::verify(source->first, inputs, source->second, session.options().context,
+                           Location::unknown());
   }
 
   /// The first node that differs, the report, and the first node that makes a NaN.
@@ -156,8 +173,7 @@ struct Handle {
     Borrowings borrowings;
     const Feeds feeds = feeds_of(values, borrowings, &session);
     const Expectation expectation{feeds_of(expected, borrowings, &session), rtol, atol};
-    const Verification found =
-        without_the_gil([&] { return opsmith::verify(session, feeds, expectation, Location::unknown()); });
+    const Verification found = without_the_gil([&] { return verified(feeds, expectation); });
     const auto node_of = [](const std::optional<Verification::Difference>& difference) {
       return difference ? std::optional(difference->node) : std::nullopt;
     };
@@ -222,7 +238,8 @@ Handle open_graph(nb::handle builder, nb::handle given) {
   const nb::bytes contents =
       contents_of(without_the_gil([&] { return compile(graph, options.compile, Location::unknown()); }));
   const std::span bytes(static_cast<const std::byte*>(contents.data()), contents.size());
-  return {InferenceSession(bytes, {.context = options.context}, {}, Location::unknown())};
+  return {InferenceSession(bytes, {.context = options.context}, {}, Location::unknown()),
+          std::pair(graph, options.compile)};
 }
 
 }  // namespace

@@ -157,7 +157,26 @@ Value integer_operation(Op op, const Value& a, const Value& b) {
   }
 }
 
+/// Whether `x` to a constant power takes only a few products, and is as exact as `pow` is.
+bool is_small_power(const Value& x, const Expr& exponent) {
+  constexpr int highest = 16;  // Four squarings. Their errors in f64 stay far below f32's last place.
+  return x.dtype == f32 && exponent->op == Op::constant && exponent->value != 0 &&
+         std::abs(exponent->value) <= highest && exponent->value == std::trunc(exponent->value);
+}
+
+Value small_power(const Value& x, int exponent) {
+  Value square = raw_cast(x, f64);
+  Value product = square.constant(1);
+  for (int rest = std::abs(exponent); rest > 0; rest /= 2, square = square * square) {
+    if (rest % 2 == 1) product = product * square;
+  }
+  return raw_cast(exponent < 0 ? 1 / product : product, f32);
+}
+
 Value operation(const Expr& node, const Value& a, const Value& b) {
+  if (node->op == Op::pow && is_small_power(a, node->operands[1])) {
+    return small_power(a, static_cast<int>(node->operands[1]->value));
+  }
   const auto less = [](const Value& x, const Value& y) { return x.dtype == boolean ? ~x & y : x < y; };
   switch (node->op) {
     case Op::add: return a + b;

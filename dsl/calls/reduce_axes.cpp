@@ -260,7 +260,9 @@ Expr bound_of(const Call& call, const Expr& bound) {
   return wide->op == Op::constant ? Expr(Dim(static_cast<int64_t>(wide->value))) : wide;
 }
 
-bool is_fixed(const Expr& bound) { return bound->op == Op::size && !has_index(bound->size); }
+bool is_fixed(const Expr& bound) {
+  return bound->op == Op::size && bound->index_use == IndexUse::none && !has_index(bound->size);
+}
 
 }  // namespace
 

@@ -138,6 +138,9 @@ Expr make(Op op, std::vector<Expr> operands) {
     if (folded) return folded_from(operands, *folded);
   }
   if (const std::optional<Expr> folded = fold_conditions(op, operands)) return *folded;
+  if (op == Op::pow && operands[1]->op == Op::constant && operands[1]->value == 2) {
+    return make(Op::multiply, {operands[0], operands[0]});
+  }
   const bool compares = op == Op::less || op == Op::less_equal || op == Op::equal;
   const DType dtype = compares                                      ? boolean
                       : op == Op::widen_pair || op == Op::dot_bytes ? i32

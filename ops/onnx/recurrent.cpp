@@ -108,7 +108,8 @@ struct Layer {
   bool has_variant;  // An LSTM couples its gates, or a GRU resets after its product.
 };
 
-/// A step beyond a sequence's length keeps its states, and gives zeros.
+/// A step beyond a sequence's length keeps its states, and gives zeros. A length of 0 leaves zeros as its
+/// last states too, as in onnxruntime.
 Scanned one_direction(const Layer& layer, int direction, bool is_reversed) {
   const auto own = [&](const Optional& both) {
     return both ? Optional(entry(*both, direction)) : std::nullopt;
@@ -143,8 +144,13 @@ Scanned one_direction(const Layer& layer, int direction, bool is_reversed) {
   const Shape& all = gates.shape();
   const int pieces = layer.cell == Cell::LSTM ? 4 : layer.cell == Cell::GRU ? 3 : 1;
   expect_shape(gates, "X times W", {all[0], all[1], pieces * shape[1]});
-  return scan(one_step, init, Tensors{reshape(gates, {all[0], all[1], pieces * shape[1]}), times}, 0,
-              is_reversed);
+  Scanned scanned = scan(one_step, init, Tensors{reshape(gates, {all[0], all[1], pieces * shape[1]}), times},
+                         0, is_reversed);
+  if (!layer.lengths) return scanned;
+  const Tensor has_steps =
+      compute(shape, [&](const Index& b, const Index&) { return (*layer.lengths)(b) > 0; });
+  for (Tensor& last : scanned.state) last = vsel(has_steps, last, 0);
+  return scanned;
 }
 
 /// The outputs of all steps, and then each last state.

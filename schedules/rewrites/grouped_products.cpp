@@ -19,6 +19,7 @@ namespace {
 
 constexpr double fewest_rows_per_matrix = 3;  // With fewer, reading the matrices is all of the work anyway.
 constexpr double smallest_matrix = 1024;      // A smaller one costs no more than sorting its row.
+constexpr double most_matrices = 512;         // The count takes a step and 4 bytes for each row and matrix.
 constexpr int64_t block_unit = 12;            // A multiple of the usual MR.
 constexpr double rows_per_packing = 8;        // That cost as much as packing a matrix does.
 
@@ -45,8 +46,10 @@ std::optional<GroupedProduct> as_grouped(const Stage& stage, const Expr& a, cons
     (uses(a, axis) || uses(*choice, axis) ? product.rows : product.columns).push_back(axis);
   }
   const auto mixes = [&](const Expr& index) { return !is_loaded(index) && uses_any(index, product.rows); };
-  const double matrices = estimate(tensor_of(b).shape()[product.axis]);
+  const Dim& choices = tensor_of(b).shape()[product.axis];
+  const double matrices = estimate(choices);
   const bool pays = uses_any(*choice, product.rows) && uses_any(b, product.columns) &&
+                    choices.is_constant() && matrices <= most_matrices &&
                     (!count_of(product.rows).is_constant() ||
                      estimate_count(product.rows) >= fewest_rows_per_matrix * matrices) &&
                     estimate_count(product.columns) * estimate_count(stage.inner_axes()) >= smallest_matrix;

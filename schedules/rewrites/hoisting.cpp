@@ -9,6 +9,7 @@ namespace opsmith::detail {
 namespace {
 
 constexpr double fewest_transposed_rows = 8;  // Fewer are as many streams, which the caches can follow.
+constexpr double modest_growth = 8;  // Of what all steps store, over the sequences that it comes from.
 
 /// Whether neighbours along `axis` are neighbours in memory, and the other axes have many points.
 bool is_across_memory(const Shape& shape, int axis) {
@@ -33,9 +34,10 @@ class Hoister {
         open.size() == 1 && lengths_.contains(*open.begin()) ? *open.begin() : nullptr;
     std::optional<Stage> lifted = position != nullptr ? for_all_steps(stage, position) : std::nullopt;
     std::optional<Tensor> all;
+    const Footprint footprint = footprint_of(stage);
     if (lifted) {
       lifted->is_rearranged |= is_slice_across_memory(stage, position);
-      const bool hoists = lifted->is_rearranged || has_weights(stage);
+      const bool hoists = lifted->is_rearranged || pays_to_hoist(stage, footprint);
       all = make_tensor(*std::move(lifted));
       if (hoists) {
         std::vector<Expr> indices = {whole_read(positions_.at(position))};
@@ -45,14 +47,21 @@ class Hoister {
     }
     Tensor result = make_tensor(std::move(stage));
     if (stage_of(original) == position) positions_.emplace(position, result);
-    if (!open.empty()) in_steps_.emplace(stage_of(result), Lifted{result, all});
+    if (!open.empty()) in_steps_.emplace(stage_of(result), Lifted{result, all, footprint});
     return result;
   }
 
  private:
+  /// In elements for each step, over a stage and those of its step that it reads.
+  struct Footprint {
+    double largest = 0;
+    double largest_slice = 0;
+  };
+
   struct Lifted {
     Tensor stage;
     std::optional<Tensor> for_all_steps;
+    Footprint footprint;
   };
 
   static void stack_first(Stage& stage) {
@@ -99,12 +108,29 @@ class Hoister {
            is_across_memory(tensor_of(stage.value()).shape(), static_cast<int>(found - indices.begin()));
   }
 
-  /// Whether it reduces over a tensor that is the same in every step.
-  bool has_weights(const Stage& stage) const {
-    return stage.reduction() != nullptr &&
-           std::ranges::any_of(loads_in({stage.value()}), [&](const Expr& node) {
-             return !in_steps_.contains(stage_of(tensor_of(node)));
-           });
+  Footprint footprint_of(const Stage& stage) const {
+    if (stage.as<Map>() == nullptr && stage.reduction() == nullptr) return {};
+    Footprint footprint{.largest = estimate(product_of(stage.shape))};
+    for (const Expr& node : loads_in({stage.value()})) {
+      const auto source = in_steps_.find(stage_of(tensor_of(node)));
+      if (source == in_steps_.end()) continue;
+      footprint.largest = std::max(footprint.largest, source->second.footprint.largest);
+      footprint.largest_slice = std::max(footprint.largest_slice, source->second.footprint.largest_slice);
+    }
+    if (footprint.largest_slice == 0) footprint.largest_slice = footprint.largest;
+    return footprint;
+  }
+
+  /// A reduction over weights, which are the same in every step, reads them once if it is hoisted. In return
+  /// each step's values are stored, and an outer product of two slices would make those as large as the
+  /// state.
+  bool pays_to_hoist(const Stage& stage, const Footprint& footprint) const {
+    if (stage.reduction() == nullptr) return false;
+    return std::ranges::any_of(loads_in({stage.value()}), [&](const Expr& node) {
+      const double weights = estimate(product_of(tensor_of(node).shape()));
+      return !in_steps_.contains(stage_of(tensor_of(node))) &&
+             footprint.largest <= std::max(weights, modest_growth * footprint.largest_slice);
+    });
   }
 
   Steps steps_;

@@ -5,6 +5,7 @@
 import builtins as _builtins
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
+from opsmith.dsl import _habits
 from opsmith.dsl import para_check as para_check
 from opsmith.dsl import shape_util as shape_util
 from opsmith.dsl._building import *
@@ -39,3 +40,6 @@ if not _TYPE_CHECKING:
     __all__ = [
         name for name in _names if not hasattr(_builtins, name)
     ]  # `import *` leaves Python's `sum` alone.
+
+    def __getattr__(name: str) -> object:
+        _habits.refuse_function(name)

@@ -66,9 +66,10 @@ _ANSWERS = {
     "t": "x.T",
     "expand expand_as broadcast_to": "dsl.broadcast(x, shape)",
     "repeat tile repeat_interleave": "dsl.broadcast along a new axis, and then reshape",
-    "zeros_like ones_like full_like new_zeros new_ones new_full fill fill_ zero_": (
+    "zeros ones full zeros_like ones_like full_like new_zeros new_ones new_full fill fill_ zero_": (
         "dsl.broadcast(value, shape, dtype)"
     ),
+    "arange": "dsl.compute((n,), lambda i: i)",
     "to type type_as astype float double half bfloat16 int long bool": "x.astype(dtype)",
     "size numel": "x.shape[axis], or math.prod(x.shape)",
     "shape": "x.shape",
@@ -90,6 +91,12 @@ def refuse_attribute(owner: object, name: str) -> NoReturn:
     if name not in _INSTEAD:
         raise AttributeError(f"'{type(owner).__name__}' object has no attribute '{name}'")
     refuse(f"got `.{name}` on {owner!r}, expected {_INSTEAD[name]}", MissingAttribute)
+
+
+def refuse_function(name: str) -> NoReturn:
+    if name not in _INSTEAD:
+        raise AttributeError(f"module 'opsmith.dsl' has no attribute '{name}'")
+    refuse(f"got `dsl.{name}`, expected {_INSTEAD[name]}", MissingAttribute)
 
 
 def refuse_numpy_function(name: str, operand: object) -> NoReturn:

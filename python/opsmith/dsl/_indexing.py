@@ -45,7 +45,7 @@ def _plain(value: object) -> Any:
 
 
 def _checked(x: Tensor, entry: object) -> object:
-    entry = _plain(entry)
+    entry = entry() if isinstance(entry, Tensor) and entry.rank == 0 else _plain(entry)
     if isinstance(entry, slice):
         return _checked_slice(x, entry)
     if entry is None or entry is ... or type(entry) is int or isinstance(entry, Dim | Expr):

@@ -33,3 +33,13 @@ def test_an_error_points_at_the_line_of_its_node():
         opsmith.InferenceSession(g)
     with pytest.raises(opsmith.Error, match="expected a value of this graph"):
         opsmith.GraphBuilder().call("Neg", [g.input("c", [1])])
+
+
+def test_its_session_shows_and_verifies_its_kernels():
+    g = opsmith.GraphBuilder()
+    g.output("y", g.call("Tanh", [g.input("x", ["n", 4])], name="squash"))
+    session = opsmith.InferenceSession(g)
+    assert "tanh" in session.explain_kernel("squash")
+    assert session.verify({"x": floats(3, 4)})
+    with pytest.raises(opsmith.Error, match="got no input `x`"):
+        session.verify()

@@ -6,7 +6,7 @@ import re
 
 import numpy as np
 import pytest
-from support import assert_same, floats
+from support import assert_same, floats, kernel_of
 
 import opsmith
 from opsmith import dsl
@@ -132,6 +132,8 @@ HABITS = [
     (lambda x: x if x.max() > 0 else -x, "dsl.where"),
     (lambda x: x.sum().item(), "x[()]"),
     (lambda x: x.unsqueeze(1), "x[:, None]"),
+    (lambda x: dsl.zeros(x.shape), "dsl.broadcast(value, shape, dtype)"),
+    (lambda x: dsl.vexp(x[0, 0]), "dsl.broadcast(x, ())"),
     (lambda x: x.view(-1), "x.reshape"),
     (lambda x: x.float(), "x.astype"),
     (lambda x: x[0, 0].exp(), "dsl.exp(x)"),
@@ -154,3 +156,15 @@ def test_libraries_can_still_probe_a_tensor_and_count_with_sizes():
     x = dsl.placeholder(("n", 4))
     assert not hasattr(x, "numpy") and not hasattr(x, "anything")
     assert np.prod(x.shape) == math.prod(x.shape) == np.int64(4) * x.shape[0] and np.int64(4) != x.shape[0]
+
+
+@pytest.mark.parametrize("exponent", [2, 3, 16, -1, -7])
+def test_a_whole_power_is_rounded_once(exponent):
+    x = np.concatenate(
+        [floats(1000) * 9, np.float32([0, -0.0, np.inf, -np.inf, np.nan, 3e38, -1e-45, 1e-20])]
+    )
+    with np.errstate(all="ignore"):
+        expected = (x.astype("float64") ** exponent).astype("float32")
+    (got,) = kernel_of(lambda x: x**exponent, x)[1]
+    np.testing.assert_array_equal(got, expected)
+    np.testing.assert_array_equal(np.signbit(got[~np.isnan(x)]), np.signbit(expected[~np.isnan(x)]))

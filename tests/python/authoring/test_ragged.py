@@ -222,3 +222,16 @@ def test_components_pass_between_the_parts_of_a_kernel():
     x = floats(2, 5, 16, 14)
     _, got = kernel_of(lambda x: dsl.argmax(x, 1).max(1), x, shapes=[(2, "n", 16, 14)])
     assert_same(got, [x.argmax(1).max(1)])
+
+
+@pytest.mark.parametrize("length", [3, 6])
+def test_bounds_from_indices_are_cut_even_where_they_come_out_constant(length):
+    def blocks(x):
+        def of_block(i):
+            k = dsl.reduce_axis((i // 4 * 4, i // 4 * 4 + 4))
+            return dsl.sum(x[k], k)
+
+        return dsl.compute(x.shape, of_block)
+
+    x = floats(length)
+    assert_same(kernel_of(blocks, x)[1], [np.float32([x[i // 4 * 4 :][:4].sum() for i in range(length)])])

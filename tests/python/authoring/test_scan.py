@@ -265,3 +265,44 @@ def test_a_tensor_may_not_leave_its_step():
         dsl.interpret(kept[0] + 1, {x: floats(4, 3)})
     with pytest.raises(opsmith.Error, match="uses the inside of a step"):
         dsl.build(dsl.auto_schedule(y := kept[0] + 1), tensor_list=[x, y], output_dir=None)
+
+
+def test_a_product_as_large_as_the_state_stays_in_the_step():
+    def formula(u, v, w, h):
+        return scan(lambda h, x: (h / 2 + (x[0][:, None] * x[1]) @ w / 16, None), h, (u, v))[0]
+
+    kernel, _ = kernel_of(formula, floats(50, 200), floats(50, 16), floats(16, 16), floats(200, 16))
+    assert kernel.launch_count == 1
+
+
+def test_a_slice_of_rank_0_is_an_index_and_a_bound():
+    def formula(table, picks):
+        def step(state, pick):
+            k = dsl.reduce_axis(pick)
+            before = dsl.compute((3,), lambda j: dsl.sum(table[k, j], k) + dsl.cast(j + pick, "float32"))
+            return state + table[pick], before
+
+        return dsl.scan(step, np.zeros(3, "float32"), picks)[::-1]
+
+    table, picks = floats(5, 3), np.int64([4, 0, 2])
+    _, got = kernel_of(formula, table, picks)
+    assert_same(got, [np.float32([table[:p].sum(0) + np.arange(3) + p for p in picks]), table[picks].sum(0)])
+
+
+def test_states_may_be_a_dict_whose_floats_take_the_sequences_dtype():
+    def formula(x):
+        step = lambda s, x: ({"total": s["total"] + x.sum(), "peak": dsl.max(s["peak"], x)}, None)  # noqa: E731
+        last, _ = dsl.scan(step, {"peak": np.zeros(2), "total": 0.0}, x)
+        return last["total"], last["peak"]
+
+    for dtype in ("float32", "float64"):
+        _, got = kernel_of(formula, np.array([[1, -2], [3, -4]], dtype))
+        assert_same(got, [np.array(-2, dtype), np.array([3, 0], dtype)])
+
+
+@pytest.mark.parametrize(("cell", "gates"), [("RNN", 1), ("GRU", 3), ("LSTM", 4)])
+def test_a_sequence_of_length_0_leaves_zeros(cell, gates):
+    text = f"""g (float[4, 3, 5] x, int32[3] lengths) => (float[4, 1, 3, 6] y, float[1, 3, 6] h) {{
+        y, h = {cell}<hidden_size=6>(x, w, r, , lengths, first) }}"""
+    model = model_of(text, w=floats(1, gates * 6, 5), r=floats(1, gates * 6, 6) / 3, first=floats(1, 3, 6))
+    agrees(model, {"x": floats(4, 3, 5), "lengths": np.int32([4, 0, 2])})
