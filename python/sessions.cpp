@@ -155,12 +155,14 @@ struct Handle {
 
   Verification verified(const Feeds& feeds, const Expectation& expectation) const {
     if (!source) return opsmith::verify(session, feeds, expectation, Location::unknown());
-    if (!expectation.values.empty())
+    if (!expectation.values.empty()) {
       detail::fail("verify: got `expect` for a graph, expected it only for an ONNX model");
+    }
     std::vector<Array> inputs;
     for (const ValueInfo& input : session.inputs()) {
-      if (!feeds.contains(input.name))
+      if (!feeds.contains(input.name)) {
         detail::fail("verify: got no input `{}`, expected all of a graph's", input.name);
+      }
       inputs.push_back(feeds.at(input.name));
     }
     return opsmith::verify(source->first, inputs, source->second, session.options().context,

@@ -181,8 +181,9 @@ Dim converted(nb::handle object, As<Dim>) {
 
 Expr converted(nb::handle object, As<Expr>) {
   if (const Dim* size = held_by<Dim>(object)) return *size;
-  if (const auto* tensor = held_by<Tensor>(object); tensor != nullptr && tensor->rank() == 0)
+  if (const auto* tensor = held_by<Tensor>(object); tensor != nullptr && tensor->rank() == 0) {
     return (*tensor)();
+  }
   if (opaque_in(object) != nullptr) return unwrapped<Expr>(object, "a scalar");
   const auto value = from_python<Number>(object);
   if (is_bool(object)) return value != 0;
@@ -191,8 +192,9 @@ Expr converted(nb::handle object, As<Expr>) {
 }
 
 Tensor converted(nb::handle object, As<Tensor>) {
-  if (held_by<Expr>(object) != nullptr)
+  if (held_by<Expr>(object) != nullptr) {
     refuse(object, "a Tensor, which dsl.broadcast(x, ()) makes of an element");
+  }
   return is_array(object) ? table_of(object, std::nullopt, Location::unknown())
                           : unwrapped<Tensor>(object, "a Tensor");
 }
