@@ -115,8 +115,10 @@ def try_kernel(program, answers, trial):
     tensors = formulas_for(program, trial.is_symbolic)
     sources = [i for i, step in enumerate(program.steps) if step.op in SOURCES]
     schedule = dsl.auto_schedule([tensors[i] for i in program.outputs])
+    # Knobs steer the CPU's kernels, and `describe` lists those of a build that has no device.
+    sets_knobs = trial.knob_seed is not None and trial.device == "cpu"
     # The shared axis comes first, since it may change the rule, and so the other knobs.
-    for is_first in (True, False) if trial.knob_seed is not None else ():
+    for is_first in (True, False) if sets_knobs else ():
         described = schedule.describe(trial.target, trial.impl_mode)
         for launch, offers in re.findall(r"launch (\d+),.*\n((?:  .*\n)*)", described):
             for name, value in random_knobs(offers, trial.knob_seed).items():
