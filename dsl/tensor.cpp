@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "opsmith/dsl/ir/axis_ranges.h"
 #include "opsmith/dsl/ir/broadcasting.h"
 #include "opsmith/dsl/ir/call.h"
 
@@ -70,11 +71,8 @@ Expr Tensor::operator()(const Indices& indices, Location caller) const {
       if (*position < 0) index = extent + *position;
     } else if (const std::shared_ptr<const AxisRange>& range = index->range) {
       // Bounds that are the same everywhere are checked. Others are cut to fit.
-      const auto is_same_everywhere = [](const Expr& x) {
-        return x->op == Op::size && x->index_use == IndexUse::none && !has_index(x->size);
-      };
-      const bool is_fixed = is_same_everywhere(range->begin) && is_same_everywhere(range->end);
-      reaches.push_back({*this, axis, is_fixed ? range->end->size : 0, std::nullopt, range});
+      const bool is_checked = is_fixed(range->begin) && is_fixed(range->end);
+      reaches.push_back({*this, axis, is_checked ? range->end->size : 0, std::nullopt, range});
     } else if (index->index_use == IndexUse::bare && extent_of(index->size) != extent) {
       reaches.push_back({*this, axis, extent_of(index->size)});
     }

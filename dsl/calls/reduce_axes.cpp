@@ -260,10 +260,6 @@ Expr bound_of(const Call& call, const Expr& bound) {
   return wide->op == Op::constant ? Expr(Dim(static_cast<int64_t>(wide->value))) : wide;
 }
 
-bool is_fixed(const Expr& bound) {
-  return bound->op == Op::size && bound->index_use == IndexUse::none && !has_index(bound->size);
-}
-
 }  // namespace
 
 Axis reduce_axis(const Expr& extent, Location caller) {

@@ -57,6 +57,10 @@ Dim longest_useful_range(const Dim& variable, const std::vector<Expr>& values) {
 
 }  // namespace
 
+bool is_fixed(const Expr& bound) {
+  return bound->op == Op::size && bound->index_use == IndexUse::none && !has_index(bound->size);
+}
+
 AxisRange enclosing_range(const Expr& begin, const Expr& end) {
   if (begin->op == Op::size && end->op == Op::size && std::ranges::none_of(indices_in(begin), is_unbounded) &&
       std::ranges::none_of(indices_in(end), is_unbounded)) {

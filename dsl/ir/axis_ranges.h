@@ -13,6 +13,9 @@
 
 namespace opsmith::detail {
 
+/// Whether it was written with no index and no load, and so is the same for every element.
+bool is_fixed(const Expr& bound);
+
 /// The bounds are i64.
 AxisRange enclosing_range(const Expr& begin, const Expr& end);
 
