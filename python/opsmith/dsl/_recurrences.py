@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from opsmith._errors import Error
 from opsmith.dsl._bridge import call as _call
-from opsmith.dsl._bridge import users_line
+from opsmith.dsl._habits import refuse
 from opsmith.dsl._values import Tensor
 
 
@@ -20,6 +19,12 @@ def _leaves(tree: Any) -> list[Any]:
     if isinstance(tree, tuple | list):
         return [leaf for branch in tree for leaf in _leaves(branch)]
     return [] if tree is None else [tree]
+
+
+def _keys_in(tree: Any) -> list[Any]:
+    if isinstance(tree, dict):
+        return [*sorted(tree), *_keys_in([tree[key] for key in sorted(tree)])]
+    return [key for branch in tree for key in _keys_in(branch)] if isinstance(tree, tuple | list) else []
 
 
 def _tensors_in(tree: Any, float_dtype: str | None = None) -> list[Tensor]:
@@ -60,10 +65,9 @@ def scan(
         nonlocal y
         made = step(_like(init, iter(state)), _like(xs, iter(x)))
         if not isinstance(made, tuple | list) or len(made) != 2:
-            file, line = users_line()
-            raise Error(
-                f"{file}:{line}: scan: got {made!r} from the step, expected (state, y); y may be None"
-            )
+            refuse(f"scan: got {made!r} from the step, expected (state, y); y may be None")
+        if _keys_in(made[0]) != _keys_in(init):
+            refuse(f"scan: got the keys {_keys_in(made[0])} from the step, expected {_keys_in(init)}")
         y = made[1]
         return _tensors_in(made[0]), _tensors_in(y)
 

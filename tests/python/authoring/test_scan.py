@@ -237,6 +237,7 @@ def test_what_a_step_requires_is_checked():
         (lambda h, x: (h[:2], None), (4, 3), r"state 0: got f32\[2\] from the step, expected f32\[3\]"),
         (lambda h, x: (h.astype("int32"), None), (4, 3), r"got i32\[3\] from the step, expected f32\[3\]"),
         (lambda h, x: ((h, h), None), (4, 3), "got 2 states from the step, expected 1"),
+        (lambda h, x: ({"h": h}, None), (4, 3), r"got the keys \['h'\] from the step, expected \[\]"),
         (lambda h, x: h, (4, 3), r"expected \(state, y\)"),
         (
             lambda h, x: (h, None),
