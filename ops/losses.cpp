@@ -43,10 +43,16 @@ std::vector<Tensor> sparse_cross_entropy(const Tensor& logits, const Tensor& lab
   const Tensor checked = require(wide, vand(wide >= 0, wide < classes),
                                  "got a label outside the classes, expected 0 up to their number");
   const Tensor each_row = broadcast(checked, rows);
-  const Tensor one_hot = compute(logits.shape(), [&](const Indices& i) {
-    return cast(each_row(Indices(i.begin(), i.end() - 1)) == i.back(), logits.dtype());
-  });
-  return cross_entropy(logits, one_hot);
+  const Tensor logs = log_softmax(widened(logits, "logits"), -1);
+  const auto loss = [&](Indices i) {
+    i.emplace_back(each_row(i));
+    return cast(-logs(i), logits.dtype());
+  };
+  const auto gradient = [&](const Indices& i) {
+    const Expr is_label = each_row(Indices(i.begin(), i.end() - 1)) == i.back();
+    return cast(exp(logs(i)) - cast(is_label, logs.dtype()), logits.dtype());
+  };
+  return {compute(rows, loss), compute(logits.shape(), gradient)};
 }
 const auto sparse_cross_entropy_op =
     register_op_compute("SparseSoftmaxCrossEntropyWithLogits", sparse_cross_entropy, {"logits", "labels"},

@@ -27,8 +27,12 @@
 #include "opsmith/schedules/rewrites/matmul_operands.h"
 #include "opsmith/schedules/rewrites/phases.h"
 #include "opsmith/schedules/rewrites/precision.h"
+#include "opsmith/schedules/rewrites/scale_folding.h"
+#include "opsmith/schedules/rewrites/shared_reductions.h"
 #include "opsmith/schedules/rewrites/sizes.h"
 #include "opsmith/schedules/rewrites/wide_windows.h"
+#include "opsmith/schedules/tiles/siblings.h"
+#include "opsmith/schedules/tiles/streaming.h"
 #include "opsmith/schedules/tiles/tile_fusion.h"
 #include "opsmith/schedules/tiles/winograd.h"
 
@@ -49,6 +53,10 @@ std::vector<Tensor> rewrite_formula(std::vector<Tensor> t, size_t inputs,
   t = log.after("store_tables", options.is_for_gpu ? store_tables(t) : t);
   t = log.after("unify_sizes", unify_sizes(t, checks));
   t = log.after("append_kv_caches", append_in_place(t, options.kv_caches));
+
+  t = log.after("share_reductions", options.separation ? t : share_reductions(t));
+  t = log.after("fold_scales",
+                options.separation ? t : fold_scales(t, options.constant_inputs, options.impl_mode));
 
   // Arithmetic. The first three let each later pass see the whole of a contraction.
   t = log.after("hoist_from_steps", hoist_from_steps(t));
@@ -75,6 +83,9 @@ Kernels fuse(const std::vector<Tensor>& stored, const std::vector<Tensor>& const
   std::vector<Group> g = log.after("fuse_loops", groups_of(drafts));
   g = log.after("fuse_tiles",
                 options.fuses_tiles ? fuse_tiles(drafts, g, stored, constants, options.separation) : g);
+  const bool streams = options.fuses_tiles && !options.separation && !options.is_for_gpu;
+  g = log.after("stream_products", streams ? stream_products(std::move(g), stored) : g);
+  g = log.after("join_siblings", streams ? join_siblings(std::move(g)) : g);
   g = log.after("hoist_assertions", hoist_assertions(std::move(g)));
   g = log.after("use_winograd", use_winograd(std::move(g)));
   g = log.after("update_in_place", update_in_place(std::move(g), updates));

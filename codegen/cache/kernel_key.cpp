@@ -76,6 +76,10 @@ class KeyWriter {
   void write(const TileFusion& tile_fusion) {
     write_axes("grid", tile_fusion.grid);
     write_axes("turns", tile_fusion.block_axes);
+    for (const CheckedIndex& loaded : tile_fusion.loaded_indices) {
+      write_axes("loaded", {loaded.index});
+      line("from {}", number_of(loaded.value));
+    }
     line("when {}, after {}", renamed(tile_fusion.when),
          std::ranges::count(tile_fusion.setup, false, &Group::is_guard));
     const std::vector<Group> parts = tile_fusion.all_parts();
@@ -89,10 +93,13 @@ class KeyWriter {
     for (const Group& part : parts) {
       if (part.condition) {
         write_axes("each", part.condition->for_each);
+        write_axes("any", {part.condition->lane});
         line("where {}", number_of(part.condition->holds));
       }
       if (part.is_guard) write(part);
     }
+    for (const Group& group : tile_fusion.sequel) write(group);
+    if (tile_fusion.otherwise) write(*tile_fusion.otherwise);
     beyond_structure_ += text_.substr(length);
     text_.resize(length);
   }

@@ -96,7 +96,10 @@ std::vector<Variant> add_variants(hl::Module& module, const std::vector<LoopNest
     const std::vector<Tensor> buffers = shared_buffers(nest);
     for (const Tensor& buffer : buffers) variant.buffers.push_back(positions.at(stage_of(buffer)));
     if (const std::optional<RoutineCall>& call = nest.routine) {
-      variant = {nest.when, call->name, variant.buffers, call->sizes, call->tasks, call->scratch_bytes};
+      variant.function = call->name;
+      variant.sizes = call->sizes;
+      variant.tasks = call->tasks;
+      variant.scratch_bytes = call->scratch_bytes;
     } else {
       variant.function = formatted("{}_task{}", module.name(), module.functions().size());
       for (const ir::LoweredFunc& function : lower_nest(nest, buffers, target, variant)) {
@@ -161,8 +164,9 @@ std::string compile_object(const ScheduledProgram& program, Plan& plan, Device d
 
 LaunchCode compile_launch(const std::vector<LoopNest>& nests, const std::vector<Tensor>& buffers,
                           const std::string& name, Target target) {
-  LaunchCode code{.rule =
-                      (std::ranges::any_of(nests, &LoopNest::continues) ? nests.front() : nests.back()).rule};
+  // The last variant is the general one, unless it is only the end of a chain that stands in for the first.
+  const bool ends_chain = nests.size() > 1 && nests.end()[-2].continues;
+  LaunchCode code{.rule = (ends_chain ? nests.front() : nests.back()).rule};
   code.object = compile_module(name, target, [&](hl::Module& module) {
     code.variants = add_variants(module, nests, positions_of(buffers), target);
   });

@@ -100,6 +100,7 @@ class StepWriter {
       return node.dtype() == boolean ? stored != 0 : stored;
     }
     if (const std::optional<Value> mask = compare_lanes(node)) return *mask;
+    if (const std::optional<Value> mask = compare_with_scalar(node)) return *mask;
     Values operands;
     for (const Expr& operand : node->operands) operands.push_back(value_of(operand));
     return emit_operation(node, operands);
@@ -114,6 +115,24 @@ class StepWriter {
     const hl::Expr count = hl::cast<int32_t>(hl::min(hl::max(crossing, -1), lanes_));
     return block_.define(stride > 0 ? consecutive(0, lanes_) < count : count < consecutive(0, lanes_),
                          boolean);
+  }
+
+  /// The same where the border is data, as in `j <= length[b]`.
+  std::optional<Value> compare_with_scalar(const Expr& node) {
+    if ((node->op != Op::less && node->op != Op::less_equal) || lanes_ == 1) return std::nullopt;
+    const bool lanes_are_first = node->operands[0]->op == Op::size;
+    const Expr& position = node->operands[lanes_are_first ? 0 : 1];
+    const hl::Expr border = Block::variable(value_of(node->operands[lanes_are_first ? 1 : 0]));
+    if (position->op != Op::size || stride_of(position->size, step_.lane) != Dim(1) ||
+        border.type() != hl::Int(64)) {
+      return std::nullopt;
+    }
+    const hl::Expr first = define(in_lane(position->size, int64(0)), i64);
+    const hl::Expr count =
+        spread(hl::cast<int32_t>(hl::clamp(border, first - 1, first + lanes_) - first), lanes_);
+    const hl::Expr a = lanes_are_first ? consecutive(0, lanes_) : count;
+    const hl::Expr b = lanes_are_first ? count : consecutive(0, lanes_);
+    return block_.define(node->op == Op::less ? a < b : a <= b, boolean);
   }
 
   hl::Expr load(const Expr& node) {

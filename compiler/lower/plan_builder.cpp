@@ -270,6 +270,15 @@ void PlanBuilder::add_launch(FusedKernel kernel, Positions& positions) {
     }
     for (const Tensor& buffer : part.outputs()) add_argument(launch.outputs, buffer);
   }
+  if (tile_fusion && tile_fusion->is_for_slow_bytes) {
+    for (const Tensor& buffer : groups[0].inputs()) add_argument(launch.inputs, buffer);
+  }
+  if (tile_fusion && tile_fusion->otherwise) {
+    for (const Group& group : tile_fusion->otherwise->sequel) {
+      std::ranges::for_each(group.inputs(), position_of);
+      std::ranges::for_each(group.outputs(), position_of);
+    }
+  }
   for (const Group& group : groups) {
     std::ranges::for_each(group.inputs(), position_of);
     std::ranges::for_each(group.outputs(), position_of);

@@ -31,7 +31,26 @@ Items constant_node(const NodeInHand& node) {
   return {node.builder.weight("", node.translator.file().array_of(name, attribute))};
 }
 
+/// Its graphs are only maps of the scores and of the weights, so they go in line, and fuse as any others do.
+Items flex_attention(const NodeInHand& node) {
+  TypedBuilder& builder = node.builder;
+  const auto modified = [&](const char* graph, Value x) {
+    if (!node.attributes.contains(graph)) return x;
+    const Items results = node.run(graph, {x});
+    if (results.size() != 1) fail("`{}`: got {} outputs, expected 1", graph, results.size());
+    return builder.step("ShapedLike", {results[0].tensor(), x})[0];
+  };
+  Attributes attributes;
+  for (const auto& [name, attribute] : node.attributes) {
+    if (attribute.plain) attributes.emplace(name, *attribute.plain);
+  }
+  const Value scores = builder.step("AttentionScores", {node.input(0), node.input(1)}, attributes)[0];
+  const Value weights = builder.standard("Softmax", {modified("score_mod", scores)});
+  return items_of(builder.step("AttentionMix", {modified("prob_mod", weights), node.input(2)}));
+}
+
 Expansion expansion_for(const proto::Node& node) {
+  if (node.domain == "ai.onnx.preview" && node.op == "FlexAttention") return flex_attention;
   static const Expansions all = [] {
     Expansions merged = {{"Constant", constant_node}};
     for (Expansions some : {control_flow_expansions(), sequence_expansions()}) {

@@ -75,6 +75,25 @@ const auto attention_op = define("Attention", attention,
                                   {"left_window_size", -1},
                                   {"right_window_size", -1}});
 
+// FlexAttention is these two, with its graphs and a softmax between them.
+Tensor flex_scores(const Tensor& q, const Tensor& k, std::optional<float> scale,
+                   std::optional<int64_t> softmax_precision) {
+  expect_rank(q, "Q", 4, 4);
+  expect_rank(k, "K", 4, 4);
+  const Tensor scores = scores_of(q, k, scale);
+  return softmax_precision ? cast_to(scores, dtype_from(*softmax_precision)) : scores;
+}
+const auto flex_scores_op =
+    define_step("AttentionScores", flex_scores, {"Q", "K", "scale", "softmax_precision"},
+                "The scaled products of each query with the keys");
+
+Tensor flex_mix(const Tensor& weights, const Tensor& v) {
+  expect_rank(v, "V", 4, 4);
+  return cast_to(mixed_by(widened(weights), v), v.dtype());
+}
+const auto flex_mix_op =
+    define_step("AttentionMix", flex_mix, {"weights", "V"}, "The values, mixed by each query's weights");
+
 Tensor rotary_embedding(const Tensor& x, const Tensor& cosines, const Tensor& sines,
                         const Optional& positions, bool is_interleaved, std::optional<int64_t> heads,
                         int64_t turned) {

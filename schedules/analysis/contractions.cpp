@@ -135,7 +135,7 @@ std::optional<Matmul> find_matmul(const Group& group) {
   const Reduction& sum = group.reductions[0];
   const Dim k_extent = count_of(group.reduction_axes);
   if (group.reduction_axes.empty() || k_extent == 0 ||
-      (has_index(k_extent) && group.loaded_indices.empty())) {
+      (uses_any(k_extent, group.parallel_axes) && group.loaded_indices.empty())) {
     return std::nullopt;
   }
   std::optional<Matmul> matmul = is_contraction(sum.combine, sum.value, group.parallel_axes)

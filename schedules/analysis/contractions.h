@@ -19,6 +19,11 @@
 namespace opsmith::detail {
 
 inline bool is_dot_product(const Expr& value) { return value->op == Op::dot || value->op == Op::dot_bytes; }
+/// Whether it reads f16 or bf16 as f32. A matmul does that to a block of either factor at a time.
+inline bool is_widened_load(const Expr& value) {
+  return value->op == Op::cast && value.dtype() == f32 && value->operands[0]->op == Op::read &&
+         (value->operands[0].dtype() == f16 || value->operands[0].dtype() == bf16);
+}
 bool is_sum_of_products(Op combine, const Expr& value);
 
 /// Whether a reduction is a contraction. With weights that have been packed, a matrix-vector product counts

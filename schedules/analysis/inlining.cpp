@@ -61,20 +61,35 @@ void drop_unit_axes(Stage& stage) {
   if (auto* reduce = std::get_if<Reduce>(&stage.body)) reduce->value = rewrite(reduce->value);
 }
 
-Tensor SharedMaps::shared(const Tensor& map) {
+std::string key_of_formula(const Tensor& tensor, const std::function<const Stage*(const Tensor&)>& identity) {
+  std::vector<Dim> axes = tensor->indices;
+  std::ranges::copy(tensor->inner_axes(), std::back_inserter(axes));
+  const Reduce* const reduce = tensor->reduction();
+  std::string key =
+      formatted("{} {} {}", to_string(tensor), reduce != nullptr ? static_cast<int>(reduce->combine) : -1,
+                tensor->impl_mode ? static_cast<int>(*tensor->impl_mode) : -1);
+  for (const SizeCheck& check : tensor->checks) {
+    key += formatted(" {} {} {}", check.got, static_cast<int>(check.relation), check.expected);
+  }
   Substitution numbered;
-  for (int i = 0; i < map.rank(); ++i) numbered.set(map->indices[i], Dim(formatted("__axis{}", i)));
-  std::string key = to_string(map);
+  for (size_t i = 0; i < axes.size(); ++i) {
+    key += formatted(" {}", numbered(extent_of(axes[i])));
+    numbered.set(axes[i], Dim(formatted("__axis{}", i)));
+  }
   std::unordered_map<const ExprNode*, size_t> numbers;
-  for (const Expr& node : post_order({map->value()})) {
+  for (const Expr& node : post_order({tensor->value()})) {
     const void* const source =
-        node->op == Op::read ? static_cast<const void*>(stage_of(tensor_of(node))) : node->table.get();
-    key += formatted("\n{} {} {:a} {} {}", static_cast<int>(node->op), node.dtype(), node->value,
-                     numbered(node->size), reinterpret_cast<uintptr_t>(source));
+        node->op == Op::read ? static_cast<const void*>(identity(tensor_of(node))) : node->table.get();
+    key += formatted("\n{} {} {:a} {} {} {}", static_cast<int>(node->op), node.dtype(), node->value,
+                     numbered(node->size), reinterpret_cast<uintptr_t>(source), node->may_be_empty);
     for (const Expr& operand : node->operands) key += formatted(" {}", numbers.at(node_of(operand)));
     numbers.emplace(node_of(node), numbers.size());
   }
-  return known_.try_emplace(key, map).first->second;
+  return key;
+}
+
+Tensor SharedMaps::shared(const Tensor& map) {
+  return known_.try_emplace(key_of_formula(map, stage_of), map).first->second;
 }
 
 }  // namespace opsmith::detail

@@ -14,6 +14,10 @@ Expr with_maps_inlined(const Expr& value, const Stage& reader, const Separation&
 /// An axis of one element is always at 0, and would only hide what the others do.
 void drop_unit_axes(Stage& stage);
 
+/// Equal for two maps or reductions only if they have the same elements, given that stages do which
+/// `identity` takes to the same one.
+std::string key_of_formula(const Tensor& tensor, const std::function<const Stage*(const Tensor&)>& identity);
+
 /// Gives maps with the same elements one stage.
 class SharedMaps {
  public:

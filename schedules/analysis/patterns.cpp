@@ -45,6 +45,7 @@ void classify_all(std::vector<Group>& groups) {
 TileFusion with_parts_classified(TileFusion fusion) {
   classify_all(fusion.setup);
   classify_all(fusion.parts);
+  classify_all(fusion.sequel);
   if (fusion.otherwise) {
     fusion.otherwise = std::make_shared<const TileFusion>(with_parts_classified(*fusion.otherwise));
   }

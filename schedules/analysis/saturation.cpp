@@ -7,11 +7,11 @@ namespace {
 
 const Dim& offset_of(const Expr& load) { return load->operands[0]->size; }
 
-Expr in_any(const std::vector<Expr>& firsts, const Dim& lane) {
+Expr combined(Op op, const std::vector<Expr>& firsts, const Dim& lane) {
   const auto in_lane = [&](const Expr& first) { return load(tensor_of(first), offset_of(first) + lane); };
-  Expr bits = in_lane(firsts[0]);
-  for (const Expr& first : std::span(firsts).subspan(1)) bits = bits | in_lane(first);
-  return bits;
+  Expr value = in_lane(firsts[0]);
+  for (const Expr& first : std::span(firsts).subspan(1)) value = make(op, {value, in_lane(first)});
+  return value;
 }
 
 }  // namespace
@@ -23,14 +23,14 @@ Tensor saturation_risks(const Tensor& panels) {
   indices.back() = new_index("i", 4);
   const Expr pair = word >> cast(indices.back() / 2 * 16, i32);
   // Two weights of opposite signs are safe, and 255 * 128 fits.
-  const Expr is_risky = make(Op::abs, {(pair << 24 >> 24) + (pair << 16 >> 24)}) > 128;
+  const Expr weight = max(make(Op::abs, {(pair << 24 >> 24) + (pair << 16 >> 24)}), 128);
   return make_tensor({.name = panels.name() + " risks",
                       .location = panels.location(),
                       .node = panels->node,
                       .dtype = u8,
                       .shape = extents_of(indices),
                       .indices = indices,
-                      .body = Reduce{Op::max, {column}, cast(is_risky, u8) << 7},
+                      .body = Reduce{Op::min, {column}, cast(INT16_MAX / cast(weight, f32), u8)},
                       .is_fence = true,
                       .weight_layout = {.is_prepacked = true}});
 }
@@ -52,7 +52,7 @@ std::optional<RiskLoads> risk_loads(const Matmul& matmul) {
 }
 
 Expr may_saturate(const std::vector<Expr>& activations, const std::vector<Expr>& risks, const Dim& lane) {
-  return bitcast(in_any(activations, lane) & in_any(risks, lane), i8) < 0;
+  return combined(Op::max, activations, lane) > combined(Op::min, risks, lane);
 }
 
 }  // namespace opsmith::detail

@@ -3,7 +3,7 @@
 // Before VNNI, x86 multiplies bytes fastest with pmaddubsw, which adds two neighbouring products in 16 bits:
 //
 //   255 * 127 + 255 * 127 = 64770     saturates
-//   127 * 127 + 127 * 127 = 32258     fits: the activations are below 128
+//   127 * 127 + 127 * 127 = 32258     fits: 32767 / 254 is 129
 //   255 * 100 + 255 * -90 =  2550     fits: the weights nearly cancel
 //
 // So it saturates only where large weights meet a large activation. The micro-kernel tests a run of K first,
@@ -13,8 +13,8 @@
 
 namespace opsmith::detail {
 
-/// For each row of `panels`, whose words hold four weights, a byte for each of the four. It is 128 if in some
-/// column that weight and its neighbour could saturate with an activation of 128 or more, and otherwise 0.
+/// For each row of `panels`, whose words hold four weights, a byte for each of the four: the largest
+/// activation with which that weight and its neighbour saturate in no column.
 Tensor saturation_risks(const Tensor& panels);
 
 /// The first of the bytes that a product of words reads at one term, from each of two arrays.

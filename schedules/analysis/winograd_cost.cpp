@@ -14,6 +14,10 @@ constexpr double weight_fetch_cost = 12;
 constexpr double transform_cost = 10;       // For each element of a tile, on its way in or out.
 constexpr double most_relative_cost = 0.8;  // The estimate is rough, and a direct sum needs no guard.
 
+constexpr double pair_cost = 1.25;  // Of a product of i16, beside one of bytes that is checked first.
+constexpr double most_exact_channels =
+    INT32_MAX / (4.0 * 9 * 255 * 128);  // Four times a sum has to fit an i32.
+
 constexpr double most_weights = 5 << 20;  // They grow up to fourfold, and then come from memory.
 constexpr double fewest_tiles = 4;        // For a register tile to share each weight.
 constexpr double fewest_channels = 16;    // The transforms' lanes run along them.
@@ -23,7 +27,7 @@ constexpr int64_t usual_extent = 32;      // The guess for a symbolic height or 
 
 std::optional<Sliding> winograd_windows(const Expr& image, const std::vector<Dim>& parallel_axes,
                                         const std::vector<Dim>& k_axes) {
-  if (image.dtype() != f32 || k_axes.size() < 2 || k_axes.size() > 3) return std::nullopt;
+  if (k_axes.size() < 2 || k_axes.size() > 3) return std::nullopt;
   const Sliding sliding = find_slides(image, parallel_axes, {k_axes.begin(), k_axes.end() - 1});
   const auto is_dense = [](const Slide& slide) {
     return slide.stride == 1 && slide.dilation == 1 && extent_of(slide.tap) == 3;
@@ -36,8 +40,10 @@ std::optional<Sliding> winograd_windows(const Expr& image, const std::vector<Dim
 WinogradChoice choose_winograd(const Expr& image, const std::vector<Dim>& parallel_axes,
                                const std::vector<Dim>& k_axes, const Dim& n) {
   const std::optional<Sliding> sliding = winograd_windows(image, without_units(parallel_axes), k_axes);
-  if (!sliding) return {};
-  const auto channels = static_cast<double>(extent_of(k_axes.back()).evaluate());
+  if (!sliding || (image.dtype() != f32 && image.dtype() != u8)) return {};
+  const bool is_of_bytes = image.dtype() == u8;
+  const auto channels = static_cast<double>(extent_of(k_axes.back()).evaluate() * (is_of_bytes ? 4 : 1));
+  if (is_of_bytes && (channels > most_exact_channels || sliding->slides.size() < 2)) return {};
   const auto filters = static_cast<double>(extent_of(n).evaluate());
 
   // Threads that have no blocks of filters to share each fetch them all.
@@ -54,9 +60,11 @@ WinogradChoice choose_winograd(const Expr& image, const std::vector<Dim>& parall
     }
     if (m > 1 && (tiles < fewest_tiles || points * channels * filters > most_weights)) return HUGE_VAL;
     const double transforms = m > 1 ? transform_cost * tiles * (channels + filters) : 0;
-    return points * (((tiles + fetching) * channels * filters) + transforms);
+    // A weight then takes two bytes and not one.
+    const double weights = m > 1 && is_of_bytes ? (tiles * pair_cost) + (2 * fetching) : tiles + fetching;
+    return points * ((weights * channels * filters) + transforms);
   };
-  const int m = cost(4) < cost(2) ? 4 : 2;
+  const int m = !is_of_bytes && cost(4) < cost(2) ? 4 : 2;
   const bool pays = std::min(channels, filters) >= fewest_channels && cost(m) < most_relative_cost * cost(1);
   return pays ? WinogradChoice{m, cost(m) / cost(1)} : WinogradChoice{};
 }

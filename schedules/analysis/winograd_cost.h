@@ -18,7 +18,8 @@ struct WinogradChoice {
   double relative_cost = 1;  // Beside a direct sum.
 };
 
-/// For a convolution of `image` with constant filters.
+/// For a convolution of `image` with constant filters. An image of bytes has four channels to each point of
+/// K.
 WinogradChoice choose_winograd(const Expr& image, const std::vector<Dim>& parallel_axes,
                                const std::vector<Dim>& k_axes, const Dim& n);
 

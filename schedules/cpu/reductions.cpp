@@ -39,7 +39,7 @@ LoopNest in_passes(std::string rule, Group group, const Dim& tile_rows, Reducer 
       contiguity(group, tile.parallel_axes.back()) > contiguity(group, tile.reduction_axes.back());
   for (const Dim& axis : tile.reduction_axes) {
     points.insert(points.end() - (rows_are_inner ? 1 : 0), axis);
-    capacities.insert(capacities.end() - (rows_are_inner ? 1 : 0), extent_of(axis));
+    capacities.insert(capacities.end() - (rows_are_inner ? 1 : 0), capacity_of(axis));
   }
   ReductionPassOptions options{.rows = row_slots, .reductions_can_write = reducer == reduce_rows};
   const Dim capacity = product_of(capacities);

@@ -24,8 +24,6 @@ void add_update(Group& group, const Member& member, const std::vector<Expr>& for
       {stage, offset, combine ? make(*combine, {load(stage, offset), formulas.back()}) : formulas.back()}};
 }
 
-Expr new_total(DType dtype) { return read(new_buffer("total", dtype, 1), {}); }
-
 /// `formulas` are its terms, and then the values of its loaded indices.
 void add_tuple(Group& group, const GeneralReduce& reduce, const std::vector<Expr>& formulas) {
   for (size_t i = 0; i < reduce.terms.size(); ++i) {

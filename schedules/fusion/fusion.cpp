@@ -28,7 +28,9 @@
 namespace opsmith::detail {
 namespace {
 
-constexpr int cheap_cost = 4;             // Recomputing this much is no worse than a store and a load.
+constexpr int cheap_cost = 4;  // Recomputing this much is no worse than a store and a load.
+constexpr int cheap_mask_cost =
+    24;  // A mask that is stored takes the square of its inputs, and hides its bounds.
 constexpr size_t max_cheap_sites = 4;     // Each is a copy of the code.
 constexpr size_t max_group_stages = 256;  // LLVM's time grows faster than the code does.
 constexpr size_t max_index_text = 400;    // Views of views can double an index each time.
@@ -40,11 +42,15 @@ struct Facts {
   int cost = 0;                      // Of computing an element from placeholders and reductions.
   std::vector<Dim> reduced_extents;  // If it is a reduction, or a map of one with no more elements.
   bool ends_contraction = false;
-  int reads = 0;  // Of it, in all the formulas.
+  bool only_widens = false;  // It is f16 or bf16 as f32, or a view of that.
+  bool is_outer = false;     // It is a matrix that is made of vectors, as a mask is of its indices.
+  int reads = 0;             // Of it, in all the formulas.
   std::vector<Site> sites;
   std::vector<size_t> gathering_groups;  // These read it at indices that are no site, so from memory.
   std::vector<std::optional<Tensor>> components;  // Those that are needed of a recurrence.
 };
+
+ptrdiff_t axis_count(const Tensor& stage) { return stage.rank() - std::ranges::count(stage.shape(), Dim(1)); }
 
 bool moves(const Site& site, const Dim& axis) {
   return std::ranges::any_of(site.indices, [&](const Dim& index) { return depends_on(index, axis); });
@@ -90,7 +96,7 @@ class Fuser {
   Fuser(const std::vector<Tensor>& results, const Separation& separation, bool is_for_gpu,
         bool is_in_a_task = false)
       : separation_(separation), is_for_gpu_(is_for_gpu), is_in_a_task_(is_in_a_task) {
-    std::vector<Tensor> stages = stages_of(results);
+    const std::vector<Tensor> stages = stages_of(results);
     steps_ = Steps(stages);
     for (const Tensor& stage : stages) {
       learn_facts(stage);
@@ -99,14 +105,9 @@ class Fuser {
     for (const Tensor& end : ends_of_contractions(stages, results)) {
       facts_.at(stage_of(end)).ends_contraction = true;
     }
-    // Results that nothing reads go first, largest first, so that they can share groups.
-    const auto priority = [&](const Tensor& stage) {
-      return facts_.at(stage_of(stage)).reads > 0 ? -1 : std::ssize(without_units(stage->indices));
-    };
-    std::ranges::stable_sort(stages, {}, priority);
     std::unordered_set<const Stage*> is_result;
     for (const Tensor& result : results) is_result.insert(stage_of(result));
-    for (const Tensor& stage : stages | std::views::reverse) {
+    for (const Tensor& stage : placing_order(results)) {
       if (!stage->is_given() && stage.shape().element_count() != 0) {
         place(stage, is_result.contains(stage_of(stage)));
       }
@@ -117,6 +118,27 @@ class Fuser {
   std::vector<Draft> drafts_in_running_order() const { return {drafts_.rbegin(), drafts_.rend()}; }
 
  private:
+  /// Readers come before what they read. Results that nothing reads go first, largest first, so that they can
+  /// share groups. But a statistic of rows goes as late as it can, when the groups that have those rows are
+  /// there.
+  std::vector<Tensor> placing_order(const std::vector<Tensor>& results) const {
+    ptrdiff_t most_axes = 0;
+    for (const Tensor& result : results) most_axes = std::max(most_axes, axis_count(result));
+    const auto is_statistic = [&](const Tensor& stage) {
+      const Facts& facts = facts_.at(stage_of(stage));
+      return facts.reads == 0 && !facts.reduced_extents.empty() && !facts.ends_contraction &&
+             axis_count(stage) < most_axes;
+    };
+    std::vector<Tensor> stages = results;
+    std::ranges::stable_partition(stages, is_statistic);
+    stages = stages_of(stages);
+    std::ranges::stable_sort(stages, {}, [&](const Tensor& stage) {
+      return facts_.at(stage_of(stage)).reads > 0 || is_statistic(stage) ? -1 : axis_count(stage);
+    });
+    std::ranges::reverse(stages);
+    return stages;
+  }
+
   void learn_facts(const Tensor& stage) {
     Facts& facts = facts_[stage_of(stage)];
     if (const Reduce* reduce = stage->reduction()) {
@@ -128,9 +150,13 @@ class Fuser {
     }
     if (stage->as<Map>() == nullptr) return;
     facts.cost = cost_of({stage->value()});
+    facts.is_outer = axis_count(stage) > 1;
     for (const Expr& read : reads_of(stage)) {
       const Facts& producer = facts_.at(stage_of(tensor_of(read)));
       facts.cost = std::min(facts.cost + producer.cost, highest_cost);
+      facts.is_outer &= producer.is_outer || axis_count(tensor_of(read)) < 2;
+      facts.only_widens =
+          is_widened_load(stage->value()) || (stage->value()->op == Op::read && producer.only_widens);
       if (facts.reduced_extents.empty() &&
           tensor_of(read).shape().element_count() == stage.shape().element_count()) {
         facts.reduced_extents = producer.reduced_extents;
@@ -282,14 +308,18 @@ class Fuser {
     if (!std::ranges::all_of(facts.sites, [&](const Site& site) { return may_enter(stage, site); })) {
       return false;
     }
-    if (facts.sites.size() == 1 && is_padding(stage) && can_pad(drafts_[facts.sites[0].group])) {
+    // What looks like padding after a contraction, and adds no elements, is a mask, and belongs in its
+    // epilogue.
+    if (facts.sites.size() == 1 && is_padding(stage) && !facts.ends_contraction &&
+        can_pad(drafts_[facts.sites[0].group])) {
       add_member(stage, facts.sites[0], Member::Role::inlined);
       return true;
     }
     // A contraction reads each element many times, and has no instruction to spare.
     const auto feeds_contraction = [&](const Site& site) {
       const Draft& draft = drafts_[site.group];
-      return draft.has_contraction && !is_copied(site) &&
+      const bool widens_blocks = facts.only_widens && draft.reduction_axes.size() == 1 && !is_for_gpu_;
+      return draft.has_contraction && !is_copied(site) && !widens_blocks &&
              std::ranges::any_of(draft.reduction_axes, [&](const Dim& axis) { return moves(site, axis); });
     };
     // A view of what is stored anyway costs nothing, whatever that took to compute.
@@ -313,7 +343,8 @@ class Fuser {
       return refuse("it is the epilogue of a contraction, which cannot share its reader's loop");
     } else if (has_one_site) {
       // What follows a reduction is worked out once per row, however many points read it.
-      if (facts.cost > cheap_cost && !is_free && facts.reduced_extents.empty() &&
+      const int most_cost = facts.is_outer && stage.dtype() == boolean ? cheap_mask_cost : cheap_cost;
+      if (facts.cost > most_cost && !is_free && facts.reduced_extents.empty() &&
           is_repeated(stage, facts.sites[0])) {
         return refuse("it is costly, and its reader would compute each element several times");
       }

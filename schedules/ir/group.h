@@ -34,6 +34,9 @@ std::vector<Expr> values_of(const std::vector<Write>& writes);
 /// Memory or registers that a schedule introduces.
 Tensor new_buffer(const std::string& name, DType dtype, const Dim& elements);
 
+/// A node that stands for the result of a reduction.
+inline Expr new_total(DType dtype) { return read(new_buffer("total", dtype, 1), {}); }
+
 /// The points that `axes` have between them.
 inline Dim count_of(const std::vector<Dim>& axes) { return product_of(extents_of(axes)); }
 
@@ -111,7 +114,8 @@ struct Matmul {
 /// Makes a part of a `TileFusion` run only where `holds` is true, which may read only scratch memory.
 struct Condition {
   Expr holds;
-  std::vector<Dim> for_each = {};  // Loops that go outside the test.
+  std::vector<Dim> for_each = {};   // Loops that go outside the test.
+  Dim lane = new_index("lane", 1);  // It is enough that it holds in one.
 };
 
 struct StepLoop;
@@ -195,7 +199,14 @@ struct TileFusion {
   std::vector<Group> setup;
   std::vector<Dim> block_axes;
   std::vector<Group> parts;
+  std::vector<CheckedIndex>
+      loaded_indices;  // From what the first part writes, for the others. They are in range.
   std::vector<Tensor> scratch;
+  std::optional<Group> prologue;  // A kernel that has to run first, and that only the parts read.
+  std::vector<Group> sequel;      // Kernels that run after it, and finish its work.
+  bool are_siblings = false;      // Then it has only parts, whose own tasks make its grid: see siblings.h.
+  bool is_for_slow_bytes =
+      false;  // Where one instruction adds up four products of bytes, its group is faster.
   /// It suits the sizes and threads for which this is not negative.
   Dim when;
   std::shared_ptr<const TileFusion> otherwise;  // Without one, the groups then run one by one.

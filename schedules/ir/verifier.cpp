@@ -107,7 +107,13 @@ void check_tile_fusion(const TileFusion& fusion) {
     }
   };
   check_parts(fusion.setup, task);
-  check_parts(fusion.parts, task.with(fusion.block_axes));
+  IndexScope block = task.with(fusion.block_axes);
+  for (const CheckedIndex& loaded : fusion.loaded_indices) {
+    block.check({loaded.value});
+    block = block.with({loaded.index});
+  }
+  check_parts(fusion.parts, block);
+  check_parts(fusion.sequel, {});
   if (fusion.otherwise) check_tile_fusion(*fusion.otherwise);
 }
 

@@ -24,69 +24,10 @@ namespace {
 
 constexpr int64_t bytes_per_run = 16;  // The fewest that `risk_loads` looks at.
 
-/// A factor, as an i32 that fits an i16, times what does not change along K.
-struct Quantised {
-  Expr whole;
-  std::vector<Expr> scales = {};
-};
-
-std::optional<Quantised> as_quantised(const Expr& factor, const std::vector<Dim>& k_axes) {
-  const std::vector<Expr>& operands = factor->operands;
-  if (is_whole_number(factor.dtype())) {
-    return range_of(factor).fits(i16) ? std::optional(Quantised{cast(factor, i32)}) : std::nullopt;
-  }
-  if (factor.dtype() != f32) return std::nullopt;
-  if (factor->op == Op::cast) return as_quantised(operands[0], k_axes);
-  if (factor->op == Op::constant && convert(factor->value, i16) == factor->value) {
-    return Quantised{cast(factor, i32)};
-  }
-  for (int side = 0; factor->op == Op::multiply && side < 2; ++side) {
-    std::optional<Quantised> other =
-        uses_any(operands[side], k_axes) ? std::nullopt : as_quantised(operands[1 - side], k_axes);
-    if (!other) continue;
-    other->scales.push_back(operands[side]);
-    return other;
-  }
-  if (factor->op == Op::select && operands[2]->op == Op::constant && operands[2]->value == 0) {
-    std::optional<Quantised> padded = as_quantised(operands[1], k_axes);
-    if (padded) padded->whole = select(operands[0], padded->whole, 0);
-    return padded;
-  }
-  if (factor->op != Op::subtract) return std::nullopt;
-  const std::optional<Quantised> a = as_quantised(operands[0], k_axes);
-  const std::optional<Quantised> b = as_quantised(operands[1], k_axes);
-  return a && b && a->scales.empty() && b->scales.empty() ? as_quantised(a->whole - b->whole, k_axes)
-                                                          : std::nullopt;
-}
-
 bool has_small_integers(const Expr& factor) {
   return std::ranges::any_of(post_order({factor}), [](const Expr& node) {
     return is_whole_number(node.dtype()) && node.dtype() != i64;
   });
-}
-
-/// A factor, as what fits a byte plus what does not change along K.
-struct Bytes {
-  Expr byte;
-  std::optional<Expr> offset = std::nullopt;
-};
-
-std::optional<Bytes> as_bytes(const Expr& whole, DType dtype, const std::vector<Dim>& k_axes) {
-  const std::vector<Expr>& operands = whole->operands;
-  const Interval range = range_of(whole);
-  if (range.fits(dtype)) return Bytes{whole};
-  const Expr shift = constant(range.low - lowest(dtype), i32);
-  if (range.high - range.low <= 255) return Bytes{whole - shift, shift};
-  if (whole->op == Op::select && operands[2]->op == Op::constant) {
-    const std::optional<Bytes> inner = as_bytes(operands[1], dtype, k_axes);
-    const Expr padding = inner && inner->offset ? operands[2] - *inner->offset : operands[2];
-    if (!inner || !range_of(padding).fits(dtype)) return std::nullopt;
-    return Bytes{select(operands[0], inner->byte, padding), inner->offset};
-  }
-  if (whole->op != Op::subtract || uses_any(operands[1], k_axes)) return std::nullopt;
-  std::optional<Bytes> bytes = as_bytes(operands[0], dtype, k_axes);
-  if (bytes) bytes->offset = bytes->offset.value_or(constant(0, i32)) - operands[1];
-  return bytes;
 }
 
 /// The axis whose neighbouring terms are paired. A window's taps cannot be made even by adding one.
@@ -165,8 +106,8 @@ class DotProducts {
     const Expr first = made_of(reduce->value->operands[0], stage);
     const std::optional<Quantised> a = as_quantised(first, k_axes);
     const std::optional<Quantised> b = as_quantised(second, k_axes);
-    if (a && b) {
-      return is_weight(a->whole) ? in_words(stage, *b, *a, k_axes) : in_words(stage, *a, *b, k_axes);
+    if (a && b && a->integer && b->integer) {
+      return is_weight(*a->integer) ? in_words(stage, *b, *a, k_axes) : in_words(stage, *a, *b, k_axes);
     }
     return is_weight(first) ? in_blocks(stage, first, second, k_axes)
                             : in_blocks(stage, second, first, k_axes);
@@ -191,39 +132,39 @@ class DotProducts {
     return read(factors_.shared(tensor_of(own)), own->operands);
   }
 
-  std::optional<Stage> in_words(Stage stage, const Quantised& a, const Quantised& b,
+  std::optional<Stage> in_words(Stage stage, const Quantised& first, const Quantised& second,
                                 const std::vector<Dim>& k_axes) {
+    const Expr a = first.integer.value_or(first.whole);
+    const Expr b = second.integer.value_or(second.whole);
     const std::vector<Dim> parallel_axes = without_units(stage.indices);
-    const std::optional<Dim> axis = axis_to_pair(stage, a.whole, b.whole, k_axes);
-    const Number largest_term =
-        std::max<Number>(range_of(a.whole).magnitude() * range_of(b.whole).magnitude(), 1);
+    const std::optional<Dim> axis = axis_to_pair(stage, a, b, k_axes);
+    const Number largest_term = std::max<Number>(range_of(a).magnitude() * range_of(b).magnitude(), 1);
     const bool may_wrap =
         !proves_at_most(product_of(extents_of(k_axes)), static_cast<int64_t>(INT32_MAX / largest_term));
-    if (!axis || is_weight(a.whole) || own_axes(b.whole, a.whole, parallel_axes).empty() ||
-        (own_axes(a.whole, b.whole, parallel_axes).empty() && !is_weight(b.whole)) ||
-        (stage.dtype == f32 && may_wrap)) {
+    if (!axis || is_weight(a) || own_axes(b, a, parallel_axes).empty() ||
+        (own_axes(a, b, parallel_axes).empty() && !is_weight(b)) || (stage.dtype == f32 && may_wrap)) {
       return std::nullopt;
     }
 
-    const std::optional<Bytes> weights = is_weight(b.whole) ? as_bytes(b.whole, i8, k_axes) : std::nullopt;
-    const std::optional<Bytes> bytes =
-        weights && suits_bytes(stage, a.whole, *axis) ? as_bytes(a.whole, u8, k_axes) : std::nullopt;
+    const std::optional<Quantised> weights = is_weight(b) ? second.within(i8) : std::nullopt;
+    const std::optional<Quantised> bytes =
+        weights && suits_bytes(stage, a, *axis) ? first.within(u8) : std::nullopt;
     const Words words(*axis, bytes ? 4 : 2, bytes ? bytes_per_run : 2);
     Stage total = stage;
     total.dtype = i32;
     total.body = Reduce{Op::add, with_replaced(k_axes, *axis, words.term), 0};
     const Expr left =
-        stored_as(bytes ? u8 : i16, total, words.at_terms(bytes ? bytes->byte : a.whole), words.term);
-    const Expr right = weights              ? words.padded(weights->byte)
-                       : is_weight(b.whole) ? words.padded(b.whole)
-                                            : stored_as(i16, total, words.padded(b.whole), std::nullopt);
+        stored_as(bytes ? u8 : i16, total, words.at_terms(bytes ? bytes->whole : a), words.term);
+    const Expr right = weights        ? words.padded(weights->whole)
+                       : is_weight(b) ? words.padded(b)
+                                      : stored_as(i16, total, words.padded(b), std::nullopt);
     const auto word = [&](const Expr& value) {
       return cast(words.side_by_side(value, bytes ? u8 : u16, u32), i32);
     };
-    const Expr second =
+    const Expr right_word =
         weights && !bytes ? make(Op::widen_pair, {words.side_by_side(right, u8, u16)}) : word(right);
     total.body = Reduce{Op::add, with_replaced(k_axes, *axis, words.word),
-                        make(bytes ? Op::dot_bytes : Op::dot, {word(left), second})};
+                        make(bytes ? Op::dot_bytes : Op::dot, {word(left), right_word})};
 
     // (A + p)(B + q) is AB + qA + p(B + q).
     std::vector<Expr> corrections;
@@ -231,15 +172,15 @@ class DotProducts {
       corrections.push_back(*weights->offset *
                             sums_of(Rewriter({{words.term}, {*axis}})(left), stage, k_axes));
     }
-    if (bytes && bytes->offset) corrections.push_back(*bytes->offset * sums_of(b.whole, stage, k_axes));
+    if (bytes && bytes->offset) corrections.push_back(*bytes->offset * sums_of(b, stage, k_axes));
     if (stage.dtype == i32 && corrections.empty()) return total;
 
     total.is_fence = false;
     Expr value = element(make_tensor(total), stage.indices);
     for (const Expr& correction : corrections) value = value + correction;
     value = cast(value, stage.dtype);
-    std::vector<Expr> scales = a.scales;
-    scales.insert(scales.end(), b.scales.begin(), b.scales.end());
+    std::vector<Expr> scales = first.scales;
+    scales.insert(scales.end(), second.scales.begin(), second.scales.end());
     for (const Expr& scale : scales) value = value * scale;
     stage.body = Map{value};
     return stage;
@@ -247,15 +188,15 @@ class DotProducts {
 
   /// The contraction's loop unpacks both factors, so the activations' bytes get a stage of their own.
   std::optional<Stage> in_blocks(Stage stage, const Expr& weights, const Expr& activations,
-                                 const std::vector<Dim>& k_axes) const {
+                                 const std::vector<Dim>& k_axes) {
     std::optional<ScaledBlocks> blocks = is_weight(weights) && !is_weight(activations)
                                              ? as_scaled_blocks(weights, activations, k_axes)
                                              : std::nullopt;
     if (!blocks) return std::nullopt;
     Reduce& reduce = stage.body.emplace<Reduce>(Reduce{Op::add, {blocks->block, blocks->term}, 0});
-    Scaled& bytes = blocks->activations;
-    bytes.whole = stored_factor(stage, cast(bytes.whole, i8));
-    if (cost_of({bytes.scale}) > 1) bytes.scale = stored_factor(stage, bytes.scale);
+    Quantised& bytes = blocks->activations;
+    bytes.whole = stored_as(i8, stage, bytes.whole, std::nullopt);
+    if (cost_of({bytes.scale()}) > 1) bytes.scales = {stored_as(f32, stage, bytes.scale(), std::nullopt)};
     reduce.value = bytes.value() * blocks->weights.value();
     return stage;
   }

@@ -28,16 +28,16 @@ double terms_of(const Stage& stage, const Batches& batches) {
          (stage.as<Join>() != nullptr ? 1 : estimate_count(stage.inner_axes()));
 }
 
-/// A broadcast has only those of its source.
-double elements_behind(Tensor tensor, const Batches& batches) {
-  double elements = estimate(tensor.shape().element_count(), batches);
-  constexpr int most_views = 4;
-  for (int view = 0; view < most_views && tensor->as<Map>() != nullptr && tensor->value()->op == Op::read;
-       ++view) {
-    tensor = Tensor(tensor_of(tensor->value()));
-    elements = std::min(elements, estimate(tensor.shape().element_count(), batches));
+/// A broadcast has only those of its source, and so has a map of one.
+double elements_behind(const Tensor& tensor, const Batches& batches, int most_maps = 4) {
+  const double own = estimate(tensor.shape().element_count(), batches);
+  if (tensor->as<Map>() == nullptr || most_maps == 0) return own;
+  double most = 1;
+  for (const Expr& read : reads_of(tensor)) {
+    most = std::max(most, elements_behind(tensor_of(read), batches, most_maps - 1));
+    if (most >= own) break;
   }
-  return elements;
+  return std::min(own, most);
 }
 
 double stencil_cost(const Stage& stage, const Stencil& stencil, const Batches& batches) {

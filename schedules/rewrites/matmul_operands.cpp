@@ -41,12 +41,19 @@ std::vector<Tensor> split_grouped_contractions(const std::vector<Tensor>& tensor
   });
 }
 
+bool is_worth_storing(const Expr& a, const std::vector<Dim>& k_axes) {
+  const std::vector<Dim> k = without_units(k_axes);
+  const bool widens_rows = is_widened_load(a) && k.size() == 1 && !a->operands[0]->operands.empty() &&
+                           a->operands[0]->operands.back()->size == k[0];
+  return cost_of({a}) > 0 && !widens_rows;
+}
+
 std::vector<Tensor> store_computed_operands(const std::vector<Tensor>& tensors) {
   return rewrite_stages(tensors, [](Stage stage) {
     if (!is_contraction(stage)) return make_tensor(std::move(stage));
     const Reduce& sum = *stage.reduction();
     const Matmul matmul = as_matmul(sum.value, without_units(stage.indices), /*k=*/{});
-    if (cost_of({matmul.a}) > 0) {
+    if (is_worth_storing(matmul.a, sum.axes)) {
       const Expr a = stored_factor(stage, matmul.a);
       const bool is_first = node_of(matmul.a) == node_of(sum.value->operands[0]);
       stage.body = Reduce{Op::add, sum.axes, is_first ? a * matmul.b : matmul.b * a};

@@ -13,6 +13,8 @@ std::vector<Tensor> split_grouped_contractions(const std::vector<Tensor>& tensor
 /// A is loaded in the innermost loop, which has no instruction to spare. So where a formula computes it in
 /// place, such as with a select for padding, this gives it a stage of its own.
 std::vector<Tensor> store_computed_operands(const std::vector<Tensor>& tensors);
+/// Whether it would. The matmul rule widens rows of f16 or bf16 itself.
+bool is_worth_storing(const Expr& a, const std::vector<Dim>& k_axes);
 
 /// The factor as a read of a stage of its own, with `last` as its last axis if that is given. A window's
 /// output axis and tap become one axis there, so that a padded image is stored once, and not once for each

@@ -55,7 +55,7 @@ ImageReading reading_of(const Expr& image, const std::vector<Dim>& parallel_axes
     reading.k_axes.back() = new_index("k", count_of(joined));
     reading.to_k = {joined, unflatten(reading.k_axes.back(), extents_of(joined))};
   }
-  if (allows_winograd && !proves_at_most(extent_of(channels[0]), panel_width - 1)) {
+  if (allows_winograd && image.dtype() == f32 && !proves_at_most(extent_of(channels[0]), panel_width - 1)) {
     reading.winograd = choose_winograd(Rewriter(reading.to_k)(image), parallel_axes, reading.k_axes, n);
   }
   return reading.winograd.m > 0 ? reading : ImageReading{k_axes};
@@ -117,7 +117,7 @@ std::optional<PackedWeights> WeightPacker::pack(Stage& stage) {
   if (!proves_at_most(is_matvec ? panel_width : fewest_lanes, extent_of(n))) return std::nullopt;
 
   // Until the weights were known, a computed factor may have passed for B, and so not have been stored.
-  if (reduce.value->op == Op::multiply && is_weight(factor) && !is_matvec && cost_of({a}) > 0) {
+  if (reduce.value->op == Op::multiply && is_weight(factor) && !is_matvec && is_worth_storing(a, k_axes)) {
     a = stored_factor(stage, a);
   }
 
@@ -132,7 +132,9 @@ std::optional<PackedWeights> WeightPacker::pack(Stage& stage) {
   a = Rewriter(reading.to_k)(a);
   factor = Rewriter(reading.to_k)(factor);
   k_axes = reading.k_axes;
-  const int winograd_m = reading.winograd.m;
+  const bool is_of_bytes = reduce.value->op == Op::dot_bytes && !options_.is_for_gpu && outer.empty();
+  const int winograd_m =
+      is_of_bytes ? choose_winograd(loads_in({a})[0], stage.indices, k_axes, n).m : reading.winograd.m;
   const StorePanels store = [&](const Panels& panels) {
     return element(
         stored(stage, panels.indices, panels.value, {.is_in_panels = true, .winograd_m = winograd_m}),

@@ -13,6 +13,9 @@ constexpr double block_overhead = 50;  // Of starting a part's loops.
 constexpr double edge_share = 0.02;    // Of the arithmetic, which shorter loops lose at their edges.
 constexpr double even_blocks = 32;     // With as many, threads finish as evenly as they do in any kernel.
 constexpr double streamed_run = 256;   // The bytes that could be read in the time that finding a run takes.
+// What passes between two products of activations grows as the square of those. Not to store it is worth this
+// share of the work, even at sizes where it would fit a cache.
+constexpr double square_share = 0.1;
 constexpr double usual_mr = 6;
 constexpr double short_block = 8 * launch_cost;  // Further threads could hardly share one.
 // What repays compiling each group a second time, for when there are too many threads: a share of the work,
@@ -50,6 +53,7 @@ class ClusterCost {
     const double idling = std::max((work / blocks_) - (work / even_blocks) - (2 * launch_cost), 0.0);
     const double compiling =
         (work * fallback_share) + (least_gain * static_cast<double>(cluster_.parts().size()));
+    if (has_square()) saved += work * square_share;
     return saved - (work * edge_share) - idling - (needs_fallback() ? compiling : 0);
   }
 
@@ -70,6 +74,19 @@ class ClusterCost {
 
  private:
   static bool follows_band(const Region& region) { return std::ranges::any_of(region, &Span::follows_band); }
+
+  /// Whether a matrix between two products is, or may grow, larger than both of their B's.
+  bool has_square() const {
+    const std::vector<Part>& parts = cluster_.parts();
+    const Work& root = flow_.work(parts[0].draft);
+    return root.multiplies_activations && std::any_of(parts.begin() + 1, parts.end(), [&](const Part& part) {
+             const std::optional<Matmul>& first = flow_.work(part.draft).matmul;
+             if (!first || !root.matmul || part.locals.empty() || !shares_b(cluster_, part)) return false;
+             const Dim depths = count_of(first->k) + root.matmul->n_extent();
+             return depths.is_constant() && (!first->n_extent().is_constant() ||
+                                             flow_.estimate(first->m_extent()) > flow_.estimate(depths));
+           });
+  }
 
   double bytes_of(const Tensor& tensor) const {
     return flow_.estimate(tensor.shape().element_count()) * size_of(tensor.dtype());

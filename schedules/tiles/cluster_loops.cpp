@@ -11,6 +11,8 @@
 #include "opsmith/schedules/fusion/in_place.h"
 #include "opsmith/schedules/ir/machine.h"
 #include "opsmith/schedules/tiles/cluster_cost.h"
+#include "opsmith/schedules/tiles/few_rows.h"
+#include "opsmith/schedules/tiles/masked_columns.h"
 
 namespace opsmith::detail {
 namespace {
@@ -40,8 +42,8 @@ auto order_of_sums(const Group& group) {
 class ClusterLoops {
  public:
   ClusterLoops(const Dataflow& flow, const std::vector<size_t>& members, std::vector<Cut> cuts,
-               bool packs_once)
-      : flow_(flow), members_(members), cuts_(std::move(cuts)), packs_once_(packs_once) {}
+               bool packs_once, const std::optional<MaskedColumns>& masked)
+      : flow_(flow), members_(members), cuts_(std::move(cuts)), packs_once_(packs_once), masked_(masked) {}
 
   std::optional<TileFusion> write() {
     for (Cut& cut : cuts_) add_loops(cut);
@@ -50,12 +52,21 @@ class ClusterLoops {
                              [&](size_t i) { return cluster.try_to_add(i); })) {
       return std::nullopt;
     }
+    std::optional<BlockColumns> columns;
+    if (masked_) {
+      columns = BlockColumns::of_box(
+          *masked_, std::ranges::find(cluster.parts(), masked_->scores, &Part::draft)->box, fusion_);
+    }
     for (const Part& part : cluster.parts() | std::views::reverse) {
       for (const auto& [tensor, region] : part.locals) {
         locals_.push_back({tensor, block_of(tensor, region), region});
       }
-      Group group = simplify_axes(finish(within(flow_.draft(part.draft), part.box, locals_)));
+      Group group = finish(within(flow_.draft(part.draft), part.box, locals_));
+      const bool is_masked = columns && masked_ && masked_->axes.contains(part.draft);
+      if (!is_masked) group = simplify_axes(std::move(group));  // Its columns have to stay one axis.
       if (packs_once_ && shares_b(cluster, part)) group = with_b_packed_once(std::move(group));
+      if (is_masked)
+        group = simplify_axes(columns->restricted(std::move(group), masked_->axes.at(part.draft)));
       fusion_.parts.push_back(std::move(group));
     }
     share_scratch();
@@ -90,8 +101,11 @@ class ClusterLoops {
               ceil_div(threads, others));
       const Dim each = max(ceil_div(blocks, max(tasks, 1)), 1);
       const Dim task = fusion_.grid.emplace_back(new_index("task", ceil_div(blocks, each)));
-      block = (task * each) +
-              fusion_.block_axes.emplace_back(new_index("block", min(each, blocks - (task * each))));
+      // Under a mask the later blocks may be the longer, so they are dealt out in turn.
+      const Dim count =
+          masked_ ? ceil_div(blocks - task, extent_of(task)) : min(each, blocks - (task * each));
+      const Dim own = fusion_.block_axes.emplace_back(new_index("block", count));
+      block = masked_ ? (own * extent_of(task)) + task : (task * each) + own;
     } else {
       block = fusion_.grid.emplace_back(new_index("block", blocks));
     }
@@ -159,6 +173,7 @@ class ClusterLoops {
   const std::vector<size_t>& members_;
   std::vector<Cut> cuts_;
   bool packs_once_;
+  const std::optional<MaskedColumns>& masked_;
   std::vector<LocalBlock> locals_;
   TileFusion fusion_;
 };
@@ -171,7 +186,9 @@ std::optional<TileFusion> loops_for(const Dataflow& flow, const std::vector<size
   for (const size_t member : members | std::views::drop(1)) widths.try_to_add(member);
   const bool packs_once =
       std::ranges::any_of(widths.parts(), [&](const Part& part) { return shares_b(widths, part); });
-  std::optional<TileFusion> fusion = ClusterLoops(flow, members, cuts, packs_once).write();
+  // Skipping changes the order of the sums, so it cannot have the groups as its alternative for many threads.
+  const std::optional<MaskedColumns> masked = packs_once ? find_masked_columns(widths) : std::nullopt;
+  std::optional<TileFusion> fusion = ClusterLoops(flow, members, cuts, packs_once, masked).write();
   if (!fusion) return std::nullopt;
   if (packs_once) {
     // Its tasks follow the threads, so it needs an alternative only for a row or two, which read B in place.
@@ -179,9 +196,9 @@ std::optional<TileFusion> loops_for(const Dataflow& flow, const std::vector<size
     if (proves_nonnegative(fusion->when)) return fusion;
     std::vector<Cut> rows = cuts;
     rows.back().size = 1;
-    const std::optional<TileFusion> row_by_row =
-        ClusterLoops(flow, members, rows, /*packs_once=*/false).write();
-    if (row_by_row) fusion->otherwise = std::make_shared<const TileFusion>(*row_by_row);
+    std::optional<TileFusion> few_rows = in_pieces(widths, masked);
+    if (!few_rows) few_rows = ClusterLoops(flow, members, rows, /*packs_once=*/false, masked).write();
+    if (few_rows) fusion->otherwise = std::make_shared<const TileFusion>(*few_rows);
     return fusion;
   }
   // With too many threads the groups run one by one, and the answer must not depend on that.

@@ -6,6 +6,7 @@
 #include "opsmith/schedules/analysis/axes.h"
 #include "opsmith/schedules/analysis/contractions.h"
 #include "opsmith/schedules/analysis/cost.h"
+#include "opsmith/schedules/analysis/panels.h"
 #include "opsmith/schedules/analysis/patterns.h"
 #include "opsmith/schedules/analysis/stencils.h"
 
@@ -71,20 +72,22 @@ Dataflow::Dataflow(const std::vector<Draft>& drafts, const std::vector<Group>& g
                    const std::vector<Tensor>& results, const std::vector<Tensor>& constants,
                    const Separation& separation)
     : drafts_(drafts), groups_(groups), separation_(separation), batches_(batches_among(groups)) {
-  std::unordered_set<const Stage*> known;  // At compile time, which is when such groups should run.
-  for (const Tensor& tensor : constants) known.insert(stage_of(tensor));
+  for (const Tensor& tensor : constants) constants_.insert(stage_of(tensor));
   for (size_t i = 0; i < drafts.size(); ++i) {
     Work& work = works_.emplace_back(work_of(drafts[i], groups[i], batches_));
     bool is_known = count_of(drafts[i].axes()).is_constant();
     for (const Tensor& input : groups[i].inputs()) {
-      is_known &= known.contains(stage_of(input));
+      is_known &= is_constant(input);
       if (!groups[i].scatter_indices || !input.is(groups[i].inner_writes[0].buffer)) {
         readers_[stage_of(input)].push_back(i);
       }
     }
-    work.may_be_part &= !is_known || constants.empty();
+    if (const Expr b = work.matmul ? main_load(work.matmul->b) : 0; b->op == Op::read) {
+      work.multiplies_activations = !is_constant(tensor_of(b));
+    }
+    work.may_be_part &= !is_known || constants.empty();  // It should run at compile time.
     for (const Tensor& output : groups[i].outputs()) {
-      if (is_known) known.insert(stage_of(output));
+      if (is_known) constants_.insert(stage_of(output));
       if (output->as<Join>() == nullptr && output->as<Scatter>() == nullptr) writers_[stage_of(output)] = i;
     }
   }

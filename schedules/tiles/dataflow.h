@@ -4,6 +4,7 @@
 
 #include <span>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "opsmith/schedules/analysis/estimates.h"
 #include "opsmith/schedules/fusion/draft.h"
@@ -29,6 +30,7 @@ struct Work {
   std::optional<Matmul> matmul;
   std::vector<Dim> filters;  // If it is a stencil.
   bool may_be_part = false;
+  bool multiplies_activations = false;  // It is a matmul, and B is no weight.
 };
 
 class Dataflow {
@@ -49,6 +51,9 @@ class Dataflow {
   std::span<const size_t> readers_of(const Tensor& tensor) const;
   /// Nothing, unless one draft stores all of it.
   std::optional<size_t> writer_of(const Tensor& tensor) const;
+  /// Whether it is known at compile time.
+  bool is_constant(const Tensor& tensor) const { return constants_.contains(stage_of(tensor)); }
+
   /// Whether the two may be in one kernel.
   bool may_join(size_t a, size_t b) const;
 
@@ -58,6 +63,7 @@ class Dataflow {
   const Separation& separation_;
   Batches batches_;
   std::vector<Work> works_;
+  std::unordered_set<const Stage*> constants_;
   std::unordered_map<const Stage*, std::vector<size_t>> readers_;
   std::unordered_map<const Stage*, size_t> writers_;
 };

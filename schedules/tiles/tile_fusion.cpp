@@ -102,7 +102,9 @@ class TileFuser {
          ++tried) {
       const size_t producer = producers.extract(std::prev(producers.end())).value();
       if (!cluster.try_to_add(producer)) continue;
-      if (const double gain = gain_of(cluster); gain > proposal.gain) {
+      // What feeds a product of activations may gain only once its own producer has joined.
+      const bool may_lead_on = proposal.members.size() == 1 && flow_.work(root).multiplies_activations;
+      if (const double gain = gain_of(cluster); gain > proposal.gain || may_lead_on) {
         proposal.gain = gain;
         proposal.members.push_back(producer);
         add_producers(producer, producers);
@@ -161,6 +163,7 @@ std::vector<FusedKernel> gather_kernels(std::vector<Group> groups) {
     const auto end = std::find_if(first, groups.end(),
                                   [&](const Group& next) { return !fusion || next.tile_fusion != fusion; });
     const bool is_whole = fusion && std::cmp_equal(end - first, fusion->group_count);
+    if (is_whole && fusion->prologue) kernels.push_back({{*fusion->prologue}});
     FusedKernel& kernel = kernels.emplace_back(FusedKernel{{first, is_whole ? end : first + 1}});
     if (is_whole) kernel.tile_fusion = *fusion;
     for (Group& group : kernel.groups) group.tile_fusion = nullptr;

@@ -28,6 +28,7 @@ Exprs transform_image(const Exprs& d) {
 }
 
 Exprs transform_filter(const Exprs& g, int m) {
+  if (!is_float(g[0].dtype())) return {g[0] * 2, g[0] + g[1] + g[2], g[0] - g[1] + g[2], g[2] * 2};
   const auto at = [&](double x, double divisor) {
     return (g[0] + (g[1] * x) + (g[2] * (x * x))) * (1 / divisor);
   };
@@ -38,6 +39,7 @@ Exprs transform_filter(const Exprs& g, int m) {
 Exprs transform_products(const Exprs& m) {
   const Expr sum_p = m[1] + m[2];
   const Expr gap_p = m[1] - m[2];
+  if (!is_float(m[0].dtype())) return {(m[0] + sum_p) >> 1, (gap_p + m[3]) >> 1};
   if (m.size() == 4) return {m[0] + sum_p, gap_p + m[3]};
   const Expr sum_q = m[3] + m[4];
   const Expr gap_q = m[3] - m[4];

@@ -1,6 +1,7 @@
 #pragma once
 
-// F(m, 3) along one axis, for m of 2 or 4: y = A^T ((G g) * (B^T d)).
+// F(m, 3) along one axis, for m of 2 or 4: y = A^T ((G g) * (B^T d)). Integers take m = 2, with G doubled
+// to keep it whole, and the results halved.
 
 #include "opsmith/schedules/ir/group.h"
 

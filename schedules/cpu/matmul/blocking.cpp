@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "opsmith/schedules/analysis/axes.h"
+#include "opsmith/schedules/analysis/contractions.h"
 #include "opsmith/schedules/analysis/estimates.h"
 #include "opsmith/schedules/analysis/tiling.h"
 #include "opsmith/schedules/cpu/matmul/register_tile.h"
@@ -18,17 +19,11 @@ constexpr int64_t kc_for_filters = 512;   // Those are packed only NR wide.
 
 constexpr int64_t nc_bytes = 256;  // Four cache lines of each row of B and of C.
 
-// A loop of three iterations is mostly overhead, so the last axes of K are unrolled whole up to these sizes.
-constexpr int64_t most_unrolled_taps = 9;  // A 3 x 3 window.
-// Of a word of narrow weights, whose shifts have to be constants.
-constexpr int64_t most_unrolled_fields = 16;
-constexpr int64_t fewest_k_per_iteration = 4;
-
 /// Whether B is narrow weights, which have to be widened.
 bool widens_b(const Matmul& matmul) { return matmul.b_is_packed && matmul.b->op != Op::read; }
 
-/// Only a long matmul of unknown M repays them.
-bool wants_edge_tiles(const MatmulBlocking& blocking) {
+/// Whether M is unknown, and has its rows a fixed step apart.
+bool has_any_number_of_rows(const MatmulBlocking& blocking) {
   const Matmul& matmul = blocking.matmul;
   const Dim m = new_index("i", matmul.m_extent());
   if (!matmul.b_is_packed || extent_of(m).is_constant() || has_index(extent_of(m))) return false;
@@ -37,59 +32,67 @@ bool wants_edge_tiles(const MatmulBlocking& blocking) {
   });
 }
 
+std::optional<EdgeTiles> choose_edge_tiles(const MatmulBlocking& blocking) {
+  // The multiply-adds that they have to save, to repay compiling them, and the share of all.
+  constexpr double least_saving = 1 << 18;
+  constexpr double least_share = 0.02;
+  const Matmul& matmul = blocking.matmul;
+  const int64_t mr = blocking.mr;
+  if (proves_multiple(matmul.m_extent(), mr)) return std::nullopt;
+  if (has_any_number_of_rows(blocking)) return EdgeTiles{std::max<int64_t>(mr / 2, 1), 0};
+  const int64_t m = matmul.m_extent().constant().value_or(0);
+  if (m <= mr) return std::nullopt;
+  // A tile that is too low waits for its own sums, so two share the rest and one whole tile.
+  const int64_t rest = m % mr;
+  const EdgeTiles edge = 2 * rest > mr ? EdgeTiles{rest, 0} : EdgeTiles{(mr + rest + 1) / 2, 1};
+  const auto saved_rows = static_cast<double>((edge.whole_tiles + 1) * (mr - edge.rows));
+  const double saving =
+      saved_rows * estimate(count_of(matmul.batch) * matmul.n_extent() * count_of(matmul.k));
+  return saved_rows >= least_share * static_cast<double>(m) && saving >= least_saving ? std::optional(edge)
+                                                                                      : std::nullopt;
+}
+
 void choose_register_tile(MatmulBlocking& blocking, const Machine& machine, Knobs& knobs) {
   const Matmul& matmul = blocking.matmul;
   std::optional<RegisterTile> tile;
   if (matmul.m.empty() && matmul.b_is_packed && !widens_b(matmul)) {
     tile = matvec_tile(matmul.n_extent(), blocking.lanes);
   }
+  // Unpacking a vector takes longer than a sum's latency, so two sums keep the ports busy, and leave
+  // registers free.
+  if (matmul.m.empty() && blocking.kernel.row_values && proves_at_most(2 * blocking.lanes, matmul.n_extent()))
+    tile = RegisterTile{1, 2};
   if (!tile) {
     const std::optional<int64_t> n = constant_bound(matmul.n_extent());
     tile = best_tile(matmul.m_extent(), ceil_div(n ? *n : matmul.n_extent(), blocking.lanes),
-                     blocking.has_edge_tiles, blocking.instructions.free_registers(machine));
+                     has_any_number_of_rows(blocking),
+                     machine.vector_registers - blocking.kernel.spare_registers);
   }
   blocking.mr = knobs.choose({"tile_lines", 1, 16, "the rows of the register tile"}, tile->rows).evaluate();
   blocking.nr =
       blocking.lanes * knobs.choose({"tile_vectors", 1, 8, "its width in vectors"}, tile->vectors).evaluate();
 }
 
-/// LLVM regroups integer sums that are unrolled together, and then runs out of registers. So those are
-/// unrolled only as far as their instructions need.
-KLoop unrolled_k(const MatmulBlocking& blocking) {
-  const auto& [op, b_is_second, bytes, risks, scale, blocks] = blocking.instructions;
-  if (blocks) return unroll_k({blocks->block, blocks->term}, 1, extent_of(blocks->term).evaluate());
-  if (op != Op::multiply) return unroll_k(blocking.matmul.k, 1, risks ? risks->run : 1);
-  return unroll_k(blocking.matmul.k, widens_b(blocking.matmul) ? most_unrolled_fields : most_unrolled_taps,
-                  fewest_k_per_iteration);
-}
-
 KLoop choose_k_loop(const MatmulBlocking& blocking, bool packs_b, Knobs& knobs) {
   const bool b_is_packed = blocking.matmul.b_is_packed;
-  const KLoop unrolled = unrolled_k(blocking);
+  const KLoop& unrolled = blocking.kernel.k;
   const bool packs_filters = !b_is_packed && !unrolled.unrolled_axes.empty();
-  const int64_t usual = !packs_b ? kc_for_weights : packs_filters ? kc_for_filters : kc_when_packing;
+  const int64_t usual = !packs_b || (blocking.kernel.uses_dot_products && b_is_packed) ? kc_for_weights
+                        : packs_filters                                                ? kc_for_filters
+                                                                                       : kc_when_packing;
   const int64_t kc =
       knobs.choose({"tile_depth", 1, 4096, "the terms of each sum that are taken at a time"}, usual)
           .evaluate();
-  const std::optional<ScaledBlocks>& blocks = blocking.instructions.blocks;
-  return block_k(unrolled, kc, b_is_packed,
-                 /*most_inner_points=*/blocks ? extent_of(blocks->term).evaluate() : kc * 3 / 2);
+  return block_k(unrolled, kc, b_is_packed, /*most_inner_points=*/kc * 3 / 2);
 }
 
-/// A scale of B's that does not change along the inner axes of K is applied to their sum, and not to each
-/// weight.
-void hoist_scale(MatmulBlocking& blocking) {
-  const Expr b = blocking.matmul.b;
-  if (b->op != Op::multiply || !is_float(b.dtype()) ||
-      blocking.k.inner.size() == blocking.k.unrolled_axes.size()) {
-    return;
-  }
-  for (const int side : {0, 1}) {
-    if (uses_any(b->operands[side], blocking.k.inner)) continue;
-    blocking.instructions.scale = b->operands[side];
-    blocking.matmul.b = b->operands[1 - side];
-    return;
-  }
+/// One tile uses each element of B once, so a copy would gain nothing where its rows are whole vectors.
+bool is_read_in_place(const MatmulBlocking& blocking) {
+  const Matmul& matmul = blocking.matmul;
+  const Expr& load = is_widened_load(matmul.b) ? matmul.b->operands[0] : matmul.b;
+  return proves_at_most(matmul.m_extent(), blocking.mr) && load->op == Op::read &&
+         load->operands.size() == 1 && stride_of(load->operands[0]->size, matmul.n) == Dim(1) &&
+         proves_multiple(matmul.n_extent(), blocking.lanes);
 }
 
 /// In a convolution, one row's next tap is another row's element. LLVM would keep each such element in a
@@ -118,7 +121,10 @@ int64_t choose_nc(const MatmulBlocking& blocking, Knobs& knobs) {
   const Matmul& matmul = blocking.matmul;
   // Filters lie along K, so they are packed deep and not wide. With no M, nothing would use B a second time.
   const bool is_narrow = (!matmul.b_is_packed && blocking.k.inner_points() > 1) || matmul.m.empty();
-  const int64_t usual = is_narrow ? blocking.nr : nc_bytes / size_of(blocking.dtype);
+  // The rows' own values are worked out again for each task.
+  const int64_t usual =
+      is_narrow ? blocking.nr
+                : (blocking.kernel.row_values ? 2 * nc_bytes : nc_bytes) / size_of(blocking.dtype);
   const int64_t most_tiles = std::max<int64_t>(
       knobs.choose({"tile", 1, 4096, "the most columns in a task"}, usual).evaluate() / blocking.nr, 1);
   const std::optional<int64_t> n = constant_bound(matmul.n_extent());
@@ -128,48 +134,48 @@ int64_t choose_nc(const MatmulBlocking& blocking, Knobs& knobs) {
 
 }  // namespace
 
-MatmulBlocking choose_blocking(const Matmul& matmul, const Machine& machine, Knobs& knobs, LoopNest& nest) {
+MatmulBlocking choose_blocking(const Matmul& matmul, const MicroKernel& kernel, const Machine& machine,
+                               Knobs& knobs, LoopNest& nest) {
   const DType dtype = matmul.b.dtype();
-  MatmulBlocking blocking{matmul, choose_instructions(matmul, machine), dtype,
-                          machine.vector_bytes / size_of(dtype)};
-  if (const std::optional<ScaledBlocks>& blocks = blocking.instructions.blocks) {
-    blocking.matmul.a = blocks->activations.whole;
-    blocking.matmul.b = blocks->weights.whole;
-  }
-  blocking.has_edge_tiles = wants_edge_tiles(blocking);
+  MatmulBlocking blocking{matmul, kernel, dtype, machine.vector_bytes / size_of(dtype)};
+  blocking.matmul.a = blocking.kernel.a;
+  blocking.matmul.b = blocking.kernel.b;
   choose_register_tile(blocking, machine, knobs);
+  blocking.edge = choose_edge_tiles(blocking);
 
   // Narrow weights are widened in registers, unless several tiles would each do it again.
-  const bool packs_b =
-      !matmul.b_is_packed || (widens_b(blocking.matmul) && is_float(blocking.matmul.b.dtype()) &&
-                              !proves_at_most(matmul.m_extent(), blocking.mr));
+  const bool packs_b = !matmul.b_is_packed || (widens_b(blocking.matmul) && blocking.kernel.widens_b_once &&
+                                               !proves_at_most(matmul.m_extent(), blocking.mr));
   blocking.k = choose_k_loop(blocking, packs_b, knobs);
-  if (!packs_b && !matmul.is_pairwise) hoist_scale(blocking);
   blocking.nc = choose_nc(blocking, knobs);
   blocking.task = cut_into_tasks(blocking.matmul, blocking.mr, blocking.nc, machine, nest);
   hide_overlapping_taps(blocking, nest);
-  if (packs_b) blocking.packed_b = new_buffer("panels", dtype, blocking.nc * blocking.k.kc());
+  if (packs_b && !is_read_in_place(blocking))
+    blocking.packed_b = new_buffer("panels", blocking.matmul.b.dtype(), blocking.nc * blocking.k.kc());
+  if (is_widened_load(matmul.a) && blocking.k.inner.empty()) {
+    blocking.packed_a = new_buffer("rows", dtype, blocking.mr * blocking.k.kc());
+  }
+  if (blocking.kernel.row_values) {
+    blocking.row_values =
+        new_buffer("row values", f32, blocking.row_value_offset(blocking.k.block_extent, 0, 0));
+  }
   return blocking;
+}
+
+Substitution MatmulBlocking::at_row(const Dim& row, bool may_overhang) const {
+  return at_m(may_overhang ? min(task.first_m + row, matmul.m_extent() - 1) : task.first_m + row);
 }
 
 Substitution MatmulBlocking::at_m(const Dim& m) const {
   return {matmul.m, unflatten(m, extents_of(matmul.m))};
 }
 
-Dim MatmulBlocking::packed_b_offset(const Dim& n_tile, const Dim& k_in_block, const Dim& column) const {
-  return flatten({n_tile, k_in_block, column}, {nc / nr, k.kc(), nr});
+Dim MatmulBlocking::row_value_offset(const Dim& position, const Dim& row, int64_t which) const {
+  return (((position * mr) + row) * (kernel.row_values ? std::ssize(kernel.row_values->values) : 0)) + which;
 }
 
-std::vector<Expr> MatmulBlocking::in_rows(const Expr& value, const Substitution& at_k,
-                                          const TilePlace& tile) const {
-  const Expr at_point = Rewriter(at_k)(value);
-  std::vector<Expr> values;
-  for (int64_t row = 0; row < tile.rows; ++row) {
-    Dim m = task.first_m + (tile.m_tile * mr) + tile.first_row + row;
-    if (tile.may_overhang) m = min(m, matmul.m_extent() - 1);
-    values.push_back(Rewriter(at_m(m))(at_point));
-  }
-  return values;
+Dim MatmulBlocking::packed_b_offset(const Dim& n_tile, const Dim& k_in_block, const Dim& column) const {
+  return flatten({n_tile, k_in_block, column}, {nc / nr, k.kc(), nr});
 }
 
 std::vector<Expr> MatmulBlocking::in_vectors(const Expr& value, const Substitution& at_k, const Dim& n_tile,

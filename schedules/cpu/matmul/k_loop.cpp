@@ -86,7 +86,7 @@ KLoop unroll_k(const std::vector<Dim>& k, int64_t most_unrolled, int64_t least_p
 }
 
 KLoop block_k(KLoop loop, int64_t kc, bool b_is_packed, int64_t most_inner_points) {
-  loop.inner = loop.unrolled_axes;
+  if (loop.inner.empty()) loop.inner = loop.unrolled_axes;
   if (b_is_packed) take_last_axes(loop.outer, loop.inner, most_inner_points);
   loop.blocked = loop.outer.back();
   loop.outer.pop_back();

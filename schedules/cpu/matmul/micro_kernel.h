@@ -1,42 +1,44 @@
 #pragma once
 
-#include "opsmith/schedules/cpu/matmul/blocking.h"
+// A *micro-kernel* is the innermost loop of a matmul. Each k broadcasts MR values of A, loads NR of B, and
+// adds their outer product to sums that stay in registers. With MR = 3 and NR of two vectors:
+//
+//                 B[k, 0..7]   B[k, 8..15]
+//     A[0, k]       sum 0        sum 1          5 loads for 6 FMAs
+//     A[1, k]       sum 2        sum 3
+//     A[2, k]       sum 4        sum 5
+//
+// kernel_table.cpp has the table of them.
+
+#include "opsmith/schedules/cpu/matmul/k_loop.h"
+#include "opsmith/schedules/ir/machine.h"
 
 namespace opsmith::detail {
 
-/// The innermost loops of a matmul: how one block of K reaches the sums in a register tile.
-class MicroKernel {
- public:
-  explicit MicroKernel(const MatmulBlocking& blocking);
+class TileWriter;
 
-  const std::vector<Tensor>& registers() const { return registers_; }
+struct MicroKernel {
+  /// What it multiplies: elements, or *words* that hold a few terms side by side.
+  Expr a;
+  Expr b;
+  KLoop k;  // With the unrolling that it needs, but not yet in blocks.
+  /// Adds up one block of K in the tile's sums, from zero.
+  std::function<Body(const TileWriter& tile)> emit;
 
-  /// Adds up a block from zero. Each iteration of the loop starts with `first`.
-  Body accumulate(const KBlock& block, const TilePlace& tile,
-                  const std::function<Body(const Dim& iteration)>& first) const;
+  int spare_registers = 0;     // Those that it needs beside a plain tile's.
+  bool widens_b_once = false;  // Narrow weights are worth widening into panels, if several tiles meet them.
+  bool uses_dot_products = false;
 
-  /// A step with a write for each vector of the tile.
-  Body for_each_sum(const TilePlace& tile,
-                    const std::function<Write(int64_t row, const Dim& column, const Expr& sum)>& write) const;
-
- private:
-  const Tensor& sums() const { return registers_.front(); }
-  /// Where the products go first, if a scale is applied afterwards. Otherwise they are the sums.
-  const Tensor& unscaled_sums() const { return registers_.back(); }
-  int64_t zero_rows() const;
-  int64_t vectors_of_ones() const;
-
-  Body cleared(const Tensor& registers, int64_t rows, int64_t vectors) const;
-  Expr with_pairwise_term(const Expr& total, const Expr& a, const Expr& b, const Substitution& at_k) const;
-  Expr with_product(const Expr& sum, const Expr& a, const Expr& b, ByteProducts way) const;
-  Body outer_product(const Substitution& at_k, const Dim& k, const TilePlace& tile, ByteProducts way) const;
-  Body guarded_run(const RiskLoads& loads, const AtK& at_k, const TilePlace& tile) const;
-  Body add_scaled(const Substitution& at_k, const TilePlace& tile) const;
-
-  const MatmulBlocking& blocking_;
-  const Instructions& instructions_;
-  int64_t vectors_;  // In NR.
-  std::vector<Tensor> registers_;
+  /// The f32 `values` that it needs for each row of A and each position along K's blocked axis, and which are
+  /// worked out once for all of a task's columns. They may use `total`, the sum of `term` over `axis`.
+  struct RowValues {
+    std::vector<Expr> values;
+    Expr total;
+    Expr term;
+    Dim axis;
+  };
+  std::optional<RowValues> row_values = std::nullopt;
+  std::optional<Expr> beside_b = std::nullopt;  // What it reads beside B in each iteration.
 };
 
 }  // namespace opsmith::detail

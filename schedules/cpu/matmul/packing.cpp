@@ -1,6 +1,7 @@
 #include "opsmith/schedules/cpu/matmul/packing.h"
 
 #include "opsmith/schedules/analysis/locality.h"
+#include "opsmith/schedules/cpu/vector/vectorise.h"
 
 namespace opsmith::detail {
 
@@ -41,7 +42,46 @@ Body pack_rows(const MatmulBlocking& blocking, const Tensor& packed, const KBloc
   });
 }
 
+/// The terms fill a vector or two, which are folded in half until one lane is left.
+Body work_out(const MicroKernel::RowValues& wanted, const Substitution& at_point, const Tensor& buffer,
+              const Dim& offset, LoopNest& nest) {
+  const int64_t count = extent_of(wanted.axis).evaluate();
+  const Tensor terms = nest.registers.emplace_back(new_buffer("terms", wanted.term.dtype(), count));
+  Rewriter rewrite(at_point);
+  rewrite.replace(wanted.total, load(terms, 0));
+  Body body = step(count, [&](const Dim& lane) -> std::vector<Write> {
+    return {{terms, lane, Rewriter({{wanted.axis}, {lane}})(rewrite(wanted.term))}};
+  });
+  for (int64_t half = count / 2; half > 0; half /= 2) {
+    body = body + step(half, [&](const Dim& lane) -> std::vector<Write> {
+             return {{terms, lane, load(terms, lane) + load(terms, lane + half)}};
+           });
+  }
+  return body + step(1, [&](const Dim&) {
+           std::vector<Write> writes;
+           for (const Expr& value : wanted.values)
+             writes.push_back({buffer, offset + std::ssize(writes), rewrite(value)});
+           return writes;
+         });
+}
+
 }  // namespace
+
+Body pack_a(const MatmulBlocking& blocking, const KBlock& block, const Dim& first_row, const Machine& machine,
+            LoopNest& nest) {
+  const Dim k = new_index("k", block.count);
+  const Dim row = new_index("i", blocking.mr);
+  Substitution point = blocking.at_row(first_row + row, /*may_overhang=*/true);
+  point.set(blocking.k.blocked, block.first + k);
+  if (blocking.row_values && blocking.kernel.row_values) {
+    return detail::nest(std::vector{row, k},
+                        work_out(*blocking.kernel.row_values, point, *blocking.row_values,
+                                 blocking.row_value_offset(k, row, 0), nest));
+  }
+  if (!blocking.packed_a) return {};
+  const Write widened{*blocking.packed_a, (row * blocking.k.kc()) + k, Rewriter(point)(blocking.matmul.a)};
+  return {Loop{row, map_loops({k}, {widened}, machine)}};
+}
 
 Body pack_b(const MatmulBlocking& blocking, const KBlock& block) {
   if (!blocking.packed_b) return {};

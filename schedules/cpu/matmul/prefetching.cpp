@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "opsmith/base/memory.h"
+#include "opsmith/schedules/analysis/contractions.h"
 #include "opsmith/schedules/analysis/estimates.h"
 #include "opsmith/schedules/analysis/locality.h"
 #include "opsmith/schedules/analysis/panels.h"
@@ -51,24 +52,36 @@ struct NextBlock {
     return k_count;
   }
 
-  Body from_panels(const Dim& iteration) const {
-    const int64_t k_per_iteration = blocking.k.k_per_iteration();
-    const int64_t iterations = std::max<int64_t>(blocking.k.kc() / k_per_iteration, 1);
-    const int64_t iteration_elements = k_per_iteration * panel_width / k_per_element();
-    const int64_t lines_per_iteration =
-        std::max<int64_t>(iteration_elements * size_of(weights.dtype()) / cache_line_bytes, 1);
-    const int64_t pieces = ceil_div(blocking.nr, panel_width).evaluate() * lines_per_iteration;
-    const int64_t tiles =
-        ceil_div(constant_bound(blocking.matmul.m_extent()).value_or(usual_m), blocking.mr).evaluate();
+  int64_t line_elements() const { return cache_line_bytes / size_of(weights.dtype()); }
+  int64_t iteration_elements() const { return blocking.k.k_per_iteration() * panel_width / k_per_element(); }
+
+  /// For each panel, in an iteration.
+  int64_t lines_at_once() const {
+    const Dim tiles = ceil_div(constant_bound(blocking.matmul.m_extent()).value_or(usual_m), blocking.mr);
+    return ceil_div(iteration_elements(), tiles * line_elements()).evaluate();
+  }
+
+  /// The elements of a panel that each iteration moves on by, so that a task's tiles take it between them.
+  Dim pace() const {
+    const Dim even = ceil_div(iteration_elements(), max(blocking.task.mc / blocking.mr, 1));
+    return max(min(even, lines_at_once() * line_elements()), 1);
+  }
+
+  Body at_pace(const Dim& iteration, const Dim& pace) const {
+    const int64_t iterations = std::max<int64_t>(blocking.k.kc() / blocking.k.k_per_iteration(), 1);
+    const Dim first = ((tile.m_tile * iterations) + iteration) * pace;
     return step(1, [&](const Dim&) {
       std::vector<Write> writes;
-      const int64_t each =
-          std::min((pieces + tiles - 1) / tiles, tiles == 1 ? most_prefetches_at_once : k_per_iteration);
-      for (int64_t i = 0; i < each; ++i) {
-        const Dim piece = min((tile.m_tile * each) + i, pieces - 1);
-        const Dim line = ((piece % lines_per_iteration) * iterations) + iteration;
-        writes.push_back(prefetch(0, piece / lines_per_iteration * panel_width,
-                                  line * (iteration_elements / lines_per_iteration)));
+      for (int64_t column = 0; column < blocking.nr; column += panel_width) {
+        for (int64_t line = 0; line < lines_at_once() && std::ssize(writes) < most_prefetches_at_once;
+             ++line) {
+          writes.push_back(prefetch(0, column, first + (line * line_elements())));
+        }
+        for (const Expr& scale : loads_in({blocking.kernel.beside_b.value_or(0)})) {
+          NextBlock other = *this;
+          other.weights = scale;
+          writes.push_back(other.prefetch(iteration * blocking.k.k_per_iteration(), column));
+        }
       }
       return writes;
     });
@@ -76,7 +89,7 @@ struct NextBlock {
 
   /// The cache lines that packing one panel of a block reads.
   int64_t lines_to_pack() const {
-    const Expr& b = blocking.matmul.b;
+    const Expr& b = is_widened_load(blocking.matmul.b) ? weights : blocking.matmul.b;
     if (b->op != Op::read || b->operands.size() != 1) return 0;
     const int64_t k_count = blocking.k.kc();
     return is_contiguous(b, blocking.matmul.n)
@@ -97,17 +110,18 @@ struct NextBlock {
 }  // namespace
 
 Prefetches prefetches_of(const MatmulBlocking& blocking, const KBlock& block, const TilePlace& tile,
-                         const std::vector<Dim>& grid, const Machine& machine) {
-  const NextBlock next{blocking, block, tile, grid};
+                         LoopNest& nest, const Machine& machine) {
+  const NextBlock next{blocking, block, tile, nest.grid};
   const auto nothing = [](const Dim&) { return Body(); };
   if (blocking.matmul.b_is_packed) {
     const int64_t elements = std::llround(estimate(tensor_of(next.weights).shape().element_count()));
     const bool is_in_cache = machine.has_b_in_cache ||
                              elements * next.k_per_element() * size_of(blocking.dtype) < most_cached_bytes;
     // A matrix-vector product streams its panels at memory's own pace, which the CPU's prefetcher keeps best
-    // alone.
-    if (is_in_cache || blocking.matmul.m.empty()) return {{}, nothing};
-    return {{}, [next](const Dim& iteration) { return next.from_panels(iteration); }};
+    // alone. One that has to unpack them is too slow a reader for that prefetcher to run ahead.
+    if (is_in_cache || (blocking.matmul.m.empty() && blocking.matmul.b->op == Op::read)) return {{}, nothing};
+    const Dim pace = named_size(nest, "pace", next.pace());
+    return {{}, [next, pace](const Dim& iteration) { return next.at_pace(iteration, pace); }};
   }
   const int64_t lines = next.lines_to_pack();
   if (lines > 0 && blocking.k.inner_points() >= long_iteration) {

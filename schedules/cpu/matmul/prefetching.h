@@ -12,9 +12,9 @@ struct Prefetches {
   std::function<Body(const Dim& iteration)> in_each_iteration;
 };
 
-/// After the last block of K, the next is the first of the next task along `grid`.
+/// After the last block of K, the next is the first of the next task along the nest's grid.
 Prefetches prefetches_of(const MatmulBlocking& blocking, const KBlock& block, const TilePlace& tile,
-                         const std::vector<Dim>& grid, const Machine& machine);
+                         LoopNest& nest, const Machine& machine);
 
 /// Asks for the part of C that MR of a task's rows will write, if that is likely to be in no cache.
 Body prefetch_c(const MatmulBlocking& blocking, const Dim& first_row);

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import TARGETS, command, floats, kernels_of, model_of
+from support import TARGETS, command, floats, kernels_of, model_of, session_of
 
 import opsmith
 
@@ -144,9 +144,75 @@ WRITTEN_OUT = "e = Softplus(m) t = ReduceSum(e, last) weights = Div(e, t)"
 def test_attention_is_one_kernel_whoever_wrote_it(queries, keys, size, weights, target):
     sizes = [{"b": 1, "l": 1, "r": 40}, {"b": 2, "l": 3, "r": 1}, {"b": 2, "l": 230, "r": 301}]
     text = ATTENTION.format(queries, keys, size, weights)
-    assert kernels_of(text, *sizes, target=target, scale=np.float32(9), last=np.array([-1])) == ["attention"]
+    rules = kernels_of(text, *sizes, target=target, scale=np.float32(9), last=np.array([-1]))
+    assert rules == (["rows", "attention"] if weights == SOFTMAX else ["attention"])  # Those are the mask's.
 
 
 def test_attention_whose_weights_are_wanted_stores_them():
     text = ATTENTION.format(30, 40, 16, SOFTMAX).replace("(float[] y)", "(float[] y, float[] weights)")
     assert kernels_of(text, {"b": 2}, scale=np.float32(9)) == ["attention"]
+
+
+SIBLINGS = {
+    "q, k and v": (
+        "float[] q, float[] k, float[] v",
+        "q = MatMul(x, wide) k = MatMul(x, narrow) p = MatMul(x, other) v = Relu(p)",
+    ),
+    "SwiGLU": (
+        "float[] y",
+        "a = MatMul(x, wide) b = MatMul(x, other) s = Sigmoid(a) t = Mul(a, s) y = Mul(t, b)",
+    ),
+}
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("kind", SIBLINGS)
+def test_products_of_one_input_share_a_launch(kind, target):
+    outputs, nodes = SIBLINGS[kind]
+    weights = {"wide": floats(70, 300), "narrow": floats(70, 37), "other": floats(71, 300)[1:]}
+    sizes = [{"n": n} for n in (0, 1, 2, 7, 50, 700)]
+    rules = kernels_of(f"g (float[n,70] x) => ({outputs}) {{ {nodes} }}", *sizes, target=target, **weights)
+    assert rules == ["contraction, with its siblings"]
+
+
+def test_a_product_that_needs_all_of_its_sibling_waits_for_it():
+    text = """g (float[n,70] x) => (float[] y) {
+        a = MatMul(x, u) s = Softmax <axis = 0> (a) b = MatMul(x, v) y = Mul(s, b) }"""
+    kernels_of(text, {"n": 1}, {"n": 400}, u=floats(70, 300), v=floats(71, 300)[1:])
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("rows", [7, 8, 13, 64, 128, 197])
+def test_the_last_rows_take_lower_tiles(rows, target):
+    text = f"g (float[{rows},300] x) => (float[] y) {{ p = MatMul(x, w) y = Relu(p) }}"
+    assert kernels_of(text, target=target, w=floats(300, 530)) == ["contraction"]
+
+
+NORMED = {
+    "convolution": ("1,40,9,9", "Conv <pads = [1,1,1,1]> (x, w, beta)", (40, 40, 3, 3)),
+    "depthwise": ("n,40,9,9", "Conv <group = 40> (x, w)", (40, 1, 3, 3)),
+    "product": ("n,30", "Gemm <transB = 1> (x, w, beta)", (40, 30)),
+}
+
+
+@pytest.mark.parametrize("kind", NORMED)
+def test_a_batch_norm_folds_into_the_weights_where_the_mode_allows(kind):
+    shape, node, filters = NORMED[kind]
+    text = f"g (float[{shape}] x) => (float[] y) {{ c = {node} b = BatchNormalization(c, gamma, beta, mean, variance) y = Relu(b) }}"
+    weights = {
+        "w": floats(*filters),
+        "gamma": floats(40),
+        "beta": floats(41)[1:],
+        "mean": floats(42)[2:],
+        "variance": floats(43)[3:] ** 2,
+    }
+    for mode, has_folded in [("high_performance", True), ("high_precision", False)]:
+        kernels_of(text, {"n": 1}, {"n": 7}, impl_mode=mode, **weights)
+        session = session_of(text, options=opsmith.SessionOptions(impl_mode=mode), **weights)
+        formulas = "".join(session.explain_kernel(each["name"]) for each in session.explain()["kernels"])
+        assert ("buffer gamma" not in formulas) == has_folded
+
+
+def test_a_product_that_is_wanted_twice_is_worked_out_once():
+    text = "g (float[9,30] x) => (float[] p, float[] y) { p = MatMul(x, w) y = Mul(p, scales) }"
+    assert kernels_of(text, w=floats(30, 40), scales=floats(40)) == ["contraction"]

@@ -1,9 +1,14 @@
 """What the docs promise of a fast convolution: each output depends on its own window alone."""
 
+import platform
+
 import numpy as np
 import pytest
 from support import floats, session_of
 
+import opsmith
+
+SLOW_BYTES = "x86-64-v2" if platform.machine() == "x86_64" else "aarch64"
 CHANNELS = 96
 ROUNDING = 2.0**-24
 MOST_ROUNDINGS = 4 * 9 * CHANNELS  # A direct sum could have one for each term.
@@ -92,3 +97,22 @@ def test_a_sum_of_squares_is_not_negative(convolution):
     got = convolved(x, filters)[:, 3]
     assert (got >= 0).all()
     np.testing.assert_array_equal(got == 0, exact(x, filters)[:, 3] == 0)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize(("channels", "side"), [(64, 28), (128, 23), (256, 14)])
+def test_a_convolution_of_bytes_is_exact_at_the_ends_of_their_range(dtype, channels, side):
+    random, info = np.random.default_rng(0), np.iinfo(dtype)
+    filters = random.integers(-128, 128, (80, channels, 3, 3)).astype(np.int8)
+    filters[0], filters[1], filters[2, :, 1] = -128, 127, -128
+    text = f"""g ({info.dtype}[2,{channels},{side},{side}] x) => (int32[] y) {{
+        y = ConvInteger<pads=[1,1,1,1]>(x, filters, zero) }}"""
+    options = opsmith.SessionOptions(target=SLOW_BYTES)
+    session = session_of(text, options=options, filters=filters, zero=dtype(info.min + 3))
+    assert "Winograd F(2, 3)" in [kernel["schedule"] for kernel in session.explain()["kernels"]]
+    x = random.integers(info.min, info.max + 1, (2, channels, side, side)).astype(dtype)
+    x[1] = info.max
+    x[1, :, ::3, ::2] = info.min
+    np.testing.assert_array_equal(
+        session.run(None, {"x": x})[0], exact(x - np.float64(info.min + 3), filters)
+    )
