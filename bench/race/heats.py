@@ -17,9 +17,11 @@ from race import contenders
 from race.authoring import matching_heat, replaced_norms_heat, torch_call_heat
 from race.cliffs import cliffs_heat
 from race.contenders import checked_race, onnx_makers, session
+from race.decoding import PROMPTS, decoding_heat
 from race.gallery import gallery_heat
+from race.long_rows import CASES, long_rows_heat
 from race.operators import ODD, STANDARD, Operator
-from race.quantised import decoding_heat, quantised_heat
+from race.quantised import quantised_heat
 from race.report import Row
 from race.shipping import file_heat
 from race.timing import ROOT, Run, limit
@@ -141,10 +143,11 @@ def heats(seed: int, cases: int) -> list[tuple[str, str, Heat]]:
             for name, each in STANDARD.items()
         ),
         *((name, "odd", partial(operator_heat, "Odd sizes", name, each)) for name, each in ODD.items()),
+        *((name, "long", partial(long_rows_heat, name)) for name in CASES),
         *((name, "models", partial(model_heat, "Models", name)) for name in MODELS),
         *((name, "families", partial(model_heat, "Other families", name)) for name in OTHER_MODELS),
         *((f"{name}_int8", "quantised", partial(quantised_heat, name)) for name in ("minilm", "resnet50")),
-        *((name, "decoding", partial(decoding_heat, name)) for name in ("smollm_f32", "smollm_int4")),
+        *((name, "decoding", partial(decoding_heat, name)) for name in PROMPTS),
         ("memory_int4", "decoding", narrow_memory_heat),
         *(
             (path.stem, "gallery", partial(gallery_heat, path.stem))

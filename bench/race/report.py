@@ -10,15 +10,29 @@ from statistics import geometric_mean
 TARGETS = {
     "Operators": (1.7, 0.95),
     "Odd sizes": (1.3, 0.95),
-    "Models": (1.25, 1.0),
-    "Other families": (1.25, 1.0),
+    "Models": (1.25, 1.05),
+    "Other families": (1.25, 1.05),
     "MiniLM at every size": (1.0, 1.0),
     "Random chains": (1.25, 0.85),
     "Gallery": (3.0, 0.9),
 }
 MOST_ROWS = 20  # A longer table shows only its worst.
-ROW_TARGETS = {"minilm_int8": 1.15, "resnet50_int8": 1.0, "smollm_f32": 1.2, "smollm_int4": 1.2}
-SHARES_OF_THE_LIMIT = {"smollm_f32": 0.85}
+ROW_TARGETS = {
+    "long_attention": 1.25,
+    "causal_attention": 2.0,
+    "window_attention": 5.0,
+    "linear_logsumexp": 1.15,
+    "nearest_ten": 1.4,
+    "minilm_int8": 1.3,
+    "resnet50_int8": 1.0,
+    "smollm_f32, 128 tokens": 1.1,
+    "smollm_int4, 128 tokens": 1.5,
+    "smollm_int4, 2048 tokens": 1.5,
+    "smollm_f32, after 128": 1.05,
+    "smollm_int4, after 128": 1.25,
+    "smollm_int4, after 2048": 1.4,
+}
+SHARES_OF_THE_LIMIT = {"smollm_f32, after 128": 0.85}
 CEILINGS = {
     "Over a fixed build": 1.1,
     "Over the file": 1.3,
@@ -28,6 +42,7 @@ CEILINGS = {
     "Cold, s": 10.0,
     "Compile, s": 2.0,
     "Over plain C": 1.0,
+    "Over PyTorch": 1.0,
     "Over one compiled here": 1.03,
     "Over onnxruntime's start": 0.5,
 }
@@ -86,8 +101,9 @@ def tables(rows: Sequence[Row]) -> Iterator[str]:
         for row in own if len(own) <= MOST_ROWS else sorted(own, key=Row.ratio)[:MOST_ROWS]:
             yield f"| {row.name} | {' | '.join(row.cells().get(name, '') for name in columns)} |"
         if table in TARGETS and len(own) > 1:
-            mean = f"{geometric_mean(row.ratio() for row in own):.2f}x"
-            yield f"| Geometric mean | {' | '.join(mean if name == 'Ratio' else '' for name in columns)} |"
+            ratios = [row.ratio() for row in own]
+            mean = f"{geometric_mean(ratios):.2f}x, {min(ratios):.2f}x"
+            yield f"| Geometric mean, and worst | {' | '.join(mean if name == 'Ratio' else '' for name in columns)} |"
 
 
 def misses(rows: Sequence[Row]) -> Iterator[str]:

@@ -88,17 +88,21 @@ def statically_quantised(name):
     return path, feeds
 
 
+def decoder_checkpoint():
+    return Path(
+        snapshot_download(
+            "HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*.json", "model.safetensors"]
+        )
+    )
+
+
 def decoder(is_int4):
     """SmolLM2 with its key-value cache."""
     path = FOLDER / ("smollm2-int4.onnx" if is_int4 else "smollm2.onnx")
     if not path.exists():
         FOLDER.mkdir(exist_ok=True)
-        checkpoint = snapshot_download(
-            "HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*.json", "model.safetensors"]
-        )
-        runpy.run_path(str(FOLDER.parents[1] / "examples/llama_onnx.py"))["write_model"](
-            Path(checkpoint), path, is_int4
-        )
+        write_model = runpy.run_path(str(FOLDER.parents[1] / "examples/llama_onnx.py"))["write_model"]
+        write_model(decoder_checkpoint(), path, is_int4)
     return path
 
 
