@@ -1,8 +1,9 @@
 """Packed weights, layouts, Winograd's method, windows and attention: the decision, and the numbers."""
 
 import numpy as np
+import onnx
 import pytest
-from support import TARGETS, command, floats, kernels_of, model_of, session_of
+from support import TARGETS, assert_same, command, floats, kernels_of, model_of, session_of
 
 import opsmith
 
@@ -216,3 +217,17 @@ def test_a_batch_norm_folds_into_the_weights_where_the_mode_allows(kind):
 def test_a_product_that_is_wanted_twice_is_worked_out_once():
     text = "g (float[9,30] x) => (float[] p, float[] y) { p = MatMul(x, w) y = Mul(p, scales) }"
     assert kernels_of(text, w=floats(30, 40), scales=floats(40)) == ["contraction"]
+
+
+@pytest.mark.parametrize("narrow", [onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16])
+@pytest.mark.parametrize(("m", "k", "n"), [(1, 64, 48), (13, 700, 37), (100, 33, 200)])
+def test_narrow_operands_are_widened_inside_the_product(narrow, m, k, n):
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(narrow)
+    name = onnx.TensorProto.DataType.Name(narrow).lower()
+    text = f"""g ({name}[{m},{k}] a, {name}[{k},{n}] b) => (float[] y) {{
+        p = Cast <to = 1> (a) q = Cast <to = 1> (b) y = MatMul(p, q) }}"""
+    a, b = floats(m, k).astype(dtype), floats(k, n).astype(dtype)
+    session = opsmith.InferenceSession(model_of(text).SerializeToString())
+    want = a.astype(np.float32) @ b.astype(np.float32)
+    assert_same(session.run(None, {"a": a, "b": b}), [want])
+    assert len(session.explain()["kernels"]) == 1
