@@ -31,7 +31,8 @@ def attention(length: int, seen: str = "", **sdpa_options: Any) -> Case:
     nodes = "t = Transpose <perm = [0, 1, 3, 2]> (k) p = MatMul (q, t) s = Mul (p, scale) "
     constants: dict[str, Any] = {"scale": np.float32(HEAD_SIZE**-0.5)}
     if seen:
-        nodes += f"j = Range (zero, n, one) i = Unsqueeze (j, last) gap = Sub (i, j) {seen} m = Where (seen, s, never) "
+        nodes += "j = Range (zero, n, one) i = Unsqueeze (j, last) gap = Sub (i, j) "
+        nodes += f"{seen} m = Where (seen, s, never) "
         constants |= {
             "zero": 0,
             "one": 1,

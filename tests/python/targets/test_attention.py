@@ -1,4 +1,4 @@
-"""Attention in its many forms: one kernel, which skips what a mask hides, and takes a long cache in pieces."""
+"""Attention in its many forms: one kernel that skips what a mask hides, and takes a long cache in pieces."""
 
 import numpy as np
 import pytest
@@ -23,8 +23,9 @@ CONSTANTS = {
 
 
 def attention(nodes, queries="l", keys="r", size=16, inputs="", outputs="float[] y"):
-    """`nodes` make y from the scores s, where i is a query's position, j a key's, and gap their difference."""
-    return f"""g (float[2,{queries},{size}] q, float[2,{keys},{size}] k, float[2,{keys},{size}] v {inputs}) => ({outputs}) {{
+    """`nodes` make y from the scores s, with i a query's position, j a key's, and gap their difference."""
+    return f"""g (float[2,{queries},{size}] q, float[2,{keys},{size}] k, float[2,{keys},{size}] v
+        {inputs}) => ({outputs}) {{
         t = Transpose <perm = [0, 2, 1]> (k) p = MatMul(q, t) s = Mul(p, scale)
         sizes = Shape(s) rows = Gather(sizes, one) columns = Gather(sizes, two)
         j = Range(zero, columns, one) each = Range(zero, rows, one) i = Unsqueeze(each, last) gap = Sub(i, j)
@@ -164,7 +165,8 @@ def test_a_users_own_mask_is_skipped_too():
 
 
 def test_flex_attention_is_one_kernel_with_its_score_graph():
-    text = f"""g (float[1,2,{LENGTH},16] q, float[1,2,{LENGTH},16] k, float[1,2,{LENGTH},16] v) => (float[] y) {{
+    text = f"""g (float[1,2,{LENGTH},16] q, float[1,2,{LENGTH},16] k, float[1,2,{LENGTH},16] v)
+        => (float[] y) {{
         y = ai.onnx.preview.FlexAttention <scale = 0.2, score_mod = causal (float[] s) => (float[] m) {{
             j = Range(zero, length, one) i = Unsqueeze(j, last) seen = GreaterOrEqual(i, j)
             m = Where(seen, s, never) }}> (q, k, v) }}"""

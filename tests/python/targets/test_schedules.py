@@ -199,7 +199,8 @@ NORMED = {
 @pytest.mark.parametrize("kind", NORMED)
 def test_a_batch_norm_folds_into_the_weights_where_the_mode_allows(kind):
     shape, node, filters = NORMED[kind]
-    text = f"g (float[{shape}] x) => (float[] y) {{ c = {node} b = BatchNormalization(c, gamma, beta, mean, variance) y = Relu(b) }}"
+    text = f"""g (float[{shape}] x) => (float[] y) {{
+        c = {node} b = BatchNormalization(c, gamma, beta, mean, variance) y = Relu(b) }}"""
     weights = {
         "w": floats(*filters),
         "gamma": floats(40),
