@@ -42,6 +42,7 @@ test-slow: python
 
 test-peers: older-onnx
 	@scripts/install-python-packages torch
+	@scripts/install-python-packages scikit-learn
 
 test-cross-build:
 	cmake --preset aarch64-runtime >/dev/null
@@ -67,6 +68,8 @@ test-newest: python older-onnx
 test-models: python
 	@scripts/install-packages test
 	@scripts/install-python-packages models
+	@scripts/install-python-packages optimum --no-deps --upgrade --target build/venv/optimum
+	@scripts/install-python-packages shipped-models --no-deps --upgrade --target build/venv/shipped-models
 	$(PYTHON) -m pytest tests/models -rP --show-capture=stdout
 
 # The wheel, `pip install git+file://...` and the archive, each used with the checkout gone.
@@ -146,6 +149,7 @@ bench:
 	@$(MAKE) --no-print-directory python TARGETS="_core opsmith_cli opsmith_run bench_limits bench_recurrences gallery"
 	@scripts/install-python-packages models
 	@scripts/install-python-packages peers
+	@scripts/install-python-packages scikit-learn
 	PYTHONPATH=build/python:bench:tests/models PYTHONDONTWRITEBYTECODE=1 \
 	  build/venv/bin/python -m race $(WORKLOADS) $(if $(THREADS),--threads $(THREADS)) \
 	  $(if $(SEED),--seed $(SEED)) $(if $(CASES),--cases $(CASES))

@@ -93,6 +93,13 @@ bool is_broadcast_of(const Dim& whole, const Dim& part) {
                            (is_broadcast_of(atom->a, part) || is_broadcast_of(atom->b, part)));
 }
 
+bool share_a_size(const Dim& whole, const Dim& other) {
+  const Atom* atom = as_atom(other);
+  return atom != nullptr && atom->kind == Kind::broadcast
+             ? share_a_size(whole, atom->a) || share_a_size(whole, atom->b)
+             : is_broadcast_of(whole, other);
+}
+
 /// Whether `part` is `min(whole, c)` for a positive c, as the length of a slice is. Where `whole` is 1, so is
 /// it.
 bool is_capped(const Dim& part, const Dim& whole) {
@@ -169,6 +176,10 @@ Dim broadcast_dims(const Dim& a, const Dim& b) {
   if (b.is_constant()) return b;
   if (is_capped(b, a)) return a;
   if (is_capped(a, b)) return b;
+  // Each size appears once, or else the expression would double with each layer of a network.
+  if (const Atom* both = as_atom(b); both != nullptr && both->kind == Kind::broadcast && share_a_size(a, b)) {
+    return broadcast_dims(broadcast_dims(a, both->a), both->b);
+  }
   return commutative(Kind::broadcast, "broadcast", a, b);
 }
 

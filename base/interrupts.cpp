@@ -2,11 +2,22 @@
 
 #include <chrono>
 
+#include "opsmith/base/error.h"
+
 namespace opsmith::detail {
 
 thread_local void (*InterruptScope::current)() = nullptr;
 
+thread_local const std::atomic<bool>* StopScope::current = nullptr;
+
+void check_for_stop() {
+  if (StopScope::current != nullptr && StopScope::current->load(std::memory_order_relaxed)) {
+    throw Error("the run was stopped, since `terminate` is set in its options");
+  }
+}
+
 void check_for_interrupt() {
+  check_for_stop();
   if (InterruptScope::current == nullptr) return;
   // Python's check waits for the GIL, which another thread may hold for milliseconds.
   thread_local std::chrono::steady_clock::time_point next;

@@ -75,10 +75,14 @@ std::string describe_failure(const SizeCheck& check) {
   return formatted("got {}, expected {}", check.got, expectation(check.relation, to_string(check.expected)));
 }
 
+bool passes(const SizeCheck& check, const Sizes& sizes) {
+  return is_proved({check.got.evaluate(sizes), check.relation, check.expected.evaluate(sizes), {}});
+}
+
 void enforce(const SizeCheck& check, const Sizes& sizes) {
+  if (passes(check, sizes)) return;
   const int64_t got = check.got.evaluate(sizes);
   const int64_t expected = check.expected.evaluate(sizes);
-  if (is_proved({got, check.relation, expected, {}})) return;
   fail("{}: got {}, expected {}", check.subject, with_value(check.got, got),
        expectation(check.relation, with_value(check.expected, expected)));
 }

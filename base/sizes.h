@@ -30,6 +30,7 @@ bool is_refuted(const SizeCheck& check);
 /// "got 3, expected at most 2", for the sizes as they are written.
 std::string describe_failure(const SizeCheck& check);
 void enforce(const SizeCheck& check, const Sizes& sizes);
+bool passes(const SizeCheck& check, const Sizes& sizes);
 
 /// An array, and the type that it has to have.
 struct TypedArray {

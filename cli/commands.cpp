@@ -152,7 +152,7 @@ void ops_command(const std::string& op) {
       const std::string& domain = each.options.domain;
       if (domain == onnx_steps_domain) continue;
       const int opset = each.options.first_opset;
-      std::cout << (domain == onnx_domain || domain == onnxruntime_domain ? domain + "::" : "")
+      std::cout << (is_builtin_domain(domain) && domain != builtin_domain ? domain + "::" : "")
                 << each.signature() << (opset > 1 ? formatted("  from opset {}", opset) : "")
                 << (each.is_builtin() ? "" : formatted("  [{}]", each.location)) << "\n";
     }

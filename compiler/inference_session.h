@@ -20,6 +20,12 @@ struct InferenceOptions {
   std::vector<std::string> outputs = {};
   /// A session sets this to the operators that are registered when it opens, and keeps to those.
   std::shared_ptr<const detail::OperatorTable> operators = {};
+  /// As in `OnnxModel::with_initializers` and `with_sizes`.
+  std::map<std::string, Array> initializers = {};
+  Sizes sizes_by_name = {};
+  Sizes sizes_by_denotation = {};
+  /// Otherwise, where stderr is no terminal, a compile that takes over a second writes one line there.
+  bool is_quiet = false;
 };
 
 /// Arrays by name.
@@ -65,6 +71,8 @@ class InferenceSession {
   Graph graph(const Feeds& feeds = {}, Location caller = {}) const;
   /// How many times it has compiled.
   int compile_count() const;
+  /// Whether a compile that a run needed has failed.
+  bool has_refused() const;
 
  private:
   std::shared_ptr<detail::InferenceState> state_;

@@ -32,6 +32,8 @@ inline constexpr const char* onnx_domain = "ai.onnx";
 inline constexpr const char* onnx_steps_domain = "opsmith.onnx";
 /// And those that onnxruntime adds to ONNX, which models have in the domain `com.microsoft`.
 inline constexpr const char* onnxruntime_domain = "onnxruntime";
+/// And those of classical machine learning, which models have in `ai.onnx.ml`.
+inline constexpr const char* onnx_ml_domain = "onnx.ml";
 
 struct OpOptions {
   std::string doc = {};     // What `opsmith ops` says about it.

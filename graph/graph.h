@@ -77,6 +77,10 @@ struct Node {
   /// A loop's body returns this many more values. Each becomes an output with a row for every iteration that
   /// is allowed, and zeros in those not taken. The maximum trip count then has to be a constant or a size.
   int stacked = 0;
+  /// For each value that a loop carries, and each of its axes: a symbol if the body may change that size, or
+  /// else
+  /// "". The body and the loop's outputs see the symbol in the size's place.
+  std::vector<std::vector<std::string>> resized = {};
   /// Starts the symbols of any sizes that it takes from data. Inference makes one up if it is empty.
   std::string size_prefix = {};
 };

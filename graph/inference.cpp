@@ -142,6 +142,14 @@ class Inference {
 
   Types infer_loop(const Node& node, const std::optional<TensorType>& max_trip_count, Types carried) {
     std::ranges::transform(carried, carried.begin(), without_contents);
+    const auto with_symbols = [&](Types& types) {
+      for (const auto& [i, axis, symbol] : resized_axes(node)) {
+        if (i >= types.size() || axis >= types[i].shape.size())
+          fail_in(node, "got the size `{}` for an axis that it does not carry, expected none", symbol);
+        types[i].shape[axis] = Dim(symbol);
+      }
+    };
+    with_symbols(carried);
     Types arguments = carried;
     arguments.insert(arguments.begin(), {i64});
     Types next = infer_subgraph(node.subgraphs[0], arguments);
@@ -149,6 +157,7 @@ class Inference {
     next.erase(next.begin());
     const Types rows(next.end() - node.stacked, next.end());
     next.resize(carried.size());
+    with_symbols(next);
     if (!std::ranges::equal(next, carried, have_same_elements)) {
       fail_in(node, "got ({}) from its body, expected the carried values to stay ({})", joined(next),
               joined(carried));

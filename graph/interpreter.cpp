@@ -101,6 +101,10 @@ Arrays GraphInterpreter::run_loop(const Node& node) {
   for (const TensorType& type : std::span(node.types).last(node.stacked)) {
     stacks.emplace_back(type.dtype, type.shape.evaluate(sizes_));
   }
+  const auto take_sizes = [&] {
+    for (const auto& [i, axis, symbol] : resized_axes(node)) sizes_[symbol] = carried[i].shape()[axis];
+  };
+  take_sizes();
   for (int64_t iteration = 0; goes_on && iteration < max_trip_count; ++iteration) {
     carried.insert(carried.begin(), Array::of(i64, {}, {static_cast<Number>(iteration)}));
     const Arrays outputs = run_subgraph(node.subgraphs[0], carried);
@@ -112,6 +116,7 @@ Arrays GraphInterpreter::run_loop(const Node& node) {
                   bytes);
       carried.pop_back();
     }
+    take_sizes();
   }
   carried.insert(carried.end(), stacks.begin(), stacks.end());
   return carried;

@@ -35,6 +35,16 @@ std::string name_of(const Graph& graph, Value value) {
   return value.output == 0 ? name : formatted("{}#{}", name, value.output);
 }
 
+std::vector<ResizedAxis> resized_axes(const Node& loop) {
+  std::vector<ResizedAxis> axes;
+  for (size_t i = 0; i < loop.resized.size(); ++i) {
+    for (size_t axis = 0; axis < loop.resized[i].size(); ++axis) {
+      if (!loop.resized[i][axis].empty()) axes.push_back({i, axis, loop.resized[i][axis]});
+    }
+  }
+  return axes;
+}
+
 std::vector<std::vector<int>> members_of(const Graph& graph) {
   std::vector<std::vector<int>> members(graph.subgraphs.size());
   for (int id = 0; id < std::ssize(graph.nodes); ++id) {

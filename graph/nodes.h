@@ -33,6 +33,14 @@ template <class... Arguments>
   fail_at(location_of(node), "{}: {}", label_of(node), formatted(pattern, arguments...));
 }
 
+/// A size of a value that a loop carries, which changes as it runs.
+struct ResizedAxis {
+  size_t carried;
+  size_t axis;
+  std::string symbol;
+};
+std::vector<ResizedAxis> resized_axes(const Node& loop);
+
 /// The nodes of each subgraph in order, without its parameters.
 std::vector<std::vector<int>> members_of(const Graph& graph);
 

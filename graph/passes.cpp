@@ -98,6 +98,7 @@ Graph hoist_loop_invariants(const Graph& graph) {
       }
       replaced[{id, output}] = replaced[body.outputs[kept + 1]] = loop.parents[kept + 2];
       loop.parents.erase(loop.parents.begin() + kept + 2);
+      if (kept < std::ssize(loop.resized)) loop.resized.erase(loop.resized.begin() + kept);
       loop.types.erase(loop.types.begin() + kept);
       body.parameters.erase(body.parameters.begin() + kept + 1);
       body.outputs.erase(body.outputs.begin() + kept + 1);

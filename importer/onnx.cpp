@@ -3,7 +3,10 @@
 #include "opsmith/importer/onnx.h"
 
 #include <algorithm>
+#include <ranges>
 
+#include "opsmith/importer/file/boundary.h"
+#include "opsmith/importer/file/branch_inputs.h"
 #include "opsmith/importer/translate/translator.h"
 
 namespace opsmith {
@@ -22,23 +25,28 @@ class Symbols {
     return Dim(name);
   }
 
-  Dim named(const std::string& text) {
-    return named_.contains(text) ? named_.at(text) : named_[text] = fresh(text);
+  /// The inputs that only one branch reads share names among themselves alone: see branch_inputs.h.
+  Dim named(const std::string& text, const proto::Graph* branch = nullptr) {
+    const auto key = std::pair(text, branch);
+    return named_.contains(key) ? named_.at(key) : named_[key] = fresh(text);
   }
-  void fix(const std::string& text, const Dim& size) { named_.emplace(text, size); }
+  bool is_common(const std::string& text) const { return named_.contains({text, nullptr}); }
+  void fix(const std::string& text, const Dim& size) { named_.emplace(std::pair(text, nullptr), size); }
   void reserve(const Dim& size) {
     for (const std::string& symbol : size.symbols()) taken_.insert(symbol);
   }
 
  private:
   std::set<std::string> taken_;
-  std::map<std::string, Dim> named_;
+  std::map<std::pair<std::string, const proto::Graph*>, Dim> named_;
 };
 
-DType dtype_of(const ValueInfo& info, const char* what) {
-  if (!info.dtype) {
-    fail("{} `{}`: got the unsupported type {}, expected a tensor of bools, integers or floats", what,
-         info.name, info.type.empty() ? "undefined" : info.type);
+DType dtype_of(const ValueInfo& info, std::string_view what) {
+  const bool has_maps = info.type.find("map(") != std::string::npos;
+  if (!info.dtype || info.type.find("seq(seq") != std::string::npos ||
+      (has_maps && (what == "input" || !info.type.starts_with("seq(map")))) {
+    fail("{} `{}`: got the unsupported type {}, expected a tensor, or a sequence or an optional of those",
+         what, info.name, info.type.empty() ? "undefined" : info.type);
   }
   return *info.dtype;
 }
@@ -52,7 +60,10 @@ Symbols symbols_fixed_by(const ImportOptions& options, const std::vector<ValueIn
   std::vector<std::string> names(inputs.size());
   std::ranges::transform(inputs, names.begin(), &ValueInfo::name);
   const auto check_name = [&](const auto& entry) {
-    if (std::ranges::count(names, entry.first) == 0) {
+    const auto is_its_part = [&](const ValueInfo& input) {
+      return part_named(input, entry.first).has_value();
+    };
+    if (std::ranges::count(names, entry.first) == 0 && std::ranges::none_of(inputs, is_its_part)) {
       fail("got the input `{}`, expected one of [{}]", entry.first, joined(names));
     }
   };
@@ -75,7 +86,8 @@ Symbols symbols_fixed_by(const ImportOptions& options, const std::vector<ValueIn
   return symbols;
 }
 
-Shape shape_of(const ValueInfo& input, const ImportOptions& options, Symbols& symbols) {
+Shape shape_of(const ValueInfo& input, const ImportOptions& options, Symbols& symbols,
+               const proto::Graph* branch) {
   std::optional<Shape> shape = given_shape(options, input.name);
   if (!shape) {
     if (!input.shape) {
@@ -86,8 +98,8 @@ Shape shape_of(const ValueInfo& input, const ImportOptions& options, Symbols& sy
           {}, {}, {input.name});
     }
     shape.emplace();
-    for (const auto& [value, name] : *input.shape) {
-      shape->push_back(value >= 0 || name.empty() ? Dim(value) : symbols.named(name));
+    for (const auto& [value, name, denotation] : *input.shape) {
+      shape->push_back(value >= 0 || name.empty() ? Dim(value) : symbols.named(name, branch));
     }
   }
   for (int axis = 0; axis < shape->rank(); ++axis) {
@@ -96,46 +108,130 @@ Shape shape_of(const ValueInfo& input, const ImportOptions& options, Symbols& sy
   return *shape;
 }
 
-Frame entry_frame(const OnnxModel& model, const ImportOptions& options, TypedBuilder& builder) {
+Value tensor_input(const ValueInfo& input, const ImportOptions& options, Symbols& symbols,
+                   TypedBuilder& builder, const proto::Graph* branch = nullptr) {
+  const DType dtype = dtype_of(input, "input");
+  const auto value = options.values.find(input.name);
+  if (value == options.values.end())
+    return builder.input(input.name, {dtype, shape_of(input, options, symbols, branch)});
+  if (value->second.dtype() != dtype)
+    fail("input `{}`: got {}, expected {}", input.name, value->second, dtype);
+  return builder.weight(input.name, value->second);
+}
+
+/// A sequence or an optional.
+Item counted_input(const ValueInfo& input, const ImportOptions& options, Symbols& symbols,
+                   TypedBuilder& builder) {
+  constexpr Number most_tensors = 4096;
+  const auto given = options.values.find(count_name(input));
+  if (given == options.values.end()) {
+    throw Undecided{formatted("input `{}`: got a {}, expected a number of tensors", input.name, input.type),
+                    {count_name(input)}};  // NOLINT(bugprone-std-exception-baseclass)
+  }
+  const Number count = given->second.get(0, Location::unknown());
+  if (count == -1 && is_optional_value(input)) return {};
+  if (is_sequence(input) ? !(count >= 0 && count <= most_tensors) : count != 1) {
+    fail("input `{}`: got {} tensors, expected {}", input.name, count,
+         is_sequence(input) ? formatted("0 to {}", most_tensors) : "1");
+  }
+  Values tensors;
+  while (tensors.size() < count)
+    tensors.push_back(tensor_input(element_of(input, tensors.size()), options, symbols, builder));
+  return is_sequence(input) ? Item(tensors) : Item(tensors[0]);
+}
+
+/// `own` is its shape outside of its branch.
+Shape shape_in_branch(const ValueInfo& input, Shape own, Symbols& symbols) {
+  for (size_t axis = 0; input.shape && axis < own.size(); ++axis) {
+    const std::string& name = (*input.shape)[axis].name;
+    if (!own[axis].is_constant() && !name.empty() && symbols.is_common(name)) own[axis] = symbols.named(name);
+  }
+  return own;
+}
+
+Frame entry_frame(const OnnxModel& model, const ImportOptions& options, TypedBuilder& builder,
+                  Translator& translator) {
   const OnnxFile& file = *model;
   const std::vector<ValueInfo> required = model.inputs();
   Symbols symbols = symbols_fixed_by(options, file.graph.inputs);
   Frame frame{.opsets = &file.model.opsets};
-  for (const ValueInfo& input : file.graph.inputs) {
-    if (std::ranges::count(required, input.name, &ValueInfo::name) == 0 &&
-        !given_shape(options, input.name)) {
-      continue;
+  auto inputs = file.graph.inputs | std::views::filter([&](const ValueInfo& input) {
+                  return std::ranges::count(required, input.name, &ValueInfo::name) > 0 ||
+                         given_shape(options, input.name);
+                });
+  std::map<proto::Text, const proto::Graph*> branches = sole_readers(file.graph);
+  for (const ValueInfo& input : inputs) {
+    if (is_counted(input) || !input.shape || given_shape(options, input.name)) {
+      branches.erase(input.name);
+    } else if (!branches.contains(input.name)) {
+      for (const DeclaredSize& size : *input.shape) {
+        if (size.value < 0 && !size.name.empty()) symbols.named(size.name);
+      }
     }
+  }
+  for (const ValueInfo& input : inputs) {
     if (input.name.empty() || frame.items.contains(input.name)) {
       fail("got the input name `{}`, expected a different one for each", input.name);
     }
-    const DType dtype = dtype_of(input, "input");
-    if (const auto value = options.values.find(input.name); value != options.values.end()) {
-      if (value->second.dtype() != dtype) {
-        fail("input `{}`: got {}, expected {}", input.name, value->second, dtype);
-      }
-      frame.items[input.name] = builder.weight(input.name, value->second);
-    } else {
-      frame.items[input.name] = builder.input(input.name, {dtype, shape_of(input, options, symbols)});
+    dtype_of(input, "input");
+    const proto::Graph* branch = branches.contains(input.name) ? branches.at(input.name) : nullptr;
+    Item& item = frame.items[input.name] = is_counted(input)
+                                               ? counted_input(input, options, symbols, builder)
+                                               : tensor_input(input, options, symbols, builder, branch);
+    item.is_text = holds_strings(input);
+    if (branch != nullptr) {
+      translator.shapes_on_entry[branch][input.name] =
+          shape_in_branch(input, builder.type(item.value).shape, symbols);
     }
   }
   return frame;
 }
 
-Graph translated(const OnnxModel& model, const ImportOptions& options) {
+void add_output(const ValueInfo& info, const Item& item, TypedBuilder& builder) {
+  const auto add = [&](const std::string& name, Value value) {
+    builder.graph().output_names.push_back(name);
+    builder.graph().subgraphs[0].outputs.push_back(value);
+  };
+  if (item.is_text != holds_strings(info)) {
+    fail("output `{}`: got {}, expected the declared type {}", info.name,
+         item.is_text ? "strings" : "numbers", info.type);
+  }
+  if (!is_counted(info)) {
+    if (item.value.is_absent())
+      fail("output `{}`: got a sequence or no value, expected it to be declared as one", info.name);
+    add(info.name, item.value);
+    return;
+  }
+  if (const std::optional<JoinedSequence>& joined = item.joined) {
+    add(info.name + "[all]", joined->elements);
+    add(info.name + "[axis]", builder.scalar(joined->axis));
+    if (!joined->is_stacked) add(info.name + "[ends]", joined->all_ends(builder));
+    return;
+  }
+  const Values tensors = item.is_sequence() ? item.list(builder)
+                         : item.is_absent() ? Values()
+                                            : Values{item.value};
+  add(count_name(info), builder.scalar(item.is_absent() ? -1 : std::ssize(tensors)));
+  for (size_t i = 0; i < tensors.size(); ++i) add(element_of(info, i).name, tensors[i]);
+}
+
+Graph translated(const OnnxModel& model, const ImportOptions& options, bool may_join_sequences = true) {
   const OnnxFile& file = *model;
-  TypedBuilder builder;
+  TypedBuilder builder(options);
   builder.site = {.name = "input", .origin = file.name};
   if (!file.graph.name.empty()) builder.graph().subgraphs[0].name = file.graph.name;
   Translator translator(file, builder);
+  translator.may_join_sequences = may_join_sequences;
   translator.refuse_unsupported_operators();
   for (const ValueInfo& output : file.graph.outputs) {
     if (!output.type.empty() && output.type != "tensor(undefined)") dtype_of(output, "output");
   }
   Items outputs;
   try {
-    outputs = translator.translate(file.graph, entry_frame(model, options, builder));
+    outputs = translator.translate(file.graph, entry_frame(model, options, builder, translator));
   } catch (const Error& error) {
+    // What follows a loop may need each tensor of a sequence on its own, which only unrolling gives.
+    if (translator.has_joined_sequences) return translated(model, options, /*may_join_sequences=*/false);
     if (options.save_graphs_path.empty() || !builder.has_failed_node()) throw;
     const Graph& graph = builder.graph();
     NodeTypes types(graph.nodes.size());
@@ -143,18 +239,17 @@ Graph translated(const OnnxModel& model, const ImportOptions& options) {
     fail("{}\n{}", error.what(),
          analysis_note(graph, types, {static_cast<int>(types.size()) - 1}, options.save_graphs_path));
   }
-  Graph graph = std::move(builder.graph());
-  graph.metadata = model.metadata();
+  std::set<std::string> seen;
   for (size_t i = 0; i < outputs.size(); ++i) {
-    const std::string& name = file.graph.outputs[i].name;
-    if (std::ranges::count(graph.output_names, name) > 0) continue;
-    if (outputs[i].value.is_absent()) {
-      fail("output `{}`: got the unsupported type sequence or optional, expected a tensor", name);
-    }
-    graph.output_names.push_back(name);
-    graph.subgraphs[0].outputs.push_back(outputs[i].value);
+    if (seen.insert(file.graph.outputs[i].name).second)
+      add_output(file.graph.outputs[i], outputs[i], builder);
   }
-  return graph;
+  if (Values values = builder.graph().subgraphs[0].outputs; !values.empty()) {
+    values[0] = builder.with_assumptions_checked(values[0]);
+    builder.graph().subgraphs[0].outputs = values;
+  }
+  builder.graph().metadata = model.metadata();
+  return std::move(builder.graph());
 }
 
 }  // namespace
@@ -171,10 +266,12 @@ Graph import_onnx(const OnnxModel& model, const ImportOptions& options, Location
     flags.reserve(undecided.values.size() + undecided.shapes.size());
     for (const std::string& name : undecided.values) flags.push_back(formatted("--value {}=…", name));
     for (const std::string& name : undecided.shapes) flags.push_back(formatted("--shape {}=…", name));
-    throw InputsNeeded(
+    InputsNeeded needed(
         formatted("{}\nThat depends on the model's inputs. Fix them with {}, or in ImportOptions",
                   undecided.reason, joined(flags, " ")),
         undecided.values, undecided.shapes, {});
+    needed.questions = undecided.questions;
+    throw InputsNeeded(std::move(needed));
   }
 }
 

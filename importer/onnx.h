@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <set>
 #include <span>
 
@@ -13,11 +14,12 @@ struct OnnxFile;
 }
 
 struct DeclaredSize {
-  int64_t value = -1;     // Where it is not fixed.
-  std::string name = {};  // Sizes with one name are equal.
+  int64_t value = -1;           // Where it is not fixed.
+  std::string name = {};        // Sizes with one name are equal.
+  std::string denotation = {};  // "DATA_BATCH"
 };
 
-/// An input or an output, as a model declares it.
+/// An input or an output, as a model declares it. A sequence has the dtype and the shape of its tensors.
 struct ValueInfo {
   std::string name;
   std::string type = {};                      // "tensor(float)"
@@ -64,6 +66,10 @@ class OnnxModel {
   const std::vector<ReplacedNode>& replaced_nodes() const;
   /// With these after its own outputs. Each names a tensor, or else a node or a PyTorch module's path.
   OnnxModel with_outputs(const std::vector<std::string>& names, Location caller = {}) const;
+  /// With other elements in these initializers, which it shares. Names that it lacks are passed over.
+  OnnxModel with_initializers(const std::map<std::string, Array>& arrays, Location caller = {}) const;
+  /// With these open sizes of its inputs and outputs fixed. Likewise.
+  OnnxModel with_sizes(const Sizes& by_name, const Sizes& by_denotation = {}, Location caller = {}) const;
 
   explicit OnnxModel(std::shared_ptr<const detail::OnnxFile> file) : file_(std::move(file)) {}
   const detail::OnnxFile& operator*() const { return *file_; }
@@ -80,7 +86,14 @@ struct ImportOptions {
   std::map<std::string, Array> values = {};
   /// If a node is refused, `analyze_fail.ir` in this folder shows the graph up to it.
   std::filesystem::path save_graphs_path = {};
+  /// To the `questions` of `InputsNeeded`.
+  std::map<std::string, bool> answers = {};
+  /// The tests of sizes from data that are taken to hold, where a rank depends on them.
+  std::set<std::string> assumed = {};
 };
+
+/// Says whether a test holds for the shapes of these inputs, unless one is missing.
+using ShapeQuestion = std::function<std::optional<bool>(const std::map<std::string, Array>& inputs)>;
 
 /// The structure of the graph depends on these inputs, so `ImportOptions` has to fix them.
 class InputsNeeded : public Error {
@@ -92,6 +105,8 @@ class InputsNeeded : public Error {
   std::set<std::string> values;
   std::set<std::string> shapes;
   std::set<std::string> ranks;
+  /// If there are any, their answers would do in the place of the `shapes`.
+  std::map<std::string, ShapeQuestion> questions;
 };
 
 /// A node of a domain of its own calls the registered operator of its name.

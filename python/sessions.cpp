@@ -9,6 +9,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <chrono>
 #include <mutex>
 
 #include "arrays.h"
@@ -30,7 +31,9 @@ Feeds feeds_of(const nb::dict& values, Borrowings& borrowings, const InferenceSe
   const auto declared = [&](const std::string& name) -> std::optional<DType> {
     if (session == nullptr) return std::nullopt;
     for (const auto* infos : {&session->inputs(), &session->overridable_initializers()}) {
-      const auto found = std::ranges::find(*infos, name, &ValueInfo::name);
+      const auto found = std::ranges::find_if(*infos, [&](const ValueInfo& info) {
+        return name == info.name || name.starts_with(info.name + "[");
+      });
       if (found != infos->end()) return found->dtype;
     }
     return std::nullopt;
@@ -68,7 +71,7 @@ nb::list described(const std::vector<ValueInfo>& infos) {
   nb::list all;
   for (const ValueInfo& info : infos) {
     nb::list shape;
-    for (const auto& [value, name] : info.shape.value_or(std::vector<DeclaredSize>())) {
+    for (const auto& [value, name, denotation] : info.shape.value_or(std::vector<DeclaredSize>())) {
       shape.append(value >= 0 ? nb::cast(value) : name.empty() ? nb::none() : nb::cast(name));
     }
     all.append(nb::make_tuple(info.name, info.type, shape));
@@ -84,6 +87,12 @@ InferenceOptions options_of(nb::handle given) {
   for (const auto& [name, view] : feeds_of(nb::cast<nb::dict>(given.attr("_values")()), borrowings)) {
     options.import.values.emplace(name, view.clone());
   }
+  for (const auto& [name, view] : feeds_of(nb::cast<nb::dict>(given.attr("_initializers")), borrowings)) {
+    options.initializers.emplace(name, view.clone());
+  }
+  options.sizes_by_name = from_python<Sizes>(given.attr("_sizes_by_name"), "dim_value");
+  options.sizes_by_denotation = from_python<Sizes>(given.attr("_sizes_by_denotation"), "dim_value");
+  options.is_quiet = nb::cast<bool>(given.attr("_is_quiet")());
   for (const nb::handle item : given.attr("_replacements")()) {
     options.replacements.push_back({nb::cast<std::string>(item[0]), nb::cast<std::string>(item[1]),
                                     from_python<Attributes>(item[2], "replace")});
@@ -107,25 +116,69 @@ nb::bytes contents_of(const Model& model) {
   return all;
 }
 
+struct StopFlag {
+  std::atomic<bool> is_set = false;
+};
+
+/// Each kernel's name and nodes, and when it began and ended on Python's monotonic clock.
+struct KernelTimes {
+  std::vector<std::tuple<std::string, std::vector<std::string>, double, double>> all;
+
+  static double now() {
+    return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+  }
+
+  /// Times start after the user's callback, and end before it.
+  StepCallback starting_after(const StepCallback& callback) {
+    return [this, callback](const StepInfo& step) {
+      const bool goes_on = !callback || callback(step);
+      all.emplace_back(step.name, step.nodes, now(), now());
+      return goes_on;
+    };
+  }
+
+  StepCallback ending_before(const StepCallback& callback) {
+    return [this, callback](const StepInfo& step) {
+      std::get<3>(all.back()) = now();
+      return !callback || callback(step);
+    };
+  }
+};
+
 struct Handle {
   InferenceSession session;
   /// What a session on a `GraphBuilder` was compiled from.
   std::optional<std::pair<Graph, CompileOptions>> source = std::nullopt;
 
-  /// Every output in order, or none if a callback stopped the run.
-  nb::list run(const nb::dict& values, nb::handle before, nb::handle after) const {
+  /// Every output by name, or none if a callback stopped the run.
+  nb::dict run(const nb::dict& values, nb::handle before, nb::handle after, const StopFlag* stop,
+               KernelTimes* times) const {
     Borrowings borrowings;
     const Feeds feeds = feeds_of(values, borrowings, &session);
     std::exception_ptr raised;
     const Feeds outputs = without_the_gil([&] {
-      return session.run(feeds, callback_for(before, raised), callback_for(after, raised),
-                         Location::unknown());
+      const detail::StopScope stopping(stop != nullptr ? &stop->is_set : nullptr);
+      const StepCallback first = callback_for(before, raised);
+      const StepCallback second = callback_for(after, raised);
+      return times != nullptr ? session.run(feeds, times->starting_after(first), times->ending_before(second),
+                                            Location::unknown())
+                              : session.run(feeds, first, second, Location::unknown());
     });
     if (raised) std::rethrow_exception(raised);
-    nb::list results;
-    if (outputs.empty()) return results;
-    for (const ValueInfo& output : session.outputs()) results.append(as_numpy(outputs.at(output.name)));
+    nb::dict results;
+    for (const auto& [name, array] : outputs) results[nb::cast(name)] = as_numpy(array);
     return results;
+  }
+
+  auto spelled_out() const {
+    nb::list strings;
+    nb::list values;
+    for (const std::string& text : session.metadata().strings)
+      strings.append(nb::bytes(text.data(), text.size()));
+    for (const auto& [name, type, is_output, position, keys] : session.metadata().spelled_out) {
+      values.append(nb::make_tuple(name, type, is_output, position, keys));
+    }
+    return std::pair(strings, values);
   }
 
   DeviceFeeds run_on_device(const nb::dict& values, const DeviceFeeds& on_device,
@@ -271,6 +324,13 @@ void bind_sessions(nb::module_& module) {
       .def_rw("schedules", &Settings::schedules)
       .def_rw("cache_dir", &Settings::cache_dir, nb::arg().none());
 
+  nb::class_<StopFlag>(module, "StopFlag")
+      .def(nb::init())
+      .def_prop_rw(
+          "is_set", [](const StopFlag& self) { return self.is_set.load(); },
+          [](StopFlag& self, bool value) { self.is_set = value; });
+  nb::class_<KernelTimes>(module, "KernelTimes").def(nb::init()).def_ro("all", &KernelTimes::all);
+
   nb::class_<DecoderHandle>(module, "Decoder")
       .def(nb::init<const Handle&>())
       .def("step", &DecoderHandle::step)
@@ -289,7 +349,10 @@ void bind_sessions(nb::module_& module) {
                                    data.description, data.version, data.custom);
            })
       .def("compile_count", [](const Handle& self) { return self.session.compile_count(); })
-      .def("run", &Handle::run, nb::arg("feeds"), nb::arg("before").none(), nb::arg("after").none())
+      .def("run", &Handle::run, nb::arg("feeds"), nb::arg("before").none(), nb::arg("after").none(),
+           nb::arg("stop").none(), nb::arg("times").none())
+      .def("spelled_out", &Handle::spelled_out)
+      .def("has_refused", [](const Handle& self) { return self.session.has_refused(); })
       .def("run_on_device", &Handle::run_on_device)
       .def("contents", [](const Handle& self) { return contents_of(self.model()); })
       .def("save", [](const Handle& self,

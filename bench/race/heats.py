@@ -25,6 +25,7 @@ from race.quantised import quantised_heat
 from race.report import Row
 from race.shipping import file_heat
 from race.timing import ROOT, Run, limit
+from race.trees import ENSEMBLES, trees_heat
 
 # With the GFLOP of their products and convolutions, counted in the plain way.
 MODELS = {
@@ -148,6 +149,7 @@ def heats(seed: int, cases: int) -> list[tuple[str, str, Heat]]:
         *((name, "families", partial(model_heat, "Other families", name)) for name in OTHER_MODELS),
         *((f"{name}_int8", "quantised", partial(quantised_heat, name)) for name in ("minilm", "resnet50")),
         *((name, "decoding", partial(decoding_heat, name)) for name in PROMPTS),
+        *((name, "trees", partial(trees_heat, name)) for name in ENSEMBLES),
         ("memory_int4", "decoding", narrow_memory_heat),
         *(
             (path.stem, "gallery", partial(gallery_heat, path.stem))

@@ -14,6 +14,8 @@ TARGETS = {
     "Other families": (1.25, 1.05),
     "MiniLM at every size": (1.0, 1.0),
     "Random chains": (1.25, 0.85),
+    "Trees, 1000 rows": (1.5, 1.5),
+    "Trees, 1 row": (1.0, 1.0),
     "Gallery": (3.0, 0.9),
 }
 MOST_ROWS = 20  # A longer table shows only its worst.
@@ -103,7 +105,8 @@ def tables(rows: Sequence[Row]) -> Iterator[str]:
         if table in TARGETS and len(own) > 1:
             ratios = [row.ratio() for row in own]
             mean = f"{geometric_mean(ratios):.2f}x, {min(ratios):.2f}x"
-            yield f"| Geometric mean, and worst | {' | '.join(mean if name == 'Ratio' else '' for name in columns)} |"
+            cells = " | ".join(mean if name == "Ratio" else "" for name in columns)
+            yield f"| Geometric mean, and worst | {cells} |"
 
 
 def misses(rows: Sequence[Row]) -> Iterator[str]:

@@ -40,7 +40,7 @@ std::set<Value> values_that_cross(const Graph& graph, const std::vector<NodeForm
   std::vector<int> borders(graph.subgraphs.size());
   std::set<Value> crossing;
   for (const Node& node : graph.nodes) {
-    const bool binds_sizes = !formulas[segments.size()].sources.empty();
+    const bool binds_sizes = !formulas[segments.size()].sources.empty() || !resized_axes(node).empty();
     if (binds_sizes) ++borders[node.owner];
     segments.emplace_back(node.owner, borders[node.owner]);
     if (!binds_sizes && is_arithmetic_on_sizes(node)) continue;
@@ -334,8 +334,8 @@ class Lowering {
       return !is_control(graph_.nodes[member]) && formulas_[member].sources.empty() &&
              std::ranges::all_of(graph_.nodes[member].types, is_plain);
     };
-    return node.stacked > 0 && !policy_.separation() && always_holds(node.parents[1]) &&
-           always_holds(graph_.subgraphs[node.subgraphs[0]].outputs[0]) &&
+    return node.stacked > 0 && resized_axes(node).empty() && !policy_.separation() &&
+           always_holds(node.parents[1]) && always_holds(graph_.subgraphs[node.subgraphs[0]].outputs[0]) &&
            std::ranges::all_of(members_[node.subgraphs[0]], is_formula) &&
            !proves_at_most(node.types.back().shape[0], 0);
   }
@@ -365,6 +365,34 @@ class Lowering {
     define_outputs(id, results_of(call, std::move(recurrence), {}));
   }
 
+  /// Gives the sizes that a loop changes their values in `carried`.
+  void bind_resized(int id, std::span<const Value> carried) {
+    const Node& node = graph_.nodes[id];
+    Contents values;
+    std::vector<std::string> symbols;
+    for (const auto& [i, axis, symbol] : resized_axes(node)) {
+      values.elements.emplace_back(type_of(graph_, carried[i]).shape[axis]);
+      symbols.push_back(symbol);
+    }
+    if (symbols.empty()) return;
+    const Destination sizes = add_temporary(node.name + "/sizes", {i64, {symbols.size()}}, id);
+    store(sizes, values.as_tensor(i64, sizes.type.shape));
+    end_segment();
+    builder_.add_step(BindSizes{sizes.buffer, symbols, located(location_of(node), label_of(node))});
+  }
+
+  /// A next value whose sizes differ from the present ones has to outlast their change, so it has room for
+  /// both.
+  Destination room_for_next(int id, size_t i, const TensorType& present) {
+    const Node& node = graph_.nodes[id];
+    const std::string name = formatted("{}/next{}", node.name, i);
+    const TensorType& next = type_of(graph_, graph_.subgraphs[node.subgraphs[0]].outputs[i + 1]);
+    if (next.shape == present.shape) return add_temporary(name, present, id);
+    return {builder_.add_buffer(
+                {name, next.dtype, {max(next.shape.element_count(), present.shape.element_count())}}),
+            next, id};
+  }
+
   /// The body writes the next values beside the present ones, which it may still be reading, and then they
   /// are copied back.
   void lower_loop(int id) {
@@ -374,9 +402,10 @@ class Lowering {
     const std::vector<Destination> stacks(state.end() - node.stacked, state.end());
     state.resize(state.size() - stacks.size());
     std::vector<Destination> next;
+    bind_resized(id, std::span(node.parents).subspan(2));
     for (size_t i = 0; i < state.size(); ++i) {
       store(state[i], tensor_of(node.parents[i + 2]));
-      next.push_back(add_temporary(formatted("{}/next{}", node.name, i), state[i].type, id));
+      next.push_back(room_for_next(id, i, state[i].type));
     }
     for (const Destination& stack : stacks) {
       store(stack, [&](const auto&) { return constant(0, stack.type.dtype); });
@@ -405,7 +434,8 @@ class Lowering {
     for (size_t i = 0; i < stacks.size(); ++i) {
       builder_.add_row_store(next[state.size() + i].buffer, state[0].buffer, stacks[i].buffer, id);
     }
-    for (size_t i = 0; i < state.size(); ++i) store(state[i], builder_.load(next[i].buffer, next[i].type));
+    bind_resized(id, std::span(body.outputs).subspan(1));
+    for (size_t i = 0; i < state.size(); ++i) store(state[i], builder_.load(next[i].buffer, state[i].type));
     const int back = jump();
     std::get<Jump>(plan().steps[back]).target = top;
     land(top);

@@ -1,6 +1,6 @@
 // Most models compile once, for all sizes. One whose structure depends on an input, such as the axes of a
 // reduction, makes the importer throw `InputsNeeded`. The session notes which inputs those are, and keeps a
-// `Specialisation` for each value that it meets:
+// `Specialisation` for each value that it meets, or for each answer to a test of their sizes:
 //
 //   feeds -> the import options that they call for -> a specialisation -> an idle Session of it
 
@@ -12,13 +12,18 @@
 #include <mutex>
 
 #include "opsmith/base/files.h"
+#include "opsmith/base/interrupts.h"
 #include "opsmith/base/text.h"
+#include "opsmith/compiler/session/declared_inputs.h"
 #include "opsmith/compiler/session/device_feeds.h"
 #include "opsmith/compiler/session/edits.h"
 #include "opsmith/compiler/session/model_cache.h"
+#include "opsmith/compiler/session/shared_weights.h"
 #include "opsmith/dsl/ir/operator.h"
-#include "opsmith/ops/onnx/element_types.h"
+#include "opsmith/importer/file/boundary.h"
+#include "opsmith/importer/translate/assumptions.h"
 #include "opsmith/runtime/state/model_state.h"
+#include "opsmith/runtime/threads/hashing.h"
 
 namespace opsmith {
 namespace detail {
@@ -26,80 +31,37 @@ namespace {
 
 constexpr size_t most_specialisations = 64;
 
-std::vector<ValueInfo> infos_of(const std::vector<Parameter>& parameters) {
-  std::vector<ValueInfo> infos;
-  for (const Parameter& parameter : parameters) {
-    std::vector<DeclaredSize> shape;
-    for (const Dim& size : parameter.shape) {
-      shape.push_back({size.constant().value_or(-1), size.is_constant() ? "" : to_string(size)});
-    }
-    const std::string type = ops::onnx::element_type_name(ops::onnx::element_type_of(parameter.dtype));
-    infos.push_back({parameter.name, "tensor(" + type + ")", parameter.dtype, shape});
-  }
-  return infos;
+/// What a run has to be compiled for, beside its feeds.
+struct Circumstances {
+  const DeviceFeeds* on_device = nullptr;
+  bool opens_names = false;
+  bool fixes_empty_inputs = false;
+  std::set<std::string> assumed = {};
+};
+
+/// All but the answers, of which a specialisation may have had fewer.
+std::string key_without_answers(ImportOptions options) {
+  options.answers.clear();
+  return key_of(options);
 }
 
-std::string described(const ValueInfo& info) {
-  if (!info.dtype || !info.shape) return info.dtype ? to_string(*info.dtype) : info.type;
-  std::vector<std::string> sizes;
-  for (const auto& [value, name] : *info.shape) {
-    sizes.push_back(value >= 0 ? std::to_string(value) : name.empty() ? "?" : name);
-  }
-  return formatted("{}[{}]", *info.dtype, joined(sizes));
-}
-
-void check_type(const ValueInfo& input, const Array& array) {
-  const auto fits = [](const DeclaredSize& size, int64_t value) {
-    return size.value < 0 || size.value == value;
-  };
-  if (input.dtype != array.dtype() ||
-      (input.shape && !std::ranges::equal(*input.shape, array.shape(), fits))) {
-    fail("input `{}`: got {}, expected {}", input.name, array, described(input));
-  }
-}
-
-/// Exporters often give one name to sizes that need not be equal, and other runtimes ignore names.
-bool contradicts_names(const std::vector<ValueInfo>& inputs, const Feeds& feeds) {
-  std::map<std::string, int64_t> sizes;
-  for (const ValueInfo& input : inputs) {
-    const auto feed = feeds.find(input.name);
-    if (feed == feeds.end()) continue;
-    const std::vector<DeclaredSize> shape = input.shape.value_or(std::vector<DeclaredSize>());
-    for (size_t axis = 0; axis < shape.size(); ++axis) {
-      const std::string& name = shape[axis].name;
-      const int64_t size = feed->second.shape()[axis];
-      if (!name.empty() && sizes.emplace(name, size).first->second != size) return true;
+/// Why a further compile is needed.
+std::string difference_between(const ImportOptions& latest, const ImportOptions& wanted) {
+  for (const auto& [name, value] : wanted.values) {
+    if (!latest.values.contains(name) || bytes_of(latest.values.at(name)) != bytes_of(value)) {
+      return formatted("its structure depends on the value of the input `{}`", name);
     }
   }
-  return false;
-}
-
-/// The other inputs follow the named sizes that this fixes.
-void replace_shapes(std::vector<ValueInfo>& inputs, const std::map<std::string, Shape>& shapes) {
-  std::map<std::string, int64_t> fixed;
-  for (ValueInfo& input : inputs) {
-    const auto given = shapes.find(input.name);
-    if (given == shapes.end()) continue;
-    const std::vector<DeclaredSize> declared = input.shape.value_or(std::vector<DeclaredSize>());
-    for (size_t axis = 0; axis < std::min(declared.size(), given->second.size()); ++axis) {
-      const int64_t size = given->second[axis].constant().value_or(-1);
-      if (size >= 0 && !declared[axis].name.empty()) fixed.emplace(declared[axis].name, size);
-    }
-    input.shape = infos_of({{.shape = given->second}})[0].shape;
+  for (const auto& [question, answer] : wanted.answers) {
+    if (latest.answers.contains(question) && latest.answers.at(question) != answer)
+      return formatted("a rank in it depends on {}", question);
   }
-  for (ValueInfo& input : inputs) {
-    if (!input.shape || shapes.contains(input.name)) continue;
-    for (DeclaredSize& size : *input.shape) {
-      size = fixed.contains(size.name) ? DeclaredSize{fixed[size.name], ""} : size;
+  for (const auto& [name, shape] : wanted.shapes) {
+    if (!latest.shapes.contains(name) || latest.shapes.at(name) != shape) {
+      return formatted("its structure depends on the shape of the input `{}`", name);
     }
   }
-}
-
-/// With a new symbol for each size that is not fixed.
-Shape open_shape(const ValueInfo& input, const Array& array) {
-  Shape shape = std::vector<Dim>(array.shape().size(), -1);
-  for (size_t axis = 0; input.shape && axis < shape.size(); ++axis) shape[axis] = (*input.shape)[axis].value;
-  return shape;
+  return "a rank in it depends on the data";
 }
 
 /// One compiled model, and the sessions of it that no run is using.
@@ -134,8 +96,7 @@ class InferenceState {
   }
 
   InferenceState(const OnnxModel& model, InferenceOptions options)
-      : inputs(model.inputs()),
-        initializers(model.overridable_initializers()),
+      : initializers(model.overridable_initializers()),
         metadata(model.metadata()),
         given_(model),
         options_(std::move(options)) {
@@ -143,10 +104,12 @@ class InferenceState {
     const OperatorScope scope(options_.operators);
     source_ = edited(model, options_);
     if (options_.compile.devices.empty()) options_.compile.devices = {options_.context.device};
+    inputs = source().inputs();
     outputs = source().outputs();
     std::erase_if(inputs,
                   [&](const ValueInfo& input) { return options_.import.values.contains(input.name); });
     replace_shapes(inputs, options_.import.shapes);
+    inputs_by_branch_ = with_names_by_branch(inputs, source());
     try {
       specialised({});
     } catch (const InputsNeeded&) {  // NOLINT(bugprone-empty-catch): the first run will give them.
@@ -158,28 +121,23 @@ class InferenceState {
     return found_or_compiled(feeds);
   }
 
-  std::shared_ptr<Specialisation> found_or_compiled(const Feeds& feeds, const DeviceFeeds& on_device = {},
-                                                    bool fixes_empty_inputs = false) {
-    const auto wanted = [&] { return options_for(feeds, on_device, fixes_empty_inputs); };
-    if (const auto known = find(wanted())) return known;
+  std::shared_ptr<Specialisation> found_or_compiled(const Feeds& feeds,
+                                                    const Circumstances& circumstances = {}) {
+    if (const auto known = find(options_for(feeds, circumstances))) return known;
     const std::scoped_lock compiling(compile_mutex_);
     const OperatorScope scope(options_.operators);
     while (true) {
-      const ImportOptions options = wanted();
+      const ImportOptions options = options_for(feeds, circumstances);
       if (const auto known = find(options)) return known;
       try {
-        const auto made = std::make_shared<Specialisation>(
-            key_of(options), options, compile_or_recall(source(), options, options_.compile));
-        if (options_.context.requires_device) {
-          made->idle.emplace_back(made->model, options_.context, Location::unknown());
-        }
-        ++compile_count;
-        const std::scoped_lock lock(mutex_);
-        if (recent_.size() == most_specialisations) recent_.pop_back();
-        return recent_.emplace_front(made);
+        return compiled_for(options);
       } catch (const InputsNeeded& needed) {
         learn(needed);
-        if (key_of(wanted()) == key_of(options)) throw;
+        if (key_of(options_for(feeds, circumstances)) == key_of(options)) throw;
+      } catch (const std::exception&) {
+        check_for_stop();
+        has_refused = true;
+        throw;
       }
     }
   }
@@ -191,17 +149,17 @@ class InferenceState {
     return source_ ? source_->replaced_nodes() : std::vector<ReplacedNode>();
   }
 
-  std::shared_ptr<Specialisation> ready_for(const Feeds& feeds, const DeviceFeeds& on_device = {}) {
+  std::shared_ptr<Specialisation> ready_for(const Feeds& feeds, const Circumstances& circumstances) {
     if (!options_.compile.feed_back.empty()) {
       fail("got a run of a session with `feed_back`, expected steps of a decoder");
     }
     check_feeds(feeds);
     for (const ValueInfo& input : inputs) {
-      if (!feeds.contains(input.name)) {
+      if (!feeds.contains(is_counted(input) ? count_name(input) : input.name)) {
         fail("input `{}` is missing, expected {}", input.name, described(input));
       }
     }
-    std::shared_ptr<Specialisation> chosen = found_or_compiled(feeds, on_device);
+    std::shared_ptr<Specialisation> chosen = found_or_compiled(feeds, circumstances);
     for (const Parameter& input : chosen->inputs) {
       if (!feeds.contains(input.name)) {
         fail("input `{}` is missing, expected {}", input.name, to_string(input.dtype, input.shape));
@@ -217,50 +175,21 @@ class InferenceState {
         fail("got the input `{}` on both sides, expected it once", name);
       }
     }
-    const std::shared_ptr<Specialisation> chosen = ready_for(feeds, on_device);
-    Session session = borrow(*chosen);
-    DeviceFeeds results = run_with_device_arrays(session, options_.context.device, feeds, on_device, given);
-    const std::scoped_lock lock(mutex_);
-    chosen->idle.push_back(std::move(session));
-    return results;
+    return until_it_fits<DeviceFeeds>(feeds, {&on_device}, [&](Session& session, const Specialisation&) {
+      return run_with_device_arrays(session, options_.context.device, feeds, on_device, given);
+    });
   }
 
   Feeds run(const Feeds& feeds, const StepCallback& before, const StepCallback& after) {
-    const std::shared_ptr<Specialisation> general = ready_for(feeds);
-    try {
-      return run(general, feeds, before, after);
-    } catch (const Error&) {
-      // An empty input, such as a dummy cache, need not have the other sizes of what it is joined to. That is
-      // only seen where its own are constants.
-      const bool has_empty =
-          std::ranges::any_of(feeds, [](const auto& feed) { return feed.second.size() == 0; });
-      const std::shared_ptr<Specialisation> special =
-          has_empty && !before && !after ? with_empty_inputs_fixed(feeds) : nullptr;
-      if (!special || special == general) throw;
-      return run(special, feeds, before, after);
-    }
-  }
-
-  std::shared_ptr<Specialisation> with_empty_inputs_fixed(const Feeds& feeds) {
-    try {
-      return found_or_compiled(feeds, {}, /*fixes_empty_inputs=*/true);
-    } catch (const Error&) {
-      return nullptr;
-    }
-  }
-
-  Feeds run(const std::shared_ptr<Specialisation>& chosen, const Feeds& feeds, const StepCallback& before,
-            const StepCallback& after) {
-    std::vector<Array> arrays;
-    arrays.reserve(chosen->inputs.size());
-    for (const Parameter& input : chosen->inputs) arrays.push_back(feeds.at(input.name));
-    Session session = borrow(*chosen);
-    arrays = session.predict(arrays, before, after, Location::unknown());
-    Feeds results;
-    for (size_t i = 0; i < arrays.size(); ++i) results.emplace(chosen->outputs[i].name, arrays[i]);
-    const std::scoped_lock lock(mutex_);
-    chosen->idle.push_back(std::move(session));
-    return results;
+    return until_it_fits<Feeds>(feeds, {}, [&](Session& session, const Specialisation& chosen) {
+      std::vector<Array> arrays;
+      arrays.reserve(chosen.inputs.size());
+      for (const Parameter& input : chosen.inputs) arrays.push_back(feeds.at(input.name));
+      arrays = session.predict(arrays, before, after, Location::unknown());
+      Feeds results;
+      for (size_t i = 0; i < arrays.size(); ++i) results.emplace(chosen.outputs[i].name, arrays[i]);
+      return results;
+    });
   }
 
   std::vector<ValueInfo> inputs;
@@ -268,18 +197,90 @@ class InferenceState {
   std::vector<ValueInfo> outputs;
   ModelMetadata metadata;
   std::atomic<int> compile_count = 0;
+  std::atomic<bool> has_refused = false;
 
  private:
+  /// A run that fails may show that it needs another specialisation.
+  template <class Results, class Run>
+  Results until_it_fits(const Feeds& feeds, Circumstances circumstances, const Run& run) {
+    for (std::shared_ptr<Specialisation> chosen = ready_for(feeds, circumstances);;) {
+      Session session = borrow(*chosen);
+      try {
+        Results results = run(session, *chosen);
+        give_back(*chosen, std::move(session));
+        return results;
+      } catch (const Error& error) {
+        give_back(*chosen, std::move(session));
+        check_for_stop();
+        const std::shared_ptr<Specialisation> other = next_to_try(feeds, circumstances, error);
+        if (!other || other == chosen) throw;
+        chosen = other;
+      }
+    }
+  }
+
+  std::shared_ptr<Specialisation> next_to_try(const Feeds& feeds, Circumstances& circumstances,
+                                              const Error& error) {
+    if (const std::optional<std::string> question = wrongly_denied(error)) {
+      return circumstances.assumed.insert(*question).second ? found_or_compiled(feeds, circumstances)
+                                                            : nullptr;
+    }
+    if (contradicts_names(inputs, feeds) && !contradicts_names(inputs_by_branch_, feeds) && source_ &&
+        !std::exchange(circumstances.opens_names, true)) {
+      return found_or_compiled(feeds, circumstances);
+    }
+    // An empty input, such as a dummy cache, need not have the other sizes of what it is joined to. That is
+    // only seen where its own are constants.
+    const bool has_empty =
+        std::ranges::any_of(feeds, [](const auto& feed) { return feed.second.size() == 0; });
+    if (!has_empty || std::exchange(circumstances.fixes_empty_inputs, true)) return nullptr;
+    try {
+      return found_or_compiled(feeds, circumstances);
+    } catch (const Error&) {
+      return nullptr;
+    }
+  }
+
+  std::shared_ptr<Specialisation> compiled_for(const ImportOptions& options) {
+    std::vector<Model> others;
+    std::string cause = "the cache did not have it";
+    {
+      const std::scoped_lock lock(mutex_);
+      for (const auto& other : recent_) others.push_back(other->model);
+      if (!recent_.empty()) cause = difference_between(recent_.front()->options, options);
+    }
+    const Model model =
+        compile_or_recall(source(), options, options_.compile, options_.is_quiet ? "" : cause);
+    const auto made = std::make_shared<Specialisation>(key_without_answers(options), options,
+                                                       with_weights_shared(model, others));
+    if (options_.context.requires_device)
+      made->idle.emplace_back(made->model, options_.context, Location::unknown());
+    ++compile_count;
+    const std::scoped_lock lock(mutex_);
+    if (recent_.size() == most_specialisations) recent_.pop_back();
+    return recent_.emplace_front(made);
+  }
+
+  void give_back(Specialisation& to, Session session) {
+    const std::scoped_lock lock(mutex_);
+    to.idle.push_back(std::move(session));
+  }
+
   static const OnnxModel& present(const std::optional<OnnxModel>& model) {
     if (!model) fail("got a model that is compiled already and has no graph, expected its ONNX file");
     return *model;
   }
 
-  const ValueInfo& info_for(const std::string& name) const {
+  /// `made` holds it, if it is a part of a sequence.
+  const ValueInfo& info_for(const std::string& name, std::optional<ValueInfo>& made) const {
     for (const std::vector<ValueInfo>* list : {&inputs, &initializers}) {
       if (const auto found = std::ranges::find(*list, name, &ValueInfo::name); found != list->end()) {
         return *found;
       }
+    }
+    for (const ValueInfo& input : inputs) {
+      made = part_named(input, name);
+      if (made) return *made;
     }
     std::vector<std::string> names(inputs.size());
     std::ranges::transform(inputs, names.begin(), &ValueInfo::name);
@@ -287,26 +288,35 @@ class InferenceState {
   }
 
   void check_feeds(const Feeds& feeds) const {
-    for (const auto& [name, array] : feeds) check_type(info_for(name), array);
+    std::optional<ValueInfo> part;
+    for (const auto& [name, array] : feeds) check_type(info_for(name, part), array);
   }
 
   void learn(const InputsNeeded& needed) {
     const std::scoped_lock lock(mutex_);
     needed_values_.insert(needed.values.begin(), needed.values.end());
-    needed_shapes_.insert(needed.shapes.begin(), needed.shapes.end());
+    if (needed.questions.empty()) needed_shapes_.insert(needed.shapes.begin(), needed.shapes.end());
+    questions_.insert(needed.questions.begin(), needed.questions.end());
   }
 
   /// Of an input that is `on_device`, `feeds` has only the type.
-  ImportOptions options_for(const Feeds& feeds, const DeviceFeeds& on_device, bool fixes_empty_inputs) {
+  ImportOptions options_for(const Feeds& feeds, const Circumstances& circumstances) {
     ImportOptions options = options_.import;
     if (!source_) return options;
-    const bool opens_all = contradicts_names(inputs, feeds);
+    const auto& [on_device, opens_names, fixes_empty_inputs, assumed] = circumstances;
+    options.assumed.insert(assumed.begin(), assumed.end());
+    const bool opens_all = opens_names || contradicts_names(inputs_by_branch_, feeds);
     const std::scoped_lock lock(mutex_);
+    for (const auto& [text, question] : questions_) {
+      if (const std::optional<bool> answer = question(feeds)) options.answers[text] = *answer;
+    }
+    std::optional<ValueInfo> part;
     for (const auto& [name, array] : feeds) {
-      const ValueInfo& input = info_for(name);
+      const ValueInfo& input = info_for(name, part);
       if (needed_values_.contains(name)) {
-        options.values.emplace(
-            name, on_device.contains(name) ? on_device.at(name).to_host(Location::unknown()) : array.clone());
+        options.values.emplace(name, on_device != nullptr && on_device->contains(name)
+                                         ? on_device->at(name).to_host(Location::unknown())
+                                         : array.clone());
       } else if (needed_shapes_.contains(name) || (fixes_empty_inputs && array.size() == 0)) {
         options.shapes[name] = array.shape();
       } else if (opens_all || !input.shape || std::ranges::count(initializers, name, &ValueInfo::name) > 0) {
@@ -317,9 +327,11 @@ class InferenceState {
   }
 
   std::shared_ptr<Specialisation> find(const ImportOptions& options) {
-    const std::string key = key_of(options);
+    const std::string key = key_without_answers(options);
     const std::scoped_lock lock(mutex_);
-    const auto found = std::ranges::find(recent_, key, &Specialisation::key);
+    const auto found = std::ranges::find_if(recent_, [&](const auto& each) {
+      return each->key == key && std::ranges::includes(options.answers, each->options.answers);
+    });
     if (found == recent_.end()) return nullptr;
     recent_.splice(recent_.begin(), recent_, found);
     return recent_.front();
@@ -336,10 +348,12 @@ class InferenceState {
   std::optional<OnnxModel> given_;
   std::optional<OnnxModel> source_;  // The same, as the options have edited it.
   InferenceOptions options_;
+  std::vector<ValueInfo> inputs_by_branch_;
   std::mutex compile_mutex_;  // Runs that need no compiling do not wait for it.
   std::mutex mutex_;          // For the rest.
   std::set<std::string> needed_values_;
   std::set<std::string> needed_shapes_;
+  std::map<std::string, ShapeQuestion> questions_;
   std::list<std::shared_ptr<Specialisation>> recent_;  // The latest used first.
 };
 
@@ -379,6 +393,7 @@ const std::vector<ValueInfo>& InferenceSession::overridable_initializers() const
 }
 const std::vector<ValueInfo>& InferenceSession::outputs() const { return state_->outputs; }
 const ModelMetadata& InferenceSession::metadata() const { return state_->metadata; }
+bool InferenceSession::has_refused() const { return state_->has_refused; }
 int InferenceSession::compile_count() const { return state_->compile_count; }
 
 Feeds InferenceSession::run(const Feeds& feeds, const StepCallback& before, const StepCallback& after,

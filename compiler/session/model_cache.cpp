@@ -8,8 +8,11 @@
 #include "opsmith/compiler/session/model_cache.h"
 
 #include <dlfcn.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <chrono>
+#include <iostream>
 
 #include "opsmith/base/cpu.h"
 #include "opsmith/base/text.h"
@@ -29,6 +32,7 @@ namespace opsmith::detail {
 namespace {
 
 constexpr size_t fewest_nodes = 32;  // A smaller model is put together from its kernels about as quickly.
+constexpr std::chrono::seconds noticeable_time{1};
 
 /// Whether it was registered by this library. Its domain does not tell, since a user may add to ONNX's.
 bool is_ours(const Operator& op) {
@@ -104,7 +108,7 @@ std::string key_of(const CompileOptions& options) {
 std::optional<std::string> key_of(const OnnxFile& file, const ImportOptions& import,
                                   const CompileOptions& options, const Tuning& tuning) {
   // Bytes may have been decrypted, or fetched so as not to be stored, and an entry holds the weights.
-  if (file.path.empty()) return std::nullopt;
+  if (file.path.empty() || !file.given_tensors.empty()) return std::nullopt;
   if (file.graph.nodes.size() < fewest_nodes || !options.schedules.empty() || options.save_graphs != 0 ||
       !options.fusion_switch_file.empty()) {
     return std::nullopt;
@@ -153,6 +157,9 @@ std::string key_of(const ImportOptions& options) {
   for (const auto& [name, value] : options.values) {
     key += formatted("{}:{}={}", name.size(), name, value).append(bytes_of(value));
   }
+  for (const auto& [question, answer] : options.answers)
+    key += formatted("{}:{}?{}", question.size(), question, answer);
+  for (const std::string& question : options.assumed) key += formatted("{}:{}!", question.size(), question);
   return key;
 }
 
@@ -160,7 +167,9 @@ Model compile_onnx(const OnnxModel& source, const ImportOptions& import, const C
   return compile(imported(source, import, options), options, Location::unknown());
 }
 
-Model compile_or_recall(const OnnxModel& source, const ImportOptions& import, const CompileOptions& options) {
+Model compile_or_recall(const OnnxModel& source, const ImportOptions& import, const CompileOptions& options,
+                        const std::string& cause) {
+  const auto start = std::chrono::steady_clock::now();
   const std::filesystem::path folder = cache_directory(options.cache_dir);
   const KernelCache cache(folder);
   std::optional<std::string> key =
@@ -175,6 +184,11 @@ Model compile_or_recall(const OnnxModel& source, const ImportOptions& import, co
   if (!model) {
     model = graph ? compile(*graph, options, Location::unknown()) : compile_onnx(source, import, options);
     if (key) remember(cache, cache_limit(options), *key, *model);
+    const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+    if (!cause.empty() && time > noticeable_time && isatty(STDERR_FILENO) == 0) {
+      std::cerr << formatted("opsmith: compiled {} in {:.1f} s, since {}\n", (*source).name, time.count(),
+                             cause);
+    }
   }
   make_room_for((*model)->constants);
   return *model;

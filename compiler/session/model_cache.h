@@ -13,6 +13,9 @@ std::string key_of(const ImportOptions& options);
 /// `compile(import_onnx(…))`.
 Model compile_onnx(const OnnxModel& source, const ImportOptions& import, const CompileOptions& options);
 /// The same, or what that gave before.
-Model compile_or_recall(const OnnxModel& source, const ImportOptions& import, const CompileOptions& options);
+/// If it compiles for long and no terminal shows the progress, it logs that with its `cause`, unless that is
+/// empty.
+Model compile_or_recall(const OnnxModel& source, const ImportOptions& import, const CompileOptions& options,
+                        const std::string& cause);
 
 }  // namespace opsmith::detail

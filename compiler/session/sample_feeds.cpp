@@ -42,7 +42,7 @@ Feeds completed(const InferenceSession& session, Feeds feeds) {
     const std::optional<DType> dtype = input.dtype;
     if (feeds.contains(input.name) || !dtype || !input.shape) continue;
     std::vector<int64_t> shape;
-    for (const auto& [value, name] : *input.shape) {
+    for (const auto& [value, name, denotation] : *input.shape) {
       const std::string symbol =
           as_identifier(name.empty() ? formatted("{}_{}", input.name, shape.size()) : name);
       shape.push_back(value >= 0 ? value : sizes.emplace(symbol, shape.empty() ? 1 : 64).first->second);

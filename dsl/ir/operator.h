@@ -17,7 +17,7 @@ struct OpParameter {
 
 inline bool is_builtin_domain(std::string_view domain) {
   return domain == builtin_domain || domain == onnx_domain || domain == onnx_steps_domain ||
-         domain == onnxruntime_domain;
+         domain == onnxruntime_domain || domain == onnx_ml_domain;
 }
 
 struct Operator {

@@ -8,6 +8,7 @@
 
 #include "opsmith/base/bits.h"
 #include "opsmith/base/text.h"
+#include "opsmith/importer/file/boundary.h"
 #include "opsmith/ops/onnx/element_types.h"
 
 namespace opsmith {
@@ -41,31 +42,26 @@ void refuse_other_formats(std::string_view bytes) {
         "got a safetensors checkpoint, which has no graph, expected an ONNX model; export one with "
         "torch.onnx.export");
   }
+  if (bytes.size() > 8 && bytes.substr(4, 4) == "ORTM") {
+    fail("got an .ort file, which only onnxruntime reads, expected the ONNX model that it was made from");
+  }
   if (bytes.starts_with(model_magic)) fail("got a model that is compiled already, expected the ONNX file");
 }
 
 using TensorVisitor = std::function<void(const proto::Tensor&)>;
 
-void for_each_tensor(const proto::Graph& graph, const TensorVisitor& visit);
+void for_each_tensor_in(const proto::Graph& graph, const TensorVisitor& visit);
 
-void for_each_tensor(const proto::Attributes& attributes, const TensorVisitor& visit) {
+void for_each_tensor_in(const proto::Attributes& attributes, const TensorVisitor& visit) {
   for (const auto& [name, attribute] : attributes) {
     if (const auto& tensor = attribute.tensor) visit(*tensor);
-    if (attribute.graph) for_each_tensor(*attribute.graph, visit);
+    if (attribute.graph) for_each_tensor_in(*attribute.graph, visit);
   }
 }
 
-void for_each_tensor(const proto::Graph& graph, const TensorVisitor& visit) {
+void for_each_tensor_in(const proto::Graph& graph, const TensorVisitor& visit) {
   std::ranges::for_each(graph.initializers, visit);
-  for (const proto::Node& node : graph.nodes) for_each_tensor(node.attributes, visit);
-}
-
-void for_each_tensor(const OnnxFile& file, const TensorVisitor& visit) {
-  for_each_tensor(file.graph, visit);
-  for (const proto::Function& function : file.model.functions) {
-    for_each_tensor(function.body, visit);
-    for_each_tensor(function.defaults, visit);
-  }
+  for (const proto::Node& node : graph.nodes) for_each_tensor_in(node.attributes, visit);
 }
 
 /// They are made dense, so a few bytes of a file could ask for all of memory.
@@ -99,6 +95,7 @@ OnnxModel opened(std::string name, const fs::path& path, fs::path folder, Shared
   }
   file->graph = std::move(*graph);
   limit_sparse_tensors(*file);
+  describe_boundary(*file);
   return OnnxModel(file);
 }
 
@@ -201,7 +198,17 @@ Array stored_elements(const OnnxFile& file, const proto::Tensor& tensor, const A
   return array;
 }
 
+Array positions_of(const OnnxFile& file, const std::vector<proto::Text>& strings,
+                   const std::vector<int64_t>& shape) {
+  std::vector<Number> positions;
+  for (const proto::Text text : strings) positions.push_back(file.position_of(text));
+  return Array::of(i64, shape, positions, Location::unknown());
+}
+
 Array elements_of(const OnnxFile& file, const proto::Tensor& tensor) {
+  if (const auto given = file.given_tensors.find(tensor.name); given != file.given_tensors.end())
+    return given->second;
+  if (tensor.element_type == proto::string_type) return positions_of(file, tensor.strings, tensor.shape);
   const DType dtype = ops::onnx::dtype_from(tensor.element_type);
   if (const std::vector<proto::Tensor>& parts = tensor.sparse_parts; !parts.empty()) {
     return made_dense(elements_of(file, parts[0]), elements_of(file, parts[1]), tensor.shape);
@@ -222,15 +229,6 @@ Array elements_of(const OnnxFile& file, const proto::Tensor& tensor) {
     to[i] = (from[i * bits / 8] >> (i * bits % 8)) & ((1 << bits) - 1);
   }
   return array;
-}
-
-std::vector<ValueInfo> inputs_of(const proto::Graph& graph, bool with_defaults) {
-  std::set<proto::Text> initialized;
-  for (const proto::Tensor& tensor : graph.initializers) initialized.insert(tensor.name);
-  std::vector<ValueInfo> inputs = graph.inputs;
-  std::erase_if(inputs,
-                [&](const ValueInfo& input) { return initialized.contains(input.name) != with_defaults; });
-  return inputs;
 }
 
 void for_each_node_in(const proto::Graph& graph, const std::function<void(const proto::Node&)>& visit) {
@@ -270,10 +268,21 @@ Array OnnxFile::array_of(const proto::Tensor& tensor) const {
 Array OnnxFile::array_of(proto::Text name, const proto::Attribute& attribute) const {
   if (attribute.tensor) return array_of(*attribute.tensor);
   if (!attribute.plain) fail("attribute `{}`: got no numbers, expected some", name);
+  if (!attribute.strings.empty()) {
+    return positions_of(*this, attribute.strings,
+                        std::vector(attribute.is_list ? 1 : 0, std::ssize(attribute.strings)));
+  }
   const auto values = attribute.plain->as<std::vector<Number>>();
   return Array::of(attribute.number_type,
                    attribute.is_list ? std::vector{std::ssize(values)} : std::vector<int64_t>(), values,
                    Location::unknown());
+}
+
+int64_t OnnxFile::position_of(proto::Text text) const {
+  const std::vector<std::string>& strings = model.metadata.strings;
+  const auto found = std::ranges::lower_bound(strings, text);
+  if (found == strings.end() || *found != text) fail("got the string `{}`, expected numbers", text);
+  return found - strings.begin();
 }
 
 std::shared_ptr<OnnxFile> OnnxFile::derived_from(const std::shared_ptr<const OnnxFile>& file) {
@@ -286,6 +295,7 @@ std::shared_ptr<OnnxFile> OnnxFile::derived_from(const std::shared_ptr<const Onn
   copy->graph = file->graph;
   copy->parent = file;
   copy->replaced_nodes = file->replaced_nodes;
+  copy->given_tensors = file->given_tensors;
   copy->output_tensors = file->output_tensors;
   return copy;
 }
@@ -293,6 +303,23 @@ std::shared_ptr<OnnxFile> OnnxFile::derived_from(const std::shared_ptr<const Onn
 void detail::for_each_node(const OnnxFile& file, const std::function<void(const proto::Node&)>& visit) {
   for_each_node_in(file.graph, visit);
   for (const proto::Function& function : file.model.functions) for_each_node_in(function.body, visit);
+}
+
+void detail::for_each_tensor(const OnnxFile& file, const TensorVisitor& visit) {
+  for_each_tensor_in(file.graph, visit);
+  for (const proto::Function& function : file.model.functions) {
+    for_each_tensor_in(function.body, visit);
+    for_each_tensor_in(function.defaults, visit);
+  }
+}
+
+std::vector<ValueInfo> detail::inputs_of(const proto::Graph& graph, bool with_defaults) {
+  std::set<proto::Text> initialized;
+  for (const proto::Tensor& tensor : graph.initializers) initialized.insert(tensor.name);
+  std::vector<ValueInfo> inputs = graph.inputs;
+  std::erase_if(inputs,
+                [&](const ValueInfo& input) { return initialized.contains(input.name) != with_defaults; });
+  return inputs;
 }
 
 Array detail::read_onnx_tensor(const fs::path& path) {

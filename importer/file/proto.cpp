@@ -110,26 +110,38 @@ std::vector<DeclaredSize> parse_shape(Text message) {
     for_each_field(axis.text(), [&](const Field& field) {
       if (field.number == 1) size.value = std::max<int64_t>(field.integer(), -1);
       if (field.number == 2 && field.text() != "?") size.name = field.name();
+      if (field.number == 3) size.denotation = field.name();
     });
   });
   return shape;
 }
 
-void parse_type(Text message, ValueInfo& info) {
+/// The dtype and the shape are those of the innermost tensors.
+void parse_type(Text message, ValueInfo& info, int depth = 0) {
+  enum Kind : uint8_t { tensor = 1, sequence = 4, map = 5, sparse = 8, optional = 9 };
+  if (depth > deepest_nesting)
+    fail("got types nested more than {0} deep, expected at most {0}", deepest_nesting);
   for_each_field(message, [&](const Field& kind) {
-    if (kind.number == 4 || kind.number == 5 || kind.number == 8 || kind.number == 9) {
-      info.type = kind.number == 4   ? "sequence"
-                  : kind.number == 5 ? "map"
-                  : kind.number == 8 ? "sparse_tensor"
-                                     : "optional";
-    }
-    if (kind.number != 1) return;
+    if (kind.number == sparse) info.type = "sparse_tensor";
+    if (kind.number != tensor && kind.number != sequence && kind.number != map && kind.number != optional)
+      return;
+    int64_t element_type = 0;  // Or that of a map's keys.
     for_each_field(kind.text(), [&](const Field& field) {
-      if (field.number == 2) info.shape = parse_shape(field.text());
-      if (field.number != 1) return;
-      info.type = formatted("tensor({})", ops::onnx::element_type_name(field.integer()));
-      if (const std::optional<DType> dtype = ops::onnx::supported_dtype(field.integer())) info.dtype = dtype;
+      if (field.number == 1 && (kind.number == tensor || kind.number == map)) {
+        element_type = field.integer();
+      } else if (field.number == 2 && kind.number == tensor) {
+        info.shape = parse_shape(field.text());
+      } else if (field.number <= 2) {
+        parse_type(field.text(), info, depth + 1);
+      }
     });
+    const std::string name = ops::onnx::element_type_name(element_type);
+    if (kind.number == tensor)
+      info.dtype = element_type == string_type ? i64 : ops::onnx::supported_dtype(element_type);
+    info.type = kind.number == tensor ? formatted("tensor({})", name)
+                : kind.number == map
+                    ? formatted("map({},{})", name, info.type)
+                    : formatted("{}({})", kind.number == sequence ? "seq" : "optional", info.type);
   });
 }
 
@@ -164,7 +176,6 @@ void add_attribute(Text message, Attributes& attributes, int depth) {
   int64_t implied = unknown;  // Early files name no type. A field's number is the type's plus 1.
   std::vector<uint32_t> float_bits;
   std::vector<int64_t> integers;
-  std::vector<std::string> texts;
   for_each_field(message, [&](const Field& field) {
     if (field.number >= 2 && field.number <= 9) implied = field.number - 1;
     switch (field.number) {
@@ -174,7 +185,7 @@ void add_attribute(Text message, Attributes& attributes, int depth) {
       case 3:
       case 8: field.append_to(integers); break;
       case 4:
-      case 9: texts.emplace_back(field.text()); break;
+      case 9: attribute.strings.push_back(field.text()); break;
       case 5: attribute.tensor = parse_tensor(field.text()); break;
       case 6: attribute.graph = std::make_shared<Graph>(parse_graph(field.text(), depth + 1)); break;
       case 20: type = field.integer(); break;
@@ -190,7 +201,8 @@ void add_attribute(Text message, Attributes& attributes, int depth) {
                                         : opsmith::Attribute(items.empty() ? T() : items.back());
   };
   if (type == one_int || type == ints) set(integers);
-  if (type == one_string || type == strings) set(texts);
+  if (type == one_string || type == strings)
+    set(std::vector<std::string>(attribute.strings.begin(), attribute.strings.end()));
   if (type == one_float || type == floats) {
     std::vector<float> values(float_bits.size());
     for (size_t i = 0; i < values.size(); ++i) values[i] = std::bit_cast<float>(float_bits[i]);
@@ -265,6 +277,7 @@ Tensor parse_tensor(Text bytes) {
     switch (field.number) {
       case 1: field.append_to(tensor.shape); break;
       case 2: tensor.element_type = field.integer(); break;
+      case 6: tensor.strings.push_back(field.text()); break;
       case 8: tensor.name = field.name(); break;
       case 9: tensor.raw = field.text(); break;
       case 13: add_property(field.text(), place); break;

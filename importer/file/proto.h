@@ -14,12 +14,15 @@ using Text = std::string_view;
 using Properties = std::map<Text, Text>;
 using Opsets = std::map<Text, int64_t>;  // By domain, with "" for the standard one.
 
+constexpr int string_type = 8;  // Among the types of elements.
+
 struct Tensor {
   Text name;
   int64_t element_type = 0;
   std::vector<int64_t> shape;
   std::optional<Text> raw;
   std::optional<Properties> external;
+  std::vector<Text> strings;
   Text message;  // For `listed_elements`.
   /// A sparse tensor's values, and then their places.
   std::vector<Tensor> sparse_parts;
@@ -31,6 +34,7 @@ struct Attribute {
   std::optional<opsmith::Attribute> plain;
   DType number_type = i64;
   bool is_list = false;
+  std::vector<Text> strings;
   std::optional<Tensor> tensor;
   std::shared_ptr<const Graph> graph;
   Text reference;  // To an attribute of the function that the node is in.

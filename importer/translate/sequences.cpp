@@ -1,9 +1,11 @@
 // Sequences and optionals exist only here: by the time that there is a graph, each tensor is a value of its
-// own.
+// own, or they are joined into one: see joined_sequences.h.
 
 #include <algorithm>
 #include <cmath>
 
+#include "opsmith/base/algebra.h"
+#include "opsmith/dsl/shape_util.h"
 #include "opsmith/importer/translate/translator.h"
 
 namespace opsmith::detail {
@@ -29,6 +31,10 @@ ptrdiff_t position_in(const NodeInHand& node, size_t input, const Values& sequen
 }
 
 Items insert(const NodeInHand& node) {
+  if (const std::optional<JoinedSequence> joined = first_input(node).joined;
+      joined && node.optional_input(2).is_absent()) {
+    return {Item(joined->appended(node.builder, node.input(1)))};
+  }
   Values sequence = node.sequence_input(0);
   sequence.insert(sequence.begin() + position_in(node, 2, sequence, 1), node.input(1));
   return {Item(sequence)};
@@ -41,40 +47,65 @@ Items erase(const NodeInHand& node) {
 }
 
 Items at(const NodeInHand& node) {
+  TypedBuilder& builder = node.builder;
+  if (const std::optional<JoinedSequence> joined = first_input(node).joined)
+    return {joined->at(builder, node.input(1))};
   const Values sequence = node.sequence_input(0);
-  return {sequence[position_in(node, 1, sequence, 0)]};
+  if (builder.known(node.input(1)) || builder.iterations().empty())
+    return {sequence[position_in(node, 1, sequence, 0)]};
+  std::vector<TensorType> types;
+  for (const Value& element : sequence) types.push_back(builder.type(element));
+  const SequenceLayout layout = SequenceLayout::for_elements(types, [](const Dim&) { return false; });
+  return {layout.joined(builder, sequence).at(builder, node.input(1))};
 }
 
+/// Where each piece ends, given their sizes or one size for all.
+Value ends_of_pieces(TypedBuilder& builder, Value x, int axis, Value given) {
+  const Value sizes = builder.standard("CastLike", {given, builder.scalar(0)});
+  const Value length = builder.size_along(x, axis);
+  if (builder.type(sizes).shape.empty()) {
+    const Value each =
+        builder.step("Checked", {sizes, builder.standard("Greater", {sizes, builder.scalar(0)})},
+                     {{"failure", "`split`: got a size below 1, expected at least 1"}})[0];
+    const Value step = builder.known(sizes) && builder.decided(sizes, "").get(0) > 0 ? sizes : each;
+    return builder.standard(
+        "Min", {builder.standard("Range", {step, builder.standard("Add", {length, step}), step}), length});
+  }
+  const Value fits =
+      builder.standard("And", {builder.standard("Equal", {builder.standard("ReduceSum", {sizes}), length}),
+                               builder.standard("GreaterOrEqual", {sizes, builder.scalar(0)})});
+  return builder.step(
+      "Checked", {builder.standard("CumSum", {sizes, builder.scalar(0)}), fits},
+      {{"failure", "`split`: got sizes that do not add up to the axis, expected ones that do"}})[0];
+}
+
+/// A few pieces are values of their own.
 Items split(const NodeInHand& node) {
+  constexpr int64_t most_listed = 64;
   TypedBuilder& builder = node.builder;
-  const int64_t axis = node.attribute<int64_t>("axis").value_or(0);
+  const Value x = node.input(0);
+  const int axis =
+      shape_util::axis_check(builder.type(x).shape.rank(), node.attribute<int64_t>("axis").value_or(0));
   const Value given = node.optional_input(1);
-  Value sizes = given;
-  if (given.is_absent() || builder.type(given).shape.empty()) {
-    const std::string reason = "got a number of pieces that is known only at run time, expected a constant";
-    const int64_t length =
-        builder.decided(builder.type(node.input(0)).shape[{axis, Location::unknown()}], reason);
-    const auto each =
-        static_cast<int64_t>(given.is_absent() ? 1 : convert(builder.decided(given, reason).get(0), i64));
-    if (each < 1) fail("`split`: got {}, expected at least 1", each);
-    if (length == 0) return {Item(Values())};
-    if (length / each > 1024) fail("got {} pieces, expected at most 1024", length / each);
-    std::vector<int64_t> list(length / each, each);
-    if (length % each != 0) list.push_back(length % each);
-    sizes = builder.integers(list);
+  if (!given.is_absent() && builder.type(given).shape.rank() == 1 &&
+      proves_at_most(builder.type(given).shape[0], most_listed)) {
+    return {
+        Item(builder.call("ai.onnx::Split", {x, given}, {{"axis", axis}, {"num_outputs", 1}}, node.opset))};
   }
-  Values pieces = builder.call("ai.onnx::Split", {node.input(0), sizes}, {{"axis", axis}, {"num_outputs", 1}},
-                               node.opset);
-  if (given.is_absent() && !node.attribute<bool>("keepdims").value_or(true)) {
-    for (Value& piece : pieces) piece = builder.standard("Squeeze", {piece, builder.integers({axis})});
-  }
-  return {Item(pieces)};
+  const JoinedSequence joined{x, axis, given.is_absent() && !node.attribute<bool>("keepdims").value_or(true),
+                              given.is_absent() ? Value() : ends_of_pieces(builder, x, axis, given)};
+  const std::optional<Array> count = builder.known(joined.length(builder));
+  return {count && count->get(0) <= most_listed ? Item(joined.as_list(builder)) : Item(joined)};
 }
 
 Items concat(const NodeInHand& node) {
   const int64_t axis = node.attribute<int64_t>("axis").value_or(0);
+  const bool is_new_axis = node.attribute<bool>("new_axis").value_or(false);
+  if (const std::optional<JoinedSequence> joined = first_input(node).joined) {
+    return {joined->concatenated(node.builder, axis, is_new_axis)};
+  }
   Values pieces = node.sequence_input(0);
-  if (node.attribute<bool>("new_axis").value_or(false)) {
+  if (is_new_axis) {
     for (Value& piece : pieces) {
       piece = node.builder.standard("Unsqueeze", {piece, node.builder.integers({axis})});
     }
@@ -84,9 +115,13 @@ Items concat(const NodeInHand& node) {
 
 Items map(const NodeInHand& node) {
   const size_t length = node.sequence_input(0).size();
+  Items inputs = node.inputs;
+  for (Item& input : inputs) {
+    if (input.joined) input = Item(input.list(node.builder));
+  }
   std::vector<Values> results(node.output_count);
   for (size_t i = 0; i < length; ++i) {
-    Items arguments = node.inputs;
+    Items arguments = inputs;
     for (Item& argument : arguments) {
       const std::optional<Values> sequence = argument.sequence;
       if (sequence && sequence->size() != length) {
@@ -112,7 +147,10 @@ Items has_element(const NodeInHand& node) {
   return {node.builder.scalar(first_input(node).is_absent() ? 0 : 1, boolean)};
 }
 Items construct(const NodeInHand& node) { return {Item(tensors_of(node.inputs))}; }
-Items length(const NodeInHand& node) { return {node.builder.scalar(node.sequence_input(0).size())}; }
+Items length(const NodeInHand& node) {
+  const std::optional<JoinedSequence> joined = first_input(node).joined;
+  return {joined ? joined->length(node.builder) : node.builder.scalar(node.sequence_input(0).size())};
+}
 
 }  // namespace
 

@@ -10,6 +10,8 @@
 #include "opsmith/base/interrupts.h"
 #include "opsmith/dsl/ir/operator.h"
 #include "opsmith/importer/file/torch_metadata.h"
+#include "opsmith/importer/translate/strings.h"
+#include "opsmith/ops/onnxruntime/idle_attributes.h"
 
 namespace opsmith::detail {
 namespace {
@@ -26,9 +28,10 @@ Items constant_node(const NodeInHand& node) {
   if (node.attributes.size() != 1) {
     fail("got {} attributes, expected one with the value", node.attributes.size());
   }
-  const auto& [name, attribute] = *node.attributes.begin();
-  if (name.starts_with("value_string")) fail("got the unsupported element type string, expected numbers");
-  return {node.builder.weight("", node.translator.file().array_of(name, attribute))};
+  const std::string name(node.attributes.begin()->first);
+  Item item = node.builder.weight("", node.array(name).value_or(Array(i64, {0})));
+  item.is_text = node.has_strings(name);
+  return {item};
 }
 
 /// Its graphs are only maps of the scores and of the weights, so they go in line, and fuse as any others do.
@@ -40,10 +43,7 @@ Items flex_attention(const NodeInHand& node) {
     if (results.size() != 1) fail("`{}`: got {} outputs, expected 1", graph, results.size());
     return builder.step("ShapedLike", {results[0].tensor(), x})[0];
   };
-  Attributes attributes;
-  for (const auto& [name, attribute] : node.attributes) {
-    if (attribute.plain) attributes.emplace(name, *attribute.plain);
-  }
+  const Attributes attributes = node.plain_attributes({"scale", "softmax_precision"});
   const Value scores = builder.step("AttentionScores", {node.input(0), node.input(1)}, attributes)[0];
   const Value weights = builder.standard("Softmax", {modified("score_mod", scores)});
   return items_of(builder.step("AttentionMix", {modified("prob_mod", weights), node.input(2)}));
@@ -51,14 +51,48 @@ Items flex_attention(const NodeInHand& node) {
 
 Expansion expansion_for(const proto::Node& node) {
   if (node.domain == "ai.onnx.preview" && node.op == "FlexAttention") return flex_attention;
-  static const Expansions all = [] {
+  if (node.domain.empty() && node.op == "Squeeze" && node.attributes.empty() &&
+      (node.inputs.size() == 1 || (node.inputs.size() == 2 && node.inputs[1].empty()))) {
+    return squeeze_of_ones;
+  }
+  static const Expansions standard = [] {
     Expansions merged = {{"Constant", constant_node}};
-    for (Expansions some : {control_flow_expansions(), sequence_expansions()}) {
+    for (Expansions some : {branch_expansions(), loop_expansions(), sequence_expansions()})
       merged.merge(some);
-    }
     return merged;
   }();
-  return node.domain.empty() && all.contains(node.op) ? all.at(node.op) : nullptr;
+  static const Expansions machine_learning = machine_learning_expansions();
+  const Expansions& own = node.domain.empty() ? standard : machine_learning;
+  return (node.domain.empty() || node.domain == "ai.onnx.ml") && own.contains(node.op) ? own.at(node.op)
+                                                                                       : nullptr;
+}
+
+/// Whether an attribute only says that a feature which the operator lacks is off. Throws if it says
+/// otherwise.
+bool is_idle(const Operator& op, Text name, const Attribute& value) {
+  const auto own = ops::onnx::idle_attributes().find(op.name);
+  if (op.options.domain != onnxruntime_domain || !own->second.contains(std::string(name))) return false;
+  const Attribute& off = own->second.at(std::string(name));
+  if (value != off) fail("got the unsupported attribute `{}` = {}, expected {}", name, value, off);
+  return true;
+}
+
+/// Every operator, and while the list is short, a node of each.
+std::string list_of_unsupported(const std::map<std::string, std::vector<std::string>>& nodes_by_operator) {
+  constexpr size_t most_lines = 8;
+  constexpr size_t longest_name = 48;
+  std::vector<std::string> entries;
+  const bool is_short = nodes_by_operator.size() <= most_lines;
+  for (const auto& [op, nodes] : nodes_by_operator) {
+    const std::string& name = nodes[0];
+    const std::string shown =
+        name.size() > longest_name ? "..." + name.substr(name.size() - longest_name) : name;
+    entries.push_back(!is_short
+                          ? op
+                          : formatted("{}, in `{}`{}", op, shown,
+                                      nodes.size() > 1 ? formatted(" and {} more", nodes.size() - 1) : ""));
+  }
+  return joined(entries, is_short ? "\n  " : ", ");
 }
 
 Item look_up(const Frame& frame, Text name) {
@@ -123,6 +157,7 @@ std::optional<std::string> operator_for(const proto::Node& node, int opset) {
   std::vector<Text> domains = {node.domain.empty() ? Text(onnx_domain) : node.domain, Text()};
   // A user's own comes first. onnxruntime puts a few of its operators in the standard domain.
   if (node.domain.empty() || node.domain == "com.microsoft") domains.emplace_back(onnxruntime_domain);
+  if (node.domain == "ai.onnx.ml") domains.emplace_back(onnx_ml_domain);
   for (const Text domain : domains) {
     if (std::string name = formatted("{}::{}", domain, node.op); is_registered(name, opset)) {
       return name;
@@ -150,14 +185,21 @@ const proto::Function* function_for(const proto::Node& node, const proto::Model&
 }
 
 Value Item::tensor() const {
-  if (sequence) fail("got a sequence, expected a tensor");
+  if (is_sequence()) fail("got a sequence, expected a tensor");
   return value;
+}
+
+Values Item::list(TypedBuilder& builder) const {
+  if (joined) return joined->as_list(builder);
+  if (!sequence) fail("got no sequence, expected one");
+  return *sequence;
 }
 
 Values tensors_of(std::span<const Item> items) {
   Values values;
   for (const Item& item : items) {
     if (item.is_absent()) fail("got no value, expected a tensor");
+    if (item.is_text) fail("got the unsupported element type string, expected numbers");
     values.push_back(item.tensor());
   }
   return values;
@@ -169,9 +211,30 @@ Value NodeInHand::input(size_t position) const {
 }
 
 Values NodeInHand::sequence_input(size_t position) const {
-  const std::optional<Values> sequence = position < inputs.size() ? inputs[position].sequence : std::nullopt;
-  if (!sequence) fail("input {}: got no sequence, expected one", position);
-  return *sequence;
+  if (position >= inputs.size() || !inputs[position].is_sequence())
+    fail("input {}: got no sequence, expected one", position);
+  return inputs[position].list(builder);
+}
+
+std::optional<Array> NodeInHand::array(const std::string& name) const {
+  const auto found = attributes.find(name);
+  return found != attributes.end() ? std::optional(translator.file().array_of(name, found->second))
+                                   : std::nullopt;
+}
+
+bool NodeInHand::has_strings(const std::string& name) const {
+  const auto found = attributes.find(name);
+  if (found == attributes.end()) return false;
+  const std::optional<proto::Tensor>& tensor = found->second.tensor;
+  return tensor ? tensor->element_type == proto::string_type : !found->second.strings.empty();
+}
+
+Attributes NodeInHand::plain_attributes(const std::vector<std::string>& names) const {
+  Attributes own;
+  for (const auto& [name, attribute] : attributes) {
+    if (attribute.plain && std::ranges::count(names, name) > 0) own.emplace(name, *attribute.plain);
+  }
+  return own;
 }
 
 Items NodeInHand::run(const char* graph, const Items& arguments) const {
@@ -186,6 +249,11 @@ Items NodeInHand::run(const char* graph, const Items& arguments) const {
   const Frame& scope = *scope_of(body, &frame);
   Frame inner{&scope, scope.opsets, scope.arguments, frame.prefix, scope.call};
   for (size_t i = 0; i < arguments.size(); ++i) inner.items[body.inputs[i].name] = arguments[i];
+  for (const auto& [name, shape] : translator.shapes_on_entry[&body]) {
+    Item input = look_up(scope, name);
+    input.value = builder.with_shape_checked(input.value, shape);
+    inner.items.emplace(name, input);
+  }
   return translator.translate(body, std::move(inner));
 }
 
@@ -207,22 +275,16 @@ void Translator::refuse_unsupported_operators() const {
         waiting.emplace_back(&function->body, &function->opsets);
       } else {
         unsupported[formatted("{}{}{}", node.domain, node.domain.empty() ? "" : "::", node.op)].push_back(
-            "`" + name_for(node) + "`");
+            name_for(node));
       }
     }
   }
   if (unsupported.empty()) return;
-  std::string list;
-  for (const auto& [op, nodes] : unsupported) {
-    const size_t shown = std::min<size_t>(nodes.size(), 5);
-    list += formatted("  {}, in {}{}\n", op, joined(std::span(nodes).first(shown)),
-                      shown < nodes.size() ? formatted(" and {} more", nodes.size() - shown) : "");
-  }
   fail(
-      "got unsupported operators:\n{}To supply one, register a compute function under its name with "
+      "got unsupported operators:\n  {}\nTo supply one, register a compute function under its name with "
       "register_op_compute, "
       "and pass that file with --ops, or to register_custom_ops_library in Python",
-      list);
+      list_of_unsupported(unsupported));
 }
 
 Items Translator::translate(const proto::Graph& graph, Frame frame) {
@@ -241,6 +303,7 @@ Items Translator::translate(const proto::Graph& graph, Frame frame) {
     if (!frame.items.contains(tensor.name)) {
       frame.items[tensor.name] =
           builder_.weight(frame.prefix + std::string(tensor.name), file_.array_of(tensor));
+      frame.items[tensor.name].is_text = tensor.element_type == proto::string_type;
     }
   }
   std::set<Text> results;
@@ -321,9 +384,12 @@ Items Translator::translate_node(const proto::Node& node, const Frame& frame) {
     hand.opset = INT32_MAX;
     return fitted(builder_, node, call_operator(std::string(node.op), hand), originals);
   }
-  if (const Expansion expand = expansion_for(node)) return expand(hand);
-  if (const std::optional<std::string> name = operator_for(node, hand.opset)) {
-    return call_operator(*name, hand);
+  // A user's own operator comes before ours, but for the standard ones.
+  const std::optional<std::string> name = operator_for(node, hand.opset);
+  const Expansion expand = name && !node.domain.empty() ? nullptr : expansion_for(node);
+  if (expand != nullptr || name) {
+    return with_strings_as_numbers(
+        hand, [&] { return expand != nullptr ? expand(hand) : call_operator(name.value_or(""), hand); });
   }
   if (const proto::Function* function = function_for(node, file_.model)) {
     return call_function(*function, hand);
@@ -386,7 +452,7 @@ Items Translator::call_operator(const std::string& name, const NodeInHand& node)
       fail("attribute `{}`: got a tensor, a graph or a type, expected numbers or text for {}", key,
            op.signature());
     }
-    attributes.emplace(key, *attribute.plain);
+    if (!is_idle(op, key, *attribute.plain)) attributes.emplace(key, *attribute.plain);
   }
   return items_of(builder_.call(name, inputs, attributes, node.opset));
 }

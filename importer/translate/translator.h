@@ -1,7 +1,7 @@
 #pragma once
 
 #include "opsmith/importer/file/onnx_file.h"
-#include "opsmith/importer/translate/typed_builder.h"
+#include "opsmith/importer/translate/joined_sequences.h"
 
 namespace opsmith::detail {
 
@@ -9,13 +9,19 @@ namespace opsmith::detail {
 struct Item {
   Item(Value value = {}) : value(value) {}
   explicit Item(Values sequence) : sequence(std::move(sequence)) {}
+  explicit Item(const JoinedSequence& joined) : joined(joined) {}
 
-  bool is_absent() const { return value.is_absent() && !sequence; }
+  bool is_sequence() const { return sequence || joined; }
+  bool is_absent() const { return value.is_absent() && !is_sequence(); }
   /// Throws for a sequence.
   Value tensor() const;
+  /// A sequence's tensors. Throws for anything else.
+  Values list(TypedBuilder& builder) const;
 
   Value value;
   std::optional<Values> sequence;
+  std::optional<JoinedSequence> joined;
+  bool is_text = false;  // See strings.h.
 };
 using Items = std::vector<Item>;
 
@@ -57,6 +63,11 @@ struct NodeInHand {
     return plain ? std::optional(blaming(Location::unknown(), name, [&] { return plain->as<T>(); }))
                  : std::nullopt;
   }
+  /// An attribute's elements, whether it is a tensor or a list.
+  std::optional<Array> array(const std::string& name) const;
+  bool has_strings(const std::string& name) const;
+  /// Those among `names` that it has, to pass on.
+  Attributes plain_attributes(const std::vector<std::string>& names) const;
   /// Translates the graph in one of its attributes.
   Items run(const char* graph, const Items& arguments) const;
 };
@@ -65,8 +76,19 @@ struct NodeInHand {
 using Expansion = Items (*)(const NodeInHand& node);
 using Expansions = std::map<proto::Text, Expansion>;
 
-Expansions control_flow_expansions();
+Expansions branch_expansions();
+Expansions loop_expansions();
 Expansions sequence_expansions();
+Expansions tree_expansions();
+Expansions machine_learning_expansions();
+/// Without axes, it drops those whose size is 1.
+Items squeeze_of_ones(const NodeInHand& node);
+
+/// Of rank 0, unless it is absent.
+Value one_element(TypedBuilder& builder, Value value, DType dtype, const char* what);
+std::string post_transform_of(const NodeInHand& node);
+/// A classifier's strings, or else the attribute `integers`.
+Value labels_of(const NodeInHand& node, const std::string& integers);
 
 inline Items items_of(const Values& values) { return {values.begin(), values.end()}; }
 Values tensors_of(std::span<const Item> items);
@@ -86,6 +108,12 @@ Items fitted(TypedBuilder& builder, const proto::Node& node, Items results, cons
 class Translator {
  public:
   Translator(const OnnxFile& file, TypedBuilder& builder) : file_(file), builder_(builder) {}
+
+  /// Whether a loop may join the sequences that it carries, and whether one has.
+  bool may_join_sequences = true;
+  bool has_joined_sequences = false;
+  /// By branch, what the shapes of some inputs have to be once it is taken.
+  std::map<const proto::Graph*, std::map<proto::Text, Shape>> shapes_on_entry;
 
   const OnnxFile& file() const { return file_; }
   /// Throws one error that lists every operator that is neither known nor registered.

@@ -13,6 +13,7 @@
 #include "opsmith/dsl/ir/stage.h"
 #include "opsmith/dsl/registry.h"
 #include "opsmith/dsl/shapes/known.h"
+#include "opsmith/importer/translate/assumptions.h"
 #include "opsmith/importer/translate/half_floats.h"
 #include "opsmith/ops/onnx/element_types.h"
 
@@ -159,6 +160,27 @@ Values TypedBuilder::step(const std::string& op, const Values& inputs, const Att
   return call(formatted("{}::{}", onnx_steps_domain, op), inputs, attributes, INT32_MAX);
 }
 
+Value TypedBuilder::size_along(Value x, int64_t axis) {
+  return standard("Gather", {standard("Shape", {x}), scalar(axis)});
+}
+
+Value TypedBuilder::with_shape_checked(Value x, const Shape& shape) {
+  if (type(x).shape == shape) return x;
+  const auto value_of = [&](const Dim& size) {
+    if (size.is_constant()) return integers({size.evaluate()});
+    for (const int id : graph_.subgraphs[0].parameters) {
+      const Shape own = type({id}).shape;
+      const int64_t axis = std::ranges::find(own, size) - own.begin();
+      if (axis < own.rank()) return standard("Shape", {{id}}, {{"start", axis}, {"end", axis + 1}});
+    }
+    fail("got the size {}, expected one of an input", size);
+  };
+  Values sizes;
+  for (const Dim& size : shape) sizes.push_back(value_of(size));
+  return step("ShapedLike",
+              {x, standard("Expand", {scalar(0), standard("Concat", sizes, {{"axis", 0}})})})[0];
+}
+
 int TypedBuilder::subgraph(const std::string& name, const std::vector<TensorType>& parameters,
                            const Body& body) {
   const auto id = static_cast<int>(graph_.subgraphs.size());
@@ -168,7 +190,8 @@ int TypedBuilder::subgraph(const std::string& name, const std::vector<TensorType
   for (const TensorType& type : parameters) {
     arguments.push_back(input(formatted("{}/{}{}", site.name, name, arguments.size()), type));
   }
-  const Values outputs = body(arguments);
+  Values outputs = body(arguments);
+  if (!outputs.empty()) outputs.back() = with_assumptions_checked(outputs.back());
   graph_.subgraphs[id].outputs = outputs;
   owner_ = graph_.subgraphs[id].parent;
   site = outer;
@@ -183,8 +206,8 @@ std::vector<TensorType> TypedBuilder::output_types(int subgraph) const {
   return types;
 }
 
-bool TypedBuilder::is_sized_within(const TensorType& type, int subgraph) const {
-  return std::ranges::any_of(symbols_of(type.shape), [&](const std::string& symbol) {
+bool TypedBuilder::is_sized_within(const Shape& shape, int subgraph) const {
+  return std::ranges::any_of(symbols_of(shape), [&](const std::string& symbol) {
     return binders_.contains(symbol) && graph_.nodes[binders_.at(symbol).first].owner >= subgraph;
   });
 }
@@ -206,40 +229,74 @@ void TypedBuilder::in_iteration(Value iteration, const std::function<void()>& bu
   iterations_.pop_back();
 }
 
-int TypedBuilder::loop_body(const Values& carried, const Body& body, bool checks_sizes) {
+int TypedBuilder::loop_body(const Values& carried, const Body& body, Resizing resizing) {
   std::vector<TensorType> parameters = {{i64}};
-  for (const Value& value : carried) parameters.push_back(type(value));
-  return subgraph("body", parameters, [&](const Values& arguments) {
+  std::vector<std::vector<std::string>> resized;
+  for (const Value& value : carried) resized.emplace_back(parameters.emplace_back(type(value)).shape.size());
+  const std::string prefix = unused_size_prefix({.name = site.name});
+  symbols_.insert(prefix + "_");
+  bool has_learnt = false;
+  const auto checked_body = [&](const Values& arguments) {
+    for (size_t i = 0; i < resized.size(); ++i) {
+      for (const std::string& symbol : resized[i])
+        binders_[symbol] = {arguments[i + 1].node, {arguments[i + 1]}};
+    }
     Values outputs;
     in_iteration(arguments[0], [&] { outputs = body(arguments); });
     for (size_t i = 1; i < parameters.size(); ++i) {
-      if (checks_sizes && type(outputs[i]).shape != parameters[i].shape) {
+      if (resizing == Resizing::checked && type(outputs[i]).shape != parameters[i].shape) {
         outputs[i] = step("ShapedLike", {outputs[i], arguments[i]})[0];
       }
-      if (type(outputs[i]) != parameters[i]) {
+      TensorType next = type(outputs[i]);
+      for (size_t axis = 0;
+           resizing == Resizing::allowed && axis < std::min(next.shape.size(), resized[i - 1].size());
+           ++axis) {
+        std::string& symbol = resized[i - 1][axis];
+        if (symbol.empty() && next.shape[axis] != parameters[i].shape[axis]) {
+          symbol = formatted("{}_{}_{}", prefix, i, axis);
+          has_learnt = true;
+        }
+        if (!symbol.empty()) next.shape[axis] = parameters[i].shape[axis] = Dim(symbol);
+      }
+      if (next != parameters[i]) {
         fail("got {} from its body for a value that starts as {}, expected it to keep its type",
              type(outputs[i]), parameters[i]);
       }
     }
     return outputs;
-  });
+  };
+  for (const size_t node_count = graph_.nodes.size();;) {
+    const int id = subgraph("body", std::vector(parameters), checked_body);
+    if (!std::exchange(has_learnt, false)) {
+      resized_[id] = resized;
+      return id;
+    }
+    take_back(node_count, id);
+  }
 }
 
 Values TypedBuilder::loop(Value max_trip_count, Value condition, const Values& carried, int body) {
   Node node{.kind = Node::Kind::loop,
             .parents = {max_trip_count, condition},
             .types = output_types(body),
-            .subgraphs = {body}};
+            .subgraphs = {body},
+            .resized = resized_.at(body)};
   node.parents.insert(node.parents.end(), carried.begin(), carried.end());
   node.types.erase(node.types.begin());
+  for (size_t i = 0; i < carried.size(); ++i)
+    node.types[i] = type({graph_.subgraphs[body].parameters[i + 1]});
   node.stacked = static_cast<int>(node.types.size() - carried.size());
   for (TensorType& stack : std::span(node.types).last(node.stacked)) {
-    if (is_sized_within(stack, body)) {
+    if (is_sized_within(stack.shape, body)) {
       fail("got the rows {}, whose size may differ from turn to turn, expected one shape", stack);
     }
     stack.shape.insert(stack.shape.begin(), max(type(max_trip_count).contents->dim_at(0).value_or(0), 0));
   }
-  return add(std::move(node));
+  const Values outputs = add(std::move(node));
+  for (size_t i = 0; i < carried.size(); ++i) {
+    for (const std::string& symbol : resized_.at(body)[i]) binders_[symbol] = {outputs[i].node, {outputs[i]}};
+  }
+  return outputs;
 }
 
 Values TypedBuilder::repeat(Value trip_count, const Values& carried, const Body& body) {
@@ -267,15 +324,30 @@ std::optional<Error> TypedBuilder::try_to(const std::function<void()>& attempt) 
     attempt();
     return std::nullopt;
   } catch (const Error& error) {
-    for (; graph_.nodes.size() > node_count; graph_.nodes.pop_back()) names_.erase(graph_.nodes.back().name);
-    graph_.subgraphs.resize(subgraph_count);
-    std::erase_if(binders_, [&](const auto& binder) {
-      return std::cmp_greater_equal(binder.second.first, node_count);
-    });
-    unrounded_.erase(unrounded_.lower_bound({static_cast<int>(node_count)}), unrounded_.end());
+    take_back(node_count, subgraph_count);
     std::tie(owner_, iterations_, site) = before;
     return error;
+  } catch (const Undecided&) {
+    take_back(node_count, subgraph_count);
+    std::tie(owner_, iterations_, site) = before;
+    throw;
   }
+}
+
+void TypedBuilder::rehearse(const std::function<void()>& build) {
+  const size_t node_count = graph_.nodes.size();
+  const size_t subgraph_count = graph_.subgraphs.size();
+  build();
+  take_back(node_count, subgraph_count);
+}
+
+void TypedBuilder::take_back(size_t node_count, size_t subgraph_count) {
+  const auto is_gone = [&](int node) { return std::cmp_greater_equal(node, node_count); };
+  for (; graph_.nodes.size() > node_count; graph_.nodes.pop_back()) names_.erase(graph_.nodes.back().name);
+  graph_.subgraphs.resize(subgraph_count);
+  std::erase_if(binders_, [&](const auto& binder) { return is_gone(binder.second.first); });
+  std::erase_if(unchecked_, [&](const Assumption& each) { return is_gone(each.holds.node); });
+  unrounded_.erase(unrounded_.lower_bound({static_cast<int>(node_count)}), unrounded_.end());
 }
 
 std::optional<Array> TypedBuilder::known(Value value) const {
@@ -291,6 +363,45 @@ Array TypedBuilder::decided(Value value, const std::string& reason) const {
 int64_t TypedBuilder::decided(const Dim& size, const std::string& reason) const {
   if (size.is_constant()) return size.evaluate();
   ask_for({}, size.symbols(), reason);
+}
+
+bool TypedBuilder::holds(Value condition, const std::string& reason) {
+  const SharedContents contents = type(condition).contents;
+  if (!contents || !contents->is_complete() || known(condition))
+    return decided(condition, reason).get(0) != 0;
+  const std::vector<std::string> symbols = contents->symbols();
+  std::map<std::string, SizePlace> places;
+  for (const int id : graph_.subgraphs[0].parameters) {
+    const Shape shape = type({id}).shape;
+    for (int axis = 0; axis < shape.rank(); ++axis) {
+      const std::string symbol = to_string(shape[axis]);
+      if (std::ranges::count(symbols, symbol) > 0)
+        places.emplace(symbol, SizePlace{graph_.nodes[id].name, axis});
+    }
+  }
+  std::string question = formatted("`{}`", graph_.nodes[condition.node].name);
+  bool answer = options_.assumed.contains(question);
+  if (places.size() == symbols.size()) {
+    const auto asked = question_about(contents->elements[0].value_or(0), places);
+    question = asked.first;
+    if (!options_.answers.contains(question)) {
+      Undecided undecided{.reason = reason, .questions = {asked}};
+      for (const auto& [symbol, place] : places) undecided.shapes.insert(place.input);
+      throw Undecided(std::move(undecided));  // NOLINT(bugprone-std-exception-baseclass): see its comment.
+    }
+    answer = options_.answers.at(question);
+  }
+  unchecked_.push_back({standard("Equal", {condition, scalar(answer ? 1 : 0, boolean)}),
+                        failure_of_assumption(question, answer)});
+  return answer;
+}
+
+Value TypedBuilder::with_assumptions_checked(Value output) {
+  for (; !unchecked_.empty() && graph_.nodes[unchecked_.back().holds.node].owner == owner_;
+       unchecked_.pop_back()) {
+    output = step("Checked", {output, unchecked_.back().holds}, {{"failure", unchecked_.back().failure}})[0];
+  }
+  return output;
 }
 
 /// Works back to the model's inputs. Meeting real data on the way means that no choice of constants would do.

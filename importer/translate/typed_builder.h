@@ -3,6 +3,7 @@
 #include <set>
 
 #include "opsmith/graph/nodes.h"
+#include "opsmith/importer/onnx.h"
 
 namespace opsmith::detail {
 
@@ -12,6 +13,7 @@ struct Undecided {
   std::string reason;
   std::set<std::string> values = {};
   std::set<std::string> shapes = {};
+  std::map<std::string, ShapeQuestion> questions = {};
 };
 
 /// Builds a graph and infers each node's types at once, so that what comes next can depend on them.
@@ -25,6 +27,15 @@ class TypedBuilder {
     bool gives_an_output = false;  // Of the graph that it is in.
   };
   using Body = std::function<Values(const Values& parameters)>;
+
+  /// How a loop's body may change the sizes of what it carries.
+  enum class Resizing : uint8_t {
+    refused,
+    checked,  // They may be written differently, and a run fails if they are not the same.
+    allowed,
+  };
+
+  explicit TypedBuilder(const ImportOptions& options) : options_(options) {}
 
   Site site;
 
@@ -41,15 +52,19 @@ class TypedBuilder {
   /// The latest version of a standard operator, or one of the importer's steps.
   Value standard(const std::string& op, const Values& inputs, const Attributes& attributes = {});
   Values step(const std::string& op, const Values& inputs, const Attributes& attributes = {});
+  Value size_along(Value x, int64_t axis);
+  /// Each of the sizes is a constant, or else one of an input's.
+  Value with_shape_checked(Value x, const Shape& shape);
 
   int subgraph(const std::string& name, const std::vector<TensorType>& parameters, const Body& body);
   std::vector<TensorType> output_types(int subgraph) const;
-  /// Whether a type has a size that only exists inside the subgraph.
-  bool is_sized_within(const TensorType& type, int subgraph) const;
+  /// Whether a shape has a size that only exists inside the subgraph.
+  bool is_sized_within(const Shape& shape, int subgraph) const;
+  int current_subgraph() const { return owner_; }
   Values if_else(Value condition, int if_true, int if_false);
-  /// `body` takes the iteration and the carried values, as `Node::Kind::loop` says. With `checks_sizes`,
-  /// their next sizes may be written differently, and a run fails if they are not the same.
-  int loop_body(const Values& carried, const Body& body, bool checks_sizes = true);
+  /// `body` takes the iteration and the carried values, as `Node::Kind::loop` says. It is called again
+  /// whenever a further size turns out to change.
+  int loop_body(const Values& carried, const Body& body, Resizing resizing = Resizing::checked);
   Values loop(Value max_trip_count, Value condition, const Values& carried, int body);
   /// A loop that takes all its iterations, so `body` returns no condition. `trip_count` is a constant or a
   /// size.
@@ -60,6 +75,8 @@ class TypedBuilder {
 
   /// Runs `attempt`, and takes back what it added if it returns an error or throws one.
   std::optional<Error> try_to(const std::function<void()>& attempt);
+  /// Runs `build` only to learn from it.
+  void rehearse(const std::function<void()>& build);
 
   /// Ends the graph with a node that has no types, to show where an import failed.
   void add_failed_node(const std::string& op, const Values& inputs) { add({.op = op, .parents = inputs}); }
@@ -69,6 +86,10 @@ class TypedBuilder {
   // These give a constant, or else throw `Undecided` or an `Error` with `reason`.
   Array decided(Value value, const std::string& reason) const;
   int64_t decided(const Dim& size, const std::string& reason) const;
+  /// The same for a bool, but one that only tests sizes needs no constant: see assumptions.h.
+  bool holds(Value condition, const std::string& reason);
+  /// With the checks of what has been assumed in this subgraph.
+  Value with_assumptions_checked(Value output);
 
  private:
   /// An operator's node, with its types, that is not in the graph yet.
@@ -77,6 +98,12 @@ class TypedBuilder {
     NodeFormula formula;
   };
 
+  struct Assumption {
+    Value holds;
+    std::string failure;
+  };
+
+  void take_back(size_t node_count, size_t subgraph_count);
   Inferred infer(Node node) const;
   std::string unused_size_prefix(const Node& node) const;
   Values add(Node node);
@@ -85,7 +112,10 @@ class TypedBuilder {
   Value converted(Value value, DType dtype);
   [[noreturn]] void ask_for(Values values, std::vector<std::string> symbols, const std::string& reason) const;
 
+  const ImportOptions& options_;
   Graph graph_;
+  std::vector<Assumption> unchecked_;
+  std::map<int, std::vector<std::vector<std::string>>> resized_;  // By a loop's body, as `Node` has it.
   int owner_ = 0;
   Values iterations_;
   std::set<std::string> names_;

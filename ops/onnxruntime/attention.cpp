@@ -27,8 +27,7 @@ Tensor within_table(const Tensor& positions, const Tensor& table) {
 
 /// One position is that of the first token.
 Tensor rotary_embedding(const Tensor& x, const Tensor& positions, const Tensor& cosines, const Tensor& sines,
-                        bool is_interleaved, int64_t heads, int64_t turned, float /*scale*/, bool is_packed) {
-  if (is_packed) refuse("is_packed_batching", "1", "0");
+                        bool is_interleaved, int64_t heads, int64_t turned, float /*scale*/) {
   expect_rank(x, "input", 3, 4);
   expect_rank(cosines, "cos_cache", 2, 2);
   const Dim pairs = turned > 0 ? turned / 2 : cosines.shape()[1];
@@ -52,8 +51,8 @@ const auto rotary_embedding_op = define_extension("RotaryEmbedding", rotary_embe
                                                    {"interleaved", false},
                                                    {"num_heads", 0},
                                                    {"rotary_embedding_dim", 0},
-                                                   {"scale", 1},
-                                                   {"is_packed_batching", false}});
+                                                   {"scale", 1}},
+                                                  {{"is_packed_batching", 0}});
 
 /// Whether a mask shows a key to a query. It holds a length for each sequence, perhaps with a start for each
 /// after those, or else a flag for each key.
@@ -89,46 +88,85 @@ Tensor attended(const Tensor& queries, const Tensor& keys, const Tensor& values,
   return heads_merged(cast_to(mixed_by(weights_of(masked, impl_mode), values), queries.dtype()));
 }
 
-Tensors projected_attention(const Tensor& x, const Tensor& weights, const Optional& bias,
-                            const Optional& mask, const Optional& past, const Optional& score_bias,
-                            int64_t heads, const List& sizes, bool is_causal, float hidden_score, float scale,
-                            bool shares_buffer, bool rotates, ImplMode impl_mode) {
-  if (shares_buffer || rotates) refuse(rotates ? "do_rotary" : "past_present_share_buffer", "1", "0");
-  expect_rank(weights, "weights", 2, 2);
-  const Shape widths = sizes ? Shape(*sizes) : Shape(std::vector(3, weights.shape()[1] / 3));
-  expect_count(widths.size(), "qkv_hidden_sizes", 3);
-  const Tensors matrices = split(weights, 1, widths);
-  Tensors parts;
-  for (size_t i = 0; i < matrices.size(); ++i) {
-    const Tensor product = plus_any(standard("MatMul", {x, matrices[i]}),
-                                    bias ? Optional(split(*bias, 0, widths)[i]) : std::nullopt);
-    parts.push_back(by_head(product, "input", heads));
-  }
+/// The queries, the keys and the values are `parts`. With a past, those two together are its second result.
+Tensors attended_with_past(Tensors parts, int64_t heads, const Optional& past, float scale,
+                           const Masking& masking, ImplMode impl_mode) {
+  for (Tensor& each : parts) each = by_head(each, "input", heads);
   for (int i = 0; past && i < 2; ++i) {
     expect_rank(*past, "past", 5, 5);
     parts[i + 1] =
         concat({reshape(slice_along(*past, 0, i, i + 1), part(past->shape(), 1)), parts[i + 1]}, 2);
   }
-  const Tensor result =
-      attended(parts[0], parts[1], parts[2], scale, {mask, hidden_score, score_bias, is_causal}, impl_mode);
-  if (widths[1] != widths[2]) return {result};
+  const Tensor result = attended(parts[0], parts[1], parts[2], scale, masking, impl_mode);
+  if (parts[1].shape()[3] != parts[2].shape()[3]) return {result};
   const Shape half = chain({1}, parts[1].shape());
   return {result, concat({reshape(parts[1], half), reshape(parts[2], half)}, 0)};
 }
-const auto projected_attention_op = define_extension("Attention", projected_attention,
+
+/// Piece `i` of a parameter's columns, unless it has only one for them all.
+Optional columns_of(const Optional& parameter, const Shape& widths, size_t i) {
+  return parameter && count_of(parameter->shape()) != 1 ? split(*parameter, -1, widths)[i] : parameter;
+}
+
+Tensors projected_attention(const Tensor& x, const Tensor& weights, const Optional& bias,
+                            const Optional& mask, const Optional& past, const Optional& score_bias,
+                            int64_t heads, const List& sizes, bool is_causal, float hidden_score, float scale,
+                            ImplMode impl_mode) {
+  expect_rank(weights, "weights", 2, 2);
+  const Shape widths = sizes ? Shape(*sizes) : Shape(std::vector(3, weights.shape()[1] / 3));
+  expect_count(widths.size(), "qkv_hidden_sizes", 3);
+  Tensors parts = split(weights, 1, widths);
+  for (size_t i = 0; i < parts.size(); ++i) {
+    parts[i] = plus_any(standard("MatMul", {x, parts[i]}), columns_of(bias, widths, i));
+  }
+  return attended_with_past(parts, heads, past, scale, {mask, hidden_score, score_bias, is_causal},
+                            impl_mode);
+}
+const auto projected_attention_op =
+    define_extension("Attention", projected_attention,
+                     {"input",
+                      "weights",
+                      "bias",
+                      "mask_index",
+                      "past",
+                      "attention_bias",
+                      "num_heads",
+                      "qkv_hidden_sizes",
+                      {"unidirectional", false},
+                      {"mask_filter_value", -10000},
+                      {"scale", 0}},
+                     {{"past_present_share_buffer", 0}, {"do_rotary", 0}, {"rotary_embedding_dim", 0}});
+
+Tensors quantised_attention(const Tensor& x, const Tensor& weights, const Tensor& bias, const Tensor& x_scale,
+                            const Tensor& weight_scale, const Optional& mask, const Optional& x_zero,
+                            const Optional& weight_zero, const Optional& past, int64_t heads, bool is_causal,
+                            float hidden_score, float scale, ImplMode impl_mode) {
+  expect_rank(weights, "weight", 2, 2);
+  const Shape widths = std::vector(3, weights.shape()[1] / 3);
+  Tensors parts = split(weights, 1, widths);
+  for (size_t i = 0; i < parts.size(); ++i) {
+    parts[i] =
+        extension("MatMulIntegerToFloat", {x, parts[i], x_scale, columns_of(weight_scale, widths, i), x_zero,
+                                           columns_of(weight_zero, widths, i), columns_of(bias, widths, i)});
+  }
+  return attended_with_past(parts, heads, past, scale, {mask, hidden_score, std::nullopt, is_causal},
+                            impl_mode);
+}
+const auto quantised_attention_op = define_extension("QAttention", quantised_attention,
                                                      {"input",
-                                                      "weights",
+                                                      "weight",
                                                       "bias",
+                                                      "input_scale",
+                                                      "weight_scale",
                                                       "mask_index",
+                                                      "input_zero_point",
+                                                      "weight_zero_point",
                                                       "past",
-                                                      "attention_bias",
                                                       "num_heads",
-                                                      "qkv_hidden_sizes",
                                                       {"unidirectional", false},
                                                       {"mask_filter_value", -10000},
-                                                      {"scale", 0},
-                                                      {"past_present_share_buffer", false},
-                                                      {"do_rotary", false}});
+                                                      {"scale", 0}},
+                                                     {{"past_present_share_buffer", 0}, {"do_rotary", 0}});
 
 /// Keys and values that come as heads have their bias already.
 Tensors multi_head_attention(const Tensor& q, const Tensor& k, const Tensor& v, const Optional& bias,
@@ -191,9 +229,9 @@ Tensors grouped_attention(const Tensor& q, const Optional& k, const Optional& v,
                           const Optional& past_values, const Tensor& lasts, const Tensor& total_length,
                           const Optional& cosines, const Optional& sines, const Optional& positions,
                           const Optional& score_bias, int64_t heads, int64_t kv_heads, float scale,
-                          float softcap, int64_t window, bool rotates, bool is_interleaved, bool is_smooth,
+                          float softcap, int64_t window, bool rotates, bool is_interleaved, int smoothing,
                           ImplMode impl_mode) {
-  if (is_smooth) refuse("smooth_softmax", "1", "0");
+  if (smoothing > 0) refuse("smooth_softmax", "1", "0");
   expect_rank(q, "query", 3, 3);
   expect_positive(kv_heads, "kv_num_heads");
   Tensors parts = k && v ? Tensors{by_head(q, "query", heads), by_head(*k, "key", kv_heads),
@@ -257,7 +295,14 @@ const auto grouped_attention_op = define_extension("GroupQueryAttention", groupe
                                                     {"local_window_size", -1},
                                                     {"do_rotary", false},
                                                     {"rotary_interleaved", false},
-                                                    {"smooth_softmax", false}});
+                                                    {"smooth_softmax", -1}},
+                                                   {{"causal", 1},
+                                                    {"sliding_window_cache", 0},
+                                                    {"qk_output", 0},
+                                                    {"qk_norm_epsilon", 1e-6f},
+                                                    {"kv_cache_bit_width", 0},
+                                                    {"k_quant_type", "NONE"},
+                                                    {"v_quant_type", "NONE"}});
 
 }  // namespace
 }  // namespace opsmith::ops::onnx

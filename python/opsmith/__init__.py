@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib
 import operator as _operator
-import sys
 from typing import Any
 
 from opsmith import _halide  # isort: skip  # noqa: F401
@@ -38,6 +37,7 @@ from opsmith._session import (
 )
 
 __version__ = _version
+SessionIOBinding = IOBinding
 __all__ = [
     "Decoder",
     "Error",
@@ -53,6 +53,7 @@ __all__ = [
     "OrtValue",
     "ReplacedNode",
     "RunOptions",
+    "SessionIOBinding",
     "SessionOptions",
     "Step",
     "Verification",
@@ -64,6 +65,7 @@ __all__ = [
     "get_available_providers",
     "get_device",
     "get_version_string",
+    "preload_dlls",
     "replace_onnxruntime",
     "replace_tbe",
     "set_default_logger_severity",
@@ -113,11 +115,13 @@ def set_seed(seed: int) -> None:
     _set_seed(_operator.index(seed) % 2**64)
 
 
-def replace_onnxruntime() -> None:
-    """Makes later imports of onnxruntime, in any library, give this package."""
-    for name in ("", ".capi", ".capi.onnxruntime_pybind11_state"):
-        sys.modules["onnxruntime" + name] = importlib.import_module(__name__ + name)
-    sys.modules["onnxruntime.capi._pybind_state"] = sys.modules["onnxruntime.capi.onnxruntime_pybind11_state"]
+def replace_onnxruntime(fallback: bool = True) -> None:
+    """Makes later imports of onnxruntime, in any library, give this package's sessions.
+
+    Where the real one is installed, its other names and modules remain. With `fallback`, a model that opsmith refuses
+    runs there, with a warning.
+    """
+    importlib.import_module("opsmith._replacing").install(fallback)
 
 
 def replace_tbe() -> None:
@@ -141,8 +145,12 @@ def get_version_string() -> str:
     return __version__
 
 
+def preload_dlls(*flags: object, **options: object) -> None:
+    """No effect: a GPU needs only its driver."""
+
+
 def set_default_logger_severity(severity: int) -> None:
-    """No effect: there is no log."""
+    """No effect. A session's own `log_severity_level` has one."""
 
 
 def set_default_logger_verbosity(level: int) -> None:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import TypeAlias
+from typing import Any, TypeAlias
+
+import numpy as np
 
 from opsmith import _core
+from opsmith._arrays import Array, OrtValue
 from opsmith._errors import Error
 
 FilePath: TypeAlias = str | os.PathLike[str]
@@ -34,6 +37,7 @@ class ExecutionOrder(IntEnum):
 
 
 _DEFAULTS = _core.Settings()
+_ERRORS_ONLY = 3  # Among the severities of a log.
 
 
 @dataclass(slots=True)
@@ -73,16 +77,20 @@ class SessionOptions:
     enable_cpu_mem_arena: bool = True
     enable_mem_pattern: bool = True
     enable_mem_reuse: bool = True
-    enable_profiling: bool = False
+    enable_profiling: bool = False  # But this has: see `end_profiling`.
     profile_file_prefix: str = ""
-    optimized_model_filepath: str = ""
+    optimized_model_filepath: str = ""  # It is a warning.
     use_deterministic_compute: bool = True
     use_per_session_threads: bool = True
-    log_severity_level: int = 2
+    log_severity_level: int = 2  # From 3 up, a long compile is not logged.
     log_verbosity_level: int = 0
     logid: str = ""
 
     _entries: dict[str, str] = field(default_factory=dict, repr=False)
+    _initializers: dict[str, Array] = field(default_factory=dict, repr=False, compare=False)
+    _external_names: set[str] = field(default_factory=set, repr=False)
+    _sizes_by_name: dict[str, int] = field(default_factory=dict, repr=False)
+    _sizes_by_denotation: dict[str, int] = field(default_factory=dict, repr=False)
 
     @property
     def intra_op_num_threads(self) -> int:
@@ -106,10 +114,25 @@ class SessionOptions:
         return self._entries[key]
 
     def add_free_dimension_override_by_name(self, dim_name: str, dim_value: int) -> None:
-        """No effect: one compile serves every size. `shapes` fixes sizes."""
+        self._sizes_by_name[dim_name] = dim_value
 
     def add_free_dimension_override_by_denotation(self, dim_denotation: str, dim_value: int) -> None:
-        """No effect."""
+        self._sizes_by_denotation[dim_denotation] = dim_value
+
+    def add_initializer(self, name: str, ort_value: OrtValue | Array) -> None:
+        """A session copies it when it opens, and uses it in the place of the model's own."""
+        self._initializers[name] = ort_value.numpy() if hasattr(ort_value, "numpy") else np.asarray(ort_value)
+
+    def add_external_initializers(self, names: Sequence[str], ort_values: Sequence[OrtValue | Array]) -> None:
+        """The same for those in side files, which then need not exist."""
+        if len(names) != len(ort_values):
+            raise Error(f"got {len(names)} names and {len(ort_values)} values, expected as many of each")
+        for name, value in zip(names, ort_values, strict=True):
+            self.add_initializer(name, value)
+        self._external_names.update(names)
+
+    def _is_quiet(self) -> bool:
+        return self.log_severity_level >= _ERRORS_ONLY
 
     def _side_file_folder(self) -> str:
         return self._entries.get("session.model_external_initializers_file_folder_path", "")
@@ -127,7 +150,7 @@ class SessionOptions:
         settings.targets = self.target.split(",") if isinstance(self.target, str) else list(self.target)
         settings.device = self.device
         settings.require_device = self.require_device
-        settings.threads = self.threads
+        settings.threads = 0 if self.threads == -1 else self.threads
         settings.no_fusion = self.no_fusion
         settings.fusion_switch_file = os.fspath(self.fusion_switch_file)
         settings.save_graphs = self.save_graphs
@@ -153,16 +176,41 @@ class SessionOptions:
         return [(os.fspath(what), op, dict(attributes)) for what, (op, attributes) in calls.items()]
 
 
-@dataclass(slots=True)
 class RunOptions:
-    terminate: bool = False  # A run that starts while it is set fails.
+    """Only `terminate` has an effect. Any thread may set it, and a run then fails before its next kernel."""
 
-    # No effect.
-    log_severity_level: int = -1
-    log_verbosity_level: int = 0
-    logid: str = ""
-    only_execute_path_to_fetches: bool = False
-    _entries: dict[str, str] = field(default_factory=dict, repr=False)
+    def __init__(
+        self,
+        terminate: bool = False,
+        log_severity_level: int = -1,
+        log_verbosity_level: int = 0,
+        logid: str = "",
+        only_execute_path_to_fetches: bool = False,
+    ) -> None:
+        self._stop = _core.StopFlag()
+        self._mirror: Any = None
+        self._entries: dict[str, str] = {}
+        self.terminate = terminate
+        self.log_severity_level = log_severity_level
+        self.log_verbosity_level = log_verbosity_level
+        self.logid = logid
+        self.only_execute_path_to_fetches = only_execute_path_to_fetches
+
+    @property
+    def terminate(self) -> bool:
+        return self._stop.is_set
+
+    @terminate.setter
+    def terminate(self, value: bool) -> None:
+        self._stop.is_set = bool(value)
+        if self._mirror is not None:
+            self._mirror.terminate = bool(value)
+
+    def _mirrored_in(self, kind: Callable[[], Any]) -> Any:
+        """onnxruntime's own options, which follow these."""
+        self._mirror = self._mirror or kind()
+        self._mirror.terminate = self.terminate
+        return self._mirror
 
     def add_run_config_entry(self, key: str, value: str) -> None:
         self._entries[key] = value

@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import threading
+import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,16 +13,19 @@ from typing import Any, TypeAlias
 from opsmith import _core
 from opsmith._arrays import Array, OrtValue
 from opsmith._binding import IOBinding
+from opsmith._boundary import Boundary, Info
 from opsmith._devices import DeviceValue, check_provider_options, on_device
 from opsmith._errors import Error
 from opsmith._graphs import GraphBuilder
 from opsmith._options import FilePath, RunOptions, SessionOptions
+from opsmith._profiles import Profile
 
 CPU_PROVIDER = "CPUExecutionProvider"
 CUDA_PROVIDER = "CUDAExecutionProvider"
 
 Providers: TypeAlias = Sequence[str | tuple[str, Mapping[str, Any]]] | None
 Feeds: TypeAlias = Mapping[str, object]
+Source: TypeAlias = FilePath | bytes | GraphBuilder
 
 
 @dataclass(frozen=True)
@@ -138,7 +142,7 @@ class InferenceSession:
 
     def __init__(
         self,
-        path_or_bytes: FilePath | bytes | GraphBuilder,
+        path_or_bytes: Source,
         sess_options: SessionOptions | None = None,
         providers: Providers = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
@@ -149,17 +153,42 @@ class InferenceSession:
         if first_provider == CUDA_PROVIDER and _core.has_device("cuda"):
             self._options = replace(self._options, device="cuda")
         self.set_providers(providers, provider_options)
-        if isinstance(path_or_bytes, bytes | bytearray | memoryview):
-            self._handle = _core.open_bytes(
-                bytes(path_or_bytes), self._options._side_file_folder(), self._options
+        # Libraries read these of onnxruntime's.
+        self._model_path = os.fspath(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else None
+        self._sess_options = self._options
+        self._profile = Profile(self._options.profile_file_prefix) if self._options.enable_profiling else None
+        self._adopt(self._open(path_or_bytes))
+
+    def _open(self, source: Source) -> _core.Handle:
+        if self._options.optimized_model_filepath:
+            warnings.warn(
+                "`optimized_model_filepath` is not written; `opsmith.compile(model, output)` writes a compiled model",
+                stacklevel=3,
             )
-        elif isinstance(path_or_bytes, str | os.PathLike):
-            self._handle = _core.open_file(path_or_bytes, self._options)
-        elif isinstance(path_or_bytes, GraphBuilder):
-            self._handle = _core.open_graph(path_or_bytes, self._options)
-        else:
-            raise TypeError(f"got a {type(path_or_bytes).__name__}, expected a model's path or its bytes")
+        if isinstance(source, bytes | bytearray | memoryview):
+            return _core.open_bytes(bytes(source), self._options._side_file_folder(), self._options)
+        if isinstance(source, str | os.PathLike):
+            return _core.open_file(source, self._options)
+        if isinstance(source, GraphBuilder):
+            return _core.open_graph(source, self._options)
+        raise TypeError(f"got a {type(source).__name__}, expected a model's path or its bytes")
+
+    def _adopt(self, handle: _core.Handle) -> None:
+        strings, values = handle.spelled_out()
+        self._handle = handle
+        self._boundary = Boundary(strings, values, handle.inputs()) if values else None
         self._output_names = [output.name for output in self.get_outputs()]
+
+    def _tensors_for(self, feeds: Feeds | None) -> dict[str, object]:
+        if self._boundary is None or not feeds:
+            return dict(feeds or {})
+        return self._boundary.tensors_for(feeds, self._boundary.new_strings())
+
+    def _declared(self, infos: list[Info], is_output: bool) -> list[NodeArg]:
+        return [
+            NodeArg(*info)
+            for info in (self._boundary.declared(infos, is_output) if self._boundary else infos)
+        ]
 
     def __reduce__(self) -> tuple[type[InferenceSession], tuple[bytes, SessionOptions]]:
         """It pickles as its `.osm` file, so the other side needs no compile and none of the operators."""
@@ -178,18 +207,36 @@ class InferenceSession:
         *,
         before: StepCallback | None = None,
         after: StepCallback | None = None,
-    ) -> list[Array]:
+    ) -> list[Any]:
         """Returns new arrays, or none if a callback, which sees each kernel, stops it by returning False."""
         self._check_run(output_names, run_options)
         feeds = input_feed if type(input_feed) is dict else dict(input_feed)
         if self._options.device != "cpu":
             arrays = self._on_device(feeds)
-            if arrays and before is None and after is None:
+            if arrays and before is None and after is None and self._boundary is None:
                 return [value.numpy() for value in self._run_on_device(output_names, feeds, {})]
             feeds = feeds | {name: array.to_host() for name, array in arrays.items()}
-        results = self._handle.run(feeds, _on_fields(before), _on_fields(after))
-        if results and output_names:
-            return [results[self._output_names.index(name)] for name in output_names]
+        names = output_names or self._output_names
+        if self._boundary is None:
+            results = self._run_tensors(feeds, run_options, before, after)
+            return [results[name] for name in names] if results else []
+        strings = self._boundary.new_strings()
+        results = self._run_tensors(self._boundary.tensors_for(feeds, strings), run_options, before, after)
+        return [self._boundary.value_of(name, results, strings) for name in names] if results else []
+
+    def _run_tensors(
+        self,
+        feeds: dict[str, object],
+        options: RunOptions | None,
+        before: StepCallback | None,
+        after: StepCallback | None,
+    ) -> dict[str, Array]:
+        stop, profile = options._stop if options else None, self._profile
+        if profile is None:
+            return self._handle.run(feeds, _on_fields(before), _on_fields(after), stop, None)
+        start, times = time.monotonic(), _core.KernelTimes()
+        results = self._handle.run(feeds, _on_fields(before), _on_fields(after), stop, times)
+        profile.add_run(start, times.all)
         return results
 
     def run_with_ort_values(
@@ -261,11 +308,11 @@ class InferenceSession:
 
     def explain(self, input_feed: Feeds | None = None) -> Explanation:
         """What fused, what did not, and why. It needs only the inputs that decide the graph's structure."""
-        return Explanation(*self._handle.explain(dict(input_feed or {})))
+        return Explanation(*self._handle.explain(self._tensors_for(input_feed)))
 
     def explain_kernel(self, kernel: str, show: str = "formula", input_feed: Feeds | None = None) -> str:
         """One kernel's `formula`, `schedule`, `loops` or `asm`. It goes by its name, or by a node's."""
-        return self._handle.show(kernel, show, dict(input_feed or {}))
+        return self._handle.show(kernel, show, self._tensors_for(input_feed))
 
     def verify(
         self,
@@ -279,7 +326,9 @@ class InferenceSession:
 
         It also compares with the model as it was before any replacement, and with the tensors in `expect`.
         """
-        return Verification(*self._handle.verify(dict(input_feed or {}), dict(expect or {}), rtol, atol))
+        return Verification(
+            *self._handle.verify(self._tensors_for(input_feed), dict(expect or {}), rtol, atol)
+        )
 
     @property
     def replaced_nodes(self) -> list[ReplacedNode]:
@@ -290,10 +339,10 @@ class InferenceSession:
         return self._handle.compile_count()
 
     def get_inputs(self) -> list[NodeArg]:
-        return [NodeArg(*info) for info in self._handle.inputs()]
+        return self._declared(self._handle.inputs(), is_output=False)
 
     def get_outputs(self) -> list[NodeArg]:
-        return [NodeArg(*info) for info in self._handle.outputs()]
+        return self._declared(self._handle.outputs(), is_output=True)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         return [NodeArg(*info) for info in self._handle.initializers()]
@@ -328,5 +377,9 @@ class InferenceSession:
         """No effect."""
 
     def end_profiling(self) -> str:
-        """No effect. `opsmith bench --trace` writes a trace."""
-        return ""
+        """Writes the trace that `enable_profiling` asked for, and returns its path."""
+        profile, self._profile = self._profile, None
+        return profile.write() if profile else ""
+
+    def get_profiling_start_time_ns(self) -> int:
+        return self._profile.start_ns if self._profile else 0

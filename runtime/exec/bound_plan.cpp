@@ -67,11 +67,7 @@ BoundPlan::BoundPlan(const Plan& plan, const int64_t* values, int threads, Sizes
     if (!is_as_before(uses_->checks[i])) enforce(plan.checks[i], sizes_);
   }
   for (const size_t step : uses_->checking_steps) {
-    try {
-      enforce(std::get<SizeCheck>(plan.steps[step]), sizes_);
-    } catch (const Error& error) {
-      failures_.emplace(step, error);
-    }
+    if (!passes(std::get<SizeCheck>(plan.steps[step]), sizes_)) failing_steps_.insert(step);
   }
 
   std::vector<int64_t> kind_bytes;
@@ -252,6 +248,7 @@ BoundPlan::Halt BoundPlan::run(const TaskFunction* functions, const std::vector<
   for (size_t next = first_step; next < plan_.steps.size();) {
     const size_t step = next++;
     if (const auto* launch = std::get_if<Launch>(&plan_.steps[step])) {
+      check_for_stop();
       if (!goes_on(*launch, /*is_done=*/false)) return {Halt::Reason::stopped};
       for (size_t call = route_->first_call[step]; call < route_->first_call[step + 1]; ++call) {
         run_call(call, functions, addresses, arena, device);
@@ -271,8 +268,8 @@ BoundPlan::Halt BoundPlan::run(const TaskFunction* functions, const std::vector<
         }
         ++values;
       }
-    } else if (failures_.contains(step)) {
-      throw Error(failures_.at(step));
+    } else if (failing_steps_.contains(step)) {
+      enforce(std::get<SizeCheck>(plan_.steps[step]), sizes_);
     }
   }
   return halt(Halt::Reason::finished, plan_.steps.size(), device);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <set>
 
 #include "opsmith/runtime/exec/device_run.h"
 #include "opsmith/runtime/plan/route.h"
@@ -84,7 +85,7 @@ class BoundPlan {
   std::shared_ptr<const SizeUses> uses_;
   std::vector<int64_t> bytes_;                     // Of each parameter and buffer.
   std::vector<std::shared_ptr<const Work>> work_;  // For each kind of launch.
-  std::map<size_t, Error> failures_;               // By step, of the checks that fail.
+  std::set<size_t> failing_steps_;                 // The checks that fail, if a run comes to them.
   std::shared_ptr<const Route> route_;
   std::vector<int64_t> block_bytes_;  // For each of the route's lifetimes.
   std::shared_ptr<const ArenaLayout> arena_;

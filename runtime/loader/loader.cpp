@@ -15,6 +15,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstdio>
 #include <cstring>
 #include <optional>
 #include <system_error>
@@ -105,6 +106,18 @@ bool is_loaded(const Elf64_Shdr& section) {
   fail("cannot map the kernel's code: {}", std::generic_category().message(errno));
 }
 
+/// Under systemd's MemoryDenyWriteExecute, no memory may become executable. A file may still be mapped so
+/// from the start, and a copy in one then takes the image's place.
+void make_executable(void* image, size_t size) {
+  if (mprotect(image, size, PROT_READ | PROT_EXEC) == 0) return;
+  const std::unique_ptr<FILE, int (*)(FILE*)> file(fdopen(memfd_create("opsmith", MFD_CLOEXEC), "w"), fclose);
+  if (!file || fwrite(image, 1, size, file.get()) != size || fflush(file.get()) != 0 ||
+      mmap(image, size, PROT_READ | PROT_EXEC, MAP_PRIVATE | MAP_FIXED, fileno(file.get()), 0) ==
+          MAP_FAILED) {
+    mapping_failed();
+  }
+}
+
 }  // namespace
 
 LoadedObject::LoadedObject(std::string_view bytes) {
@@ -160,7 +173,7 @@ LoadedObject::LoadedObject(std::string_view bytes) {
     }
   }
 
-  if (mprotect(memory, size, PROT_READ | PROT_EXEC) != 0) mapping_failed();
+  make_executable(memory, size);
   __builtin___clear_cache(static_cast<char*>(memory), static_cast<char*>(memory) + size);
 }
 

@@ -1,6 +1,7 @@
 #include "opsmith/runtime/plan/plan.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "opsmith/base/text.h"
@@ -46,12 +47,13 @@ std::vector<const Launch*> Plan::launches() const {
 
 std::vector<std::string> Plan::data_symbols(size_t first_step) const {
   std::vector<std::string> names;
-  for (size_t i = first_step; i < steps.size(); ++i) {
-    if (const auto* bind = std::get_if<BindSizes>(&steps[i])) {
-      names.insert(names.end(), bind->symbols.begin(), bind->symbols.end());
+  std::set<std::string> seen = {""};
+  for (size_t i = 0; i < steps.size(); ++i) {
+    const auto* bind = std::get_if<BindSizes>(&steps[i]);
+    for (size_t j = 0; bind != nullptr && j < bind->symbols.size(); ++j) {
+      if (seen.insert(bind->symbols[j]).second && i >= first_step) names.push_back(bind->symbols[j]);
     }
   }
-  std::erase(names, "");
   return names;
 }
 

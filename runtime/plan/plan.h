@@ -89,7 +89,7 @@ struct Plan {
   bool is_random = false;                          // It uses `run_number_symbol` or `random_seed_symbol`.
   std::map<std::string, std::string> device_code;  // The source of each function that is for a GPU.
 
-  /// The symbols that steps bind, from `first_step` on. None of them is among `symbols`.
+  /// The symbols that steps first bind from `first_step` on. None of them is among `symbols`.
   std::vector<std::string> data_symbols(size_t first_step = 0) const;
   std::vector<const Launch*> launches() const;
   /// The function of each variant of each launch, in order.

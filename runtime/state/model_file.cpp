@@ -74,6 +74,11 @@ constexpr std::pair<const char*, std::string ModelMetadata::*> metadata_texts[] 
 Json metadata_to_json(const ModelMetadata& metadata) {
   Json json = {{"version", metadata.version}, {"custom", metadata.custom}};
   for (const auto& [key, field] : metadata_texts) json[key] = metadata.*field;
+  if (!metadata.spelled_out.empty()) json["strings"] = metadata.strings;
+  for (const auto& [name, type, is_output, position, keys] : metadata.spelled_out) {
+    json["spelledOut"].push_back(
+        {{"name", name}, {"type", type}, {"isOutput", is_output}, {"position", position}, {"keys", keys}});
+  }
   return json;
 }
 
@@ -82,6 +87,11 @@ ModelMetadata metadata_from_json(const Json& json) {
   json.at("version").get_to(metadata.version);
   json.at("custom").get_to(metadata.custom);
   for (const auto& [key, field] : metadata_texts) json.at(key).get_to(metadata.*field);
+  json.value("strings", Json::array()).get_to(metadata.strings);
+  for (const Json& item : json.value("spelledOut", Json::array())) {
+    metadata.spelled_out.push_back({item.at("name"), item.at("type"), item.at("isOutput"),
+                                    item.at("position"), item.at("keys").get<std::vector<int64_t>>()});
+  }
   return metadata;
 }
 

@@ -194,7 +194,7 @@ std::optional<TileFusion> in_pieces(const Cluster& cluster, const std::optional<
   const std::optional<Matmul>& matmul = flow.work(drafts[last]).matmul;
   if (!matmul || matmul->is_pairwise || matmul->b_is_packed || matmul->k.size() != 1 ||
       matmul->a->op != Op::read || main_load(matmul->b)->op != Op::read || !mix.loaded_indices.empty() ||
-      (masked && masked->axes.at(drafts[last]) != matmul->k[0])) {
+      (masked && (!masked->axes.contains(drafts[last]) || masked->axes.at(drafts[last]) != matmul->k[0]))) {
     return std::nullopt;
   }
   const std::optional<std::vector<Dim>> digits =

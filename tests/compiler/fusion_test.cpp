@@ -128,12 +128,14 @@ std::vector<Family> families() {
          return {
              g.call("Relu", {g.call("Add", {conv(g, {2, 3, 9, 9}, 20), g.input("skip", {2, 20, 7, 7})})})};
        }},
-      {"ConvBatchNormRelu", 1,
+      {"ConvBatchNormRelu",
+       1,
        [](G& g) -> Values {
          return {g.call("Relu", {g.call("BatchNorm", {conv(g, {2, 3, 9, 9}, 20), weight(g, {20}),
                                                       g.call("Abs", {weight(g, {20})}), weight(g, {20}),
                                                       weight(g, {20})})})};
-       }},
+       },
+       {.same_bits = false}},  // The norm folds into the filters.
       {"ConvGated",
        1,
        [](G& g) -> Values {

@@ -146,12 +146,15 @@ TEST(Readme, TheReferenceNamesEveryCallAndOperator) {
   EXPECT_GT(calls, 100);
   const std::string library = detail::read_file(source_dir() / "docs/reference/operators.md");
   const std::string extensions = detail::read_file(source_dir() / "docs/reference/quantisation.md");
+  const std::string guide = detail::read_file(source_dir() / "docs/guide/onnx.md");
   std::istringstream listed(run_shell(TemporaryFolder(), "opsmith ops").out);
   for (std::string line; std::getline(listed, line);) {
     if (line.starts_with("ai.onnx::")) continue;  // Their table is generated.
     const std::string name = line.substr(0, line.find('('));
-    const bool is_extension = name.starts_with("onnxruntime::");
-    EXPECT_TRUE(names(is_extension ? extensions : library, name.substr(name.rfind(':') + 1))) << line;
+    const std::string& page = name.starts_with("onnxruntime::") ? extensions
+                              : name.starts_with("onnx.ml::")   ? guide
+                                                                : library;
+    EXPECT_TRUE(names(page, name.substr(name.rfind(':') + 1))) << line;
   }
 }
 

@@ -28,6 +28,8 @@ def is_random(name):
 
 
 def as_array(value):
+    if isinstance(value, list):
+        return [as_array(each) for each in value]
     if isinstance(value, onnx.TensorProto):
         return numpy_helper.to_array(value)
     return np.asarray(value) if isinstance(value, np.generic) else value
@@ -76,6 +78,11 @@ def refusals():
 
 def assert_agrees(got, expected, rtol=Case.rtol, atol=Case.atol):
     """As ONNX's runner compares."""
+    if expected is None or isinstance(expected, list):
+        assert type(got) is type(expected)
+        for own, wanted in zip(got or [], expected or [], strict=True):
+            assert_agrees(own, wanted, rtol, atol)
+        return
     assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
     if got.dtype.name == "bfloat16":
         np.testing.assert_allclose(

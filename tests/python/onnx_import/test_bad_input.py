@@ -116,7 +116,7 @@ def test_unsupported_operators_are_listed_all_at_once():
             => (float[2] q) { q = Neg(d) }> }"""
     with pytest.raises(opsmith.Error) as refusal:
         session_of(text)
-    for part in ("my::Slither, in `first`, `second`", "my::Relu, in `own`", "Wobble, in `inner`", "--ops"):
+    for part in ("my::Slither, in `first` and 1 more", "my::Relu, in `own`", "Wobble, in `inner`", "--ops"):
         assert part in str(refusal.value)
 
 

@@ -66,7 +66,7 @@ PARTLY_UNDEFINED = set(fnmatch.filter(CASES, "test_cast*_FLOAT_to_*INT[24]*")) |
 def test_enough_cases_are_held_to_their_stored_answers():
     assert all(suite.is_dir() for suite in SUITES)
     assert REFUSALS.keys() <= CASES.keys()
-    assert len(node_cases().keys() - REFUSALS.keys() - CORRECTED.keys() - PARTLY_UNDEFINED) >= 2050
+    assert len(node_cases().keys() - REFUSALS.keys() - CORRECTED.keys() - PARTLY_UNDEFINED) >= 2090
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -150,13 +150,13 @@ def test_a_size_may_change_from_turn_to_turn_inside_a_loop():
     agrees(model_of(text, zero=np.float32(0), origin=ints(0)), {"x": floats(6)}, {"x": floats(300)})
 
 
-def test_loops_that_grow_a_value_or_a_sequence_are_written_out():
+def test_loops_that_grow_a_value_or_a_sequence_compile_once():
     text = """g (float[n,2] x) => (float[?,2] y, float[?,2] z) { n = Shape<end=1>(x) empty = SequenceEmpty()
         y, all = Loop(n, "", x, empty) <body = b (int64 i, bool c, float[?,2] v, seq(float[2]) s)
             => (bool d, float[?,2] w, seq(float[2]) t) {
             d = Identity(c) w = Concat<axis=0>(v, x) row = Gather(x, i) t = SequenceInsert(s, row) }>
         z = ConcatFromSequence<axis=0, new_axis=1>(all) }"""
-    agrees(model_of(text), {"x": floats(3, 2)}, {"x": floats(2, 2)}, {"x": -floats(3, 2)}, compiles=2)
+    agrees(model_of(text), {"x": floats(3, 2)}, {"x": floats(2, 2)}, {"x": -floats(3, 2)})
 
 
 def test_scan_takes_any_axis_and_direction():
@@ -177,9 +177,8 @@ def test_carried_sizes_may_have_other_names_than_they_start_with():
         y = Loop(most, yes, start) <body = b (int64 i, bool c, float[?,1] s) => (bool d, float[?,1] t) {
             t = Add(s, x) top = ReduceMax<keepdims=0>(t) d = Less(top, limit) }> }"""
     model = model_of(loop, most=np.int64(99), yes=True, limit=np.float32(9))
-    session = agrees(model, {"start": floats(3, 1), "x": np.abs(floats(3, 1))})
-    with pytest.raises(opsmith.Error, match="ShapedLike"):
-        session.run(None, {"start": floats(1, 1), "x": floats(3, 1)})
+    x = np.abs(floats(3, 1))
+    agrees(model, {"start": floats(3, 1), "x": x}, {"start": floats(1, 1), "x": x})
 
 
 def test_functions_take_attributes_and_defaults():

@@ -76,7 +76,7 @@ def test_replace_onnxruntime_reaches_later_imports():
 opsmith.replace_onnxruntime()
 from onnxruntime import InferenceSession
 from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
-assert (InferenceSession, InvalidArgument) == (opsmith.InferenceSession, opsmith.Error)"""
+assert issubclass(InferenceSession, opsmith.InferenceSession) and InvalidArgument is opsmith.Error"""
     subprocess.run([sys.executable, "-c", program], check=True)
 
 

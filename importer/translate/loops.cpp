@@ -1,5 +1,5 @@
-// If, Loop and Scan. Each becomes real control flow where its types allow. Otherwise its condition or its
-// trip count has to be decided, and it is unrolled.
+// Loop and Scan. Each becomes a real loop where its types allow, and the sizes of what it carries may change.
+// Otherwise its trip count has to be decided, and it is unrolled.
 
 #include <algorithm>
 
@@ -8,81 +8,12 @@
 namespace opsmith::detail {
 namespace {
 
-constexpr int64_t most_unrolled_iterations = 4096;
+using Resizing = TypedBuilder::Resizing;
 
-Value one_element(TypedBuilder& builder, Value value, DType dtype, const char* what) {
-  if (value.is_absent()) return value;
-  const TensorType type = builder.type(value);
-  if (type.dtype != dtype) fail("{}: got {}, expected one {}", what, type, dtype);
-  return type.shape.empty() ? value : builder.standard("Reshape", {value, builder.integers({})});
-}
+constexpr int64_t most_unrolled_iterations = 4096;
+constexpr int64_t few_iterations = 16;  // So few are better unrolled than run with sizes that change.
 
 bool is_true(const std::optional<Array>& condition) { return condition && condition->get(0) != 0; }
-
-Values branches(const NodeInHand& node, Value condition, const std::function<Values(Values)>& finish) {
-  const auto branch = [&](const char* name) {
-    return node.builder.subgraph(name, {},
-                                 [&](const Values&) { return finish(tensors_of(node.run(name, {}))); });
-  };
-  const int first = branch("then_branch");
-  return node.builder.if_else(condition, first, branch("else_branch"));
-}
-
-/// The branches run twice: as far as it takes to know the outputs' shapes, and then to fill those.
-Values branches_of_different_sizes(const NodeInHand& node, Value condition) {
-  TypedBuilder& builder = node.builder;
-  Values shapes = branches(node, condition, [&](Values outputs) {
-    for (Value& output : outputs) output = builder.standard("Shape", {output});
-    return outputs;
-  });
-  // A size that both branches agree on stays as it is.
-  const std::vector<int> both = builder.graph().nodes[shapes.at(0).node].subgraphs;
-  for (size_t i = 0; i < shapes.size(); ++i) {
-    std::vector<Shape> given;
-    for (const int branch : both) {
-      const Value shape = builder.graph().subgraphs[branch].outputs[i];
-      given.push_back(builder.type(builder.graph().nodes[shape.node].parents[0]).shape);
-    }
-    std::vector<int64_t> shared(given[0].size());
-    for (size_t axis = 0; axis < shared.size(); ++axis) {
-      shared[axis] = given[0][axis] == given[1][axis] ? given[0][axis].constant().value_or(-1) : -1;
-    }
-    const Value known = builder.integers(shared);
-    shapes[i] = builder.step("AsSizes",
-                             {builder.standard("Where", {builder.standard("Less", {known, builder.scalar(0)}),
-                                                         shapes[i], known})})[0];
-  }
-  return branches(node, condition, [&](Values outputs) {
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      outputs[i] = builder.standard("Reshape", {outputs[i], shapes[i]}, {{"allowzero", true}});
-    }
-    return outputs;
-  });
-}
-
-Items if_node(const NodeInHand& node) {
-  TypedBuilder& builder = node.builder;
-  const Value condition = one_element(builder, node.input(0), boolean, "the condition");
-  std::optional<Error> error;
-  if (!builder.known(condition)) {
-    Values outputs;
-    bool are_both_sound = false;
-    int finished = 0;
-    error = builder.try_to([&] {
-      outputs = branches(node, condition, [&](Values results) {
-        are_both_sound = ++finished == 2 && !results.empty();
-        return results;
-      });
-    });
-    if (error && are_both_sound &&
-        !builder.try_to([&] { outputs = branches_of_different_sizes(node, condition); })) {
-      error.reset();
-    }
-    if (!error) return items_of(outputs);
-  }
-  return node.run(
-      is_true(builder.decided(condition, error ? error->what() : "")) ? "then_branch" : "else_branch", {});
-}
 
 /// Gives the condition, the carried values and the rows.
 Items iteration_of_loop(const NodeInHand& node, Value iteration, Items carried) {
@@ -96,14 +27,82 @@ Items iteration_of_loop(const NodeInHand& node, Value iteration, Items carried) 
   return outputs;
 }
 
-Values real_loop(const NodeInHand& node, Value max_trip_count, Value condition, const Values& carried,
-                 bool checks_sizes) {
+/// The tensors that stand for what a loop carries, one after another.
+Values flattened(std::span<const Item> items) {
+  Values values;
+  for (const Item& item : items) {
+    values.push_back(item.joined ? item.joined->elements : tensors_of({&item, 1})[0]);
+    if (item.joined && !item.joined->ends.is_absent()) values.push_back(item.joined->ends);
+  }
+  return values;
+}
+
+/// The inverse, for items of the kinds that `models` have. Any further values are plain tensors.
+Items unflattened(Items models, std::span<const Value> values) {
+  auto next = values.begin();
+  for (Item& item : models) {
+    (item.joined ? item.joined->elements : item.value) = *next++;
+    if (item.joined && !item.joined->ends.is_absent()) item.joined->ends = *next++;
+  }
+  models.insert(models.end(), next, values.end());
+  return models;
+}
+
+/// Joins each sequence that is carried, in the way that suits what a first iteration makes of it.
+Items with_sequences_joined(const NodeInHand& node, Items carried) {
   TypedBuilder& builder = node.builder;
-  const auto iteration = [&](const Values& arguments) {
-    return tensors_of(iteration_of_loop(
-        node, arguments[0], items_of({arguments.begin() + 1, arguments.begin() + 1 + std::ssize(carried)})));
+  std::vector<size_t> others;
+  Values tensors;
+  for (size_t i = 0; i < carried.size(); ++i) {
+    if (carried[i].is_sequence()) continue;
+    others.push_back(i);
+    tensors.push_back(carried[i].tensor());
+  }
+  if (others.size() == carried.size() || !node.translator.may_join_sequences) return carried;
+  node.translator.has_joined_sequences = true;
+  std::map<size_t, SequenceLayout> layouts;
+  const auto first_iteration = [&](const Values& arguments) {
+    Items own = carried;
+    for (size_t i = 0; i < others.size(); ++i) own[others[i]] = arguments[i + 1];
+    const Items outputs = iteration_of_loop(node, arguments[0], own);
+    Values next = {outputs[0].value};
+    for (const size_t i : others) next.push_back(outputs[i + 1].tensor());
+    const auto may_change = [&](const Dim& size) {
+      return builder.is_sized_within({size}, builder.current_subgraph());
+    };
+    for (size_t i = 0; i < carried.size(); ++i) {
+      if (!carried[i].sequence) continue;
+      std::vector<TensorType> types;
+      for (const Value& element : outputs[i + 1].list(builder)) types.push_back(builder.type(element));
+      layouts.insert_or_assign(i, SequenceLayout::for_elements(types, may_change));
+    }
+    return next;
   };
-  const int body = builder.loop_body(carried, iteration, checks_sizes);
+  builder.rehearse([&] { builder.loop_body(tensors, first_iteration, Resizing::allowed); });
+  for (const auto& [i, layout] : layouts) carried[i] = Item(layout.joined(builder, carried[i].list(builder)));
+  return carried;
+}
+
+Values real_loop(const NodeInHand& node, Value max_trip_count, Value condition, const Items& items,
+                 Resizing resizing) {
+  TypedBuilder& builder = node.builder;
+  const Values carried = flattened(items);
+  const auto iteration = [&](const Values& arguments) {
+    const Items outputs = iteration_of_loop(
+        node, arguments[0], unflattened(items, std::span(arguments).subspan(1, carried.size())));
+    const auto layout_of = [](const Item& item) {
+      return item.joined
+                 ? std::tuple(item.joined->axis, item.joined->is_stacked, item.joined->ends.is_absent())
+                 : std::tuple(-1, false, false);
+    };
+    if (!std::ranges::equal(items, std::span(outputs).subspan(1, items.size()), {}, layout_of, layout_of)) {
+      fail(
+          "got a loop that replaces a sequence, expected it only to append, or to take a constant number of "
+          "turns");
+    }
+    return flattened(outputs);
+  };
+  const int body = builder.loop_body(carried, iteration, resizing);
   const Values outputs = builder.graph().subgraphs[body].outputs;
   const bool may_stop = !is_true(builder.known(outputs[0]));
   if (max_trip_count.is_absent() && !may_stop) {
@@ -117,12 +116,15 @@ Values real_loop(const NodeInHand& node, Value max_trip_count, Value condition, 
   if (may_stop) {
     Values counted = carried;
     counted.push_back(builder.scalar(0));
-    const int counting_body = builder.loop_body(counted, [&](const Values& arguments) {
-      Values next = iteration(arguments);
-      next.resize(carried.size() + 1);
-      next.push_back(builder.standard("Add", {arguments[0], builder.scalar(1)}));
-      return next;
-    });
+    const int counting_body = builder.loop_body(
+        counted,
+        [&](const Values& arguments) {
+          Values next = iteration(arguments);
+          next.resize(carried.size() + 1);
+          next.push_back(builder.standard("Add", {arguments[0], builder.scalar(1)}));
+          return next;
+        },
+        resizing);
     trip_count = builder.loop(max_trip_count, condition, counted, counting_body).back();
   } else if (!condition.is_absent()) {
     trip_count = builder.standard("Where", {condition, max_trip_count, builder.scalar(0)});
@@ -163,29 +165,30 @@ Items loop_node(const NodeInHand& node) {
   const Value condition = one_element(builder, node.optional_input(1), boolean, "the condition");
   const Items carried(node.inputs.begin() + std::min<ptrdiff_t>(std::ssize(node.inputs), 2),
                       node.inputs.end());
-  Values outputs;
-  const std::optional<Error> error = builder.try_to([&] {
-    if (std::ranges::any_of(carried, [](const Item& item) { return item.sequence.has_value(); })) {
-      fail("got a loop that carries a sequence, expected its number of turns to be a constant");
-    }
-    outputs = real_loop(node, max_trip_count, condition, tensors_of(carried), /*checks_sizes=*/false);
-  });
-  if (!error) return items_of(outputs);
-  Items unrolled;
-  const std::optional<Error> second = builder.try_to(
-      [&] { unrolled = unrolled_loop(node, max_trip_count, condition, carried, error->what()); });
-  if (!second) return unrolled;
-  // Data decides its iterations. It is still sound if the sizes that it carries only look as if they change.
-  if (builder.try_to([&] {
-        outputs = real_loop(node, max_trip_count, condition, tensors_of(carried), /*checks_sizes=*/true);
-      })) {
-    throw Error(*second);
+  Items outputs;
+  const auto as_a_loop = [&](Resizing resizing) {
+    return builder.try_to([&] {
+      const Items items = resizing == Resizing::allowed ? with_sequences_joined(node, carried) : carried;
+      outputs = unflattened(items, real_loop(node, max_trip_count, condition, items, resizing));
+    });
+  };
+  if (!as_a_loop(Resizing::refused)) return outputs;
+  const auto unrolled = [&](const std::string& reason) {
+    return builder.try_to([&] { outputs = unrolled_loop(node, max_trip_count, condition, carried, reason); });
+  };
+  const std::optional<Array> count =
+      max_trip_count.is_absent() ? std::nullopt : builder.known(max_trip_count);
+  try {
+    if (count && count->get(0) <= few_iterations && !unrolled("")) return outputs;
+  } catch (const Undecided&) {  // NOLINT(bugprone-empty-catch): a real loop needs no input to be fixed.
   }
-  return items_of(outputs);
-}
-
-Value length_of(TypedBuilder& builder, Value x, int64_t axis) {
-  return builder.standard("Gather", {builder.standard("Shape", {x}), builder.scalar(axis)});
+  const std::optional<Error> error = as_a_loop(Resizing::allowed);
+  // Sizes that only look as if they change would keep a loop from stacking its rows.
+  if (const std::optional<Error> last = error ? unrolled(error->what()) : std::nullopt;
+      last && as_a_loop(Resizing::checked)) {
+    throw Error(*last);
+  }
+  return outputs;
 }
 
 /// `inputs` are the states, and then the last `scanned` that are read a row at a time.
@@ -196,7 +199,7 @@ Values scan(const NodeInHand& node, const Values& inputs, size_t scanned) {
     return i < values.size() ? values[i] : 0;
   };
   const size_t count = inputs.size() - scanned;
-  const Value trip_count = length_of(builder, inputs[count], entry("scan_input_axes", 0));
+  const Value trip_count = builder.size_along(inputs[count], entry("scan_input_axes", 0));
   Values outputs = builder.repeat(
       trip_count, {inputs.begin(), inputs.end() - static_cast<ptrdiff_t>(scanned)}, [&](const Values& state) {
         Items arguments(state.begin() + 1, state.end());
@@ -232,7 +235,7 @@ Items scan_node(const NodeInHand& node) {
     fail("num_scan_inputs: got {}, expected 1 to {}", scanned, inputs.size());
   }
   if (!has_batches) return items_of(scan(node, inputs, scanned));
-  const Value batches = length_of(node.builder, inputs[0], 0);
+  const Value batches = node.builder.size_along(inputs[0], 0);
   return items_of(node.builder.repeat(batches, {}, [&](const Values& iteration) {
     Values rows = inputs;
     for (Value& row : rows) {
@@ -244,6 +247,6 @@ Items scan_node(const NodeInHand& node) {
 
 }  // namespace
 
-Expansions control_flow_expansions() { return {{"If", if_node}, {"Loop", loop_node}, {"Scan", scan_node}}; }
+Expansions loop_expansions() { return {{"Loop", loop_node}, {"Scan", scan_node}}; }
 
 }  // namespace opsmith::detail
