@@ -150,6 +150,7 @@ bench:
 	@scripts/install-python-packages models
 	@scripts/install-python-packages peers
 	@scripts/install-python-packages scikit-learn
+	@scripts/install-python-packages shipped-models --no-deps --upgrade --target build/venv/shipped-models
 	PYTHONPATH=build/python:bench:tests/models PYTHONDONTWRITEBYTECODE=1 \
 	  build/venv/bin/python -m race $(WORKLOADS) $(if $(THREADS),--threads $(THREADS)) \
 	  $(if $(SEED),--seed $(SEED)) $(if $(CASES),--cases $(CASES))

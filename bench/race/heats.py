@@ -23,6 +23,7 @@ from race.long_rows import CASES, long_rows_heat
 from race.operators import ODD, STANDARD, Operator
 from race.quantised import quantised_heat
 from race.report import Row
+from race.serving import rewritten_heat, shipped_heat
 from race.shipping import file_heat
 from race.timing import ROOT, Run, limit
 from race.trees import ENSEMBLES, trees_heat
@@ -150,6 +151,8 @@ def heats(seed: int, cases: int) -> list[tuple[str, str, Heat]]:
         *((f"{name}_int8", "quantised", partial(quantised_heat, name)) for name in ("minilm", "resnet50")),
         *((name, "decoding", partial(decoding_heat, name)) for name in PROMPTS),
         *((name, "trees", partial(trees_heat, name)) for name in ENSEMBLES),
+        ("shipped", "serving", shipped_heat),
+        ("rewritten", "serving", rewritten_heat),
         ("memory_int4", "decoding", narrow_memory_heat),
         *(
             (path.stem, "gallery", partial(gallery_heat, path.stem))

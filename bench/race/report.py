@@ -15,6 +15,8 @@ TARGETS = {
     "MiniLM at every size": (1.0, 1.0),
     "Random chains": (1.25, 0.85),
     "Trees, 1000 rows": (1.5, 1.5),
+    "Shipped models": (1.0, 1.0),
+    "Rewritten models": (1.0, 1.0),
     "Trees, 1 row": (1.0, 1.0),
     "Gallery": (3.0, 0.9),
 }
@@ -41,6 +43,7 @@ CEILINGS = {
     "Over a built-in one": 1.03,
     "Over the original": 1.03,
     "Ours, µs": 5.0,
+    "A new shape, ms": 5.0,
     "Cold, s": 10.0,
     "Compile, s": 2.0,
     "Over plain C": 1.0,

@@ -8,6 +8,7 @@
 
 #include "opsmith/compiler/lower/plan_builder.h"
 #include "opsmith/dsl/ir/steps.h"
+#include "opsmith/dsl/registry.h"
 #include "opsmith/dsl/shapes/known.h"
 #include "opsmith/schedules/rewrites/arguments.h"
 
@@ -34,6 +35,27 @@ std::vector<NodeFormula> formulas_of(const Graph& graph) {
   return formulas;
 }
 
+/// A subgraph's outputs. But where a loop's body only puts a piece on the end of what it carries, that piece.
+Values values_left_by(const Graph& graph, int subgraph) {
+  const Subgraph& body = graph.subgraphs[subgraph];
+  Values values = body.outputs;
+  std::vector<std::string> resized;
+  for (const Node& node : graph.nodes) {
+    if (node.kind != Kind::loop || node.subgraphs[0] != subgraph) continue;
+    for (const auto& [i, axis, symbol] : resized_axes(node)) resized.push_back(symbol);
+  }
+  for (size_t i = 1; !resized.empty() && i < body.parameters.size(); ++i) {
+    const Node& node = graph.nodes[values[i].node];
+    if (node.op != formatted("{}::Appended", onnx_steps_domain) ||
+        node.parents[0] != Value{body.parameters[i]} || node.attributes.at("axis").as<int>() != 0) {
+      continue;
+    }
+    const std::vector<std::string> symbols = type_of(graph, node.parents[1]).shape.element_count().symbols();
+    if (std::ranges::find_first_of(symbols, resized) == symbols.end()) values[i] = node.parents[1];
+  }
+  return values;
+}
+
 /// The values that are read outside their own segment.
 std::set<Value> values_that_cross(const Graph& graph, const std::vector<NodeFormula>& formulas) {
   std::vector<std::pair<int, int>> segments;
@@ -53,7 +75,7 @@ std::set<Value> values_that_cross(const Graph& graph, const std::vector<NodeForm
     ++borders[node.owner];
   }
   for (int id = 0; id < std::ssize(graph.subgraphs); ++id) {
-    for (const Value& output : graph.subgraphs[id].outputs) {
+    for (const Value& output : values_left_by(graph, id)) {
       if (segments[output.node] != std::pair(id, borders[id])) crossing.insert(output);
     }
   }
@@ -394,18 +416,27 @@ class Lowering {
   }
 
   /// The body writes the next values beside the present ones, which it may still be reading, and then they
-  /// are copied back.
+  /// are copied back. Of a value that it appends to, it writes and copies only the new piece.
   void lower_loop(int id) {
     const Node& node = graph_.nodes[id];
     const Subgraph& body = graph_.subgraphs[node.subgraphs[0]];
     std::vector<Destination> state = outputs_of(id);
     const std::vector<Destination> stacks(state.end() - node.stacked, state.end());
     state.resize(state.size() - stacks.size());
+    const std::vector<Destination> results = state;
+    const Values left = values_left_by(graph_, node.subgraphs[0]);
+    const auto is_appended_to = [&](size_t i) { return left[i + 1] != body.outputs[i + 1]; };
     std::vector<Destination> next;
     bind_resized(id, std::span(node.parents).subspan(2));
     for (size_t i = 0; i < state.size(); ++i) {
+      // A model's output would lose its elements each time that it grew.
+      if (is_appended_to(i) && std::cmp_less(state[i].buffer, plan().parameters.size())) {
+        state[i] = add_temporary(formatted("{}/so_far{}", node.name, i), state[i].type, id);
+      }
       store(state[i], tensor_of(node.parents[i + 2]));
-      next.push_back(room_for_next(id, i, state[i].type));
+      next.push_back(is_appended_to(i) ? add_temporary(formatted("{}/piece{}", node.name, i),
+                                                       type_of(graph_, left[i + 1]), id)
+                                       : room_for_next(id, i, state[i].type));
     }
     for (const Destination& stack : stacks) {
       store(stack, [&](const auto&) { return constant(0, stack.type.dtype); });
@@ -427,7 +458,7 @@ class Lowering {
 
     const int top = jump(goes_on.buffer);
     builder_.enter_branch();
-    lower_nodes(node.subgraphs[0], std::span(body.outputs).subspan(1), next);
+    lower_nodes(node.subgraphs[0], std::span(left).subspan(1), next);
     next.insert(next.begin(), add_temporary(node.name + "/next_turn", {i64}, id));
     decide(body.outputs[0], next[0], only_element(builder_.load(state[0].buffer, {i64})) + 1);
     end_segment();
@@ -435,11 +466,22 @@ class Lowering {
       builder_.add_row_store(next[state.size() + i].buffer, state[0].buffer, stacks[i].buffer, id);
     }
     bind_resized(id, std::span(body.outputs).subspan(1));
-    for (size_t i = 0; i < state.size(); ++i) store(state[i], builder_.load(next[i].buffer, state[i].type));
+    for (size_t i = 0; i < state.size(); ++i) {
+      if (i > 0 && is_appended_to(i - 1)) {
+        builder_.add_end_store(next[i].buffer, state[i].buffer, id);
+      } else {
+        store(state[i], builder_.load(next[i].buffer, state[i].type));
+      }
+    }
     const int back = jump();
     std::get<Jump>(plan().steps[back]).target = top;
     land(top);
     builder_.leave_branch();
+    for (size_t i = 0; i < results.size(); ++i) {
+      if (results[i].buffer != state[i + 1].buffer)
+        store(results[i], builder_.load(state[i + 1].buffer, results[i].type));
+    }
+    end_segment();
   }
 
   void end_segment() {

@@ -120,12 +120,23 @@ int PlanBuilder::add_step(PlanStep step) {
 }
 
 void PlanBuilder::add_row_store(int row, int iteration, int stack, int node) {
-  const Buffer source = plan().array_at(row);
-  RoutineCall routine{.name = "opsmith.store_row",
-                      .sizes = {source.shape.element_count() * size_of(source.dtype)},
-                      .tasks = 1};
+  add_copy({.name = "opsmith.store_row", .sizes = {bytes_in(row)}, .tasks = 1}, {row, iteration, stack},
+           node);
+}
+
+void PlanBuilder::add_end_store(int piece, int whole, int node) {
+  add_copy({.name = "opsmith.store_end", .sizes = {bytes_in(piece), bytes_in(whole)}, .tasks = 1},
+           {piece, whole}, node);
+}
+
+Dim PlanBuilder::bytes_in(int buffer) {
+  const Buffer array = plan().array_at(buffer);
+  return array.shape.element_count() * size_of(array.dtype);
+}
+
+void PlanBuilder::add_copy(RoutineCall routine, const std::vector<int>& buffers, int node) {
   Positions positions;
-  for (const int position : {row, iteration, stack}) {
+  for (const int position : buffers) {
     const Buffer array = plan().array_at(position);
     routine.buffers.push_back(new_buffer(array.name, array.dtype, array.shape.element_count()));
     positions[stage_of(routine.buffers.back())] = position;
@@ -193,7 +204,7 @@ bool PlanBuilder::try_to_precompute(const Group& group, Positions& positions) {
     if (positions.contains(stage_of(output))) return false;
     bytes_gained = bytes_gained + (output.shape().element_count() * size_of(output.dtype()));
   }
-  if (!group.packs_weights && !proves_at_most(bytes_gained, small_constant_bytes)) return false;
+  if (!group.packs_weights && !proves_at_most(bytes_gained, most_bytes_gained(group.values()))) return false;
   const std::vector<Array> arrays = precompute_(group, inputs);
   for (size_t i = 0; i < outputs.size(); ++i) {
     positions[stage_of(outputs[i])] =

@@ -27,6 +27,7 @@ class PlanBuilder {
   int add_step(PlanStep step);
   /// Copies `row` to the place in `stack` that `iteration` holds.
   void add_row_store(int row, int iteration, int stack, int node);
+  void add_end_store(int piece, int whole, int node);
 
   /// The checks of what follows count only if a run gets there.
   void enter_branch() { ++depth_; }
@@ -35,6 +36,8 @@ class PlanBuilder {
   LoweredGraph finish();
 
  private:
+  Dim bytes_in(int buffer);
+  void add_copy(RoutineCall routine, const std::vector<int>& buffers, int node);
   using Positions = std::unordered_map<const Stage*, int>;
 
   bool try_to_precompute(const Group& group, Positions& positions);

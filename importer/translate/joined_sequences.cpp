@@ -29,11 +29,13 @@ JoinedSequence JoinedSequence::appended(TypedBuilder& builder, Value element) co
   JoinedSequence longer = *this;
   const Value piece =
       is_stacked ? builder.standard("Unsqueeze", {element, builder.integers({axis})}) : element;
-  longer.elements = builder.step("Appended", {elements, piece}, {{"axis", axis}})[0];
+  const Attributes along = {{"axis", axis}};
+  longer.elements =
+      builder.step("Appended", {elements, builder.step("Appendable", {elements, piece}, along)[0]}, along)[0];
   if (is_stacked) return longer;
   const Value end =
       builder.standard("Unsqueeze", {builder.size_along(longer.elements, axis), builder.integers({0})});
-  longer.ends = builder.standard("Concat", {all_ends(builder), end}, {{"axis", 0}});
+  longer.ends = builder.step("Appended", {all_ends(builder), end}, {{"axis", 0}})[0];
   return longer;
 }
 

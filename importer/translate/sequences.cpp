@@ -11,6 +11,9 @@
 namespace opsmith::detail {
 namespace {
 
+constexpr const char* sizes_miss_the_axis =
+    "`split`: got sizes that do not add up to the axis, expected ones that do";
+
 Item first_input(const NodeInHand& node) { return node.inputs.empty() ? Item() : node.inputs[0]; }
 
 /// The position in an input, from the front. `slack` is 1 where it may be the end.
@@ -74,9 +77,16 @@ Value ends_of_pieces(TypedBuilder& builder, Value x, int axis, Value given) {
   const Value fits =
       builder.standard("And", {builder.standard("Equal", {builder.standard("ReduceSum", {sizes}), length}),
                                builder.standard("GreaterOrEqual", {sizes, builder.scalar(0)})});
-  return builder.step(
-      "Checked", {builder.standard("CumSum", {sizes, builder.scalar(0)}), fits},
-      {{"failure", "`split`: got sizes that do not add up to the axis, expected ones that do"}})[0];
+  return builder.step("Checked", {builder.standard("CumSum", {sizes, builder.scalar(0)}), fits},
+                      {{"failure", sizes_miss_the_axis}})[0];
+}
+
+/// As PyTorch writes the sizes of a split into rows.
+bool is_all_ones(const TypedBuilder& builder, const Node& node) {
+  const std::optional<Array> value = node.op.ends_with("::ConstantOfShape") && node.parents.size() == 2
+                                         ? builder.known(node.parents[1])
+                                         : std::nullopt;
+  return value && value->get(0) == 1;
 }
 
 /// A few pieces are values of their own.
@@ -92,8 +102,14 @@ Items split(const NodeInHand& node) {
     return {
         Item(builder.call("ai.onnx::Split", {x, given}, {{"axis", axis}, {"num_outputs", 1}}, node.opset))};
   }
-  const JoinedSequence joined{x, axis, given.is_absent() && !node.attribute<bool>("keepdims").value_or(true),
-                              given.is_absent() ? Value() : ends_of_pieces(builder, x, axis, given)};
+  JoinedSequence joined{x, axis, given.is_absent() && !node.attribute<bool>("keepdims").value_or(true)};
+  if (!given.is_absent() && is_all_ones(builder, builder.graph().nodes[given.node])) {
+    const Value fits =
+        builder.standard("Equal", {builder.standard("Size", {given}), builder.size_along(x, axis)});
+    joined.elements = builder.step("Checked", {x, fits}, {{"failure", sizes_miss_the_axis}})[0];
+  } else if (!given.is_absent()) {
+    joined.ends = ends_of_pieces(builder, x, axis, given);
+  }
   const std::optional<Array> count = builder.known(joined.length(builder));
   return {count && count->get(0) <= most_listed ? Item(joined.as_list(builder)) : Item(joined)};
 }

@@ -26,20 +26,26 @@ const auto checked_op = define_step("Checked", with_check, {"x", "condition", "f
                                     "x, in a run where the condition holds");
 
 /// While `so_far` is empty, its other sizes mean nothing.
-Tensor appended(const Tensor& so_far, const Tensor& piece, int axis) {
+Tensor appendable(const Tensor& so_far, const Tensor& piece, int axis) {
   expect_rank(piece, "a tensor of the sequence", so_far.rank(), so_far.rank());
+  if (replaced(so_far.shape(), axis, Dim(0)) == replaced(piece.shape(), axis, Dim(0))) return piece;
+  Expr fits = true;
+  for (int i = 0; i < piece.rank(); ++i) {
+    fits = fits && (i == axis || Expr(so_far.shape()[i]) == piece.shape()[i]);
+  }
+  return require(
+      piece, broadcast(fits || Expr(so_far.shape()[axis]) == 0, {}),
+      "got tensors of different sizes in a sequence, expected them to differ along one axis at most");
+}
+const auto appendable_op = define_step("Appendable", appendable, {"so_far", "piece", "axis"},
+                                       "The piece, in a run where it fits a sequence's tensors");
+
+Tensor appended(const Tensor& so_far, const Tensor& piece, int axis) {
   const Dim& length = so_far.shape()[axis];
   if (length == 0) return piece;
-  Expr fits = true;
-  for (int i = 0; i < piece.rank(); ++i)
-    fits = fits && (i == axis || Expr(so_far.shape()[i]) == piece.shape()[i]);
-  const Tensor all =
-      compute(replaced(piece.shape(), axis, length + piece.shape()[axis]), [&](const Indices& i) {
-        return select(i[axis] < length, so_far(i), piece(replaced(i, axis, i[axis] - length)));
-      });
-  return require(
-      all, broadcast(fits || Expr(length) == 0, {}),
-      "got tensors of different sizes in a sequence, expected them to differ along one axis at most");
+  return compute(replaced(piece.shape(), axis, length + piece.shape()[axis]), [&](const Indices& i) {
+    return select(i[axis] < length, so_far(i), piece(replaced(i, axis, i[axis] - length)));
+  });
 }
 const auto appended_op =
     define_step("Appended", appended, {"so_far", "piece", "axis"}, "A sequence's tensors, with one more");

@@ -44,7 +44,7 @@ void note_written(DeviceRun* device, const Launch& launch, bool on_device) {
 }  // namespace
 
 BoundPlan::BoundPlan(const Plan& plan, const int64_t* values, int threads, Sizes others,
-                     const BoundPlan* earlier, const DeviceCode* device)
+                     const BoundPlan* earlier, const DeviceCode* device, bool leaves_room)
     : plan_(plan),
       device_(device),
       values_(values, values + plan.symbols.size()),
@@ -89,10 +89,10 @@ BoundPlan::BoundPlan(const Plan& plan, const int64_t* values, int threads, Sizes
     route_ = std::make_shared<const Route>(
         plan, [&](int step) { return work_[uses_->launches.of[step]]->variant; });
   }
-  place_blocks(earlier);
+  place_blocks(earlier, leaves_room);
 }
 
-void BoundPlan::place_blocks(const BoundPlan* earlier) {
+void BoundPlan::place_blocks(const BoundPlan* earlier, bool leaves_room) {
   block_bytes_.reserve(route_->lifetimes.size());
   for (size_t i = 0; i < bytes_.size(); ++i) block_bytes_.push_back(route_->is_temporary[i] ? bytes_[i] : 0);
   for (const Route::Call& call : route_->calls) {
@@ -102,9 +102,13 @@ void BoundPlan::place_blocks(const BoundPlan* earlier) {
                              : checked_multiply(loop.scratch_bytes, std::min<int64_t>(threads_, loop.tasks)));
   }
   std::vector<Lifetime> blocks = route_->lifetimes;
+  const size_t kept = !leaves_room ? 0 : route_ == earlier->route_ ? blocks.size() : bytes_.size();
   for (size_t i = 0; i < blocks.size(); ++i) {
-    if (blocks[i].last_step < blocks[i].first_step) block_bytes_[i] = 0;
-    blocks[i].bytes = block_bytes_[i];
+    int64_t& bytes = block_bytes_[i];
+    if (blocks[i].last_step < blocks[i].first_step) bytes = 0;
+    if (i < kept)
+      bytes = bytes <= earlier->block_bytes_[i] ? earlier->block_bytes_[i] : checked_multiply(bytes, 2);
+    blocks[i].bytes = bytes;
   }
   const bool is_as_before =
       earlier != nullptr && route_ == earlier->route_ && block_bytes_ == earlier->block_bytes_;
@@ -121,7 +125,12 @@ BoundPlan BoundPlan::after(size_t step, const std::vector<void*>& addresses) con
     if (value < 0) fail("got the size {}, expected at least 0", value);
     sizes[bind.symbols[i]] = value;
   }
-  return with(sizes);
+  const bool is_in_a_loop =
+      std::ranges::any_of(std::span(plan_.steps).subspan(step), [&](const PlanStep& later) {
+        const auto* jump = std::get_if<Jump>(&later);
+        return jump != nullptr && std::cmp_less_equal(jump->target, step);
+      });
+  return {plan_, values_.data(), threads_, std::move(sizes), this, device_, is_in_a_loop};
 }
 
 void BoundPlan::take_over(const BoundPlan& earlier, size_t step, const std::vector<void*>& from,

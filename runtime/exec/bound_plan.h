@@ -26,9 +26,10 @@ class BoundPlan {
   /// Takes a value for each of the plan's symbols, and throws if they fail its checks. `others` has the run's
   /// number and the sizes that depend on data, which are otherwise 0. With the plan as it was bound
   /// `earlier`, it works out only what has changed, which from one step of a decoder to the next is little.
-  /// A launch goes to `device` if that has its kernels.
+  /// A launch goes to `device` if that has its kernels. With `leaves_room`, the arena stays as it was while
+  /// all fits, and a block that outgrows its place gets twice what it needs.
   BoundPlan(const Plan& plan, const int64_t* values, int threads, Sizes others = {},
-            const BoundPlan* earlier = nullptr, const DeviceCode* device = nullptr);
+            const BoundPlan* earlier = nullptr, const DeviceCode* device = nullptr, bool leaves_room = false);
   /// The same with other values for those.
   BoundPlan with(Sizes others) const {
     return {plan_, values_.data(), threads_, std::move(others), this, device_};
@@ -42,6 +43,7 @@ class BoundPlan {
   bool is_for(const int64_t* values, int threads) const;
   const Sizes& sizes() const { return sizes_; }
   const ArenaLayout& arena() const { return *arena_; }
+  bool has_the_arena_of(const BoundPlan& other) const { return arena_ == other.arena_; }
 
   /// Throws if an argument is null, or an output shares memory that it may not.
   void check_arguments(void* const* arguments) const;
@@ -72,7 +74,7 @@ class BoundPlan {
   const ParallelLoop& loop_of(const Route::Call& call) const {
     return work_[uses_->launches.of[call.step]]->loops[call.place];
   }
-  void place_blocks(const BoundPlan* earlier);
+  void place_blocks(const BoundPlan* earlier, bool leaves_room);
   void run_call(size_t number, const TaskFunction* functions, const std::vector<void*>& addresses,
                 std::byte* arena, DeviceRun* device) const;
   Halt halt(Halt::Reason reason, size_t step, DeviceRun* device) const;

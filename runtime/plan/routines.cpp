@@ -166,6 +166,11 @@ int store_row(void* const* buffers, const int64_t* sizes, void* /*scratch*/, int
   return 0;
 }
 
+int store_end(void* const* buffers, const int64_t* sizes, void* /*scratch*/, int64_t /*task*/) {
+  std::memcpy(static_cast<std::byte*>(buffers[1]) + (sizes[1] - sizes[0]), buffers[0], sizes[0]);
+  return 0;
+}
+
 }  // namespace
 
 TaskFunction find_routine(std::string_view name) {
@@ -176,6 +181,7 @@ TaskFunction find_routine(std::string_view name) {
   if (name == "opsmith.suppress") return suppress_boxes;
   if (name == "opsmith.join") return join_rows;
   if (name == "opsmith.store_row") return store_row;
+  if (name == "opsmith.store_end") return store_end;
   return nullptr;
 }
 

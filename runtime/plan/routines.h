@@ -25,6 +25,8 @@ namespace opsmith::detail {
 ///
 /// `opsmith.store_row`: copies its first buffer into its third, at the row that the second holds as an i64.
 /// The one size is the bytes of a row.
+///
+/// `opsmith.store_end`: copies its first buffer over the end of its second. The sizes are the bytes of each.
 TaskFunction find_routine(std::string_view name);
 
 }  // namespace opsmith::detail

@@ -279,15 +279,23 @@ bool SessionState::run(const StepCallback& before, const StepCallback& after) {
     const std::vector<void*> earlier_addresses = addresses;
     try {
       adopt(std::make_unique<const BoundPlan>(earlier.after(step, addresses)));
-      locate(arenas[1 - current].emplace(*context.allocator, bound_plan->arena().bytes).memory());
+      // A loop may resize an output in each iteration, long before it is written.
+      for (size_t i = 0; i < slots.size(); ++i) {
+        if (slots[i].array || !plan.parameters[i].is_output) continue;
+        slots[i].array = Array::uninitialised(plan.parameters[i].dtype, slots[i].shape, Location::unknown());
+      }
+      locate(bound_plan->has_the_arena_of(earlier)
+                 ? located_arena
+                 : arenas[1 - current].emplace(*context.allocator, bound_plan->arena().bytes).memory());
     } catch (const Error& error) {
       adopt(
           std::make_unique<const BoundPlan>(earlier));  // The next run must not start from sizes that failed.
       fail("{}: {}", std::get<BindSizes>(plan.steps[step]).subject, error.what());
     }
+    next = step + 1;
+    if (bound_plan->has_the_arena_of(earlier)) continue;
     bound_plan->take_over(earlier, step, earlier_addresses, addresses);
     arenas[std::exchange(current, 1 - current)].reset();
-    next = step + 1;
   }
 }
 

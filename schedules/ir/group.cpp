@@ -189,4 +189,12 @@ int cost_of(const std::vector<Expr>& values) {
   return cost;
 }
 
+int64_t most_bytes_gained(const std::vector<Expr>& values) {
+  constexpr int64_t small_bytes = 1 << 16;
+  constexpr int64_t table_bytes = 1 << 22;  // Sines and the like are faster read from L3 than worked out.
+  const bool is_costly =
+      std::ranges::any_of(post_order(values), [](const Expr& node) { return is_math_function(node->op); });
+  return is_costly ? table_bytes : small_bytes;
+}
+
 }  // namespace opsmith::detail

@@ -229,8 +229,8 @@ struct FusedKernel {
 /// Why the stages of two different nodes of a graph may not share a kernel, if they may not.
 using Separation = std::function<std::optional<std::string>(int node, int other)>;
 
-/// Constants that grow by no more than this are computed at compile time.
-inline constexpr int64_t small_constant_bytes = 1 << 16;
+/// Constants that these formulas make are computed at compile time, if they grow by no more than this.
+int64_t most_bytes_gained(const std::vector<Expr>& values);
 
 /// Rewrites every formula and offset.
 Group rewritten(Group group, Rewriter& rewrite);

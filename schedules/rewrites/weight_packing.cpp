@@ -221,7 +221,7 @@ bool WeightPacker::is_constant(const Stage& stage) const {
       bytes = bytes - tensor_bytes(tensor_of(node));
     }
   }
-  return proves_at_most(bytes, small_constant_bytes);
+  return proves_at_most(bytes, most_bytes_gained(stage.formulas()));
 }
 
 bool WeightPacker::reads_only_weights(const Expr& value, bool widened_too) const {

@@ -14,12 +14,19 @@ TEST(Dim, NormalisesAndPrints) {
   const Dim n("n");
   const Dim m("m");
   const std::pair<Dim, const char*> cases[] = {
-      {(2 * (n + 1)) - n, "n + 2"}, {(n + m) * (n - m), "-m*m + n*n"},
-      {(n * 768) / 64, "12*n"},     {ceil_div(n, 8), "div(n + 7, 8)"},
-      {(n / 2) / 4, "div(n, 8)"},   {((4 * n) + 3) % 4, "3"},
-      {min(n, n + m), "n"},         {max(n / 2, n), "n"},
-      {min(m, 8), "min(8, m)"},     {Dim(-7) / 2, "-4"},
-      {broadcast_dims(n, 1), "n"},  {broadcast_dims(broadcast_dims(n, m), n), "broadcast(m, n)"}};
+      {(2 * (n + 1)) - n, "n + 2"},
+      {(n + m) * (n - m), "-m*m + n*n"},
+      {(n * 768) / 64, "12*n"},
+      {ceil_div(n, 8), "div(n + 7, 8)"},
+      {(n / 2) / 4, "div(n, 8)"},
+      {((4 * n) + 3) % 4, "3"},
+      {min(n, n + m), "n"},
+      {max(n / 2, n), "n"},
+      {min(m, 8), "min(8, m)"},
+      {Dim(-7) / 2, "-4"},
+      {broadcast_dims(n, 1), "n"},
+      {broadcast_dims(broadcast_dims(n, m), n), "broadcast(m, n)"},
+      {broadcast_dims(broadcast_dims(n, m), broadcast_dims(n, Dim("k"))), "broadcast(broadcast(m, n), k)"}};
   for (const auto& [dim, text] : cases) {
     EXPECT_EQ(to_string(dim), text);
     EXPECT_EQ(parse_dim(text), dim);

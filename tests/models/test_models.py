@@ -115,9 +115,10 @@ TextEmbedding.add_custom_model(name, PoolingType.MEAN, True, ModelSource(hf=name
 model = TextEmbedding(name, specific_model_path=sys.argv[2])
 texts = ["A kernel.", "Two operators that share one loop.", ""]
 numpy.save(sys.argv[3], list(model.embed(texts, batch_size=2)))
-print(type(model.model.model).__module__)"""
+print(type(model.model.model).__module__, getattr(model.model.model, "compile_count", 1))"""
     for runtime in ("opsmith", "onnxruntime"):
-        assert python(program, runtime, folder, tmp_path / runtime).startswith(runtime)
+        module, compiles = python(program, runtime, folder, tmp_path / runtime).split()
+        assert module.startswith(runtime) and compiles == "1"
     assert_same([np.load(tmp_path / "opsmith.npy")], [np.load(tmp_path / "onnxruntime.npy")], TOLERANCE)
 
 

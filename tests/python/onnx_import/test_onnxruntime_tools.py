@@ -64,7 +64,7 @@ def test_a_network_of_quantised_operators(kind, tmp_path):
         reduce_range=True,
         activation_type=kind,
     )
-    names = "Add Mul Sigmoid LeakyRelu AveragePool GlobalAveragePool Concat Softmax".split()
+    names = ["Add", "Mul", "Sigmoid", "LeakyRelu", "AveragePool", "GlobalAveragePool", "Concat", "Softmax"]
     assert {"QGemm", *(f"QLinear{name}" for name in names)} <= operators_of(path)
     agrees(
         path, FEEDS, tolerance=0.03

@@ -149,13 +149,14 @@ def test_a_loop_is_unrolled_where_its_sequence_is_taken_apart():
 
 def test_repeat_interleave_as_pytorch_writes_it():
     text = """g (float[n,2] x, int64[n] counts) => (y) {
-        rows = SplitToSequence(x) each = SplitToSequence(counts) n = Size(counts) empty = SequenceEmpty()
+        shape1 = Shape(counts) ones = ConstantOfShape <value = int64[1] {1}> (shape1) n = Size(counts)
+        rows = SplitToSequence(x, ones) each = SplitToSequence(counts, ones) empty = SequenceEmpty()
         all = Loop(n, yes, empty) <body = b (int64 i, bool go, seq(float[?,2]) old) => (bool again, seq(float[?,2]) new) {
             again = Identity(go) row = SequenceAt(rows, i) count = SequenceAt(each, i) shape = Concat <axis = 0> (count, two)
             copies = Expand(row, shape) new = SequenceInsert(old, copies) }>
         y = ConcatFromSequence <axis = 0> (all) }"""
     session = opsmith.InferenceSession(model(text, two=ints(2)).SerializeToString())
-    for n in (3, 0, 1, 200):
+    for n in (3, 0, 1, 2000):
         x, counts = floats(n, 2), np.arange(n) % 4
         assert_same(session.run(None, {"x": x, "counts": counts}), [np.repeat(x, counts, 0)], tolerance=0)
     assert session.compile_count == 1
@@ -200,3 +201,32 @@ def test_compiled_forms_share_their_weights(tmp_path):
     after_two, after_eight, compiles = map(int, printed.split())
     assert compiles == 8
     assert after_eight - after_two < 32
+
+
+MERGED = model("""g (float[b,n] mask, float[b,n] hidden, float[b,n] keys, bool has_keys) => (y, made) {
+    y, made = If(has_keys) <
+        then_branch = a () => (p, q) { p = Mul(keys, mask) q = Slice(keys, first, first) },
+        else_branch = b () => (r, s) { s = Sin(hidden) r = Mul(s, mask) }> }""")
+
+
+def step(n, keys):
+    return {
+        "mask": floats(2, n),
+        "hidden": -floats(2, n),
+        "keys": floats(2, keys),
+        "has_keys": np.array(keys > 0),
+    }
+
+
+def test_an_input_of_the_other_branch_may_be_a_dummy(tmp_path):
+    session = agrees(MERGED, step(5, 0), step(5, 5), step(9, 0), step(9, 9))
+    session.save(tmp_path / "m.osm")
+    stored = opsmith.InferenceSession(tmp_path / "m.osm")
+    for feeds in (step(5, 0), step(5, 5)):
+        assert_same(stored.run(None, feeds), session.run(None, feeds), tolerance=0)
+    with pytest.raises(opsmith.Error):
+        stored.run(None, step(5, 4))
+
+
+def test_in_its_own_branch_it_may_still_belie_its_names():
+    agrees(MERGED, step(5, 5), step(5, 1), step(7, 1), compiles=2)

@@ -232,3 +232,8 @@ def test_narrow_operands_are_widened_inside_the_product(narrow, m, k, n):
     want = a.astype(np.float32) @ b.astype(np.float32)
     assert_same(session.run(None, {"a": a, "b": b}), [want])
     assert len(session.explain()["kernels"]) == 1
+
+
+def test_filters_made_of_sines_are_worked_out_once():
+    text = """g (float[n,300] x) => (float[] y) { t = Mul(rows, columns) w = Sin(t) y = MatMul(x, w) }"""
+    assert kernels_of(text, {"n": 9}, rows=floats(300, 1), columns=floats(400)) == ["contraction"]
