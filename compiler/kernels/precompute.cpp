@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "opsmith/base/pages.h"
+#include "opsmith/codegen/cache/kernel_key.h"
 #include "opsmith/compiler/kernels/code_set.h"
 #include "opsmith/compiler/kernels/kernels.h"
 #include "opsmith/runtime/state/kernel_state.h"
@@ -154,6 +155,15 @@ Kernel kernel_for(const Group& group, const std::vector<Array>& inputs, const Ke
 }  // namespace
 
 std::vector<Array> Precomputer::promise(const Group& group, const std::vector<Array>& inputs) {
+  // Both branches of a merged decoder pack the same weights.
+  const auto identity = [](const Group& each) {
+    return key_of(FusedKernel{{each}}, {}, host_target()).identity;
+  };
+  for (const Job& job : jobs_) {
+    const bool reads_the_same =
+        !inputs.empty() && std::ranges::equal(job.inputs, inputs, {}, &Array::bytes, &Array::bytes);
+    if (reads_the_same && identity(job.group) == identity(group)) return job.outputs;
+  }
   std::vector<Array> outputs;
   for (const Tensor& output : group.outputs()) {
     const int64_t bytes = (output.shape().element_count() * size_of(output.dtype())).evaluate();

@@ -118,8 +118,8 @@ def set_seed(seed: int) -> None:
 def replace_onnxruntime(fallback: bool = True) -> None:
     """Makes later imports of onnxruntime, in any library, give this package's sessions.
 
-    Where the real one is installed, its other names and modules remain. With `fallback`, a model that opsmith refuses
-    runs there, with a warning.
+    Where the real one is installed, its other names and modules remain. With `fallback`, a model that
+    opsmith refuses runs there, with a warning.
     """
     importlib.import_module("opsmith._replacing").install(fallback)
 

@@ -1,4 +1,4 @@
-"""The session that stands in for onnxruntime's. A model that opsmith refuses runs in the real one, if that is there."""
+"""The session that stands in for onnxruntime's. A model that opsmith refuses runs in the real one."""
 
 from __future__ import annotations
 
@@ -119,7 +119,7 @@ class TheirHandle:
         if name.startswith("_"):
             raise AttributeError(name)
         raise Error(
-            f"got a call for `{name}` of a model that runs in onnxruntime, expected one that opsmith has compiled"
+            f"got a call for `{name}` of a model that runs in onnxruntime, expected one that opsmith compiled"
         )
 
 

@@ -18,7 +18,8 @@ class Profile:
     def __init__(self, prefix: str | os.PathLike[str]) -> None:
         self.start_ns = time.time_ns()
         self._origin = time.monotonic()
-        self._path = f"{os.fspath(prefix) or 'onnxruntime_profile_'}_{time.strftime('%Y-%m-%d_%H-%M-%S')}_{self.start_ns % 10**9}.json"
+        moment = f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{self.start_ns % 10**9}"
+        self._path = f"{os.fspath(prefix) or 'onnxruntime_profile_'}_{moment}.json"
         self._events: list[dict[str, Any]] = []
 
     def add_run(self, start: float, kernels: list[tuple[str, list[str], float, float]]) -> None:

@@ -1,4 +1,4 @@
-"""What `import onnxruntime` gives after `replace_onnxruntime()`: our names, in front of the real package's."""
+"""What `import onnxruntime` gives after `replace_onnxruntime()`: our names, before the real package's."""
 
 from __future__ import annotations
 

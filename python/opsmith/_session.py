@@ -162,7 +162,8 @@ class InferenceSession:
     def _open(self, source: Source) -> _core.Handle:
         if self._options.optimized_model_filepath:
             warnings.warn(
-                "`optimized_model_filepath` is not written; `opsmith.compile(model, output)` writes a compiled model",
+                "`optimized_model_filepath` is not written; "
+                "`opsmith.compile(model, output)` writes a compiled model",
                 stacklevel=3,
             )
         if isinstance(source, bytes | bytearray | memoryview):

@@ -1,4 +1,4 @@
-"""Public models as onnxruntime's optimisers and quantisers rewrite them, each with operators that it then has."""
+"""Public models as onnxruntime's optimisers and quantisers rewrite them."""
 
 import importlib
 

@@ -1,7 +1,8 @@
 """Kokoro takes the phase of an STFT whose first and last bins are real.
 
-Where those are negative, the sign of an imaginary part that should be 0 chooses between π and -π. onnxruntime's
-is rounding noise, so its waveform is not ours. The reference is onnxruntime with that STFT worked in float64.
+Where those are negative, the sign of an imaginary part that should be 0 chooses between π and -π.
+onnxruntime's is rounding noise, so its waveform is not ours. The reference is onnxruntime with that STFT
+worked in float64.
 """
 
 import numpy as np

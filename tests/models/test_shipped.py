@@ -12,7 +12,7 @@ TOLERANCES = {
     # These round their activations to bytes, and one rounding that falls the other way changes what follows.
     "ddddocr/common_old": 2e-2,
     "pipecat/smart-turn-v3.2-cpu": 2e-2,
-    # The log of a spectrum's faintest bins shows the error of onnxruntime's DFT, which is about 1e-5 of the peak.
+    # The log of a spectrum's faintest bins shows the error of onnxruntime's DFT.
     "onnx_asr/gigaam_v3": 1e-3,
 }
 SQUEEZES_ITS_BATCH = {"speechmos/plcmos_v2"}

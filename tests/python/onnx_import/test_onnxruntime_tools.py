@@ -73,7 +73,8 @@ def test_a_network_of_quantised_operators(kind, tmp_path):
 
 def test_a_dynamically_quantised_recurrent_network(tmp_path):
     text = """g (float[t,2,32] x) => (float[] y, float[] z) {
-        all = LSTM <hidden_size = 32, direction = "bidirectional"> (x, w, r) p = MatMul(all, u) y = Add(p, bias) z = MatMul(all, v)
+        all = LSTM <hidden_size = 32, direction = "bidirectional"> (x, w, r)
+        p = MatMul(all, u) y = Add(p, bias) z = MatMul(all, v)
         }"""
     weights = {
         "w": floats(2, 128, 32) / 6,
@@ -234,11 +235,12 @@ EXPERIMENTAL = [
 ]
 
 
+def type_name(x):
+    return onnx.TensorProto.DataType.Name(onnx.helper.np_dtype_to_tensor_dtype(x.dtype)).lower()
+
+
 def node_model(node, feeds, weights, opset=21):
-    inputs = ", ".join(
-        f"{onnx.TensorProto.DataType.Name(onnx.helper.np_dtype_to_tensor_dtype(x.dtype)).lower()}{list(x.shape)} {name}"
-        for name, x in feeds.items()
-    )
+    inputs = ", ".join(f"{type_name(x)}{list(x.shape)} {name}" for name, x in feeds.items())
     return model_of(f"g ({inputs}) => ({node.partition(' =')[0]}) {{ {node} }}", opset, **weights)
 
 

@@ -27,7 +27,8 @@ def model(text, **weights):
 def squeezed(x):
     """PyTorch's `x.squeeze(0)`."""
     return f"""shape = Shape({x}) size = Gather(shape, zero) is_one = Equal(size, one)
-        y = If(is_one) <then_branch = a () => (s) {{ s = Squeeze({x}, first) }}, else_branch = b () => (t) {{ t = Identity({x}) }}>"""
+        y = If(is_one) <then_branch = a () => (s) {{ s = Squeeze({x}, first) }},
+            else_branch = b () => (t) {{ t = Identity({x}) }}>"""
 
 
 @pytest.mark.parametrize("nodes", ["y = Squeeze(r)", squeezed("r")])
@@ -71,7 +72,8 @@ def test_one_that_has_assumed_something_of_its_data_checks_that(tmp_path):
 
 def loop(carried, body, after="", inputs="float[n,2] x, int64 count", start="x"):
     return model(f"""g ({inputs}) => (y) {{ empty = SequenceEmpty()
-        {"all" if after else "y"} = Loop(count, yes, {start}) <body = b (int64 i, bool go, {carried} old) => (bool again, {carried} new) {{
+        {"all" if after else "y"} = Loop(count, yes, {start}) <body = b (int64 i, bool go, {carried} old)
+            => (bool again, {carried} new) {{
             again = Identity(go) {body} }}> {after} }}""")
 
 
@@ -132,7 +134,8 @@ def test_a_sequence_that_a_loop_makes_is_an_output(piece):
     text = f"""g (float[n,2] x, int64 count) => (seq(float[]) y) {{ empty = SequenceEmpty()
         y = Loop(count, yes, empty) <body = b (int64 i, bool go, seq(float[]) old)
             => (bool again, seq(float[]) new) {{
-            again = Identity(go) end = Unsqueeze(i, first) piece = {piece} new = SequenceInsert(old, piece) }}> }}"""
+            again = Identity(go) end = Unsqueeze(i, first) piece = {piece}
+            new = SequenceInsert(old, piece) }}> }}"""
     session, x = opsmith.InferenceSession(model(text).SerializeToString()), floats(40, 2)
     for count in (3, 0, 40):
         [y] = session.run(None, {"x": x, "count": np.array(count)})
@@ -151,8 +154,10 @@ def test_repeat_interleave_as_pytorch_writes_it():
     text = """g (float[n,2] x, int64[n] counts) => (y) {
         shape1 = Shape(counts) ones = ConstantOfShape <value = int64[1] {1}> (shape1) n = Size(counts)
         rows = SplitToSequence(x, ones) each = SplitToSequence(counts, ones) empty = SequenceEmpty()
-        all = Loop(n, yes, empty) <body = b (int64 i, bool go, seq(float[?,2]) old) => (bool again, seq(float[?,2]) new) {
-            again = Identity(go) row = SequenceAt(rows, i) count = SequenceAt(each, i) shape = Concat <axis = 0> (count, two)
+        all = Loop(n, yes, empty) <body = b (int64 i, bool go, seq(float[?,2]) old)
+            => (bool again, seq(float[?,2]) new) {
+            again = Identity(go) row = SequenceAt(rows, i) count = SequenceAt(each, i)
+            shape = Concat <axis = 0> (count, two)
             copies = Expand(row, shape) new = SequenceInsert(old, copies) }>
         y = ConcatFromSequence <axis = 0> (all) }"""
     session = opsmith.InferenceSession(model(text, two=ints(2)).SerializeToString())
@@ -230,3 +235,11 @@ def test_an_input_of_the_other_branch_may_be_a_dummy(tmp_path):
 
 def test_in_its_own_branch_it_may_still_belie_its_names():
     agrees(MERGED, step(5, 5), step(5, 1), step(7, 1), compiles=2)
+
+
+def test_branches_share_the_weights_that_both_pack(tmp_path):
+    text = """g (float[n,512] x, bool c) => (y) { y = If(c) <then_branch = a () => (p) { p = MatMul(x, w) },
+        else_branch = b () => (q) { r = Relu(x) q = MatMul(r, w) }> }"""
+    runs = ({"x": floats(9, 512), "c": np.array(c)} for c in (True, False))
+    agrees(model_of(text, w=floats(512, 512)), *runs).save(tmp_path / "m.osm")
+    assert (tmp_path / "m.osm").stat().st_size < 1.5 * floats(512, 512).nbytes

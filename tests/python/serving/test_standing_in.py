@@ -178,7 +178,8 @@ def test_profiling_writes_a_trace(tmp_path):
 
 def test_terminate_stops_a_run_in_progress():
     session = session_of("""g (float x, int64 count) => (float y) { y = Loop(count, , x)
-        <body = b (int64 i, bool go, float old) => (bool again, float new) { again = Identity(go) new = Sin(old) }> }""")
+        <body = b (int64 i, bool go, float old) => (bool again, float new) {
+            again = Identity(go) new = Sin(old) }> }""")
     options, feeds = opsmith.RunOptions(), {"x": np.float32(1), "count": np.int64(2**62)}
     threading.Timer(0.1, setattr, (options, "terminate", True)).start()
     with pytest.raises(opsmith.Error, match="terminate"):
@@ -212,10 +213,12 @@ import ctypes, platform, struct
 # What systemd's filter comes to for us: mprotect fails if it asks for PROT_EXEC.
 number = {"x86_64": 10, "aarch64": 226}[platform.machine()]
 load, equal, has_bits, give = 0x20, 0x15, 0x45, 0x06
-steps = [(load, 0, 0, 0), (equal, 0, 3, number), (load, 0, 0, 32), (has_bits, 0, 1, 4), (give, 0, 0, 0x50001), (give, 0, 0, 0x7FFF0000)]
+steps = [(load, 0, 0, 0), (equal, 0, 3, number), (load, 0, 0, 32), (has_bits, 0, 1, 4),
+    (give, 0, 0, 0x50001), (give, 0, 0, 0x7FFF0000)]
 code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
 libc = ctypes.CDLL(None)
-assert libc.prctl(38, 1, 0, 0, 0) == 0 and libc.prctl(22, 2, struct.pack("HP", len(steps), ctypes.addressof(code)), 0, 0) == 0
+assert libc.prctl(38, 1, 0, 0, 0) == 0
+assert libc.prctl(22, 2, struct.pack("HP", len(steps), ctypes.addressof(code)), 0, 0) == 0
 """
 
 
