@@ -62,13 +62,15 @@ void release_unused_constants(LoweredGraph& lowered) {
     if (const auto* jump = std::get_if<Jump>(&step)) read.insert(jump->unless.value_or(-1));
   }
   std::vector<Array> kept;
-  std::map<int, int> renumbered;
+  std::map<std::pair<const void*, size_t>, int> renumbered;  // Several may share their elements.
   auto position = static_cast<int>(lowered.plan.parameters.size());
   for (Buffer& buffer : lowered.plan.buffers) {
     const std::optional<int> constant = std::exchange(buffer.constant, std::nullopt);
     if (!read.contains(position++) || !constant) continue;
-    if (renumbered.try_emplace(*constant, kept.size()).second) kept.push_back(lowered.constants[*constant]);
-    buffer.constant = renumbered[*constant];
+    const Array& elements = lowered.constants[*constant];
+    const auto [entry, is_new] = renumbered.try_emplace({elements.bytes(), elements.byte_size()}, kept.size());
+    if (is_new) kept.push_back(elements);
+    buffer.constant = entry->second;
   }
   lowered.constants = std::move(kept);
 }
