@@ -130,6 +130,8 @@ int run(int argc, char** argv) {
   build->add_option("--device", flags.device, device_help)->type_name("DEVICE");
   build->add_option("--threads", threads, "Leaves the kernel as it is: threads are chosen when it runs")
       ->type_name("N");
+  build->add_flag("--gradient", flags.gradient,
+                  "Build the backward kernel, which also takes the results' cotangents");
   build->add_flag("--print-ir", flags.print_ir, "Print the formula, the schedule and the loops");
   add_ops_flags(build, common);
 

@@ -128,7 +128,8 @@ void build_command(const BuildFlags& flags) {
                      .target = parse_target(flags.target),
                      .print_ir = flags.print_ir,
                      .output_dir = flags.output_dir,
-                     .device = detail::parse_device(flags.device)};
+                     .device = detail::parse_device(flags.device),
+                     .gradient = flags.gradient};
   std::ranges::transform(flags.knobs, std::back_inserter(config.knobs), parse_knob);
   std::ranges::transform(flags.output_formats, std::back_inserter(config.output_formats), parse_format);
   const Kernel kernel = build_op(flags.op, inputs, attributes, config, Location::unknown());

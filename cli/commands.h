@@ -22,6 +22,7 @@ struct BuildFlags {
   std::string device = "cpu";
   bool bool_storage_as_1bit = false;
   bool print_ir = false;
+  bool gradient = false;
 };
 
 void build_command(const BuildFlags& flags);

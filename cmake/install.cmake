@@ -13,8 +13,8 @@ if(NOT OPSMITH_RUNTIME_ONLY)
     dsl/attribute.h dsl/convert.h dsl/elementwise.h dsl/expr.h dsl/interpreter.h dsl/para_check.h
     dsl/reduce.h dsl/registry.h dsl/select.h dsl/shape_util.h dsl/tensor.h dsl/tensor_desc.h dsl/views.h
     dsl/convolution.h dsl/matmul.h dsl/movement.h dsl/order.h dsl/pooling.h dsl/require.h dsl/scatter.h
-    dsl/contents.h dsl/fft.h dsl/recurrence.h dsl/storage.h dsl/support.h dsl/windows.h
-    schedules/schedule.h codegen/build.h graph/builder.h graph/checker.h graph/graph.h
+    dsl/contents.h dsl/fft.h dsl/gradient.h dsl/recurrence.h dsl/storage.h dsl/support.h dsl/windows.h
+    schedules/schedule.h codegen/build.h graph/builder.h graph/checker.h graph/gradients.h graph/graph.h
     compiler/check_op.h compiler/compile.h compiler/explain.h compiler/inference_session.h
     compiler/plugins.h compiler/verify.h importer/onnx.h)
   list(APPEND libraries opsmith)

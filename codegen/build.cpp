@@ -8,6 +8,7 @@
 #include "opsmith/codegen/c_header.h"
 #include "opsmith/codegen/halide/object.h"
 #include "opsmith/codegen/signature.h"
+#include "opsmith/dsl/gradients/signature.h"
 #include "opsmith/dsl/ir/operator.h"
 #include "opsmith/dsl/ir/placeholder.h"
 #include "opsmith/dsl/para_check.h"
@@ -174,13 +175,17 @@ Kernel build_op(const std::string& op, const std::vector<NamedDesc>& inputs, con
       if (name == parameter.name) ordered.push_back(tensor);
     }
   }
-  const std::vector<Tensor> results =
-      in_output_formats(apply_operator(found, placeholders, attributes, config.impl_mode, caller), ordered,
-                        config.output_formats, caller);
+  std::vector<Tensor> results = apply_operator(found, placeholders, attributes, config.impl_mode, caller);
+  if (config.gradient) {
+    const BackwardSignature backward = backward_signature(Call(found.name, caller), ordered, results);
+    ordered.insert(ordered.end(), backward.cotangents.begin(), backward.cotangents.end());
+    results = backward.gradients;
+  }
+  results = in_output_formats(results, ordered, config.output_formats, caller);
   BuildConfig complete = config;
   complete.tensor_list = ordered;
   complete.tensor_list.insert(complete.tensor_list.end(), results.begin(), results.end());
-  if (!found.definition) return build(auto_schedule(results), complete, caller);
+  if (!found.definition || config.gradient) return build(auto_schedule(results), complete, caller);
 
   std::vector<TensorDesc> outputs(results.size());
   std::ranges::transform(results, outputs.begin(), desc_of);

@@ -49,6 +49,9 @@ struct BuildConfig {
   std::vector<Format> output_formats = {};
   /// A GPU to make kernels for, beside the CPU's. Calls still take the host's memory. See docs/guide/gpu.md.
   Device device = detail::build_defaults().device;
+  /// For `build_op` only: it builds the backward kernel. That takes the inputs and then a cotangent for each
+  /// result of floats, and gives a gradient for each input of floats.
+  bool gradient = false;
 };
 
 /// Compiles a schedule, writes `<name>.o`, `<name>.json` and `<name>.h`, and returns the kernel, ready to

@@ -23,12 +23,15 @@ struct CheckOptions {
   /// a float sum. By default 256 ULP, or 2 for 16-bit floats. Any other formula has to match exactly.
   std::optional<double> tolerance = std::nullopt;
   Target target = Target::host;
+  /// Turn it off for a gradient that is not meant to be the slope, as a straight-through one is not.
+  bool gradient = true;
 };
 
 struct CheckReport {
   std::vector<DType> dtypes;  // Those that were tested.
   int kernels = 0;
   int comparisons = 0;
+  int gradient_comparisons = 0;       // With finite differences.
   std::vector<std::string> failures;  // At most one for each kernel.
 
   bool passed() const { return failures.empty(); }
@@ -39,6 +42,9 @@ std::string to_string(const CheckReport& report);
 /// Holds a registered operator's kernels to the interpreter: for each dtype, and for f32 in both modes, with
 /// symbolic and with fixed sizes, on empty and awkward sizes, and on zeros, infinities and NaN. Where the
 /// interpreter refuses the sizes or the data, the kernel has to refuse them too.
+///
+/// If it works in f64, its gradient is held to finite differences, and the backward kernel to the
+/// interpreter.
 ///
 /// Both sides share the formula, so this cannot tell whether that is the one you meant.
 CheckReport check_op(const std::string& op, const CheckOptions& options = {}, Location caller = {});

@@ -513,7 +513,14 @@ std::vector<Array> detail::interpret_some(const std::vector<Tensor>& results, co
 
 std::vector<Array> interpret(const std::vector<Tensor>& results, const std::vector<Feed>& feeds,
                              const Sizes& sizes, Location caller) {
-  return Call("interpret", caller).blamed([&] { return evaluate_stages(results, feeds, sizes); });
+  std::vector<Array> arrays =
+      Call("interpret", caller).blamed([&] { return evaluate_stages(results, feeds, sizes); });
+  // A feed may only be lent, and a scan of no steps hands it back.
+  for (Array& array : arrays) {
+    if (std::ranges::any_of(feeds, [&](const Feed& feed) { return feed.array.bytes() == array.bytes(); }))
+      array = array.clone();
+  }
+  return arrays;
 }
 
 std::vector<Array> interpret(std::initializer_list<Tensor> results, const std::vector<Feed>& feeds,

@@ -35,12 +35,19 @@ inline constexpr const char* onnxruntime_domain = "onnxruntime";
 /// And those of classical machine learning, which models have in `ai.onnx.ml`.
 inline constexpr const char* onnx_ml_domain = "onnx.ml";
 
+/// Takes a cotangent for each result, the inputs as `call_op` does, and the attributes with their defaults.
+/// It returns a gradient for each input, or nothing where that is 0.
+using GradientFunction = std::function<std::vector<std::optional<Tensor>>(
+    const std::vector<Tensor>& cotangents, const std::vector<std::optional<Tensor>>& inputs,
+    const Attributes& attributes)>;
+
 struct OpOptions {
   std::string doc = {};     // What `opsmith ops` says about it.
   std::string domain = {};  // Operators are keyed by domain, name and first opset.
   int first_opset = 1;
   OpMode op_mode = OpMode::dynamic_shapes;
-  bool support_fusion = true;  // Whether it may share a loop with the stages around it.
+  bool support_fusion = true;      // Whether it may share a loop with the stages around it.
+  GradientFunction gradient = {};  // In the place of the one that `vjp` would derive.
 };
 
 /// What registering returns, so that it can be a global's initialiser. Registering never throws:

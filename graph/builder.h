@@ -31,6 +31,8 @@ class GraphBuilder {
   };
 
   explicit GraphBuilder(const std::string& name = "main");
+  /// Goes on from a graph that is there already.
+  explicit GraphBuilder(Graph graph) : graph_(std::move(graph)) {}
 
   /// Each -1 in `shape` becomes a symbol, as in `placeholder`.
   Value input(const std::string& name, const Shape& shape, DType dtype = f32, Location caller = {});

@@ -83,6 +83,13 @@ struct Node {
   std::vector<std::vector<std::string>> resized = {};
   /// Starts the symbols of any sizes that it takes from data. Inference makes one up if it is empty.
   std::string size_prefix = {};
+
+  struct Gradient {
+    std::vector<int> outputs;  // Those that have a cotangent. These come after the other parents.
+    std::vector<int> inputs;   // The positions of the parents whose gradients it gives.
+  };
+  /// With one of these, an operator's node gives the `vjp` of its formula. With two, the `vjp` of that.
+  std::vector<Gradient> gradients = {};
 };
 
 /// Its nodes may read the values of the subgraphs around it.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "opsmith/dsl/gradient.h"
 #include "opsmith/dsl/ir/call.h"
 #include "opsmith/dsl/ir/operator.h"
 #include "opsmith/dsl/shapes/known.h"
@@ -20,7 +21,15 @@ namespace detail {
 std::string operator_name(const Node& node) {
   constexpr const char* names[] = {"Parameter", "Weight", "", "Call", "If", "Loop"};
   if (node.kind != Node::Kind::op) return names[static_cast<int>(node.kind)];
-  return node.op.substr(node.op.rfind(':') + 1);
+  std::string name = node.op.substr(node.op.rfind(':') + 1);
+  for (size_t order = 0; order < node.gradients.size(); ++order) name += "Grad";
+  return name;
+}
+
+size_t operator_input_count(const Node& node) {
+  size_t count = node.parents.size();
+  for (const Node::Gradient& gradient : node.gradients) count -= std::min(count, gradient.outputs.size());
+  return count;
 }
 
 std::string source_of(const Node& node) {
@@ -95,6 +104,30 @@ FormulaWatch::FormulaWatch(Observer observer)
 
 FormulaWatch::~FormulaWatch() { formula_observer = outer_; }
 
+namespace {
+
+/// The cotangents are the inputs from `next` on.
+std::vector<Tensor> gradients_in(const NodeFormula& formula, const Node::Gradient& gradient, size_t& next,
+                                 Location location) {
+  const auto present = [](const std::optional<Tensor>& tensor) {
+    if (!tensor) fail("got a gradient for an input that is absent or has none, expected one of floats");
+    return *tensor;
+  };
+  std::vector<Tensor> outputs;
+  std::vector<Tensor> cotangents;
+  std::vector<Tensor> inputs;
+  for (const int output : gradient.outputs) {
+    outputs.push_back(formula.results.at(output));
+    cotangents.push_back(present(formula.inputs.at(next++)));
+  }
+  for (const int input : gradient.inputs) inputs.push_back(present(formula.inputs.at(input)));
+  std::vector<Tensor> results;
+  std::ranges::transform(vjp(outputs, inputs, cotangents, location), std::back_inserter(results), present);
+  return results;
+}
+
+}  // namespace
+
 NodeFormula formula_of(const Node& node, const std::vector<std::optional<TensorType>>& parents,
                        Inquiry& inquiry) {
   const std::string label = label_of(node);
@@ -106,7 +139,10 @@ NodeFormula formula_of(const Node& node, const std::vector<std::optional<TensorT
   }
   const Operator op =
       blaming(location, label, [&] { return find_operator(node.op, Location::unknown(), node.opset); });
-  const Named<Tensor> inputs = blaming(location, label, [&] { return name_inputs(op, formula.inputs); });
+  const Named<Tensor> inputs = blaming(location, label, [&] {
+    return name_inputs(op, {formula.inputs.begin(),
+                            formula.inputs.begin() + static_cast<ptrdiff_t>(operator_input_count(node))});
+  });
   inquiry.symbol_prefix = node.size_prefix.empty() ? size_prefix_for(node, std::nullopt) : node.size_prefix;
   for (const auto& [name, input] : inputs) {
     if (op.options.op_mode != OpMode::static_shapes) break;
@@ -115,6 +151,9 @@ NodeFormula formula_of(const Node& node, const std::vector<std::optional<TensorT
   try {
     const InquiryScope scope(inquiry);
     formula.results = apply_operator(op, inputs, node.attributes, node.impl_mode, location, label);
+    size_t next = operator_input_count(node);
+    for (const Node::Gradient& gradient : node.gradients)
+      formula.results = gradients_in(formula, gradient, next, location);
     formula.sources = inquiry.sources;
   } catch (const Error& error) {
     // A check or an operator that it called knows only its own name.
@@ -123,8 +162,8 @@ NodeFormula formula_of(const Node& node, const std::vector<std::optional<TensorT
             error.message());
   }
   for (const Tensor& stage : stages_of(formula.results)) {
-    const auto is_stage = [&](const auto& input) { return input.second.is(stage); };
-    if (stage->is_placeholder() && std::ranges::none_of(inputs, is_stage)) {
+    const auto is_stage = [&](const std::optional<Tensor>& input) { return input && input->is(stage); };
+    if (stage->is_placeholder() && std::ranges::none_of(formula.inputs, is_stage)) {
       fail_in(node, "its formula reads the placeholder `{}` ({}), expected it to read only its inputs",
               stage.name(), stage.location());
     }

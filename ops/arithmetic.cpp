@@ -20,6 +20,10 @@ Tensor sign(const Tensor& x) {
               [](const Expr& v) { return select(v > 0, 1, select(v < 0, -constant(1, v.dtype()), v)); });
 }
 
+const auto zeros_like_op = register_op_compute(
+    "ZerosLike", [](const Tensor& x) { return broadcast(0, x.shape(), x.dtype()); }, {"x"},
+    builtin("0, in the shape and the dtype of x"));
+
 [[maybe_unused]] const Registration binary_ops[] = {
     register_binary(
         "Add", [](const Tensor& x, const Tensor& y) { return vadd(x, y); }, "x + y"),

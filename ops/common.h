@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "opsmith/dsl/convert.h"
+#include "opsmith/dsl/gradient.h"
 #include "opsmith/dsl/para_check.h"
 #include "opsmith/dsl/registry.h"
 #include "opsmith/dsl/select.h"
@@ -91,7 +92,8 @@ inline Tensor softmax_of(const Tensor& x, int axis, ImplMode impl_mode, MaskedRo
   };
   const Tensor peak =
       at_least(reduce_max(x, axis, /*keepdims=*/true), x.dtype() == f64 ? -DBL_MAX : -FLT_MAX);
-  const Tensor weights = vexp(x - peak);
+  // Any shift gives the same result, unless the total is raised.
+  const Tensor weights = vexp(x - (masked_rows == MaskedRows::nan ? stop_gradient(peak) : peak));
   const Tensor total = at_least(reduce_sum(weights, axis, /*keepdims=*/true), 1);
   return impl_mode == ImplMode::high_precision || x.dtype() == f64 ? weights / total : weights * vrec(total);
 }

@@ -34,7 +34,7 @@ Tensor l2_norm(const Tensor& x, const Axes& axes, bool keepdims) {
 
 Tensor log_sum_exp(const Tensor& x, const Axes& axes, bool keepdims) {
   const Tensor wide = widened(x);
-  const Tensor largest = reduce_max(wide, axes, /*keepdims=*/true);
+  const Tensor largest = stop_gradient(reduce_max(wide, axes, /*keepdims=*/true));
   const Tensor shift = vsel(vabs(largest) < INFINITY, largest, 0);  // An infinity would cancel itself.
   return as_result(vlog(reduce_sum(vexp(wide - shift), axes, /*keepdims=*/true)) + shift, x, axes, keepdims);
 }

@@ -16,7 +16,7 @@ if(SKBUILD)
   install(TARGETS _core DESTINATION .)
 else()
   file(GLOB entries CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} opsmith/*.py opsmith/capi opsmith/dsl
-    opsmith/tbe)
+    opsmith/tbe opsmith/torch)
   file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/opsmith)
   foreach(entry ${entries})
     file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${entry} ${CMAKE_CURRENT_BINARY_DIR}/${entry} SYMBOLIC)

@@ -5,6 +5,7 @@
 #include "opsmith/dsl/contents.h"
 #include "opsmith/dsl/convert.h"
 #include "opsmith/dsl/fft.h"
+#include "opsmith/dsl/gradient.h"
 #include "opsmith/dsl/order.h"
 #include "opsmith/dsl/pooling.h"
 #include "opsmith/dsl/recurrence.h"
@@ -66,6 +67,7 @@ void add_tensor_calls(Calls& calls) {
   calls.add("_described_placeholder", taking<const TensorDesc&, const std::string&>(placeholder));
   calls.add("_constant", static_cast<Expr (*)(Number, DType)>(constant));
   calls.add("_table", table_of);
+  add(calls, NAMED(vjp), NAMED(grad), NAMED(stop_gradient));
   calls.add("_where", [](const Operand& condition, nb::handle a, nb::handle b, Location caller) {
     return where(condition, operand_beside(a, b), operand_beside(b, a), caller);
   });

@@ -30,7 +30,7 @@ class Arguments {
     } else if constexpr (std::is_same_v<T, para_check::ShapeLimits>) {
       return filled<T>(&T::min_dim, &T::max_dim, &T::min_rank, &T::max_rank, &T::min_size, &T::max_size);
     } else if constexpr (std::is_same_v<T, CheckOptions>) {
-      return filled<T>(&T::inputs, &T::attributes, &T::dtypes, &T::tolerance, &T::target);
+      return filled<T>(&T::inputs, &T::attributes, &T::dtypes, &T::tolerance, &T::target, &T::gradient);
     } else {
       const auto& [name, value] = entries_.at(taken_++);
       return from_python<T>(value, name);

@@ -3,6 +3,7 @@
 #include "arrays.h"
 #include "calls.h"
 #include "opsmith/graph/builder.h"
+#include "opsmith/graph/gradients.h"
 
 namespace opsmith::python {
 namespace {
@@ -43,6 +44,9 @@ void add_graphs(Calls& calls) {
   using Inputs = std::vector<Numbers>;
   using Text = std::string;
   calls.add("_GraphBuilder", [](const Text& name) { return held(std::make_shared<GraphBuilder>(name)); });
+  calls.add("_differentiate", [](handle g, const std::vector<Text>& names, Location caller) {
+    return held(std::make_shared<GraphBuilder>(differentiate(graph_in(g), names, caller)));
+  });
   calls.add("_scope", [](handle g, const Text& name, Location caller) {
     return held(std::make_shared<GraphBuilder::Scope>(builder_in(g), name, caller));
   });

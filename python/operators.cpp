@@ -100,6 +100,24 @@ OpParameter parameter_from(nb::handle declared) {
 /// Operators are never destroyed, and are copied without the GIL.
 nb::handle kept_for_good(nb::handle function) { return function.inc_ref(); }
 
+GradientFunction gradient_from(nb::handle function, const std::vector<OpParameter>& parameters) {
+  return [=](const std::vector<Tensor>& cotangents, const std::vector<std::optional<Tensor>>& inputs,
+             const Attributes& attributes) {
+    return in_python([&] {
+      const nb::dict named;
+      for (const OpParameter& parameter : parameters) {
+        const auto given = attributes.find(parameter.name);
+        if (!parameter.is_attribute()) continue;
+        named[parameter.name.c_str()] =
+            given != attributes.end() ? attribute_types.at(parameter.type.name).for_python(given->second)
+                                      : nb::none();
+      }
+      return from_python<std::vector<std::optional<Tensor>>>(
+          function(to_python(cotangents), to_python(inputs), named));
+    });
+  };
+}
+
 void register_compute(const std::string& name, nb::handle function, const nb::list& parameters,
                       const nb::dict& options, const std::string& file, int line) {
   Operator op{.name = name, .location = location_at(file, line)};
@@ -126,6 +144,8 @@ void register_compute(const std::string& name, nb::handle function, const nb::li
       }
     });
   };
+  if (!options["gradient"].is_none())
+    op.options.gradient = gradient_from(kept_for_good(options["gradient"]), op.parameters);
   add_operator(op, from_python<bool>(options["replace"], "replace"));
 }
 

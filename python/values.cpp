@@ -276,6 +276,7 @@ BuildConfig converted(nb::handle object, As<BuildConfig>) {
       .take("knobs", knobs)
       .take("output_formats", config.output_formats)
       .take("device", device)
+      .take("gradient", config.gradient)
       .refuse_the_rest();
   config.device = detail::parse_device(device);
   for (const auto& [name, value] : knobs) config.knobs.push_back({name, value});

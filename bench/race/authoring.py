@@ -64,10 +64,7 @@ def matching_heat(threads: int, folder: Path) -> Iterator[Row]:
 def torch_call_heat(threads: int, folder: Path) -> Iterator[Row]:
     """Against an operator of PyTorch's Python library that only makes its result."""
     torch = importlib.import_module("torch")
-    x = dsl.placeholder(["n"], "float32", "x")
-    y = x + 1
-    kernel = dsl.build(dsl.auto_schedule(y), name="add_one", tensor_list=[x, y], output_dir=None)
-    ours = importlib.import_module("opsmith.torch").register_kernel("race::add_one", kernel)
+    ours = importlib.import_module("opsmith.torch").operator(lambda x: x + 1)
     library = torch.library.Library("race", "FRAGMENT")
     library.define("nothing(Tensor x) -> Tensor")
     library.impl("nothing", torch.empty_like, "CPU")

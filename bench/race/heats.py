@@ -15,6 +15,7 @@ import onnx
 
 from race import contenders
 from race.authoring import matching_heat, replaced_norms_heat, torch_call_heat
+from race.backend import backend_heat, training_step_heat
 from race.cliffs import cliffs_heat
 from race.contenders import checked_race, onnx_makers, session
 from race.decoding import PROMPTS, decoding_heat
@@ -26,6 +27,7 @@ from race.report import Row
 from race.serving import rewritten_heat, shipped_heat
 from race.shipping import file_heat
 from race.timing import ROOT, Run, limit
+from race.training import TRAINED, operator_training_heat
 from race.trees import ENSEMBLES, trees_heat
 
 # With the GFLOP of their products and convolutions, counted in the plain way.
@@ -151,6 +153,9 @@ def heats(seed: int, cases: int) -> list[tuple[str, str, Heat]]:
         *((f"{name}_int8", "quantised", partial(quantised_heat, name)) for name in ("minilm", "resnet50")),
         *((name, "decoding", partial(decoding_heat, name)) for name in PROMPTS),
         *((name, "trees", partial(trees_heat, name)) for name in ENSEMBLES),
+        *((f"train_{name}", "training", partial(operator_training_heat, name)) for name in TRAINED),
+        *((f"step_{name}", "training", partial(training_step_heat, name)) for name in ("resnet18", "minilm")),
+        *((f"compile_{name}", "backend", partial(backend_heat, name)) for name in MODELS),
         ("shipped", "serving", shipped_heat),
         ("rewritten", "serving", rewritten_heat),
         ("memory_int4", "decoding", narrow_memory_heat),

@@ -68,7 +68,8 @@ void release_unused_constants(LoweredGraph& lowered) {
     const std::optional<int> constant = std::exchange(buffer.constant, std::nullopt);
     if (!read.contains(position++) || !constant) continue;
     const Array& elements = lowered.constants[*constant];
-    const auto [entry, is_new] = renumbered.try_emplace({elements.bytes(), elements.byte_size()}, kept.size());
+    const auto [entry, is_new] =
+        renumbered.try_emplace({elements.bytes(), elements.byte_size()}, kept.size());
     if (is_new) kept.push_back(elements);
     buffer.constant = entry->second;
   }

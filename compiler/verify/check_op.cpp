@@ -7,6 +7,8 @@
 #include "opsmith/base/bits.h"
 #include "opsmith/codegen/build.h"
 #include "opsmith/compiler/session/samples.h"
+#include "opsmith/compiler/verify/finite_differences.h"
+#include "opsmith/dsl/gradients/signature.h"
 #include "opsmith/dsl/interpreter.h"
 #include "opsmith/dsl/ir/call.h"
 #include "opsmith/dsl/ir/operator.h"
@@ -41,6 +43,16 @@ double tolerance_for(const Formula& formula, const std::optional<double>& given)
     }
   }
   return is_exact ? 0 : given.value_or(tolerance);
+}
+
+/// Finite differences show nothing through a narrower float.
+bool is_all_f64(const Formula& formula) {
+  return std::ranges::none_of(stages_of(formula.results), [](const Tensor& stage) {
+    return std::ranges::any_of(post_order(stage->formulas()), [](const Expr& node) {
+      return node.dtype() != f64 && (is_float(node.dtype()) || is_narrow_float(node.dtype())) &&
+             node->op != Op::constant;
+    });
+  });
 }
 
 /// The size of the terms that may have cancelled in an element: the median, and at least 1.
@@ -110,6 +122,7 @@ class Checker {
         report_.failures.push_back(formatted("{} on {}: {}", op_.name, dtype, refusal_));
       }
     }
+    if (options_.gradient && report_.passed()) check_gradient();
     if (report_.passed() && report_.comparisons == 0) {
       report_.failures.push_back(
           formatted("{}: it refused every input that was tried, such as: {}", op_.name, refusal_));
@@ -155,8 +168,73 @@ class Checker {
     return is_taken;
   }
 
+  /// On symbolic sizes, or else on the first fixed ones that it takes.
+  void check_gradient() {
+    constexpr int64_t most_elements =
+        1 << 12;  // The interpreter is slow, and a kink then lies between few steps.
+    constexpr size_t most_sizes = 4;
+    std::vector<Sizes> sizes;
+    std::ranges::copy_if(sizes_, std::back_inserter(sizes), [&](const Sizes& each) {
+      return std::ranges::all_of(options_.inputs, [&](const CheckInput& input) {
+        return input.shape.element_count().evaluate(each) <= most_elements;
+      });
+    });
+    std::optional<Formula> forward = formula_for(f64, ImplMode::high_precision, nullptr);
+    while (!forward && !sizes.empty()) {
+      forward = formula_for(f64, ImplMode::high_precision, &sizes.back());
+      sizes = forward ? std::vector{sizes.back()} : std::vector(sizes.begin(), sizes.end() - 1);
+    }
+    if (!forward || !is_all_f64(*forward)) return;
+    BackwardSignature backward;
+    if (refusal_of([&] {
+          backward = backward_signature(Call(op_.name, caller_), forward->inputs, forward->results);
+        }))
+      return;
+    Formula formula{forward->inputs, backward.gradients};
+    formula.inputs.insert(formula.inputs.end(), backward.cotangents.begin(), backward.cotangents.end());
+    const int before = report_.gradient_comparisons;
+    for (auto each = sizes.rbegin();
+         each != sizes.rend() && std::cmp_less(report_.gradient_comparisons - before, most_sizes); ++each) {
+      if (const std::optional<std::string> fault = slope_fault(backward.outputs, formula, *each)) {
+        report_.failures.push_back(formatted("{} on f64: {}", op_.name, *fault));
+        return;
+      }
+    }
+    check_kernel(formula, ImplMode::high_precision, sizes, op_.name + "'s gradient on f64",
+                 /*has_special_values=*/false);
+  }
+
+  /// A step may cross a kink, so only a fault that every sample shows counts.
+  std::optional<std::string> slope_fault(const std::vector<Tensor>& outputs, const Formula& backward,
+                                         const Sizes& sizes) {
+    constexpr std::pair<double, double> domains[] = {{-2, 2}, {0.1, 0.9}, {1.1, 2}};
+    constexpr int samples = 3;
+    for (const auto& [low, high] : domains) {
+      SlopeVerdict verdict;
+      for (int sample = 0; sample == 0 || (sample < samples && verdict.fault); ++sample) {
+        std::vector<Feed> feeds = feeds_for(backward, sizes, Sample::ordinary);
+        for (size_t i = 0; i < feeds.size(); ++i) {
+          Array& array = feeds[i].array;
+          if (array.dtype() == f64 && !bounds_of(i))
+            array = random_array(f64, array.shape(), low, high, random_);
+        }
+        if (refusal_of(
+                [&] { verdict = compare_with_slopes(outputs, backward.results, feeds, sizes, random_); }))
+          return std::nullopt;
+      }
+      if (!verdict.is_finite) continue;
+      ++report_.gradient_comparisons;
+      return verdict.fault;
+    }
+    return std::nullopt;
+  }
+
+  std::optional<std::pair<double, double>> bounds_of(size_t input) const {
+    return input < options_.inputs.size() ? options_.inputs[input].values : std::nullopt;
+  }
+
   void check_kernel(const Formula& formula, ImplMode mode, const std::vector<Sizes>& all_sizes,
-                    const std::string& label) {
+                    const std::string& label, bool has_special_values = true) {
     BuildConfig config{.name = "checked",
                        .tensor_list = formula.inputs,
                        .impl_mode = mode,
@@ -169,6 +247,7 @@ class Checker {
     for (const Sizes& sizes : all_sizes) {
       // Overflow and underflow depend on the order of a sum, so only an exact formula gets extreme values.
       for (const Sample sample : {Sample::ordinary, tolerance == 0 ? Sample::extreme : Sample::special}) {
+        if (sample != Sample::ordinary && !has_special_values) continue;
         const std::vector<Feed> feeds = feeds_for(formula, sizes, sample);
         if (const std::optional<std::string> fault = compare(kernel, formula, feeds, sizes, tolerance)) {
           std::vector<std::string> inputs(feeds.size());
@@ -187,8 +266,10 @@ class Checker {
   std::vector<Feed> feeds_for(const Formula& formula, const Sizes& sizes, Sample sample) {
     std::vector<Feed> feeds;
     for (const Tensor& input : formula.inputs) {
-      const auto& bounds = options_.inputs[feeds.size()].values;
-      const std::vector<int64_t> shape = input.shape().evaluate(sizes);
+      const auto bounds = bounds_of(feeds.size());
+      std::vector<int64_t> shape = input.shape().evaluate(sizes);
+      for (int64_t& size : shape)
+        size = std::max<int64_t>(size, 0);  // A cotangent's, where the sizes will be refused.
       feeds.push_back({input, bounds
                                   ? random_array(input.dtype(), shape, bounds->first, bounds->second, random_)
                                   : random_array(input.dtype(), shape, sample, random_)});
@@ -253,8 +334,9 @@ class Checker {
 
 std::string to_string(const CheckReport& report) {
   if (!report.passed()) return joined(report.failures, "\n");
-  return formatted("passed on {}: {} kernels, {} comparisons", joined(report.dtypes), report.kernels,
-                   report.comparisons);
+  return formatted("passed on {}: {} kernels, {} comparisons{}", joined(report.dtypes), report.kernels,
+                   report.comparisons,
+                   report.gradient_comparisons > 0 ? ", and its gradient against finite differences" : "");
 }
 
 CheckReport check_op(const std::string& op, const CheckOptions& options, Location caller) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "opsmith/dsl/ir/call.h"
+#include "opsmith/dsl/ir/given_gradient.h"
 
 namespace opsmith {
 namespace detail {
@@ -84,7 +85,42 @@ Tensor fence(const Tensor& tensor) {
   Stage copy = *stage_of(tensor);
   copy.body = Map{element(tensor, copy.indices)};
   copy.is_fence = true;
+  copy.given_gradient.reset();
   return make_tensor(std::move(copy));
+}
+
+Tensor marked(const Call& call, const Tensor& tensor, const GradientMark& mark) {
+  Stage copy = call.copy(tensor);
+  copy.name = tensor.name();
+  copy.layout = tensor->layout;
+  copy.is_laid_out = tensor->is_laid_out;
+  copy.updates = tensor->updates;
+  copy.given_gradient = mark;
+  return make_tensor(std::move(copy));
+}
+
+/// Marks the inputs among `arguments`. The results are left to the caller.
+std::shared_ptr<GivenGradient> gradient_given_by(const Call& call, const Operator& op,
+                                                 const std::string& label,
+                                                 std::vector<Argument<Tensor>>& arguments) {
+  const auto given = std::make_shared<GivenGradient>(label, op.location);
+  Attributes attributes;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const OpParameter& parameter = op.parameters[i];
+    if (const std::optional<Attribute>& value = arguments[i].attribute)
+      attributes.emplace(parameter.name, *value);
+    if (parameter.is_input() && !parameter.type.is_list && arguments[i].tensors.empty())
+      given->inputs.emplace_back();
+    for (Tensor& input : arguments[i].tensors) {
+      given->inputs.emplace_back(input);
+      input = marked(call, input, {given, false, given->inputs.size() - 1});
+    }
+  }
+  given->function = [op, label, attributes](const std::vector<Tensor>& cotangents,
+                                            const GivenGradient::Tensors& inputs) {
+    return as_users_code(op, label, [&] { return op.options.gradient(cotangents, inputs, attributes); });
+  };
+  return given;
 }
 
 }  // namespace
@@ -129,11 +165,16 @@ std::vector<Tensor> apply_operator(const Operator& op, const Named<Tensor>& inpu
     arguments.push_back({fenced(tensors_for(parameter, inputs)), attribute_for(parameter, attributes),
                          call.impl_mode().value_or(ImplMode::high_performance)});
   }
-  const std::vector<Tensor> results = call.blamed([&] {
+  const auto given = op.options.gradient ? gradient_given_by(call, op, label, arguments) : nullptr;
+  std::vector<Tensor> results = call.blamed([&] {
     const NodeScope scope(label, impl_mode, op.is_builtin() ? std::optional(caller) : std::nullopt);
     return as_users_code(op, label, [&] { return op.compute.call(arguments); });
   });
   if (results.empty()) call.fail("got no results from its compute function, expected at least one");
+  for (size_t i = 0; given && i < results.size(); ++i) {
+    given->results.emplace_back(results[i].shape(), results[i].dtype());
+    results[i] = marked(call, results[i], {given, true, i});
+  }
   return fenced(results);
 }
 

@@ -12,6 +12,7 @@
 namespace opsmith::detail {
 
 struct Contents;
+struct GivenGradient;
 
 struct Placeholder {
   std::shared_ptr<const Contents> contents;  // What a graph knows of its elements, if anything.
@@ -127,6 +128,13 @@ struct WeightLayout {
   int winograd_m = 0;         // Its convolution goes by F(m, 3), unless this is 0.
 };
 
+/// See given_gradient.h.
+struct GradientMark {
+  std::shared_ptr<const GivenGradient> rule;
+  bool is_result;  // Or else an input.
+  size_t number;
+};
+
 struct Stage {
   std::string name;
   Location location = Location::unknown();
@@ -152,6 +160,9 @@ struct Stage {
 
   std::optional<std::string> failure;  // For a bool of rank 0 that has to be true: the error if it is not.
   std::vector<Expr> requirements;      // Reads of such stages, which keep them in the formula.
+
+  bool stops_gradient = false;
+  std::optional<GradientMark> given_gradient;
 
   template <class Kind>
   const Kind* as() const {

@@ -13,5 +13,6 @@ def gated_delta_rule(q: Tensor, k: Tensor, v: Tensor, gate: Tensor, beta: Tensor
         s = s + k[:, :, None] * (beta[:, None] * error)[:, None, :]
         return s, (s * q[:, :, None]).sum(1)
 
-    y: Tensor = dsl.scan(step, dsl.broadcast(0.0, (*k.shape[1:], v.shape[2])), (q, k, v, gate, beta))[1]
+    zeros = dsl.broadcast(0.0, (*k.shape[1:], v.shape[2]), v.dtype)
+    y: Tensor = dsl.scan(step, zeros, (q, k, v, gate, beta))[1]
     return y

@@ -11,5 +11,5 @@ def selective_scan(u: Tensor, dt: Tensor, b: Tensor, c: Tensor, a: Tensor) -> Te
         h = dsl.exp(dt[:, None] * a) * h + (dt * u)[:, None] * b
         return h, (h * c).sum(-1)
 
-    y: Tensor = dsl.scan(step, dsl.broadcast(0.0, a.shape), (u, dt, b, c))[1]
+    y: Tensor = dsl.scan(step, dsl.broadcast(0.0, a.shape, a.dtype), (u, dt, b, c))[1]
     return y

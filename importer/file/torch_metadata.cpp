@@ -33,8 +33,7 @@ std::string python_line(const proto::Node& node) {
   for (size_t start = trace.find("File \""); start != Text::npos; start = trace.find("File \"", start + 1)) {
     const Text frame = trace.substr(start + 6, trace.find('\n', start) - start - 6);
     const size_t quote = frame.find("\", line ");
-    const bool is_a_layer =
-        frame.find("/torch/") != Text::npos || frame.find("/opsmith/torch.py") != Text::npos;
+    const bool is_a_layer = frame.find("/torch/") != Text::npos;
     if (quote == Text::npos || (!line.empty() && is_a_layer)) continue;
     line = formatted("{}:{}", frame.substr(0, quote),
                      frame.substr(quote + 8, frame.find(',', quote + 8) - quote - 8));

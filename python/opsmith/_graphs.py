@@ -51,6 +51,12 @@ class GraphBuilder:
         """What `InferenceSession` takes. In Python that is the builder itself."""
         return self
 
+    def differentiate(self, names: Sequence[str]) -> GraphBuilder:
+        """A new graph, with an input `y_cotangent` for each output, and an output `x_gradient` for each name."""
+        other = GraphBuilder()
+        other._value = call("_differentiate", graph=self, names=names)
+        return other
+
     def input(self, name: str, shape: Sizes, dtype: DType = "float32") -> Value:
         return self._add("_input", name=name, shape=shape, dtype=dtype)
 

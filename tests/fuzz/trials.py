@@ -5,13 +5,14 @@ import mmap
 import platform
 import random
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnxruntime
 from onnxruntime.capi import onnxruntime_pybind11_state as peer_errors
 
 import opsmith
+from fuzz.gradients import WrongGradientError, check_gradient
 from fuzz.graphs import model_for
 from fuzz.programs import FLOATS, SOURCES, Program, Step, answers_for, formulas_for
 from opsmith import dsl
@@ -25,7 +26,7 @@ class WrongAnswerError(Exception):
 
 @dataclass(frozen=True)
 class Trial:
-    way: str  # "kernel", "model" or "onnxruntime"
+    way: str  # "kernel", "model", "gradient" or "onnxruntime"
     is_symbolic: bool = False
     target: str = "host"
     impl_mode: str = "high_performance"
@@ -57,7 +58,7 @@ def random_trials(seed, targets, device):
         }
 
     model = Trial("model", is_fused=pick([True] * 5 + [False]), is_standard=pick([True, False]), **settings())
-    return [Trial("kernel", **settings()), model, Trial("onnxruntime")]
+    return [Trial("kernel", **settings()), model, Trial("onnxruntime"), Trial("gradient", **settings())]
 
 
 def guarded(array, is_at_the_end):
@@ -188,9 +189,45 @@ def try_onnxruntime(program, answers, trial):
     return True
 
 
+def try_gradient(program, answers, trial):
+    """All floats become f64, and the sources get values with no ties."""
+    steps = [
+        replace(
+            step,
+            options={
+                key: "float64" if isinstance(x, str) and x in FLOATS else x for key, x in step.options.items()
+            },
+        )
+        for step in program.steps
+    ]
+    tensors = formulas_for(replace(program, steps=steps), trial.is_symbolic)
+    values = np.random.default_rng(0)
+    feeds = {
+        tensor: np.asarray(values.standard_normal(answer.array.shape))
+        if tensor.dtype == "float64"
+        else answer.array
+        for step, tensor, answer in zip(steps, tensors, answers, strict=True)
+        if step.op in SOURCES
+    }
+    outputs = [tensors[i] for i in program.outputs if tensors[i].dtype == "float64"]
+    is_small = sum(x.array.size for x in answers) < 1 << 17
+    if not outputs or not is_small or all(x.dtype != "float64" for x in feeds):
+        return False
+    try:
+        check_gradient(outputs, feeds, lambda array: guarded(array, True), target=trial.target)
+    except WrongGradientError as error:
+        raise WrongAnswerError(str(error)) from None
+    return True
+
+
 def attempt(program, trial):
     """Returns False if the trial does not apply to the program."""
-    way = {"kernel": try_kernel, "model": try_model, "onnxruntime": try_onnxruntime}[trial.way]
+    way = {
+        "kernel": try_kernel,
+        "model": try_model,
+        "gradient": try_gradient,
+        "onnxruntime": try_onnxruntime,
+    }[trial.way]
     with np.errstate(all="ignore"):
         return way(program, answers_for(program), trial) is not False
 

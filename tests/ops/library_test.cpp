@@ -137,6 +137,7 @@ std::vector<Case> cases() {
        "Sinh",        "Cosh",      "Asinh",      "Acosh",     "Atanh"});
   add(numbers, {"Relu", "Relu6", "PRelu", "Div", "FloorDiv", "FloorMod", "Pow", "SquaredDifference", "Neg",
                 "Abs", "Sign", "Square", "Floor", "Ceil", "Round", "AddN"});
+  add(all, {"ZerosLike"});
   add(all, {"Maximum", "Minimum", "Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual",
             "ReduceMin", "ReduceAll", "ReduceAny", "ArgMax", "Transpose", "Sort", "Shape", "Size"});
   const Case segments{.inputs = {x, ids}, .attributes = {{"num_segments", 5}}};

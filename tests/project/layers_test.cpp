@@ -92,7 +92,7 @@ TEST(Layers, HaveSubFoldersThatDependOneWay) {
   using Levels = std::vector<std::set<std::string>>;
   const std::map<std::string, Levels> orders = {
       {"runtime", {{"threads", "gpu"}, {"plan"}, {"exec"}, {"loader"}, {"state"}, {""}}},
-      {"dsl", {{"ir"}, {"shapes"}, {"calls"}, {""}}},
+      {"dsl", {{"ir"}, {"shapes"}, {"calls", "gradients"}, {""}}},
       {"schedules",
        {{"ir"},
         {"analysis"},

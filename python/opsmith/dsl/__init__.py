@@ -12,6 +12,7 @@ from opsmith.dsl._building import *
 from opsmith.dsl._elementwise import *
 from opsmith.dsl._formulas import *
 from opsmith.dsl._fourier import *
+from opsmith.dsl._gradients import *
 from opsmith.dsl._movement import *
 from opsmith.dsl._recurrences import *
 from opsmith.dsl._reductions import *

@@ -176,13 +176,15 @@ def check_op(
     dtypes: Sequence[DType] = (),
     tolerance: float | None = None,
     target: str = "host",
+    gradient: bool = True,
 ) -> CheckReport:
-    """Holds a registered operator's kernels to the interpreter, on awkward sizes and values."""
+    """Holds a registered operator's kernels to the interpreter, and its gradient to finite differences."""
     options = {
         "inputs": inputs,
         "attributes": attributes,
         "dtypes": dtypes,
         "tolerance": tolerance,
         "target": target,
+        "gradient": gradient,
     }
     return CheckReport(*_call("_check_op", op=op, **options))

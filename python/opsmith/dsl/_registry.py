@@ -51,7 +51,7 @@ def _kind_of_default(default: object) -> str:
     return "number" if type(default) is int else _kind_of_type(type(default))
 
 
-def _declared(parameter: inspect.Parameter) -> Declared:
+def declared(parameter: inspect.Parameter) -> Declared:
     annotation = parameter.annotation
     if parameter.name == "impl_mode":
         return Declared(parameter.name, "impl_mode")
@@ -86,12 +86,16 @@ def register_op_compute(
     domain: str = "",
     first_opset: int = 1,
     replace: bool = False,
+    gradient: Callable[..., object] | None = None,
 ) -> Callable[[Function], Function]:
     """Makes a function that returns a tensor, or a list of them, an operator of graphs and models.
 
     A parameter is an input if it is a `Tensor`, or has no annotation and no default but None. `*inputs` or a
     list takes any number. `impl_mode` comes from the compiler, and anything else is an attribute.
     A second registration of a name is an error, unless it is the same line again or says `replace`.
+
+    `gradient(cotangent, *inputs, **attributes)` takes the place of the derived gradient. It gets a tuple of
+    cotangents if there are several results, and returns a tensor or None for each input.
     """
     _check_name("register_op_compute", name)
     line = users_line()
@@ -112,7 +116,15 @@ def register_op_compute(
             bound.apply_defaults()
             return function(*bound.args, **bound.kwargs)
 
+        def backward(cotangents: list[Tensor], inputs: list[Any], attributes: dict[str, Any]) -> object:
+            assert gradient is not None
+            made = gradient(
+                cotangents[0] if len(cotangents) == 1 else tuple(cotangents), *inputs, **attributes
+            )
+            return made if isinstance(made, list | tuple) else [made]
+
         options = {
+            "gradient": backward if gradient else None,
             "doc": (inspect.getdoc(function) or "").split("\n\n")[0] if doc is None else doc,
             "domain": domain,
             "first_opset": first_opset,
@@ -120,7 +132,7 @@ def register_op_compute(
             "support_fusion": support_fusion,
             "replace": replace,
         }
-        _core.register_compute(name, compute, [_declared(each) for each in parameters], options, *line)
+        _core.register_compute(name, compute, [declared(each) for each in parameters], options, *line)
         return function
 
     return register

@@ -1,11 +1,10 @@
-"""Your own operators, from PyTorch to ONNX and from the DSL back to PyTorch."""
+"""A kernel that is built already, as an operator of PyTorch's."""
 
 from __future__ import annotations
 
 import functools
-import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import torch
 
@@ -14,77 +13,8 @@ from opsmith._arrays import dtype_name
 from opsmith._errors import Error
 from opsmith.dsl import Dim, Kernel, Parameter
 
-__all__ = ["exported_as", "register_kernel"]
-
-P = ParamSpec("P")
-R = TypeVar("R")
-
 _MOST_PREPARED_CALLS = 256
 _definitions: list[Any] = []  # An operator lasts only as long as these.
-
-
-# The exporter may fall back on TorchDynamo, which would take this to be false, and write out the body.
-_is_exporting = torch.compiler.assume_constant_result(lambda: bool(torch.onnx.is_in_onnx_export()))
-
-
-def _node_arguments(op: str, bound: inspect.BoundArguments) -> tuple[list[Any], dict[str, Any]]:
-    """The node's inputs and attributes."""
-    inputs: list[Any] = []
-    weights: list[Any] = []
-    attributes = {}
-    for name, value in bound.arguments.items():
-        parameter = bound.signature.parameters[name]
-        items = list(value) if isinstance(value, list | tuple) else [value]
-        if isinstance(value, torch.nn.Module):
-            weights += [*value.parameters(), *value.buffers()]
-        elif value is None:
-            inputs += [] if parameter.kind is parameter.KEYWORD_ONLY else [None]
-        elif items and all(isinstance(item, torch.Tensor) for item in items):
-            inputs += items
-        elif all(isinstance(item, bool | int | float | str) for item in items):
-            if items:
-                attributes[name] = items if isinstance(value, list | tuple) else value
-        else:
-            raise Error(
-                f"{op}: argument `{name}`: got a {type(value).__name__}, "
-                "expected tensors, a module, or numbers or strings that are the same in every run"
-            )
-    return inputs + weights, attributes
-
-
-def exported_as(op: str, domain: str = "custom") -> Callable[[Callable[P, R]], Callable[P, R]]:
-    """Makes `torch.onnx.export` write each call of a function or a `forward` as one node. Eager calls run it.
-
-    The node's inputs are the tensor arguments, and then a module's parameters and buffers. A `None` is an
-    absent input, unless it is keyword-only. All other arguments are attributes.
-    """
-    if not isinstance(op, str) or not op.isidentifier():
-        raise Error(f'got `@exported_as` with {op!r}, expected a name, as in @exported_as("MyOp")')
-
-    def decorate(function: Callable[P, R]) -> Callable[P, R]:
-        signature = inspect.signature(function)
-
-        @functools.wraps(function)
-        def call(*positional: P.args, **named: P.kwargs) -> Any:
-            results: Any = function(*positional, **named)  # In an export, it gives only the types.
-            if not _is_exporting():
-                return results
-            if torch.jit.is_tracing():
-                raise Error(f"{op}: got an export by tracing, expected torch.onnx.export with dynamo=True")
-            bound = signature.bind(*positional, **named)
-            bound.apply_defaults()
-            node = (f"{domain}::{op}", *_node_arguments(op, bound))
-            if isinstance(results, torch.Tensor):
-                return torch.onnx.ops.symbolic(*node, dtype=results.dtype, shape=results.shape, version=1)
-            if not isinstance(results, list | tuple) or not all(isinstance(x, torch.Tensor) for x in results):
-                raise Error(f"{op}: got a {type(results).__name__} as its result, expected tensors")
-            dtypes, shapes = [x.dtype for x in results], [x.shape for x in results]
-            outputs = torch.onnx.ops.symbolic_multi_out(*node, dtypes=dtypes, shapes=shapes, version=1)
-            return getattr(results, "_make", type(results))(outputs)
-
-        return call
-
-    return decorate
 
 
 def _traced_shape(output: Parameter, inputs: list[Parameter], tensors: tuple[Any, ...]) -> list[Any] | None:
@@ -102,6 +32,28 @@ def _maker_of(dtype: Any, shape: list[int]) -> Callable[[], Any]:
     """`empty_like` has the least to parse. Its model takes one element, and the result is contiguous."""
     model = torch.empty((), dtype=dtype, device="cpu").expand(shape)
     return functools.partial(torch.empty_like, model, memory_format=torch.contiguous_format)
+
+
+def _output_dtypes(kernel: Kernel) -> list[Any]:
+    outputs = [parameter for parameter in kernel.parameters if parameter.is_output]
+    return [torch.uint8 if output.is_packed else getattr(torch, output.dtype) for output in outputs]
+
+
+def _output_shapes(kernel: Kernel, dtypes: Sequence[Any], shapes: Sequence[Any]) -> list[list[int]]:
+    types = zip(dtypes, shapes, strict=True)
+    return _core.output_shapes(kernel, [(dtype_name(dtype), list(map(int, shape))) for dtype, shape in types])
+
+
+def call_of(kernel: Kernel) -> Callable[..., Any]:
+    """Runs it on tensors in the host's memory. It returns a tensor, or a tuple of several."""
+    dtypes = _output_dtypes(kernel)
+
+    @functools.lru_cache(_MOST_PREPARED_CALLS)
+    def prepare(*types: Any) -> tuple[list[Any], list[Any]]:
+        shapes = _output_shapes(kernel, types[::2], types[1::2])
+        return [*types[1::2], *shapes], list(map(_maker_of, dtypes, shapes))
+
+    return _core.TorchCall(kernel, prepare)
 
 
 def _refuse_backward(name: str, *ignored: Any) -> Any:
@@ -147,25 +99,14 @@ def register_kernel(name: str, kernel: Kernel) -> Any:
         raise Error(f"got the name `{name}`, expected one that PyTorch does not have yet")
     inputs = [parameter for parameter in kernel.parameters if not parameter.is_output]
     outputs = [parameter for parameter in kernel.parameters if parameter.is_output]
-    dtypes = [torch.uint8 if output.is_packed else getattr(torch, output.dtype) for output in outputs]
-
-    def output_shapes(input_dtypes: Sequence[Any], shapes: Sequence[Any]) -> list[list[int]]:
-        types = zip(input_dtypes, shapes, strict=True)
-        return _core.output_shapes(
-            kernel, [(dtype_name(dtype), list(map(int, shape))) for dtype, shape in types]
-        )
-
-    @functools.lru_cache(_MOST_PREPARED_CALLS)
-    def prepare(*types: Any) -> tuple[list[Any], list[Any]]:
-        shapes = output_shapes(types[::2], types[1::2])
-        return [*types[1::2], *shapes], list(map(_maker_of, dtypes, shapes))
+    dtypes = _output_dtypes(kernel)
 
     def trace(*tensors: Any) -> Any:
         shapes: list[Any] = [
             None if each.is_packed else _traced_shape(each, inputs, tensors) for each in outputs
         ]
         if any(shape is None for shape in shapes):  # PyTorch then traces again for each shape.
-            shapes = output_shapes([x.dtype for x in tensors], [x.shape for x in tensors])
+            shapes = _output_shapes(kernel, [x.dtype for x in tensors], [x.shape for x in tensors])
         results = [
             tensors[0].new_empty(shape, dtype=dtype) for shape, dtype in zip(shapes, dtypes, strict=True)
         ]
@@ -186,6 +127,6 @@ def register_kernel(name: str, kernel: Kernel) -> Any:
     definition.register_autograd(functools.partial(_missing_backward, name), setup_context=_note_input_types)
     library = torch.library.Library(namespace, "FRAGMENT")
     # Directly, since `custom_op` would put its own checks round each call.
-    library.impl(op, _core.TorchCall(kernel, prepare), "CPU")
+    library.impl(op, call_of(kernel), "CPU")
     _definitions.extend([definition, library])
     return getattr(getattr(torch.ops, namespace), op).default
