@@ -26,9 +26,9 @@ std::string operator_name(const Node& node) {
   return name;
 }
 
-size_t operator_input_count(const Node& node) {
-  size_t count = node.parents.size();
-  for (const Node::Gradient& gradient : node.gradients) count -= std::min(count, gradient.outputs.size());
+size_t cotangent_count(const Node& node) {
+  size_t count = 0;
+  for (const Node::Gradient& gradient : node.gradients) count += gradient.outputs.size();
   return count;
 }
 
@@ -139,9 +139,9 @@ NodeFormula formula_of(const Node& node, const std::vector<std::optional<TensorT
   }
   const Operator op =
       blaming(location, label, [&] { return find_operator(node.op, Location::unknown(), node.opset); });
+  const size_t input_count = parents.size() - std::min(parents.size(), cotangent_count(node));
   const Named<Tensor> inputs = blaming(location, label, [&] {
-    return name_inputs(op, {formula.inputs.begin(),
-                            formula.inputs.begin() + static_cast<ptrdiff_t>(operator_input_count(node))});
+    return name_inputs(op, {formula.inputs.begin(), formula.inputs.begin() + static_cast<ptrdiff_t>(input_count)});
   });
   inquiry.symbol_prefix = node.size_prefix.empty() ? size_prefix_for(node, std::nullopt) : node.size_prefix;
   for (const auto& [name, input] : inputs) {
@@ -151,7 +151,7 @@ NodeFormula formula_of(const Node& node, const std::vector<std::optional<TensorT
   try {
     const InquiryScope scope(inquiry);
     formula.results = apply_operator(op, inputs, node.attributes, node.impl_mode, location, label);
-    size_t next = operator_input_count(node);
+    size_t next = input_count;
     for (const Node::Gradient& gradient : node.gradients)
       formula.results = gradients_in(formula, gradient, next, location);
     formula.sources = inquiry.sources;

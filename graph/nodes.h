@@ -23,8 +23,8 @@ inline Location location_of(const Node& node) {
 std::string source_of(const Node& node);
 /// "MatMul", "If" or "Weight".
 std::string operator_name(const Node& node);
-/// Its parents, less any cotangents.
-size_t operator_input_count(const Node& node);
+/// How many of its last parents are cotangents, and no inputs of its operator.
+size_t cotangent_count(const Node& node);
 /// "node `dense` (MatMul)"
 std::string label_of(const Node& node);
 /// "dense", or "dense#1" for a later output.

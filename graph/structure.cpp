@@ -144,7 +144,7 @@ void check_operator_inputs(const Node& node) {
     }
     ++position;
   }
-  if (operator_input_count(node) > position) {
+  if (node.parents.size() > position + cotangent_count(node)) {
     fail_in(node, "got {} inputs, expected those of {}", node.parents.size(), op.signature());
   }
 }

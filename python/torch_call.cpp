@@ -1,5 +1,6 @@
 // The body of a kernel's PyTorch operator. In Python, it would cost several times what a small kernel does.
 
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
 
 #include "opsmith/runtime/state/kernel_state.h"
@@ -76,9 +77,32 @@ class TorchCall {
   nb::object data_ptr_ = interned("data_ptr");
 };
 
+/// What tells that any of `tensors` at those positions has changed. PyTorch counts a tensor's changes, but
+/// not those through `.data`, so the first and the last of its `bytes` are looked at too.
+nb::bytes state_of(const nb::tuple& tensors,
+                   const std::vector<std::pair<size_t, size_t>>& positions_and_bytes) {
+  constexpr size_t sample_bytes = 16;
+  const nb::str data_ptr("data_ptr");
+  const nb::str version("_version");
+  std::string state;
+  for (const auto& [position, bytes] : positions_and_bytes) {
+    const nb::handle tensor = tensors[position];
+    const auto* const data = static_cast<const char*>(PyLong_AsVoidPtr(tensor.attr(data_ptr)().ptr()));
+    // A tensor from inference mode has no count.
+    const int64_t numbers[] = {reinterpret_cast<intptr_t>(data),
+                               nb::cast<int64_t>(nb::getattr(tensor, version, nb::int_(0)))};
+    const size_t count = std::min(bytes, sample_bytes);
+    state.append(reinterpret_cast<const char*>(numbers), sizeof numbers)
+        .append(data, count)
+        .append(data + (bytes - count), count);
+  }
+  return nb::bytes(state.data(), state.size());
+}
+
 }  // namespace
 
 void bind_torch_call(nb::module_& module) {
+  module.def("state_of", state_of);
   module.def("output_shapes", output_shapes);
   nb::class_<TorchCall>(module, "TorchCall")
       .def(nb::init<nb::handle, nb::object>())

@@ -4,6 +4,7 @@
 
 #include "opsmith/base/text.h"
 #include "opsmith/compiler/session/samples.h"
+#include "opsmith/dsl/storage.h"
 
 namespace opsmith::detail {
 namespace {
@@ -27,7 +28,19 @@ SlopeVerdict compare_with_slopes(const std::vector<Tensor>& outputs, const std::
                                  const std::vector<Feed>& feeds, const Sizes& sizes,
                                  std::mt19937_64& random) {
   const size_t input_count = feeds.size() - outputs.size();
-  const std::vector<Array> derived = interpret(gradients, feeds, sizes);
+  // Each inner product needs its two sides stored alike.
+  std::vector<Tensor> values;
+  std::vector<Tensor> slopes;
+  for (size_t i = 0; i < feeds.size(); ++i) {
+    const Tensor& fed = feeds[i].placeholder;
+    const auto like_it = [&](const Tensor& x) { return with_format(x, fed.format(), fed.ori_format()); };
+    if (i >= input_count) {
+      values.push_back(like_it(outputs[i - input_count]));
+    } else if (is_float(fed.dtype())) {
+      slopes.push_back(like_it(gradients[slopes.size()]));
+    }
+  }
+  const std::vector<Array> derived = interpret(slopes, feeds, sizes);
   auto gradient = derived.begin();
   for (size_t input = 0; input < input_count; ++input) {
     const Array& x = feeds[input].array;
@@ -39,7 +52,7 @@ SlopeVerdict compare_with_slopes(const std::vector<Tensor>& outputs, const std::
       std::vector<Feed> moved = feeds;
       moved[input].array = x.clone();
       for (int64_t i = 0; i < x.size(); ++i) moved[input].array.set(i, x.get(i) + (step * direction.get(i)));
-      const std::vector<Array> results = interpret(outputs, moved, sizes);
+      const std::vector<Array> results = interpret(values, moved, sizes);
       for (size_t i = 0; i < results.size(); ++i) {
         const auto [total, magnitude] = inner_product(results[i], feeds[input_count + i].array);
         slope += total / (2 * step);

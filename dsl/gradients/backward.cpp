@@ -23,7 +23,7 @@ Tensor with_crop_folded(const StageWriter& writer, const Tensor& crop) {
   const Tensor& whole = tensor_of(crop->value());
   const std::optional<std::vector<Dim>> at = static_indices(crop->value());
   const auto is_shifted = [](const Dim& position, const Dim& index) {
-    return !has_index(position - index) || position == 0;
+    return !has_index(position - index) || (position == 0 && extent_of(index) == 1);
   };
   if (whole->reduction() == nullptr || !at || !std::ranges::equal(*at, crop->indices, is_shifted))
     return crop;

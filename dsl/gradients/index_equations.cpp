@@ -201,6 +201,10 @@ class IndexSolver {
     const Dim start = window - reach - rest;
     assign(longest, start / step);
     require(-(start % step));
+    // The taps then run forwards through the window, as a convolution's do.
+    for (const Dim& tap : unknowns_in(solution_.window_values.back())) {
+      assign(tap, extent_of(tap) - 1 - new_unknown(extent_of(tap)));
+    }
   }
 
   static constexpr int most_splits = 32;  // Each takes one quotient away, but may show another.

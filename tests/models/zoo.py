@@ -13,6 +13,7 @@ from huggingface_hub import hf_hub_download, snapshot_download
 from onnxruntime import quantization
 
 FOLDER = Path(__file__).parents[2] / "build/models"
+MAKERS = {}  # By the path of an export, what makes its module.
 
 
 class Outputs(torch.nn.Module):
@@ -44,6 +45,7 @@ def text(batch, length):
 def exported(name, make, feeds, **options):
     """By `torch.onnx.export`, with its defaults unless `options` says otherwise."""
     path = FOLDER / name / "model.onnx"
+    MAKERS[path] = make
     if not (path.parent / "done").exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         torch.manual_seed(0)
@@ -249,3 +251,13 @@ MODELS |= {
         dynamic_shapes=[({1: torch.export.Dim.AUTO},)],
     ),
 }
+
+
+def module_of(name):
+    """The PyTorch module of one of those, with its path and its inputs."""
+    path, feeds = MODELS[name]()
+    if name == "minilm":  # Its file is the hub's.
+        model = transformers.AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
+        return Outputs(model, list(feeds), HIDDEN).eval(), path, feeds
+    torch.manual_seed(0)
+    return MAKERS[path]().eval(), path, feeds

@@ -87,6 +87,8 @@ TEST(Readme, ThePagesOnDeployingRun) {
 
 TEST(Readme, ThePageOnRecurrencesRuns) { follow_page(source_dir() / "docs/guide/recurrences.md"); }
 TEST(Readme, ThePageOnPyTorchRuns) { follow_page(source_dir() / "docs/guide/pytorch.md"); }
+TEST(Readme, ThePageOnGradientsRuns) { follow_page(source_dir() / "docs/guide/gradients.md"); }
+TEST(Readme, ThePageOnTrainingRuns) { follow_page(source_dir() / "docs/guide/training.md"); }
 TEST(Readme, ThePageOnReplacingRuns) { follow_page(source_dir() / "docs/guide/replacing.md"); }
 TEST(Readme, ThePageOnDebuggingRuns) { follow_page(source_dir() / "docs/guide/debugging.md"); }
 TEST(Readme, ThePageOnProfilingRuns) { follow_page(source_dir() / "docs/guide/profiling.md"); }

@@ -180,6 +180,7 @@ def add_operator(name: str, compute: Compute, definition: Definition | None = No
         "op_mode": f"{compute.op_mode}_shapes",
         "support_fusion": bool(compute.support_fusion),
         "replace": True,
+        "gradient": None,
     }
     declared = [*map(_declared, [*op.inputs, *op.attributes]), Declared("impl_mode", "impl_mode")]
     _core.register_compute(name, op.call_compute, declared, options, *compute.line)

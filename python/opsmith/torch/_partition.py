@@ -21,7 +21,7 @@ from typing import Any
 import torch
 from torch.fx import Graph, GraphModule, Node
 
-from opsmith._errors import Error
+from opsmith._errors import Error, parts_of
 from opsmith.torch._segment import Segment
 from opsmith.torch._translation import Translation, is_item, is_tensor, is_view, translated, value_of
 
@@ -126,7 +126,7 @@ class _Partition:
             self._translations[node] = translated(node)
         except Error as error:
             if any(isinstance(x, torch.Tensor) for x in torch.utils._pytree.tree_leaves(value_of(node))):
-                _note_fallback(node, str(error))
+                _note_fallback(node, parts_of(error)[2])
         return node in self._translations
 
     def _base_of(self, node: Any) -> Node:

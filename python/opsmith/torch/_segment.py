@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import itertools
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -12,7 +11,7 @@ import ml_dtypes
 import torch
 from torch.fx import Node
 
-from opsmith import dsl
+from opsmith import _core, dsl
 from opsmith._graphs import GraphBuilder, Value
 from opsmith._options import SessionOptions
 from opsmith._session import InferenceSession
@@ -20,7 +19,6 @@ from opsmith.dsl import Tensor
 from opsmith.torch._translation import Translation, is_item, type_of, value_of
 
 STEADY_RUNS = 16  # Parameters that keep changing are packed again only once they have rested this long.
-SAMPLE_BYTES = 16
 
 _formulas: weakref.WeakValueDictionary[int, Callable[..., list[Tensor]]] = weakref.WeakValueDictionary()
 _numbers = itertools.count()
@@ -60,13 +58,9 @@ def _as_tensor(array: Any, order: Sequence[int] | None) -> Any:
     return tensor.permute(order) if order else tensor
 
 
-def _state_of(parameter: Any) -> object:
-    """PyTorch counts the changes to a tensor, but not those through `.data`, so a few elements are looked at too."""
-    address = parameter.data_ptr()
-    size = parameter.nbytes if parameter.is_contiguous() else min(parameter.nbytes, parameter.element_size())
-    count = min(size, SAMPLE_BYTES)
-    version = None if parameter.is_inference() else parameter._version
-    return address, version, ctypes.string_at(address, count), ctypes.string_at(address + size - count, count)
+def _dense_bytes(tensor: Any) -> int:
+    """How many from its first element are surely its own."""
+    return int(tensor.nbytes if tensor.is_contiguous() else min(tensor.nbytes, tensor.element_size()))
 
 
 class Segment:
@@ -106,7 +100,8 @@ class Segment:
         self._parameters = [i for i, node in enumerate(self.inputs) if node in constants and is_fixed[i]]
         self._plain: Callable[[Sequence[Any]], list[Any]] | None = None
         self._packed: Callable[[Sequence[Any]], list[Any]] | None = None
-        self._states: list[object] = []
+        self._watched = [(i, _dense_bytes(value_of(self.inputs[i]))) for i in self._parameters]
+        self._states = b""
         self._runs_since_a_change = STEADY_RUNS
         self._runs_to_wait = 0
 
@@ -116,8 +111,8 @@ class Segment:
 
         return opsmith_segment
 
-    def _runner_for(self, tensors: Sequence[Any]) -> Callable[[Sequence[Any]], list[Any]]:
-        states = [_state_of(tensors[i]) for i in self._parameters]
+    def _runner_for(self, tensors: tuple[Any, ...]) -> Callable[[Sequence[Any]], list[Any]]:
+        states = _core.state_of(tensors, self._watched)
         if states != self._states:
             self._runs_to_wait = STEADY_RUNS if self._runs_since_a_change < STEADY_RUNS else 0
             self._runs_since_a_change = 0 if self._states else STEADY_RUNS

@@ -28,11 +28,16 @@ CASES = [
     for op in op_db
     for dtype in (torch.float32, torch.int64)
     if op.name in NAMES and dtype in op.supported_dtypes("cpu")
+    if (op.name, dtype) != ("topk", torch.int64)  # The order of its ties is left open.
 ]
 
 
-def results_and_gradients(function, samples):
-    samples = tree_map_only(torch.Tensor, lambda x: x.detach().requires_grad_(x.requires_grad), samples)
+def results_and_gradients(function, samples, widens=False):
+    def own_copy(x):
+        copy = x.detach().clone()
+        return (copy.double() if widens and x.is_floating_point() else copy).requires_grad_(x.requires_grad)
+
+    samples = tree_map_only(torch.Tensor, own_copy, samples)
     torch.manual_seed(0)
     results = [y for y in tree_leaves(function(samples)) if isinstance(y, torch.Tensor)]
     inputs = [x for x in tree_leaves(samples) if isinstance(x, torch.Tensor) and x.requires_grad]
@@ -47,23 +52,22 @@ def results_and_gradients(function, samples):
 def test_an_operator_agrees_with_eager_mode(op, dtype):
     differentiates = op.supports_autograd and dtype.is_floating_point
     every = [
-        (each.input, each.args, each.kwargs)
-        for each in op.sample_inputs("cpu", dtype, requires_grad=differentiates)
+        (x.input, x.args, x.kwargs) for x in op.sample_inputs("cpu", dtype, requires_grad=differentiates)
     ]
-    every = [
-        each
-        for each in every
-        if not each[2].get("sparse") and not each[2].get("max_norm") and not each[2].get("dropout_p")
-    ]
+    every = [each for each in every if not any(map(each[2].get, ("sparse", "max_norm", "dropout_p")))]
     samples = every[:: -(-len(every) // MOST_SAMPLES)]
-    call = getattr(torch.nn.functional, op.name.rpartition(".")[2]) if "nn.functional" in op.name else op.op
 
     def function(samples):
-        return [call(x, *others, **named) for x, others, named in samples]
+        return [op.op(x, *others, **named) for x, others, named in samples]
 
     torch._dynamo.reset()
     fallbacks(clear=True)
     expected = results_and_gradients(function, samples)
+    # PyTorch's f32 kernel for a norm's gradient is off by more than the tolerance where its terms cancel.
+    if op.name.endswith("layer_norm"):
+        expected = tree_map_only(
+            torch.Tensor, torch.Tensor.float, results_and_gradients(function, samples, widens=True)
+        )
     got = results_and_gradients(torch.compile(function, backend="opsmith", dynamic=False), samples)
     print(*fallbacks(), sep="\n")
     for ours, theirs in zip(tree_leaves(got), tree_leaves(expected), strict=True):
