@@ -141,7 +141,8 @@ NodeFormula formula_of(const Node& node, const std::vector<std::optional<TensorT
       blaming(location, label, [&] { return find_operator(node.op, Location::unknown(), node.opset); });
   const size_t input_count = parents.size() - std::min(parents.size(), cotangent_count(node));
   const Named<Tensor> inputs = blaming(location, label, [&] {
-    return name_inputs(op, {formula.inputs.begin(), formula.inputs.begin() + static_cast<ptrdiff_t>(input_count)});
+    return name_inputs(
+        op, {formula.inputs.begin(), formula.inputs.begin() + static_cast<ptrdiff_t>(input_count)});
   });
   inquiry.symbol_prefix = node.size_prefix.empty() ? size_prefix_for(node, std::nullopt) : node.size_prefix;
   for (const auto& [name, input] : inputs) {

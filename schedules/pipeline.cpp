@@ -31,6 +31,7 @@
 #include "opsmith/schedules/rewrites/shared_reductions.h"
 #include "opsmith/schedules/rewrites/sizes.h"
 #include "opsmith/schedules/rewrites/wide_windows.h"
+#include "opsmith/schedules/tiles/recomputation.h"
 #include "opsmith/schedules/tiles/siblings.h"
 #include "opsmith/schedules/tiles/streaming.h"
 #include "opsmith/schedules/tiles/tile_fusion.h"
@@ -58,6 +59,9 @@ std::vector<Tensor> rewrite_formula(std::vector<Tensor> t, size_t inputs,
   t = log.after("fold_scales",
                 options.separation ? t : fold_scales(t, options.constant_inputs, options.impl_mode));
 
+  const bool recomputes = options.fuses_tiles && !options.separation && !options.is_for_gpu;
+  t = log.after("recompute_wide_factors", recomputes ? recompute_wide_factors(t) : t);
+
   // Arithmetic. The first three let each later pass see the whole of a contraction.
   t = log.after("hoist_from_steps", hoist_from_steps(t));
   t = log.after("group_rows_by_matrix", group_rows_by_matrix(t));
@@ -78,9 +82,10 @@ std::vector<Tensor> rewrite_formula(std::vector<Tensor> t, size_t inputs,
 
 Kernels fuse(const std::vector<Tensor>& stored, const std::vector<Tensor>& constants,
              const std::vector<Update>& updates, const PipelineOptions& options, PassLog& log) {
-  // Tile fusion pairs each group with its draft, so nothing that moves groups comes before it.
-  const std::vector<Draft> drafts = fuse_stages(stored, options.separation, options.is_for_gpu);
+  // Tile fusion pairs each group with its draft, so nothing that moves only the groups comes before it.
+  std::vector<Draft> drafts = fuse_stages(stored, options.separation, options.is_for_gpu);
   std::vector<Group> g = log.after("fuse_loops", groups_of(drafts));
+  read_wide_factors_at_once(drafts, g);
   g = log.after("fuse_tiles",
                 options.fuses_tiles ? fuse_tiles(drafts, g, stored, constants, options.separation) : g);
   const bool streams = options.fuses_tiles && !options.separation && !options.is_for_gpu;

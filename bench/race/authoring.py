@@ -9,7 +9,6 @@ from pathlib import Path
 import onnx
 
 import opsmith
-from opsmith import dsl
 from race.contenders import agrees, session
 from race.report import Row
 from race.timing import ROOT, race

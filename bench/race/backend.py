@@ -1,4 +1,4 @@
-"""Whole models through `torch.compile`: our back end against Inductor, which has freezing on for inference."""
+"""Whole models through `torch.compile`: our back end against Inductor, with freezing on for inference."""
 
 import copy
 import importlib
@@ -9,7 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from race.contenders import session
+from race.chains import random_chain
+from race.contenders import Feeds, session
 from race.report import Row
 from race.timing import race
 from race.training import require_agreement
@@ -18,15 +19,14 @@ ROUNDS = 5
 BACKENDS = {"opsmith": "opsmith", "Inductor": "inductor"}
 
 
-def prepared(name: str, threads: int, folder: Path) -> tuple[Any, Any, list[Any], Path, Any]:
-    """PyTorch, the module and its inputs, and then its ONNX file and that one's. Both caches start empty."""
+def fresh_torch(threads: int, folder: Path) -> Any:
+    """Both back ends start with empty caches."""
     torch = importlib.import_module("torch")
     importlib.import_module("opsmith.torch")
     torch.set_num_threads(threads)
     torch.compiler.reset()
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(folder / "inductor")
-    module, path, feeds = importlib.import_module("zoo").module_of(name)
-    return torch, module, [torch.from_numpy(x) for x in feeds.values()], path, feeds
+    return torch
 
 
 def first_tensor(results: Any) -> Any:
@@ -38,14 +38,18 @@ def timed(run: Callable[[], Any]) -> tuple[Any, float]:
     return run(), time.perf_counter() - start
 
 
-def backend_heat(name: str, threads: int, folder: Path) -> Iterator[Row]:
-    torch, module, inputs, path, feeds = prepared(name, threads, folder)
+def race_backends(
+    table: str, name: str, module: Any, path: Path, feeds: Feeds, threads: int, folder: Path
+) -> Row:
+    """`path` has the same module as ONNX."""
+    torch = fresh_torch(threads, folder)
+    inputs = [torch.from_numpy(x) for x in feeds.values()]
     runs: dict[str, Callable[[], Any]] = {}
     firsts = {}
     with torch.no_grad(), importlib.import_module("torch._inductor.config").patch(freezing=True):
         expected = first_tensor(module(*inputs))
         for key, backend in BACKENDS.items():
-            runs[key] = partial(torch.compile(copy.deepcopy(module), backend=backend, dynamic=False), *inputs)
+            runs[key] = partial(torch.compile(module, backend=backend, dynamic=False), *inputs)
             results, firsts[key] = timed(runs[key])
             require_agreement([first_tensor(results)], [expected])
         times = race(runs | {"ONNX": session("opsmith", path, feeds, threads)}, ROUNDS)
@@ -54,12 +58,29 @@ def backend_heat(name: str, threads: int, folder: Path) -> Iterator[Row]:
         "First call, s": firsts["opsmith"],
         "First call over Inductor's": firsts["opsmith"] / firsts["Inductor"],
     }
-    yield Row("torch.compile", name, threads, times, notes)
+    return Row(table, name, threads, times, notes)
+
+
+def backend_heat(name: str, threads: int, folder: Path) -> Iterator[Row]:
+    module, path, feeds = importlib.import_module("zoo").module_of(name)
+    yield race_backends("torch.compile", name, module, path, feeds, threads, folder)
+
+
+def backend_cliffs_heat(seed: int, cases: int, threads: int, folder: Path) -> Iterator[Row]:
+    for number in range(cases):
+        chain = random_chain(seed, number)
+        path, feeds = chain.save(folder / "chain.onnx"), {"x": chain.input}
+        name = f"{number}: {chain}"
+        yield race_backends(
+            "Random chains in torch.compile", name, chain.module(), path, feeds, threads, folder
+        )
 
 
 def training_step_heat(name: str, threads: int, folder: Path) -> Iterator[Row]:
     """Forward, backward and SGD on a batch of 8, with batch statistics and dropout."""
-    torch, module, inputs, _, _ = prepared(name, threads, folder)
+    torch = fresh_torch(threads, folder)
+    module, _, feeds = importlib.import_module("zoo").module_of(name)
+    inputs = [torch.from_numpy(x) for x in feeds.values()]
     torch.set_grad_enabled(True)
     batch = [torch.cat([x.roll(i, -1) for i in range(8)]) for x in inputs]
 

@@ -87,19 +87,26 @@ class Chain:
         threads = torch.get_num_threads()
         return not agrees(self.eager(threads, scale=1 + 2**-20)(), [self.eager(threads)().numpy()])
 
+    def module(self) -> Any:
+        weights = {name: torch.from_numpy(array) for name, array in self.constants.items()}
+        module = torch.nn.Module()
+        module.weights = torch.nn.ParameterDict(
+            {name: torch.nn.Parameter(x, False) for name, x in weights.items()}
+        )
+        module.forward = lambda x: self.applied({"x": x, **{name: module.weights[name] for name in weights}})
+        return module
+
+    def applied(self, values: dict[str, Any]) -> Any:
+        for output, function, inputs in self.steps:
+            values[output] = function(*(values[name] for name in inputs))
+        return values[self.last]
+
     def eager(self, threads: int, scale: float = 1) -> Callable[[], Any]:
         torch.set_num_threads(threads)
         torch.set_grad_enabled(False)
         arrays = {"x": self.input * scale, **self.constants}
         given = {name: torch.from_numpy(array) for name, array in arrays.items()}
-
-        def run() -> Any:
-            values = dict(given)
-            for output, function, inputs in self.steps:
-                values[output] = function(*(values[name] for name in inputs))
-            return values[self.last]
-
-        return run
+        return lambda: self.applied(dict(given))
 
     def __str__(self) -> str:
         sizes = (

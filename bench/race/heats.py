@@ -15,7 +15,7 @@ import onnx
 
 from race import contenders
 from race.authoring import matching_heat, replaced_norms_heat, torch_call_heat
-from race.backend import backend_heat, training_step_heat
+from race.backend import backend_cliffs_heat, backend_heat, training_step_heat
 from race.cliffs import cliffs_heat
 from race.contenders import checked_race, onnx_makers, session
 from race.decoding import PROMPTS, decoding_heat
@@ -170,5 +170,6 @@ def heats(seed: int, cases: int) -> list[tuple[str, str, Heat]]:
         ("torch_call", "authoring", torch_call_heat),
         *((f"start_{name}", "starts", partial(startup_heat, name)) for name in MODELS),
         *((f"file_{name}", "files", partial(file_heat, name)) for name in ("bert", "vit", "resnet50")),
+        ("compile_cliffs", "backend", partial(backend_cliffs_heat, seed, cases)),
         ("cliffs", "cliffs", partial(cliffs_heat, seed, cases)),
     ]

@@ -20,6 +20,7 @@ TARGETS = {
     "Forward and backward": (1.5, 0.95),
     "A training step": (1.0, 1.0),
     "torch.compile": (1.3, 0.9),
+    "Random chains in torch.compile": (1.3, 0.9),
     "Trees, 1 row": (1.0, 1.0),
     "Gallery": (3.0, 0.9),
 }

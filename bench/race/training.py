@@ -3,9 +3,10 @@
 import ctypes
 import importlib
 import math
+import multiprocessing
 import runpy
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -18,6 +19,7 @@ from race.timing import race
 
 GALLERY = Path(__file__).parents[2] / "examples/gallery"
 ROUNDS = 5
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
 def rms_norm(x: Tensor, weight: Tensor) -> Tensor:
@@ -123,7 +125,7 @@ def cases() -> dict[str, Case]:
             whole(lambda x, w, b: nn.group_norm(x, 32, w, b)),
             normal((4, 128, 64, 64), (128,), (128,)),
         ),
-        "causal_attention": Case(
+        "causal_self_attention": Case(
             causal_attention,
             whole(partial(nn.scaled_dot_product_attention, is_causal=True)),
             normal(*[(1, 8, 1024, 64)] * 3),
@@ -165,9 +167,17 @@ def cases() -> dict[str, Case]:
     }
 
 
-TRAINED = (
-    "rms_norm swiglu rotary softmax group_norm causal_attention linear_cross_entropy mamba delta_rule".split()
-)  # noqa: SIM905
+TRAINED = [
+    "rms_norm",
+    "swiglu",
+    "rotary",
+    "softmax",
+    "group_norm",
+    "causal_self_attention",
+    "linear_cross_entropy",
+    "mamba",
+    "delta_rule",
+]
 
 
 def require_agreement(ours: Sequence[Any], theirs: Sequence[Any], tolerance: float = 1e-3) -> None:
@@ -176,24 +186,13 @@ def require_agreement(ours: Sequence[Any], theirs: Sequence[Any], tolerance: flo
         raise SystemExit("opsmith's answer differs from PyTorch's")
 
 
-def megabytes_for(run: Callable[[], Any]) -> float:
-    """How far a run raises the resident memory. It has a new thread, since a thread keeps its kernels' arena."""
-
-    def status(field: str) -> float:
-        return int(Path("/proc/self/status").read_text().split(f"{field}:")[1].split()[0]) / 1024
-
-    ctypes.CDLL(None).malloc_trim(0)
-    Path("/proc/self/clear_refs").write_text("5")
-    before = status("VmRSS")
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(run).result()
-        return status("VmHWM") - before
-
-
-def operator_training_heat(name: str, threads: int, folder: Path) -> Iterator[Row]:
+def runs_of(name: str, threads: int, keeps_memory: bool) -> dict[str, Callable[[], Any]]:
+    """For a new process. Left alone, glibc returns memory by chance, and page faults decide the race."""
+    mallopt = ctypes.CDLL(None).mallopt
+    mallopt(M_MMAP_THRESHOLD, 32 << 20 if keeps_memory else 16 << 10)
+    mallopt(M_TRIM_THRESHOLD, 1 << 30 if keeps_memory else 0)
     torch = importlib.import_module("torch")
     torch.set_num_threads(threads)
-    torch.set_grad_enabled(True)
     torch.manual_seed(0)
     dsl.set_thread_count(threads)
     case = cases()[name]
@@ -210,11 +209,38 @@ def operator_training_heat(name: str, threads: int, folder: Path) -> Iterator[Ro
         y = function(*inputs)
         return [y.detach(), *torch.autograd.grad(y, wanted, cotangent)]
 
-    runs = {key: partial(both_ways, function) for key, function in functions.items()}
+    return {key: partial(both_ways, function) for key, function in functions.items()}
+
+
+def times_of(name: str, threads: int) -> dict[str, float]:
+    runs = runs_of(name, threads, keeps_memory=True)
     results = {key: run() for key, run in runs.items()}
     for ours, theirs in zip(results["opsmith"], results["PyTorch"], strict=True):
         require_agreement([ours], [theirs])
-    notes = {}
-    if case.counts_memory:
-        notes["Memory over eager's"] = megabytes_for(runs["opsmith"]) / megabytes_for(runs["PyTorch"])
-    yield Row("Forward and backward", name, threads, race(runs, ROUNDS), notes)
+    return race(runs, ROUNDS)
+
+
+def megabytes_of(name: str, threads: int, contender: str) -> float:
+    """How far a second run raises the resident memory. It has a new thread, since each keeps its arena."""
+
+    def status(field: str) -> float:
+        return int(Path("/proc/self/status").read_text().split(f"{field}:")[1].split()[0]) / 1024
+
+    run = runs_of(name, threads, keeps_memory=False)[contender]
+    run()
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    before = status("VmRSS")
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(run).result()
+        return status("VmHWM") - before
+
+
+def operator_training_heat(name: str, threads: int, folder: Path) -> Iterator[Row]:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as processes:
+        times = processes.submit(times_of, name, threads).result()
+        notes = {}
+        if cases()[name].counts_memory:
+            ours, eager = processes.map(partial(megabytes_of, name, threads), ["opsmith", "PyTorch"])
+            notes = {"MB": ours, "Memory over eager's": ours / eager}
+    yield Row("Forward and backward", name, threads, times, notes)

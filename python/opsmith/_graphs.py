@@ -52,7 +52,7 @@ class GraphBuilder:
         return self
 
     def differentiate(self, names: Sequence[str]) -> GraphBuilder:
-        """A new graph, with an input `y_cotangent` for each output, and an output `x_gradient` for each name."""
+        """A graph with an input `y_cotangent` for each output, and an output `x_gradient` for each name."""
         other = GraphBuilder()
         other._value = call("_differentiate", graph=self, names=names)
         return other

@@ -44,6 +44,30 @@ std::optional<Axes> axes_along(const Cluster& cluster, size_t scores, const Dim&
   return axes;
 }
 
+/// Adds each other part whose results are read only along the columns, as a second product's may be.
+void add_feeders(const Cluster& cluster, Axes& axes) {
+  const Dataflow& flow = cluster.flow();
+  for (const Part& part : cluster.parts()) {
+    const std::vector<Store>& stores = flow.work(part.draft).stores;
+    if (axes.contains(part.draft) || stores.size() != 1 || part.locals.empty()) continue;
+    const auto is_read_along_columns = [&](size_t dimension) {
+      return std::ranges::all_of(flow.readers_of(stores[0].tensor), [&](size_t reader) {
+        return axes.contains(reader) && std::ranges::all_of(flow.work(reader).reads, [&](const Expr& read) {
+                 return !tensor_of(read).is(stores[0].tensor) ||
+                        read->operands[dimension]->size == axes.at(reader);
+               });
+      });
+    };
+    for (size_t dimension = 0; dimension < stores[0].indices.size(); ++dimension) {
+      const auto& [own, has_digits] = stores[0].indices[dimension];
+      if (has_digits && own.size() == 1 && part.box[own[0]].second.is_whole() &&
+          is_read_along_columns(dimension)) {
+        axes.emplace(part.draft, part.box[own[0]].first);
+      }
+    }
+  }
+}
+
 /// Whether a column that the mask hides adds nothing to any reduction along the columns.
 bool removes_columns(const Mask& mask, const Dataflow& flow, const Axes& axes) {
   std::unordered_map<const Stage*, Expr> hidden;  // What the parts so far would store there.
@@ -126,13 +150,15 @@ std::optional<MaskedColumns> find_masked_columns(const Cluster& cluster) {
     if (!matmul || !flow.work(part.draft).multiplies_activations) continue;
     for (const Dim& column : flow.group(part.draft).parallel_axes) {
       if (proves_at_most(extent_of(column), most_unmasked_columns)) continue;
-      const std::optional<Axes> axes = axes_along(cluster, part.draft, column);
+      std::optional<Axes> axes = axes_along(cluster, part.draft, column);
       if (!axes) continue;
       Expr shows = constant(1, boolean);
       for (const Mask& mask : possible_masks(*matmul, column, is_given, is_constant)) {
         if (removes_columns(mask, flow, *axes)) shows = shows && mask.shows;
       }
-      if (uses(shows, column)) return shown_where(shows, flow, part.draft, *axes);
+      if (!uses(shows, column)) continue;
+      add_feeders(cluster, *axes);
+      return shown_where(shows, flow, part.draft, *axes);
     }
   }
   return std::nullopt;

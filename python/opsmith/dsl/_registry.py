@@ -123,7 +123,7 @@ def register_op_compute(
             )
             return made if isinstance(made, list | tuple) else [made]
 
-        options = {
+        options: dict[str, object] = {
             "gradient": backward if gradient else None,
             "doc": (inspect.getdoc(function) or "").split("\n\n")[0] if doc is None else doc,
             "domain": domain,

@@ -20,10 +20,10 @@ from opsmith.torch._partition import partitioned
 from opsmith.torch.aten import TRANSLATIONS
 
 # These are core operators, but their decompositions fuse as well as formulas of our own would.
-ALSO_DECOMPOSED = """_native_batch_norm_legit _native_batch_norm_legit_functional _native_batch_norm_legit_no_training
-    native_batch_norm native_batch_norm_backward native_layer_norm_backward native_group_norm_backward elu
-    upsample_nearest2d upsample_bilinear2d reflection_pad1d reflection_pad2d replication_pad2d _adaptive_avg_pool2d
-    linalg_vector_norm addmv""".split()  # noqa: SIM905
+ALSO_DECOMPOSED = """_native_batch_norm_legit _native_batch_norm_legit_functional native_batch_norm
+    _native_batch_norm_legit_no_training native_batch_norm_backward native_layer_norm_backward elu addmv
+    native_group_norm_backward upsample_nearest2d upsample_bilinear2d reflection_pad1d reflection_pad2d
+    replication_pad2d _adaptive_avg_pool2d linalg_vector_norm""".split()  # noqa: SIM905
 
 
 @functools.cache

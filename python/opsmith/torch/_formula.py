@@ -59,7 +59,7 @@ class BoundFormula:
         return self._calls(*[(x.dtype, x.shape) for x in tensors])(*tensors)
 
     def gradient(self, is_wanted: tuple[bool, ...]) -> BoundFormula:
-        """It takes the inputs and then a cotangent for each result of floats, and gives the wanted gradients."""
+        """From the inputs, and a cotangent for each result of floats, to the wanted gradients."""
 
         def backward(*tensors: Tensor) -> list[Tensor]:
             inputs, cotangents = tensors[: len(is_wanted)], tensors[len(is_wanted) :]

@@ -44,7 +44,7 @@ OPERATORS: dict[str, Operator] = {}  # By the name that PyTorch knows. A graph t
 def _schema_of(parameter: Declared) -> str:
     if parameter.kind not in SCHEMA_TYPES:
         raise Error(
-            f"`{parameter.name}`: got the type {parameter.kind}, expected Tensor, bool, int, float, str or a list"
+            f"`{parameter.name}`: got {parameter.kind}, expected Tensor, bool, int, float, str or a list"
         )
     default = list(parameter.default) if isinstance(parameter.default, tuple) else parameter.default
     text = f"{SCHEMA_TYPES[parameter.kind]}{'?' * parameter.is_optional} {parameter.name}"
@@ -91,7 +91,8 @@ def _checked(name: str, tensors: Sequence[Any]) -> list[Any]:
     for x in tensors:
         if not x.is_cpu or x.layout is not torch.strided or x.is_nested:
             raise Error(
-                f"{name}: got a tensor on {x.device} with the layout {x.layout}, expected a dense one on the CPU"
+                f"{name}: got a tensor on {x.device} with the layout {x.layout}, "
+                "expected a dense one on the CPU"
             )
     return [x.resolve_neg() for x in tensors]
 
@@ -114,7 +115,7 @@ class Operator(CustomOpDef):  # type: ignore[misc]
             "tensor" in each.kind for each in self._declared
         ):
             raise Error(
-                f"{function.__name__}: got no named tensor, expected parameters such as `x` or `xs: list[Tensor]`"
+                f"{function.__name__}: got no named tensor, expected one such as `x` or `xs: list[Tensor]`"
             )
         self.label = function.__name__ if function.__name__.isidentifier() else "formula"
         self._takes_only_tensors = all(each.kind == "tensor" for each in self._declared)

@@ -7,8 +7,8 @@ A node goes into the earliest segment that has its inputs:
     b = relu(a)       segment 0
     c = add(d, b)     segment 1
 
-A view belongs to no segment, and is made again wherever it is read. So PyTorch sees the strides and the aliases
-that it would have in eager mode.
+A view belongs to no segment, and is made again wherever it is read. So PyTorch sees the strides and the
+aliases that it would have in eager mode.
 """
 
 from __future__ import annotations
@@ -132,10 +132,10 @@ class _Partition:
     def _base_of(self, node: Any) -> Node:
         while node in self._everywhere:
             node = node.args[0]
-        return node  # type: ignore[no-any-return]
+        return node
 
     def _is_read_outside(self, node: Node, members: set[Node]) -> bool:
-        """By PyTorch or another segment, itself or through views. Our own nodes need no tensor for its size."""
+        """By PyTorch or another segment, itself or through views. Our nodes need no tensor for a size."""
 
         def needs(user: Node) -> bool:
             if user not in self._everywhere:

@@ -44,7 +44,7 @@ def type_of(tensor: Any) -> Type:
 
 @dataclass(frozen=True)
 class Translation:
-    """`formula` takes a tensor for each of `inputs`, and gives those of the node's results that are tensors."""
+    """`formula` takes a tensor for each of `inputs`, and gives the node's results that are tensors."""
 
     inputs: list[Node]
     formula: Callable[..., list[Tensor]]

@@ -383,3 +383,24 @@ def test_a_graph_refuses_what_it_cannot_differentiate():
     g.output("y", g.if_else(g.input("c", [], "bool"), lambda: g.call("Neg", x), lambda: x))
     with pytest.raises(opsmith.Error, match=r"test_gradients.py:\d+.*through control flow"):
         g.differentiate(["x"])
+
+
+def test_the_gradient_of_long_causal_attention_stores_no_scores(capfd):
+    def attention(q, k, v):
+        scores = dsl.matmul(q, k, trans_b=True)
+        weights = dsl.exp(compute(scores.shape, lambda h, i, j: dsl.select(j <= i, scores[h, i, j], -np.inf)))
+        return weights / weights.sum(-1, keepdims=True) @ v
+
+    inputs = [dsl.placeholder([3, 1500, 16]) for _ in range(4)]
+    gradients = dsl.vjp(attention(*inputs[:3]), inputs[:3], inputs[3])
+    schedule = dsl.auto_schedule(gradients)
+    kernel = dsl.build(schedule, tensor_list=[*inputs, *gradients], output_dir=None, print_ir=True)
+    temporaries = [line for line in "".join(capfd.readouterr()).splitlines() if line.startswith("temporary")]
+    assert temporaries and not any("1500, 1500" in line for line in temporaries)
+
+    q, k, v, dy = arrays = RANDOM.standard_normal((4, 3, 1500, 16), np.float32) / 2
+    p = np.tril(np.exp(np.float64(q) @ k.mT))
+    p /= p.sum(-1, keepdims=True)
+    dp = dy @ v.mT
+    ds = p * (dp - (p * dp).sum(-1, keepdims=True))
+    assert_same(kernel.run(*arrays), list(np.float32([ds @ k, ds.mT @ q, p.mT @ dy])))

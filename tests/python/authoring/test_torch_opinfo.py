@@ -1,4 +1,4 @@
-"""The back end on PyTorch's own samples of its operators. `make test` takes a few operators, and test-slow the rest."""
+"""The back end on PyTorch's samples of its operators. `make test` takes a few, and test-slow the rest."""
 
 import pytest
 import torch
@@ -9,9 +9,9 @@ from opsmith.torch import fallbacks
 from opsmith.torch.aten import TRANSLATIONS
 
 MOST_SAMPLES = 12  # Of each operator and dtype, spread evenly. They are compiled together.
-LAYERS = """linear conv1d conv2d conv_transpose2d layer_norm group_norm batch_norm instance_norm rms_norm embedding
-    max_pool2d avg_pool2d avg_pool3d adaptive_avg_pool2d relu gelu silu elu leaky_relu hardswish hardtanh softplus
-    cross_entropy nll_loss mse_loss scaled_dot_product_attention pad normalize"""
+LAYERS = """linear conv1d conv2d conv_transpose2d layer_norm group_norm batch_norm instance_norm rms_norm
+    embedding max_pool2d avg_pool2d avg_pool3d adaptive_avg_pool2d relu gelu silu elu leaky_relu hardswish
+    hardtanh softplus cross_entropy nll_loss mse_loss scaled_dot_product_attention pad normalize"""
 OTHERS = (
     "softmax log_softmax matmul einsum stack split roll tril masked_fill logsumexp std lerp all __getitem__"
 )

@@ -1,4 +1,4 @@
-"""PyTorch's core operators as formulas. Each takes its result's type, and then ATen's arguments by their names.
+"""PyTorch's core operators as formulas. Each takes its result's type, and ATen's arguments by name.
 
 One that raises an `Error`, or lacks an argument, leaves its node to PyTorch.
 """

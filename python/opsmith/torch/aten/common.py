@@ -50,6 +50,11 @@ def element_at(x: Any, indices: Sequence[Any], dtype: str | None = None) -> Any:
     return dsl.cast(x, dtype) if isinstance(x, dsl.Expr | dsl.Dim) else dsl.constant(x, dtype)
 
 
+def computed(shape: Sequence[Any], element: Callable[..., dsl.Expr]) -> Tensor:
+    """`dsl.compute` of one result, which a type checker cannot tell from a formula of untyped arguments."""
+    return dsl.compute(shape, element)
+
+
 def replaced(items: Sequence[Any], axis: int, *new: Any) -> list[Any]:
     axis %= max(len(items), 1)
     return [*items[:axis], *new, *items[axis + 1 :]]

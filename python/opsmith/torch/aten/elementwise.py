@@ -9,7 +9,7 @@ import torch
 from opsmith import dsl
 from opsmith._errors import Error
 from opsmith.dsl import Tensor
-from opsmith.torch.aten.common import Type, element_at, is_float, translates, wide_dtype
+from opsmith.torch.aten.common import Type, computed, element_at, is_float, translates, wide_dtype
 
 OPERANDS = {
     "x",
@@ -51,7 +51,7 @@ def _each(names: str, formula: Callable[..., Any], dtype_for: Callable[..., str]
                 own["condition"] = element_at(own["condition"], i)
             return formula(**own)
 
-        return dsl.compute(out.shape, element)
+        return computed(out.shape, element)
 
 
 def _scaled(other: Any, alpha: Any) -> Any:
@@ -92,7 +92,8 @@ def _divide(x: Any, other: Any, rounding_mode: str | None = None) -> Any:
 
 
 def _power(x: Any, exponent: Any) -> Any:
-    simple = {"0.5": dsl.sqrt, "-0.5": dsl.rsqrt, "1": lambda a: a, "3": lambda a: a * a * a}
+    simple: dict[str, Callable[[Any], Any]] = {"0.5": dsl.sqrt, "-0.5": dsl.rsqrt}
+    simple |= {"1": lambda a: a, "3": lambda a: a * a * a}
     simple |= {"-1": lambda a: 1 / a, "-2": lambda a: 1 / (a * a)} if is_float(x.dtype) else {}
     return simple[str(exponent)](x) if str(exponent) in simple else dsl.pow(x, exponent)
 
@@ -120,7 +121,8 @@ def _of_x(function: Callable[[Any], Any]) -> Callable[..., Any]:
     return lambda x: function(x)
 
 
-for _name in "abs sqrt rsqrt exp expm1 log log1p tanh sigmoid erf sin cos tan asin acos atan sinh cosh asinh acosh atanh".split():  # noqa: SIM905
+_OF_X = "abs sqrt rsqrt exp expm1 log log1p tanh sigmoid erf sin cos tan asin acos atan sinh cosh"
+for _name in (*_OF_X.split(), "asinh", "acosh", "atanh"):
     _each(_name, _of_x(getattr(dsl, _name)))
 for _name in ("floor", "ceil", "trunc", "round"):
     _each(_name, _rounding(getattr(dsl, _name)))
@@ -177,18 +179,16 @@ def _same(out: Type, x: Tensor | None = None, a: Tensor | None = None, dtype: ob
 
 @translates("full", "full_like", "scalar_tensor")
 def _full(out: Type, fill_value: Any = None, s: Any = None, size: object = None, x: object = None) -> Tensor:
-    return dsl.compute(
-        out.shape, lambda *i: element_at(s if fill_value is None else fill_value, i, out.dtype)
-    )
+    return computed(out.shape, lambda *i: element_at(s if fill_value is None else fill_value, i, out.dtype))
 
 
 @translates("arange")
 def _arange(out: Type, end: Any, start: Any = 0, step: Any = 1) -> Tensor:
     if is_float(out.dtype):
-        return dsl.compute(out.shape, lambda i: dsl.cast(i, "float64") * step + start)
+        return computed(out.shape, lambda i: dsl.cast(i, "float64") * step + start)
     if isinstance(start, float) or isinstance(step, float):
         raise Error("got a range of integers with a fraction in it")
-    return dsl.compute(out.shape, lambda i: i * step + start)
+    return computed(out.shape, lambda i: i * step + start)
 
 
 @translates("prims::iota")

@@ -9,7 +9,7 @@ from typing import Any
 from opsmith import dsl
 from opsmith._errors import Error
 from opsmith.dsl import Tensor
-from opsmith.torch.aten.common import Type, element_at, replaced, translates, wide_dtype, widened
+from opsmith.torch.aten.common import Type, computed, element_at, replaced, translates, wide_dtype, widened
 
 
 def _checked(index: Tensor, size: Any, wraps: bool = False) -> Tensor:
@@ -27,7 +27,7 @@ def _at_least_1d(x: Tensor) -> Tensor:
 @translates("embedding")
 def _embedding(out: Type, weight: Tensor, indices: Tensor, **only_for_the_gradient: object) -> Tensor:
     rows = _checked(indices, weight.shape[0])
-    return dsl.compute(out.shape, lambda *i: weight(rows(*i[:-1]), i[-1]))
+    return computed(out.shape, lambda *i: weight(rows(*i[:-1]), i[-1]))
 
 
 @translates("index_select")
@@ -40,7 +40,7 @@ def _index_select(out: Type, x: Tensor, dim: int, index: Tensor) -> Tensor:
 def _gather(out: Type, x: Tensor, dim: int, index: Tensor, sparse_grad: bool) -> Tensor:
     x = _at_least_1d(x)
     own = _checked(_at_least_1d(index), x.shape[dim])
-    return dsl.reshape(dsl.compute(own.shape, lambda *i: x(*replaced(i, dim, own(*i)))), out.shape)
+    return dsl.reshape(computed(own.shape, lambda *i: x(*replaced(i, dim, own(*i)))), out.shape)
 
 
 class _Picks:
@@ -77,14 +77,12 @@ def _index(out: Type, x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
         at |= {axis: element_at(own, i[picks.first : end]) for axis, own in picks.by_axis.items()}
         return x(*(at[axis] for axis in range(x.rank)))
 
-    return dsl.compute(out.shape, element)
+    return computed(out.shape, element)
 
 
 def _scattered(x: Tensor, positions: Sequence[Any], shape: Sequence[Any], values: Tensor, how: str) -> Tensor:
     """`positions` give, for the points of `shape`, one leading coordinate each."""
-    columns = [
-        dsl.compute([*shape, 1], lambda *i, own=own: dsl.cast(own(i[:-1]), "int64")) for own in positions
-    ]
+    columns = [computed([*shape, 1], lambda *i, own=own: dsl.cast(own(i[:-1]), "int64")) for own in positions]
     if x.dtype == "bool" and how == "add":
         how = "max"
     return dsl.scatter_nd(widened(x), dsl.concat(columns, -1), widened(values), how, is_ref=False)
@@ -96,7 +94,7 @@ def _index_put(
 ) -> Tensor:
     picks = _Picks(x, indices)
     order, count = [*picks.by_axis, *picks.others], len(picks.shape)
-    slices = dsl.compute(
+    slices = computed(
         [*picks.shape, *(x.shape[axis] for axis in picks.others)],
         lambda *i: element_at(values, picks.result_indices(i[:count], i[count:]), x.dtype),
     )
@@ -115,10 +113,10 @@ def _scatter(
         raise Error("got an index of another rank, or a tensor of none")
     own = _checked(index, x.shape[dim])
     if src is None and index.shape == tuple(replaced(x.shape, dim, 1)):  # One hot, as a loss's gradient is.
-        return dsl.compute(
+        return computed(
             x.shape, lambda *i: dsl.select(element_at(own, i) == i[dim], element_at(value, i, x.dtype), x(*i))
         )
-    values = dsl.compute(
+    values = computed(
         index.shape, lambda *i: element_at(value if src is None else src(*i), i, wide_dtype(x.dtype))
     )
     positions = replaced([lambda i, axis=axis: i[axis] for axis in range(x.rank)], dim, lambda i: own(*i))

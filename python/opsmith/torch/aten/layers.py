@@ -9,7 +9,7 @@ from typing import Any
 from opsmith import dsl
 from opsmith._errors import Error
 from opsmith.dsl import Tensor
-from opsmith.torch.aten.common import Type, along, element_at, translates, wide_dtype, widened
+from opsmith.torch.aten.common import Type, along, computed, element_at, translates, wide_dtype, widened
 from opsmith.torch.aten.reductions import moments
 
 
@@ -28,7 +28,7 @@ def _addmm(out: Type, x: Tensor, mat1: Tensor, mat2: Tensor, beta: float, alpha:
         bias = element_at(x, i, dtype)
         return scaled if beta == 0 else scaled + (bias if beta == 1 else bias * dsl.constant(beta, dtype))
 
-    return dsl.compute(out.shape, element)
+    return computed(out.shape, element)
 
 
 def _standardised(x: Tensor, axes: Sequence[int], eps: float) -> tuple[Tensor, Tensor, Tensor]:
@@ -75,7 +75,7 @@ def _for_each_head(x: Tensor, heads: Any) -> Tensor:
     if x.shape[1] == heads:
         return widened(x)
     return widened(
-        dsl.compute([x.shape[0], heads, *x.shape[2:]], lambda b, h, *i: x(b, h // (heads // x.shape[1]), *i))
+        computed([x.shape[0], heads, *x.shape[2:]], lambda b, h, *i: x(b, h // (heads // x.shape[1]), *i))
     )
 
 
@@ -95,7 +95,7 @@ def _scores(query: Tensor, key: Tensor, is_causal: bool, mask: Tensor | None, sc
         score = score if mask is None else score + element_at(mask, i, score.dtype)
         return dsl.select(i[3] <= i[2], score, -math.inf) if is_causal else score
 
-    return dsl.compute(product.shape, element)
+    return computed(product.shape, element)
 
 
 @translates("_scaled_dot_product_flash_attention_for_cpu")

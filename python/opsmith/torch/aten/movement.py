@@ -5,7 +5,7 @@ from typing import Any
 
 from opsmith import dsl
 from opsmith.dsl import Tensor
-from opsmith.torch.aten.common import Type, element_at, replaced, translates
+from opsmith.torch.aten.common import Type, computed, element_at, replaced, translates
 
 
 @translates("view", "_unsafe_view", "reshape", "unsqueeze", "squeeze")
@@ -22,7 +22,7 @@ def _permute(out: Type, x: Tensor, dims: Sequence[int]) -> Tensor:
 
 @translates("expand")
 def _expand(out: Type, x: Tensor, size: object, implicit: bool) -> Tensor:
-    return dsl.compute(out.shape, lambda *i: element_at(x, i))
+    return computed(out.shape, lambda *i: element_at(x, i))
 
 
 def _position(index: Any, size: Any) -> Any:
@@ -39,13 +39,13 @@ def _start_of(start: Any, size: Any) -> Any:
 @translates("slice")
 def _slice(out: Type, x: Tensor, dim: int, start: Any, end: Any, step: Any) -> Tensor:
     first = _start_of(start, x.shape[dim])
-    return dsl.compute(out.shape, lambda *i: x(*replaced(i, dim, first + i[dim] * step)))
+    return computed(out.shape, lambda *i: x(*replaced(i, dim, first + i[dim] * step)))
 
 
 @translates("select")
 def _select(out: Type, x: Tensor, dim: int, index: Any) -> Tensor:
     axis, at = dim % x.rank, _start_of(index, x.shape[dim])
-    return dsl.compute(out.shape, lambda *i: x(*i[:axis], at, *i[axis:]))
+    return computed(out.shape, lambda *i: x(*i[:axis], at, *i[axis:]))
 
 
 @translates("slice_scatter")
@@ -57,13 +57,13 @@ def _slice_scatter(out: Type, x: Tensor, src: Tensor, dim: int, start: Any, end:
         is_written = (own >= 0) & (own < src.shape[dim] * step) & (own % step == 0)
         return dsl.select(is_written, dsl.cast(src(*replaced(i, dim, own // step)), x.dtype), x(*i))
 
-    return dsl.compute(out.shape, element)
+    return computed(out.shape, element)
 
 
 @translates("select_scatter")
 def _select_scatter(out: Type, x: Tensor, src: Tensor, dim: int, index: Any) -> Tensor:
     at = _start_of(index, x.shape[dim])
-    return dsl.compute(
+    return computed(
         out.shape, lambda *i: dsl.select(i[dim] == at, dsl.cast(src(*replaced(i, dim)), x.dtype), x(*i))
     )
 
@@ -82,7 +82,7 @@ def _concatenate(out: Type, tensors: Sequence[Tensor], dim: int) -> Tensor:
 @translates("flip")
 def _flip(out: Type, x: Tensor, dims: Sequence[int]) -> Tensor:
     axes = {dim % max(x.rank, 1) for dim in dims}
-    return dsl.compute(
+    return computed(
         out.shape, lambda *i: x(*(x.shape[a] - 1 - own if a in axes else own for a, own in enumerate(i)))
     )
 
@@ -90,7 +90,7 @@ def _flip(out: Type, x: Tensor, dims: Sequence[int]) -> Tensor:
 @translates("repeat")
 def _repeat(out: Type, x: Tensor, repeats: object) -> Tensor:
     extra = len(out.shape) - x.rank
-    return dsl.compute(
+    return computed(
         out.shape, lambda *i: x(*(own % size for own, size in zip(i[extra:], x.shape, strict=True)))
     )
 
@@ -106,4 +106,4 @@ def _pad(out: Type, x: Tensor, pad: Sequence[Any], value: Any) -> Tensor:
             is_inside &= (own >= 0) & (own < size)
         return dsl.select(is_inside, x(*source), element_at(value, i, x.dtype))
 
-    return dsl.compute(out.shape, element)
+    return computed(out.shape, element)

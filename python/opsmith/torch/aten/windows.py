@@ -60,7 +60,7 @@ def _convolution_backward(
     **window: Any,
 ) -> list[Tensor]:
     inputs, cotangent = [widened(x), widened(weight)], widened(grad_output)
-    y = _convolution(Type(cotangent.shape, cotangent.dtype), *inputs, bias=None, **window)
+    y = _convolution(Type(cotangent.shape, cotangent.dtype), inputs[0], inputs[1], None, **window)
     return [*dsl.vjp(y, inputs, cotangent), cotangent.sum([axis for axis in range(x.rank) if axis != 1])]
 
 
