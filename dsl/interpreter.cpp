@@ -517,8 +517,9 @@ std::vector<Array> interpret(const std::vector<Tensor>& results, const std::vect
       Call("interpret", caller).blamed([&] { return evaluate_stages(results, feeds, sizes); });
   // A feed may only be lent, and a scan of no steps hands it back.
   for (Array& array : arrays) {
-    if (std::ranges::any_of(feeds, [&](const Feed& feed) { return feed.array.bytes() == array.bytes(); }))
+    if (std::ranges::any_of(feeds, [&](const Feed& feed) { return feed.array.bytes() == array.bytes(); })) {
       array = array.clone();
+    }
   }
   return arrays;
 }

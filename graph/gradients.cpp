@@ -21,8 +21,9 @@ class GraphDifferentiator {
   Graph run(const std::vector<std::string>& names, Location caller) {
     const int forward_count = static_cast<int>(graph_.nodes.size());
     Values wanted;
-    for (const std::string& name : names)
+    for (const std::string& name : names) {
       depends_[wanted.emplace_back(value_named(name, caller)).node] = true;
+    }
     note_what_depends();
     const Values outputs = graph_.subgraphs[0].outputs;
     for (size_t i = 0; i < outputs.size(); ++i) {
@@ -54,8 +55,9 @@ class GraphDifferentiator {
   Value value_named(const std::string& name, Location caller) const {
     for (int id = 0; id < std::ssize(graph_.nodes); ++id) {
       const Node& node = graph_.nodes[id];
-      if (node.name != name || node.owner != 0 || (node.kind != Node::Kind::parameter && !node.value))
+      if (node.name != name || node.owner != 0 || (node.kind != Node::Kind::parameter && !node.value)) {
         continue;
+      }
       if (!is_float(node.types[0].dtype)) {
         fail_at(caller, "differentiate: `{}`: got {}, which has no gradient, expected floats", name,
                 node.types[0]);
@@ -90,7 +92,7 @@ class GraphDifferentiator {
   }
 
   /// A node of the backward pass that is put down to `forward`.
-  Node behind(const Node& forward, const char* suffix) const {
+  static Node behind(const Node& forward, const char* suffix) {
     return {.name = formatted("{}/{}", forward.name, suffix),
             .impl_mode = forward.impl_mode,
             .scope = forward.scope,
@@ -119,8 +121,9 @@ class GraphDifferentiator {
       node.parents.push_back(cotangents_.at({id, output}));
     }
     if (gradient.outputs.empty()) return;
-    if (forward.kind != Node::Kind::op)
+    if (forward.kind != Node::Kind::op) {
       fail_in(forward, "got a gradient through control flow, expected `select` or `scan` in an operator");
+    }
     for (int input = 0; input < std::ssize(forward.parents); ++input) {
       if (depends(forward.parents[input])) gradient.inputs.push_back(input);
     }

@@ -144,8 +144,9 @@ class Inference {
     std::ranges::transform(carried, carried.begin(), without_contents);
     const auto with_symbols = [&](Types& types) {
       for (const auto& [i, axis, symbol] : resized_axes(node)) {
-        if (i >= types.size() || axis >= types[i].shape.size())
+        if (i >= types.size() || axis >= types[i].shape.size()) {
           fail_in(node, "got the size `{}` for an axis that it does not carry, expected none", symbol);
+        }
         types[i].shape[axis] = Dim(symbol);
       }
     };

@@ -120,6 +120,7 @@ std::vector<Tensor> gradients_in(const NodeFormula& formula, const Node::Gradien
     outputs.push_back(formula.results.at(output));
     cotangents.push_back(present(formula.inputs.at(next++)));
   }
+  inputs.reserve(gradient.inputs.size());
   for (const int input : gradient.inputs) inputs.push_back(present(formula.inputs.at(input)));
   std::vector<Tensor> results;
   std::ranges::transform(vjp(outputs, inputs, cotangents, location), std::back_inserter(results), present);
@@ -153,8 +154,9 @@ NodeFormula formula_of(const Node& node, const std::vector<std::optional<TensorT
     const InquiryScope scope(inquiry);
     formula.results = apply_operator(op, inputs, node.attributes, node.impl_mode, location, label);
     size_t next = input_count;
-    for (const Node::Gradient& gradient : node.gradients)
+    for (const Node::Gradient& gradient : node.gradients) {
       formula.results = gradients_in(formula, gradient, next, location);
+    }
     formula.sources = inquiry.sources;
   } catch (const Error& error) {
     // A check or an operator that it called knows only its own name.

@@ -35,8 +35,9 @@ std::string merging_key(const Node& node) {
   if (node.kind != Kind::op || has_own_sizes(node)) return "";
   std::string key = formatted("{} {}", node.op, node.opset);
   for (const Value& parent : node.parents) key += formatted(" {}.{}", parent.node, parent.output);
-  for (const auto& [outputs, inputs] : node.gradients)
+  for (const auto& [outputs, inputs] : node.gradients) {
     key += formatted(" d[{}]/d[{}]", joined(outputs), joined(inputs));
+  }
   for (const auto& [name, value] : node.attributes) key += formatted(" {}={}", name, value);
   return key;
 }

@@ -112,10 +112,12 @@ Value tensor_input(const ValueInfo& input, const ImportOptions& options, Symbols
                    TypedBuilder& builder, const proto::Graph* branch = nullptr) {
   const DType dtype = dtype_of(input, "input");
   const auto value = options.values.find(input.name);
-  if (value == options.values.end())
+  if (value == options.values.end()) {
     return builder.input(input.name, {dtype, shape_of(input, options, symbols, branch)});
-  if (value->second.dtype() != dtype)
+  }
+  if (value->second.dtype() != dtype) {
     fail("input `{}`: got {}, expected {}", input.name, value->second, dtype);
+  }
   return builder.weight(input.name, value->second);
 }
 
@@ -130,13 +132,14 @@ Item counted_input(const ValueInfo& input, const ImportOptions& options, Symbols
   }
   const Number count = given->second.get(0, Location::unknown());
   if (count == -1 && is_optional_value(input)) return {};
-  if (is_sequence(input) ? !(count >= 0 && count <= most_tensors) : count != 1) {
+  if (is_sequence(input) ? count < 0 || count > most_tensors : count != 1) {
     fail("input `{}`: got {} tensors, expected {}", input.name, count,
          is_sequence(input) ? formatted("0 to {}", most_tensors) : "1");
   }
   Values tensors;
-  while (tensors.size() < count)
+  while (tensors.size() < count) {
     tensors.push_back(tensor_input(element_of(input, tensors.size()), options, symbols, builder));
+  }
   return is_sequence(input) ? Item(tensors) : Item(tensors[0]);
 }
 
@@ -164,7 +167,7 @@ Frame entry_frame(const OnnxModel& model, const ImportOptions& options, TypedBui
     if (is_counted(input) || !input.shape || given_shape(options, input.name)) {
       branches.erase(input.name);
     } else if (!branches.contains(input.name)) {
-      for (const DeclaredSize& size : *input.shape) {
+      for (const DeclaredSize& size : input.shape.value_or(std::vector<DeclaredSize>())) {
         if (size.value < 0 && !size.name.empty()) symbols.named(size.name);
       }
     }
@@ -197,8 +200,9 @@ void add_output(const ValueInfo& info, const Item& item, TypedBuilder& builder) 
          item.is_text ? "strings" : "numbers", info.type);
   }
   if (!is_counted(info)) {
-    if (item.value.is_absent())
+    if (item.value.is_absent()) {
       fail("output `{}`: got a sequence or no value, expected it to be declared as one", info.name);
+    }
     add(info.name, item.value);
     return;
   }
@@ -241,8 +245,9 @@ Graph translated(const OnnxModel& model, const ImportOptions& options, bool may_
   }
   std::set<std::string> seen;
   for (size_t i = 0; i < outputs.size(); ++i) {
-    if (seen.insert(file.graph.outputs[i].name).second)
+    if (seen.insert(file.graph.outputs[i].name).second) {
       add_output(file.graph.outputs[i], outputs[i], builder);
+    }
   }
   if (Values values = builder.graph().subgraphs[0].outputs; !values.empty()) {
     values[0] = builder.with_assumptions_checked(values[0]);

@@ -144,8 +144,9 @@ void register_compute(const std::string& name, nb::handle function, const nb::li
       }
     });
   };
-  if (!options["gradient"].is_none())
+  if (!options["gradient"].is_none()) {
     op.options.gradient = gradient_from(kept_for_good(options["gradient"]), op.parameters);
+  }
   add_operator(op, from_python<bool>(options["replace"], "replace"));
 }
 

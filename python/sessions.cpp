@@ -173,8 +173,9 @@ struct Handle {
   auto spelled_out() const {
     nb::list strings;
     nb::list values;
-    for (const std::string& text : session.metadata().strings)
+    for (const std::string& text : session.metadata().strings) {
       strings.append(nb::bytes(text.data(), text.size()));
+    }
     for (const auto& [name, type, is_output, position, keys] : session.metadata().spelled_out) {
       values.append(nb::make_tuple(name, type, is_output, position, keys));
     }

@@ -478,8 +478,9 @@ class Lowering {
     land(top);
     builder_.leave_branch();
     for (size_t i = 0; i < results.size(); ++i) {
-      if (results[i].buffer != state[i + 1].buffer)
+      if (results[i].buffer != state[i + 1].buffer) {
         store(results[i], builder_.load(state[i + 1].buffer, results[i].type));
+      }
     }
     end_segment();
   }

@@ -61,8 +61,9 @@ std::vector<ValueInfo> with_names_by_branch(std::vector<ValueInfo> inputs, const
   for (ValueInfo& input : inputs) {
     if (!input.shape || !branches.contains(input.name)) continue;
     for (DeclaredSize& size : *input.shape) {
-      if (!size.name.empty())
+      if (!size.name.empty()) {
         size.name += formatted(" in {}", static_cast<const void*>(branches.at(input.name)));
+      }
     }
   }
   return inputs;

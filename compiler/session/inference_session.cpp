@@ -53,8 +53,9 @@ std::string difference_between(const ImportOptions& latest, const ImportOptions&
     }
   }
   for (const auto& [question, answer] : wanted.answers) {
-    if (latest.answers.contains(question) && latest.answers.at(question) != answer)
+    if (latest.answers.contains(question) && latest.answers.at(question) != answer) {
       return formatted("a rank in it depends on {}", question);
+    }
   }
   for (const auto& [name, shape] : wanted.shapes) {
     if (!latest.shapes.contains(name) || latest.shapes.at(name) != shape) {
@@ -253,8 +254,9 @@ class InferenceState {
         compile_or_recall(source(), options, options_.compile, options_.is_quiet ? "" : cause);
     const auto made = std::make_shared<Specialisation>(key_without_answers(options), options,
                                                        with_weights_shared(model, others));
-    if (options_.context.requires_device)
+    if (options_.context.requires_device) {
       made->idle.emplace_back(made->model, options_.context, Location::unknown());
+    }
     ++compile_count;
     const std::scoped_lock lock(mutex_);
     if (recent_.size() == most_specialisations) recent_.pop_back();

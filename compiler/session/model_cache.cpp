@@ -157,8 +157,9 @@ std::string key_of(const ImportOptions& options) {
   for (const auto& [name, value] : options.values) {
     key += formatted("{}:{}={}", name.size(), name, value).append(bytes_of(value));
   }
-  for (const auto& [question, answer] : options.answers)
+  for (const auto& [question, answer] : options.answers) {
     key += formatted("{}:{}?{}", question.size(), question, answer);
+  }
   for (const std::string& question : options.assumed) key += formatted("{}:{}!", question.size(), question);
   return key;
 }

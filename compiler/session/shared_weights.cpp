@@ -17,8 +17,9 @@ Model with_weights_shared(const Model& model, const std::vector<Model>& others) 
   std::unordered_map<const void*, bool> seen;
   for (const Model& other : others) {
     for (const Array& constant : other->constants) {
-      if (seen.emplace(constant.bytes(), true).second)
+      if (seen.emplace(constant.bytes(), true).second) {
         by_size.emplace(constant.byte_size(), Owned(constant, other->constants_owner));
+      }
     }
   }
   const auto shared = std::make_shared<ModelState>();

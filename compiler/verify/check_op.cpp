@@ -188,8 +188,9 @@ class Checker {
     BackwardSignature backward;
     if (refusal_of([&] {
           backward = backward_signature(Call(op_.name, caller_), forward->inputs, forward->results);
-        }))
+        })) {
       return;
+    }
     Formula formula{forward->inputs, backward.gradients};
     formula.inputs.insert(formula.inputs.end(), backward.cotangents.begin(), backward.cotangents.end());
     const int before = report_.gradient_comparisons;
@@ -215,12 +216,14 @@ class Checker {
         std::vector<Feed> feeds = feeds_for(backward, sizes, Sample::ordinary);
         for (size_t i = 0; i < feeds.size(); ++i) {
           Array& array = feeds[i].array;
-          if (array.dtype() == f64 && !bounds_of(i))
+          if (array.dtype() == f64 && !bounds_of(i)) {
             array = random_array(f64, array.shape(), low, high, random_);
+          }
         }
         if (refusal_of(
-                [&] { verdict = compare_with_slopes(outputs, backward.results, feeds, sizes, random_); }))
+                [&] { verdict = compare_with_slopes(outputs, backward.results, feeds, sizes, random_); })) {
           return std::nullopt;
+        }
       }
       if (!verdict.is_finite) continue;
       ++report_.gradient_comparisons;
@@ -268,8 +271,9 @@ class Checker {
     for (const Tensor& input : formula.inputs) {
       const auto bounds = bounds_of(feeds.size());
       std::vector<int64_t> shape = input.shape().evaluate(sizes);
-      for (int64_t& size : shape)
+      for (int64_t& size : shape) {
         size = std::max<int64_t>(size, 0);  // A cotangent's, where the sizes will be refused.
+      }
       feeds.push_back({input, bounds
                                   ? random_array(input.dtype(), shape, bounds->first, bounds->second, random_)
                                   : random_array(input.dtype(), shape, sample, random_)});

@@ -31,6 +31,7 @@ std::vector<Tensor> reducer_as_a_scan(const StageWriter& writer, const Tensor& s
   with_time.insert(with_time.begin(), new_index("i", product_of(extents)));
   Rewriter in_order({box.indices, unflatten(with_time[0], extents)});
   std::vector<Tensor> sequences;
+  sequences.reserve(box.formulas.size());
   for (const Expr& formula : box.formulas) sequences.push_back(writer.map(with_time, in_order(formula)));
   std::vector<Tensor> identity;
   for (const Expr& value : reduce.combiner->identity) identity.push_back(writer.map(indices, value));

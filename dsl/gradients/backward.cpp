@@ -25,8 +25,9 @@ Tensor with_crop_folded(const StageWriter& writer, const Tensor& crop) {
   const auto is_shifted = [](const Dim& position, const Dim& index) {
     return !has_index(position - index) || (position == 0 && extent_of(index) == 1);
   };
-  if (whole->reduction() == nullptr || !at || !std::ranges::equal(*at, crop->indices, is_shifted))
+  if (whole->reduction() == nullptr || !at || !std::ranges::equal(*at, crop->indices, is_shifted)) {
     return crop;
+  }
   Reduce reduce = *whole->reduction();
   reduce.value = Rewriter({whole->indices, *at})(reduce.value);
   Stage cropped = *stage_of(writer.stage(crop.dtype(), crop->indices, reduce));
@@ -68,8 +69,9 @@ class BackwardPass {
   Contributions contributions_of(const Tensor& stage) {
     const StageWriter writer(stage);
     if (const auto results = results_.find(stage_of(stage)); results != results_.end()) {
-      if (stage->as<Recurrence>() != nullptr)
+      if (stage->as<Recurrence>() != nullptr) {
         return through_recurrence(writer, stage, results->second, activity_);
+      }
       const std::vector<Tensor> equal = reducer_as_a_scan(writer, stage);
       std::vector<Tensor> outputs;
       Cotangents cotangents;
@@ -81,8 +83,9 @@ class BackwardPass {
     }
     const std::optional<Cotangent> cotangent = cotangent_of(stage);
     if (!cotangent || stage->formulas().empty()) return {};
-    if (stage->given_gradient && stage->given_gradient->is_result)
+    if (stage->given_gradient && stage->given_gradient->is_result) {
       return by_given_gradient(writer, stage, *cotangent);
+    }
     if (stage->as<Component>() != nullptr) {
       const Tensor& source = tensor_of(stage->value());
       if (const auto* reduce = source->as<GeneralReduce>(); reduce == nullptr || reduce->combiner) {
@@ -121,8 +124,9 @@ class BackwardPass {
     std::vector<Tensor> sources;
     for (const Expr& read : reads_of(stage)) {
       const Tensor& source = tensor_of(read);
-      if (activity_.flows(source) && std::ranges::count(sources, stage_of(source), stage_of) == 0)
+      if (activity_.flows(source) && std::ranges::count(sources, stage_of(source), stage_of) == 0) {
         sources.push_back(source);
+      }
     }
     const Cotangents found = backward(equal, cotangents, sources, /*stops_at_inputs=*/true);
     Contributions all;

@@ -55,8 +55,9 @@ Expr chain_rule(Op op, size_t side, const Expr& g, const Expr& a, const Expr& b,
 /// Whether a 0 stays a 0 on its way to this operand, whatever the operands are.
 bool keeps_zeros(const Expr& node, size_t side) {
   const bool is_scaled = node->op == Op::multiply || node->op == Op::divide;
-  if (is_scaled)
+  if (is_scaled) {
     return node->operands[1 - side]->op == Op::constant && (side == 0 || node->op == Op::multiply);
+  }
   return node->op == Op::add || node->op == Op::subtract || (node->op >= Op::min && node->op <= Op::abs);
 }
 
@@ -64,8 +65,9 @@ void add_facts(const Expr& condition, bool holds, std::vector<Dim>& facts) {
   if (const std::optional<Dim> negative = compared_sizes(condition)) {
     facts.push_back(holds ? -*negative - 1 : *negative);
   } else if (condition->op == Op::bit_not || condition->op == (holds ? Op::bit_and : Op::bit_or)) {
-    for (const Expr& part : condition->operands)
+    for (const Expr& part : condition->operands) {
       add_facts(part, holds != (condition->op == Op::bit_not), facts);
+    }
   }
 }
 
@@ -107,8 +109,9 @@ std::vector<std::pair<Expr, Adjoint>> adjoints_of_reads(const StageWriter& write
   const auto active = activity.active_in({term.formula});
   std::unordered_map<const ExprNode*, Adjoint> adjoints;
   const auto send = [&](const Expr& node, const Adjoint& adjoint) {
-    if (const auto [known, is_new] = adjoints.emplace(node_of(node), adjoint); !is_new)
+    if (const auto [known, is_new] = adjoints.emplace(node_of(node), adjoint); !is_new) {
       accumulate(known->second, adjoint);
+    }
   };
   if (active.contains(node_of(term.formula))) send(term.formula, term.seed);
 

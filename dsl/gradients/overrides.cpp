@@ -8,8 +8,8 @@
 namespace opsmith::detail {
 namespace {
 
-GivenGradient::Tensors inputs_behind(const Tensor& result) {
-  const std::shared_ptr<const GivenGradient>& given = result->given_gradient->rule;
+GivenGradient::Tensors inputs_behind(const Tensor& result,
+                                     const std::shared_ptr<const GivenGradient>& given) {
   GivenGradient::Tensors inputs = given->inputs;
   std::unordered_set<const Stage*> seen;
   for (std::vector<Tensor> waiting = {result}; !waiting.empty();) {
@@ -30,11 +30,14 @@ GivenGradient::Tensors inputs_behind(const Tensor& result) {
 
 /// A gradient is linear in its cotangents, so each result can go alone, with zeros for the others.
 Contributions by_given_gradient(const StageWriter& writer, const Tensor& result, const Cotangent& cotangent) {
-  const GivenGradient& given = *result->given_gradient->rule;
-  const GivenGradient::Tensors inputs = inputs_behind(result);
+  const auto& mark = result->given_gradient;
+  if (!mark) throw InternalError("a stage has no gradient of its own");
+  const GivenGradient& given = *mark->rule;
+  const GivenGradient::Tensors inputs = inputs_behind(result, mark->rule);
   std::vector<Tensor> cotangents;
+  cotangents.reserve(given.results.size());
   for (const auto& [shape, dtype] : given.results) cotangents.push_back(writer.zeros(shape, dtype));
-  cotangents[result->given_gradient->number] = writer.map(
+  cotangents[mark->number] = writer.map(
       result.shape(), [&](const auto& i) { return cast(element(cotangent.tensor, i), result.dtype()); });
 
   Call call(given.label + "'s gradient", given.location);

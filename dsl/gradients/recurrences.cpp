@@ -118,8 +118,10 @@ ScanCotangents undone(const StageWriter& writer, const Scanning& forward) {
   Scanned back = run();
   // A state that one step masks is masked in the step before.
   const auto is_masked_state = [](const std::optional<Cotangent>& each) { return each && each->is_masked; };
-  if (std::ranges::any_of(std::span(found).first(states), is_masked_state) && !std::exchange(is_masked, true))
+  if (std::ranges::any_of(std::span(found).first(states), is_masked_state) &&
+      !std::exchange(is_masked, true)) {
     back = run();
+  }
 
   ScanCotangents all;
   for (size_t i = 0; i < totals.size(); ++i) {
@@ -145,8 +147,9 @@ bool needs_checkpoints(const Scanning& forward) {
     double total = 0;
     for (const Tensor& tensor : tensors) {
       double count = 1;
-      for (const Dim& size : std::span(tensor.shape()).subspan(first_axis))
+      for (const Dim& size : std::span(tensor.shape()).subspan(first_axis)) {
         count *= static_cast<double>(size.constant().value_or(unknown_size));
+      }
       total += count;
     }
     return total;
@@ -182,8 +185,9 @@ ScanCotangents undone_by_chunks(const StageWriter& writer, const Scanning& forwa
   Scanning outer = forward;
   for (Tensor& sequence : outer.sequences) sequence = chunked(sequence, /*fills_with_zeros=*/false);
   for (std::optional<Cotangent>& cotangent : outer.of_emitted) {
-    if (cotangent)
+    if (cotangent) {
       cotangent = {chunked(cotangent->tensor, /*fills_with_zeros=*/true), cotangent->is_masked || !is_even};
+    }
   }
   outer.sequences.push_back(
       chunked(writer.map(new_indices({length}), constant(1, boolean)), /*fills_with_zeros=*/true));
@@ -278,8 +282,10 @@ class OpenedRecurrence {
   }
 
   void capture(const Tensor& source) {
-    if (outside_.contains(stage_of(source)) && std::ranges::count(captured, stage_of(source), stage_of) == 0)
+    if (outside_.contains(stage_of(source)) &&
+        std::ranges::count(captured, stage_of(source), stage_of) == 0) {
       captured.push_back(source);
+    }
   }
 
   const Recurrence& body_;

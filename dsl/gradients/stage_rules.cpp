@@ -53,6 +53,7 @@ std::vector<Differentiand> shared_out(Op combine, const FoldedTerms& terms, cons
                       : combine == Op::multiply ? share_of_product(terms, dtype)
                                                 : share_of_extreme(terms, result, dtype);
   std::vector<Differentiand> all;
+  all.reserve(terms.parts.size());
   for (const Part& part : terms.parts) {
     all.push_back({.domain = part.domain,
                    .formula = part.value,
@@ -156,8 +157,9 @@ std::vector<Differentiand> differentiands_of(const StageWriter& writer, const Te
     return {{{indices}, scan->value, {summed_from_the_end(writer, g, scan->axis, indices), is_masked}}};
   }
   const auto* join = stage->as<Join>();
-  if (join == nullptr)
+  if (join == nullptr) {
     return {{{indices}, stage->value(), {element(g, indices), is_masked}, element(stage, indices)}};
+  }
   std::vector<Differentiand> pieces;
   Dim start;
   for (size_t i = 0; i < join->pieces.size(); ++i) {

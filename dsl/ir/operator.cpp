@@ -107,10 +107,12 @@ std::shared_ptr<GivenGradient> gradient_given_by(const Call& call, const Operato
   Attributes attributes;
   for (size_t i = 0; i < arguments.size(); ++i) {
     const OpParameter& parameter = op.parameters[i];
-    if (const std::optional<Attribute>& value = arguments[i].attribute)
+    if (const std::optional<Attribute>& value = arguments[i].attribute) {
       attributes.emplace(parameter.name, *value);
-    if (parameter.is_input() && !parameter.type.is_list && arguments[i].tensors.empty())
+    }
+    if (parameter.is_input() && !parameter.type.is_list && arguments[i].tensors.empty()) {
       given->inputs.emplace_back();
+    }
     for (Tensor& input : arguments[i].tensors) {
       given->inputs.emplace_back(input);
       input = marked(call, input, {given, false, given->inputs.size() - 1});

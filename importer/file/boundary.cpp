@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <ranges>
 
 #include "opsmith/base/text.h"
 
@@ -25,15 +26,14 @@ std::vector<std::string> strings_in(const OnnxFile& file) {
 
 /// Those of the `ZipMap` that makes an output.
 std::vector<int64_t> keys_of(const OnnxFile& file, proto::Text output) {
-  const std::vector<proto::Node>& nodes = file.graph.nodes;
-  for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
-    if (node->outputs != std::vector{output}) continue;
-    if (node->op == "Identity" && node->inputs.size() == 1) output = node->inputs[0];
-    for (const auto& [name, attribute] : node->op == "ZipMap" ? node->attributes : proto::Attributes()) {
+  for (const proto::Node& node : file.graph.nodes | std::views::reverse) {
+    if (node.outputs != std::vector{output}) continue;
+    if (node.op == "Identity" && node.inputs.size() == 1) output = node.inputs[0];
+    for (const auto& [name, attribute] : node.op == "ZipMap" ? node.attributes : proto::Attributes()) {
       const Array keys = file.array_of(name, attribute);
       if (keys.size() > 0) return {keys.data<int64_t>(), keys.data<int64_t>() + keys.size()};
     }
-    if (node->op != "Identity") break;
+    if (node.op != "Identity") break;
   }
   return {};
 }
@@ -60,8 +60,9 @@ ValueInfo element_of(const ValueInfo& info, size_t position) {
   element.name = formatted("{}[{}]", info.name, position);
   element.type = info.type.substr(std::min(info.type.rfind("tensor("), info.type.size()));
   element.type.resize(element.type.find(')') + 1);
-  for (size_t axis = 0; element.shape && axis < element.shape->size(); ++axis)
+  for (size_t axis = 0; element.shape && axis < element.shape->size(); ++axis) {
     (*element.shape)[axis].name.clear();
+  }
   return element;
 }
 

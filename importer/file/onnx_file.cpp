@@ -201,13 +201,15 @@ Array stored_elements(const OnnxFile& file, const proto::Tensor& tensor, const A
 Array positions_of(const OnnxFile& file, const std::vector<proto::Text>& strings,
                    const std::vector<int64_t>& shape) {
   std::vector<Number> positions;
+  positions.reserve(strings.size());
   for (const proto::Text text : strings) positions.push_back(file.position_of(text));
   return Array::of(i64, shape, positions, Location::unknown());
 }
 
 Array elements_of(const OnnxFile& file, const proto::Tensor& tensor) {
-  if (const auto given = file.given_tensors.find(tensor.name); given != file.given_tensors.end())
+  if (const auto given = file.given_tensors.find(tensor.name); given != file.given_tensors.end()) {
     return given->second;
+  }
   if (tensor.element_type == proto::string_type) return positions_of(file, tensor.strings, tensor.shape);
   const DType dtype = ops::onnx::dtype_from(tensor.element_type);
   if (const std::vector<proto::Tensor>& parts = tensor.sparse_parts; !parts.empty()) {

@@ -119,12 +119,14 @@ std::vector<DeclaredSize> parse_shape(Text message) {
 /// The dtype and the shape are those of the innermost tensors.
 void parse_type(Text message, ValueInfo& info, int depth = 0) {
   enum Kind : uint8_t { tensor = 1, sequence = 4, map = 5, sparse = 8, optional = 9 };
-  if (depth > deepest_nesting)
+  if (depth > deepest_nesting) {
     fail("got types nested more than {0} deep, expected at most {0}", deepest_nesting);
+  }
   for_each_field(message, [&](const Field& kind) {
     if (kind.number == sparse) info.type = "sparse_tensor";
-    if (kind.number != tensor && kind.number != sequence && kind.number != map && kind.number != optional)
+    if (kind.number != tensor && kind.number != sequence && kind.number != map && kind.number != optional) {
       return;
+    }
     int64_t element_type = 0;  // Or that of a map's keys.
     for_each_field(kind.text(), [&](const Field& field) {
       if (field.number == 1 && (kind.number == tensor || kind.number == map)) {
@@ -136,8 +138,9 @@ void parse_type(Text message, ValueInfo& info, int depth = 0) {
       }
     });
     const std::string name = ops::onnx::element_type_name(element_type);
-    if (kind.number == tensor)
+    if (kind.number == tensor) {
       info.dtype = element_type == string_type ? i64 : ops::onnx::supported_dtype(element_type);
+    }
     info.type = kind.number == tensor ? formatted("tensor({})", name)
                 : kind.number == map
                     ? formatted("map({},{})", name, info.type)
@@ -201,8 +204,9 @@ void add_attribute(Text message, Attributes& attributes, int depth) {
                                         : opsmith::Attribute(items.empty() ? T() : items.back());
   };
   if (type == one_int || type == ints) set(integers);
-  if (type == one_string || type == strings)
+  if (type == one_string || type == strings) {
     set(std::vector<std::string>(attribute.strings.begin(), attribute.strings.end()));
+  }
   if (type == one_float || type == floats) {
     std::vector<float> values(float_bits.size());
     for (size_t i = 0; i < values.size(); ++i) values[i] = std::bit_cast<float>(float_bits[i]);

@@ -24,14 +24,16 @@ Number value_under(const Expr& node, const Sizes& sizes) {
 std::pair<std::string, ShapeQuestion> question_about(const Expr& condition,
                                                      const std::map<std::string, SizePlace>& places) {
   std::string text = to_string(condition);
-  for (const auto& [symbol, place] : places)
+  for (const auto& [symbol, place] : places) {
     text += formatted(", where {} is axis {} of `{}`", symbol, place.axis, place.input);
+  }
   return {text, [condition, places](const std::map<std::string, Array>& inputs) -> std::optional<bool> {
             Sizes sizes;
             for (const auto& [symbol, place] : places) {
               const auto input = inputs.find(place.input);
-              if (input == inputs.end() || place.axis >= std::ssize(input->second.shape()))
+              if (input == inputs.end() || place.axis >= std::ssize(input->second.shape())) {
                 return std::nullopt;
+              }
               sizes[symbol] = input->second.shape()[place.axis];
             }
             return value_under(condition, sizes) != 0;

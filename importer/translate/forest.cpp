@@ -187,15 +187,17 @@ class ForestBuilder {
 
 void check_tree_node(const TreeNode& node, int64_t targets) {
   constexpr int64_t most_features = most_entries / 2;
-  if (node.feature < 0 || node.feature >= most_features)
+  if (node.feature < 0 || node.feature >= most_features) {
     fail("got the feature {}, expected one of the input's", node.feature);
+  }
   if (node.test != TreeTest::LEAF &&
       std::ranges::any_of(node.values, [](Number value) { return std::isnan(value); })) {
     fail("got a threshold that is NaN, expected a number");
   }
   for (const auto& [target, weight] : node.weights) {
-    if (target < 0 || target >= targets)
+    if (target < 0 || target >= targets) {
       fail("got the target or class {}, expected one below {}", target, targets);
+    }
   }
 }
 

@@ -70,8 +70,9 @@ SequenceLayout SequenceLayout::for_elements(const std::vector<TensorType>& types
     });
     layout.empty_shape.push_back(varies ? 0 : first[axis].constant().value_or(0));
     if (!varies) continue;
-    if (!layout.is_stacked)
+    if (!layout.is_stacked) {
       fail("got a sequence whose tensors may differ along two axes, expected one at most");
+    }
     layout.axis = axis;
     layout.is_stacked = false;
   }

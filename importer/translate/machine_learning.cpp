@@ -16,8 +16,9 @@ struct Entries {
 
 Entries entries_among(const NodeInHand& node, const std::vector<std::string>& names) {
   for (const std::string& name : names) {
-    if (const std::optional<Array> array = node.array(name); array && array->size() > 0)
+    if (const std::optional<Array> array = node.array(name); array && array->size() > 0) {
       return {*array, node.has_strings(name)};
+    }
   }
   fail("got none of [{}], expected one", joined(names));
 }
@@ -27,8 +28,9 @@ Number default_for(const NodeInHand& node, const Entries& values) {
                           : is_float(values.array.dtype()) ? "default_float"
                                                            : "default_int64";
   for (const std::string& name : {std::string("default_tensor"), own}) {
-    if (const std::optional<Array> given = node.array(name); given && given->size() == 1)
+    if (const std::optional<Array> given = node.array(name); given && given->size() == 1) {
       return given->get(0);
+    }
   }
   if (values.is_text) return node.translator.file().position_of(unused_label);
   return is_float(values.array.dtype()) ? -0.0 : -1;
@@ -38,10 +40,12 @@ Number default_for(const NodeInHand& node, const Entries& values) {
 Items look_up_in(const NodeInHand& node, const Entries& keys, const Entries& values) {
   TypedBuilder& builder = node.builder;
   const Value x = node.input(0);
-  if (keys.array.size() != values.array.size())
+  if (keys.array.size() != values.array.size()) {
     fail("got {} keys and {} values, expected as many", keys.array.size(), values.array.size());
-  if (keys.is_text != node.inputs[0].is_text)
+  }
+  if (keys.is_text != node.inputs[0].is_text) {
     fail("got strings as only one of the input and the keys, expected both or neither");
+  }
   const Number otherwise = default_for(node, values);
   Number of_nan = otherwise;
   std::map<Number, Number> pairs;

@@ -51,11 +51,13 @@ Items erase(const NodeInHand& node) {
 
 Items at(const NodeInHand& node) {
   TypedBuilder& builder = node.builder;
-  if (const std::optional<JoinedSequence> joined = first_input(node).joined)
+  if (const std::optional<JoinedSequence> joined = first_input(node).joined) {
     return {joined->at(builder, node.input(1))};
+  }
   const Values sequence = node.sequence_input(0);
-  if (builder.known(node.input(1)) || builder.iterations().empty())
+  if (builder.known(node.input(1)) || builder.iterations().empty()) {
     return {sequence[position_in(node, 1, sequence, 0)]};
+  }
   std::vector<TensorType> types;
   for (const Value& element : sequence) types.push_back(builder.type(element));
   const SequenceLayout layout = SequenceLayout::for_elements(types, [](const Dim&) { return false; });

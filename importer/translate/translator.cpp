@@ -57,8 +57,9 @@ Expansion expansion_for(const proto::Node& node) {
   }
   static const Expansions standard = [] {
     Expansions merged = {{"Constant", constant_node}};
-    for (Expansions some : {branch_expansions(), loop_expansions(), sequence_expansions()})
+    for (Expansions some : {branch_expansions(), loop_expansions(), sequence_expansions()}) {
       merged.merge(some);
+    }
     return merged;
   }();
   static const Expansions machine_learning = machine_learning_expansions();
@@ -211,8 +212,9 @@ Value NodeInHand::input(size_t position) const {
 }
 
 Values NodeInHand::sequence_input(size_t position) const {
-  if (position >= inputs.size() || !inputs[position].is_sequence())
+  if (position >= inputs.size() || !inputs[position].is_sequence()) {
     fail("input {}: got no sequence, expected one", position);
+  }
   return inputs[position].list(builder);
 }
 

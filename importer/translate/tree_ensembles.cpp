@@ -24,7 +24,7 @@ class Column {
   Column(const NodeInHand& node, const std::string& name, std::optional<int64_t> count = std::nullopt,
          bool may_be_empty = false)
       : array_(node.array(name).value_or(node.array(name + "_as_tensor").value_or(Array(i64, {0})))) {
-    if (count && size() != *count && !(may_be_empty && size() == 0)) {
+    if (count && size() != *count && (size() > 0 || !may_be_empty)) {
       fail("`{}`: got {} entries, expected {}", name, size(), *count);
     }
   }
@@ -64,8 +64,9 @@ Trees numbered_trees(const NodeInHand& node, const std::string& kind) {
   }
   const auto place_of = [&](int64_t tree, int64_t id) {
     const auto found = places.find({tree, id});
-    if (found == places.end())
+    if (found == places.end()) {
       fail("got a reference to node {} of tree {}, expected one that the tree has", id, tree);
+    }
     return found->second;
   };
   for (int64_t i = 0; i < count; ++i) {
@@ -101,20 +102,23 @@ Trees indexed_trees(const NodeInHand& node) {
   const Column weights(node, "leaf_weights", targets.size());
   const auto place_of = [&](int64_t id, bool is_leaf) {
     const int64_t limit = is_leaf ? targets.size() : count;
-    if (id < 0 || id >= limit)
+    if (id < 0 || id >= limit) {
       fail("got a reference to {} {}, expected one below {}", is_leaf ? "leaf" : "node", id, limit);
+    }
     return static_cast<size_t>(is_leaf ? count + id : id);
   };
 
   Trees all{std::vector<TreeNode>(count)};
   for (int64_t i = 0, member = 0; i < count; ++i) {
-    if (modes.integer(i) < 0 || modes.integer(i) >= static_cast<int>(TreeTest::LEAF))
+    if (modes.integer(i) < 0 || modes.integer(i) >= static_cast<int>(TreeTest::LEAF)) {
       fail("got the mode {}, expected 0 to 6", modes.integer(i));
+    }
     TreeNode& own = all.nodes[i] = {
         static_cast<TreeTest>(modes.integer(i)), features.integer(i), {splits[i]}, of_nan[i] != 0};
     if (own.test != TreeTest::BRANCH_MEMBER) continue;
-    for (own.values.clear(); member < members.size() && !std::isnan(members[member]); ++member)
+    for (own.values.clear(); member < members.size() && !std::isnan(members[member]); ++member) {
       own.values.push_back(members[member]);
+    }
     ++member;
   }
   for (const auto& [side, child] :
@@ -123,19 +127,22 @@ Trees indexed_trees(const NodeInHand& node) {
     const Column are_leaves(node, formatted("nodes_{}leafs", side), count);
     for (int64_t i = 0; i < count; ++i) all.nodes[i].*child = place_of(ids.integer(i), are_leaves[i] != 0);
   }
-  for (int64_t i = 0; i < targets.size(); ++i)
+  for (int64_t i = 0; i < targets.size(); ++i) {
     all.nodes.push_back({.weights = {{targets.integer(i), weights[i]}}});
+  }
   const Column roots(node, "tree_roots");
-  for (int64_t i = 0; i < roots.size(); ++i)
+  for (int64_t i = 0; i < roots.size(); ++i) {
     all.roots.push_back(place_of(roots.integer(i), /*is_leaf=*/false));
+  }
   return all;
 }
 
 Value scores_of_trees(const NodeInHand& node, const Trees& trees, int64_t targets, int aggregate,
                       const std::optional<Array>& base) {
   TypedBuilder& builder = node.builder;
-  if (aggregate < 0 || aggregate >= std::ssize(aggregates))
+  if (aggregate < 0 || aggregate >= std::ssize(aggregates)) {
     fail("`aggregate_function`: got {}, expected 0 to 3", aggregate);
+  }
   const Number identity = aggregates[aggregate] == "MIN"   ? INFINITY
                           : aggregates[aggregate] == "MAX" ? -INFINITY
                                                            : 0;

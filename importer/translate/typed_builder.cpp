@@ -238,8 +238,9 @@ int TypedBuilder::loop_body(const Values& carried, const Body& body, Resizing re
   bool has_learnt = false;
   const auto checked_body = [&](const Values& arguments) {
     for (size_t i = 0; i < resized.size(); ++i) {
-      for (const std::string& symbol : resized[i])
+      for (const std::string& symbol : resized[i]) {
         binders_[symbol] = {arguments[i + 1].node, {arguments[i + 1]}};
+      }
     }
     Values outputs;
     in_iteration(arguments[0], [&] { outputs = body(arguments); });
@@ -283,8 +284,9 @@ Values TypedBuilder::loop(Value max_trip_count, Value condition, const Values& c
             .resized = resized_.at(body)};
   node.parents.insert(node.parents.end(), carried.begin(), carried.end());
   node.types.erase(node.types.begin());
-  for (size_t i = 0; i < carried.size(); ++i)
+  for (size_t i = 0; i < carried.size(); ++i) {
     node.types[i] = type({graph_.subgraphs[body].parameters[i + 1]});
+  }
   node.stacked = static_cast<int>(node.types.size() - carried.size());
   for (TensorType& stack : std::span(node.types).last(node.stacked)) {
     if (is_sized_within(stack.shape, body)) {
@@ -367,16 +369,18 @@ int64_t TypedBuilder::decided(const Dim& size, const std::string& reason) const 
 
 bool TypedBuilder::holds(Value condition, const std::string& reason) {
   const SharedContents contents = type(condition).contents;
-  if (!contents || !contents->is_complete() || known(condition))
+  if (!contents || !contents->is_complete() || known(condition)) {
     return decided(condition, reason).get(0) != 0;
+  }
   const std::vector<std::string> symbols = contents->symbols();
   std::map<std::string, SizePlace> places;
   for (const int id : graph_.subgraphs[0].parameters) {
     const Shape shape = type({id}).shape;
     for (int axis = 0; axis < shape.rank(); ++axis) {
       const std::string symbol = to_string(shape[axis]);
-      if (std::ranges::count(symbols, symbol) > 0)
+      if (std::ranges::count(symbols, symbol) > 0) {
         places.emplace(symbol, SizePlace{graph_.nodes[id].name, axis});
+      }
     }
   }
   std::string question = formatted("`{}`", graph_.nodes[condition.node].name);

@@ -27,7 +27,7 @@ Tensor similarities(const Tensor& x, const Tensor& support_vectors, int64_t coun
       return exp(-parameters[0] * sum(gap * gap, k));
     });
   }
-  const Tensor products = matmul(samples, vectors, {.trans_b = true});
+  Tensor products = matmul(samples, vectors, {.trans_b = true});
   if (kernel == SvmKernel::LINEAR) return products;
   return each((parameters[0] * products) + parameters[1],
               [&](const Expr& y) { return kernel == SvmKernel::POLY ? pow(y, parameters[2]) : tanh(y); });

@@ -79,8 +79,9 @@ const auto product_of_fields_op = define_extension("MatMulNBits", product_of_fie
 
 /// The values of bitsandbytes' codes: a float of four bits, or the quantiles of a normal distribution.
 Tensor code_book(int quant_type) {
-  if (quant_type != 0 && quant_type != 1)
+  if (quant_type != 0 && quant_type != 1) {
     refuse("quant_type", std::to_string(quant_type), "0 for FP4 or 1 for NF4");
+  }
   if (quant_type == 1) {
     return constant(
         Array::of(f32, {16},
@@ -91,8 +92,9 @@ Tensor code_book(int quant_type) {
   }
   std::vector<Number> values;
   for (const Number sign : {1, -1}) {
-    for (const Number twelfths : {0.0, 0.0625, 8.0, 12.0, 4.0, 6.0, 2.0, 3.0})
+    for (const Number twelfths : {0.0, 0.0625, 8.0, 12.0, 4.0, 6.0, 2.0, 3.0}) {
       values.push_back(sign * twelfths / 12);
+    }
   }
   return constant(Array::of(f32, {16}, values));
 }

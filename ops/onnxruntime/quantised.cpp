@@ -102,8 +102,9 @@ const auto quantised_pool_op = define_extension("QLinearAveragePool", quantised_
 
 /// Each piece comes with its scale and its zero point.
 Tensor quantised_concat(const Tensor& scale, const Tensor& zero, const Tensors& triples, int axis) {
-  if (triples.empty() || triples.size() % 3 != 0)
+  if (triples.empty() || triples.size() % 3 != 0) {
     refuse("inputs", std::to_string(triples.size()), "three for each piece");
+  }
   Tensors pieces;
   for (size_t i = 0; i < triples.size(); i += 3) {
     pieces.push_back(

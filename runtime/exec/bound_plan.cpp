@@ -106,8 +106,9 @@ void BoundPlan::place_blocks(const BoundPlan* earlier, bool leaves_room) {
   for (size_t i = 0; i < blocks.size(); ++i) {
     int64_t& bytes = block_bytes_[i];
     if (blocks[i].last_step < blocks[i].first_step) bytes = 0;
-    if (i < kept)
+    if (i < kept) {
       bytes = bytes <= earlier->block_bytes_[i] ? earlier->block_bytes_[i] : checked_multiply(bytes, 2);
+    }
     blocks[i].bytes = bytes;
   }
   const bool is_as_before =

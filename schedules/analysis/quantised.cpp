@@ -36,11 +36,12 @@ std::optional<Quantised> as_small_integer(const Expr& value, const std::vector<D
   const bool is_sum = (value->op == Op::add || value->op == Op::subtract) && value.dtype() == i32 &&
                       !uses_any(operands[1], axes) && range_of(operands[1]).fits(i16);
   std::optional<Quantised> parts;
-  if (is_sum && (parts = as_small_integer(operands[0], axes))) {
-    parts->offset = (value->op == Op::add ? plus : minus)(parts->offset, operands[1]);
-  } else if (value->op == Op::select && operands[2]->op == Op::constant &&
-             (parts = as_small_integer(operands[1], axes))) {
-    parts = padded(*parts, operands[0], cast(operands[2], i32));
+  if (is_sum) {
+    parts = as_small_integer(operands[0], axes);
+    if (parts) parts->offset = (value->op == Op::add ? plus : minus)(parts->offset, operands[1]);
+  } else if (value->op == Op::select && operands[2]->op == Op::constant) {
+    parts = as_small_integer(operands[1], axes);
+    if (parts) parts = padded(*parts, operands[0], cast(operands[2], i32));
   }
   if (!parts) parts = Quantised{cast(value, i32)};
   parts->integer = cast(value, i32);
@@ -111,9 +112,9 @@ std::optional<Quantised> as_quantised(const Expr& factor, const std::vector<Dim>
     parts = as_small_integer(cast(rest, i32), axes);
   } else if (rest->op == Op::add || rest->op == Op::subtract) {
     parts = as_shifted(rest, axes);
-  } else if (rest->op == Op::select && operands[2]->op == Op::constant && operands[2]->value == 0 &&
-             (parts = as_quantised(operands[1], axes))) {
-    parts = padded(*parts, operands[0], constant(0, i32));
+  } else if (rest->op == Op::select && operands[2]->op == Op::constant && operands[2]->value == 0) {
+    parts = as_quantised(operands[1], axes);
+    if (parts) parts = padded(*parts, operands[0], constant(0, i32));
   }
   if (parts) parts->scales.insert(parts->scales.end(), scales.begin(), scales.end());
   return parts;

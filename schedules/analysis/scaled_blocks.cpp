@@ -7,8 +7,9 @@ std::optional<ScaledBlocks> as_scaled_blocks(const Expr& weights, const Expr& ac
   constexpr Interval codes_of_4_bits{0, 15};
   const int64_t terms = count_of(k_axes).constant().value_or(0);
   for (const int64_t size : {32, 16}) {
-    if (activations->op != Op::multiply || activations.dtype() != f32 || terms <= size || terms % size != 0)
+    if (activations->op != Op::multiply || activations.dtype() != f32 || terms <= size || terms % size != 0) {
       continue;
+    }
     const Dim block = new_index("k", terms / size);
     const Dim term = new_index("k", size);
     Rewriter split({k_axes, unflatten((block * size) + term, extents_of(k_axes))});

@@ -62,6 +62,7 @@ LoopNest side_by_side(const std::vector<LoopNest>& nests) {
     const std::vector<Dim> grid = std::exchange(nest.grid, {});
     const std::vector<Dim> point = unflatten(task, extents_of(grid));
     std::vector<CheckedIndex> indices;
+    indices.reserve(grid.size());
     for (size_t i = 0; i < grid.size(); ++i) indices.push_back({grid[i], point[i]});
     const Body body = where_in_range(indices, as_part_of(together, nest));
     together.body = together.body + if_at_most(task + 1, count_of(grid), [&] { return Body(body); });

@@ -46,8 +46,9 @@ class ScaleFolder {
     const bool is_constant =
         given_.contains(stage_of(original)) || (stage.as<Map>() != nullptr && is_of_constants(stage.value()));
     std::optional<ScaledSum> sum;
-    if (may_fold && !is_constant)
+    if (may_fold && !is_constant) {
       sum = stage.as<Map>() != nullptr ? as_scaled_sum(stage.value(), stage) : as_plain_sum(stage);
+    }
     if (sum && sum->scale && !loads_in({*sum->scale}).empty()) stage.body = Map{folded(*sum, stage)};
     const bool is_passed_on =
         readers_[stage_of(original)] == 1 && !stage.is_fence && stage.requirements.empty();
@@ -104,8 +105,9 @@ class ScaleFolder {
     const Expr operand = Rewriter({map.indices, sum->sum.indices})(*other);
     if (!own_axes(operand, sum->weights, without_units(sum->sum.indices)).empty()) return std::nullopt;
     if (value->op == Op::multiply || value->op == Op::divide) sum->multiply(value->op, operand);
-    if (value->op == Op::add || value->op == Op::subtract)
+    if (value->op == Op::add || value->op == Op::subtract) {
       sum->add(value->op == Op::add ? operand : -operand);
+    }
     return sum;
   }
 

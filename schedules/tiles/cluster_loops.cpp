@@ -65,8 +65,9 @@ class ClusterLoops {
       const bool is_masked = columns && masked_ && masked_->axes.contains(part.draft);
       if (!is_masked) group = simplify_axes(std::move(group));  // Its columns have to stay one axis.
       if (packs_once_ && shares_b(cluster, part)) group = with_b_packed_once(std::move(group));
-      if (is_masked)
+      if (is_masked) {
         group = simplify_axes(columns->restricted(std::move(group), masked_->axes.at(part.draft)));
+      }
       fusion_.parts.push_back(std::move(group));
     }
     share_scratch();

@@ -70,8 +70,8 @@ class FewRows {
     scores.outer_writes = {in_block(scores_.matrix)};
     add_part(scores);
 
-    std::optional<Expr> weight;
-    if (softmax_ && !(weight = add_softmax(*softmax_))) return std::nullopt;
+    const std::optional<Expr> weight = softmax_ ? add_softmax(*softmax_) : std::nullopt;
+    if (softmax_ && !weight) return std::nullopt;
     add_mix(weight);
     fusion_.rule = "attention, piece by piece";
     return fusion_;
@@ -139,8 +139,9 @@ class FewRows {
     const Write weights{new_buffer("weights", factors->outer.dtype(), count_of(axes)),
                         flatten(axes, extents_of(axes)), factors->outer};
     pieces->all().inner_writes = {weights};
-    if (std::ranges::count(pieces->all().inputs(), stage_of(scores_.matrix.buffer), stage_of) > 0)
+    if (std::ranges::count(pieces->all().inputs(), stage_of(scores_.matrix.buffer), stage_of) > 0) {
       return std::nullopt;
+    }
     fusion_.sequel.push_back(simplify_axes(pieces->all()));
     return load(weights.buffer, weights.offset);
   }
@@ -188,8 +189,9 @@ std::optional<TileFusion> in_pieces(const Cluster& cluster, const std::optional<
   std::vector<size_t> drafts;
   for (const Part& part : cluster.parts() | std::views::reverse) drafts.push_back(part.draft);
   const size_t last = flow.work(drafts[1]).matmul ? 1 : 2;
-  if (last >= drafts.size() || !flow.work(drafts[0]).matmul || (masked && masked->scores != drafts[0]))
+  if (last >= drafts.size() || !flow.work(drafts[0]).matmul || (masked && masked->scores != drafts[0])) {
     return std::nullopt;
+  }
   const Group& mix = flow.group(drafts[last]);
   const std::optional<Matmul>& matmul = flow.work(drafts[last]).matmul;
   if (!matmul || matmul->is_pairwise || matmul->b_is_packed || matmul->k.size() != 1 ||
@@ -218,8 +220,9 @@ std::optional<TileFusion> in_pieces(const Cluster& cluster, const std::optional<
       FewRows(producers.back(), last == 2 ? std::optional(producers[0]) : std::nullopt, mix, *matmul, *digits)
           .write(masked);
   if (!fusion) return std::nullopt;
-  for (const size_t draft : std::span(drafts).subspan(last + 1))
+  for (const size_t draft : std::span(drafts).subspan(last + 1)) {
     fusion->sequel.push_back(simplify_axes(flow.group(draft)));
+  }
   return fusion;
 }
 

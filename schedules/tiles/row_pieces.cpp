@@ -117,13 +117,14 @@ std::optional<Expr> RowPieces::sum_in_pieces(const Reduction& sum) {
     asked = peak;
     return constant(0, boolean);
   });
-  for (const Peak& peak : peaks_)
+  for (const Peak& peak : peaks_) {
     deny.replace(peak.reduction.value, peak.reduction.value);  // So that it is still known.
+  }
   const Expr below_peak = deny(sum.value);
   const std::optional<Factors> factors = is_float(sum.value.dtype()) ? factors_of(below_peak) : std::nullopt;
   if (!factors) return std::nullopt;
   const bool is_zero = factors->inner->op == Op::constant && factors->inner->value == 0;
-  const Expr rescaled = is_zero ? factors->inner : in_each_piece(sum, factors->inner) * factors->outer;
+  Expr rescaled = is_zero ? factors->inner : in_each_piece(sum, factors->inner) * factors->outer;
   if (asked == nullptr) return rescaled;
 
   Rewriter with_own_peak;

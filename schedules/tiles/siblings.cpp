@@ -19,8 +19,9 @@ std::optional<Group> as_product_of_weights(const Group& group) {
   const auto is_in_panels = [](const Tensor& input) {
     return input->weight_layout.is_in_panels && input->weight_layout.winograd_m == 0;
   };
-  if (group.tile_fusion || !group.loaded_indices.empty() || std::ranges::none_of(inputs, is_in_panels))
+  if (group.tile_fusion || !group.loaded_indices.empty() || std::ranges::none_of(inputs, is_in_panels)) {
     return std::nullopt;
+  }
   Group product = classified(simplify_axes(group));
   const bool suits =
       product.matmul && product.matmul->b_is_packed && main_load(product.matmul->a)->op == Op::read &&
@@ -30,16 +31,18 @@ std::optional<Group> as_product_of_weights(const Group& group) {
 
 std::vector<Dim> axes_of(const Matmul& matmul) {
   std::vector<Dim> axes = matmul.batch;
-  for (const std::vector<Dim>& more : {matmul.m, {matmul.n}, matmul.k})
+  for (const std::vector<Dim>& more : {matmul.m, {matmul.n}, matmul.k}) {
     axes.insert(axes.end(), more.begin(), more.end());
+  }
   return axes;
 }
 
 /// Whether the two products differ only in the tensors that they read, so that the rule cuts them alike.
 bool are_tiled_alike(const Matmul& a, const Matmul& b) {
   if (a.m.size() != b.m.size() || a.k.size() != b.k.size() ||
-      extents_of(axes_of(a)) != extents_of(axes_of(b)))
+      extents_of(axes_of(a)) != extents_of(axes_of(b))) {
     return false;
+  }
   const Substitution to_b(axes_of(a), axes_of(b));
   return std::ranges::equal(
       post_order({a.product}), post_order({b.product}), [&](const Expr& x, const Expr& y) {
@@ -84,8 +87,9 @@ std::optional<size_t> try_to_gather(std::vector<Group>& groups, size_t first, si
   for (size_t i = end; i < later;) {
     size_t count = 1;  // A tile fusion's groups stay together.
     while (groups[i].tile_fusion && i + count < later &&
-           groups[i + count].tile_fusion == groups[i].tile_fusion)
+           groups[i + count].tile_fusion == groups[i].tile_fusion) {
       ++count;
+    }
     const auto run = std::span(groups).subspan(i, count);
     const bool goes_after = std::ranges::any_of(run, waits);
     for (const Group& group : run) {
@@ -124,8 +128,10 @@ std::vector<Group> join_siblings(std::vector<Group> groups) {
           std::ranges::count(groups[later].inputs(), stage_of(input), stage_of) > 0
               ? as_product_of_weights(groups[later])
               : std::nullopt;
-      if (!other || !std::ranges::all_of(parts, [&](const Group& part) { return may_follow(part, *other); }))
+      if (!other ||
+          !std::ranges::all_of(parts, [&](const Group& part) { return may_follow(part, *other); })) {
         continue;
+      }
       if (const std::optional<size_t> start = try_to_gather(groups, first, first + parts.size(), later)) {
         first = *start;
         parts.push_back(*other);

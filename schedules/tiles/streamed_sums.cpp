@@ -147,8 +147,9 @@ std::optional<Streamed> stream_into_sums(const std::vector<Group>& groups, size_
                                          const WideProduct& product) {
   const Dim bytes = product.height() * product.width() * size_of(product.matrix().dtype());
   if (product.group.outer_writes.size() > 1 || !product.width().is_constant() ||
-      estimate(bytes) <= 2 * l2_bytes)
+      estimate(bytes) <= 2 * l2_bytes) {
     return std::nullopt;
+  }
   for (size_t i = position + 1; i < groups.size(); ++i) {
     const std::optional<Group> reader = as_reader_of_rows(groups[i], product);
     if (!reader) continue;

@@ -196,8 +196,9 @@ std::optional<std::pair<Expr, Expr>> bytes_apart(const Expr& product, const Dim&
   const std::vector<Expr> bytes = loads_in({product->operands[0]});
   const Dim first = bytes[0]->operands[0]->size;
   for (size_t i = 0; i < bytes.size(); ++i) {
-    if (bytes[i]->operands.size() > 1 || bytes[i]->operands[0]->size != first + static_cast<int64_t>(i))
+    if (bytes[i]->operands.size() > 1 || bytes[i]->operands[0]->size != first + static_cast<int64_t>(i)) {
       return std::nullopt;
+    }
   }
   if (bytes.size() != 4 || stride_of(first, word) != Dim(4)) return std::nullopt;
   const Expr weights = Rewriter({{word}, {channel / 4}})(product->operands[1]);

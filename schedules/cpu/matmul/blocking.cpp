@@ -60,8 +60,10 @@ void choose_register_tile(MatmulBlocking& blocking, const Machine& machine, Knob
   }
   // Unpacking a vector takes longer than a sum's latency, so two sums keep the ports busy, and leave
   // registers free.
-  if (matmul.m.empty() && blocking.kernel.row_values && proves_at_most(2 * blocking.lanes, matmul.n_extent()))
+  if (matmul.m.empty() && blocking.kernel.row_values &&
+      proves_at_most(2 * blocking.lanes, matmul.n_extent())) {
     tile = RegisterTile{1, 2};
+  }
   if (!tile) {
     const std::optional<int64_t> n = constant_bound(matmul.n_extent());
     tile = best_tile(matmul.m_extent(), ceil_div(n ? *n : matmul.n_extent(), blocking.lanes),
@@ -150,8 +152,9 @@ MatmulBlocking choose_blocking(const Matmul& matmul, const MicroKernel& kernel, 
   blocking.nc = choose_nc(blocking, knobs);
   blocking.task = cut_into_tasks(blocking.matmul, blocking.mr, blocking.nc, machine, nest);
   hide_overlapping_taps(blocking, nest);
-  if (packs_b && !is_read_in_place(blocking))
+  if (packs_b && !is_read_in_place(blocking)) {
     blocking.packed_b = new_buffer("panels", blocking.matmul.b.dtype(), blocking.nc * blocking.k.kc());
+  }
   if (is_widened_load(matmul.a) && blocking.k.inner.empty()) {
     blocking.packed_a = new_buffer("rows", dtype, blocking.mr * blocking.k.kc());
   }

@@ -39,13 +39,15 @@ Body emit_signed_bytes(const TileWriter& tile) {
   const Expr top_bits = constant(static_cast<int32_t>(0x80808080), i32);
   const Tensor lost = tile.new_registers("zeros", i32, /*rows=*/1);
   const auto products = [&](const Substitution& at_k) {
-    return tile.outer_product(tile.sums(), at_k, [&](auto sum, auto a, auto b) {
+    return tile.outer_product(tile.sums(), at_k, [&](const Expr& sum, const Expr& a, const Expr& b) {
       return with_bytes(sum, a ^ top_bits, b);
-    }) + tile.outer_product(lost, at_k, [&](auto sum, auto, auto b) { return with_bytes(sum, top_bits, b); });
+    }) + tile.outer_product(lost, at_k, [&](const Expr& sum, const Expr&, const Expr& b) {
+      return with_bytes(sum, top_bits, b);
+    });
   };
   return tile.cleared(tile.sums()) + tile.cleared(lost) + tile.for_each_k(products) +
          tile.update(tile.sums(), [&](const Dim& lane) -> TileWriter::Update {
-           return [&, lane](auto, auto v, auto sum) { return sum - tile.at(lost, 0, v, lane); };
+           return [&, lane](auto, auto v, const Expr& sum) { return sum - tile.at(lost, 0, v, lane); };
          });
 }
 
@@ -82,17 +84,17 @@ Body scale_block(const TileWriter& tile, const ScaledBlocks& blocks, const Tenso
                  bool are_in_halves, const Substitution& at_k) {
   const std::optional<Expr>& offset = blocks.weights.offset;
   return tile.update(tile.sums(), [&](const Dim& lane) -> TileWriter::Update {
-    return
-        [&, lane, scales = tile.in_vectors(blocks.weights.scale(), at_k, lane),
-         offsets = tile.in_vectors(cast(offset.value_or(0), f32), at_k, lane)](auto row, auto v, auto sum) {
-          const Expr own = tile.at(integers, row, v, lane);
-          Expr total = cast(are_in_halves ? make(Op::dot, {own, constant(one_in_each_half, i32)}) : own, f32);
-          if (offset) {
-            const Expr terms = tile.row_value(1, row, at_k);
-            total = total + (has_one_offset(blocks) ? terms : offsets[v] * terms);
-          }
-          return product_added(total, scales[v] * tile.row_value(0, row, at_k), sum);
-        };
+    return [&, lane, scales = tile.in_vectors(blocks.weights.scale(), at_k, lane),
+            offsets = tile.in_vectors(cast(offset.value_or(0), f32), at_k, lane)](auto row, auto v,
+                                                                                  const Expr& sum) {
+      const Expr own = tile.at(integers, row, v, lane);
+      Expr total = cast(are_in_halves ? make(Op::dot, {own, constant(one_in_each_half, i32)}) : own, f32);
+      if (offset) {
+        const Expr terms = tile.row_value(1, row, at_k);
+        total = total + (has_one_offset(blocks) ? terms : offsets[v] * terms);
+      }
+      return product_added(total, scales[v] * tile.row_value(0, row, at_k), sum);
+    };
   });
 }
 
@@ -158,8 +160,9 @@ std::optional<MicroKernel> guarded_byte_kernel(const Matmul& matmul, const Machi
 
 std::optional<MicroKernel> byte_kernel(const Matmul& matmul, const Machine& machine) {
   if (!is_of_bytes(matmul)) return std::nullopt;
-  if (machine.byte_products == ByteProducts::unsigned_by_signed)
+  if (machine.byte_products == ByteProducts::unsigned_by_signed) {
     return kernel_of_words(matmul, 0, with_bytes);
+  }
   if (machine.byte_products != ByteProducts::signed_by_signed) return std::nullopt;
   MicroKernel kernel = kernel_of_words(matmul, byte_spares, with_bytes);
   kernel.emit = emit_signed_bytes;

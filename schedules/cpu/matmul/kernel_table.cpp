@@ -56,15 +56,16 @@ Body emit_scaled_products(const TileWriter& tile) {
   const auto products = [&](const Substitution& at_k) {
     return tile.update(unscaled, [&](const Dim& lane) -> TileWriter::Update {
       return [a = tile.column_of_a(at_k), b = tile.in_vectors(b.rest, at_k, lane)](
-                 auto row, auto v, auto sum) { return with_plain_product(sum, a[row], b[v]); };
+                 auto row, auto v, const Expr& sum) { return with_plain_product(sum, a[row], b[v]); };
     });
   };
   const auto then_scaled = [&](const Substitution& at_k, const Body& loops) {
     return tile.cleared(unscaled) + loops +
            tile.update(tile.sums(), [&](const Dim& lane) -> TileWriter::Update {
-             return [&, lane, scales = tile.in_vectors(scale, at_k, lane)](auto row, auto v, auto sum) {
-               return product_added(tile.at(unscaled, row, v, lane), scales[v], sum);
-             };
+             return
+                 [&, lane, scales = tile.in_vectors(scale, at_k, lane)](auto row, auto v, const Expr& sum) {
+                   return product_added(tile.at(unscaled, row, v, lane), scales[v], sum);
+                 };
            });
   };
   return tile.cleared(tile.sums()) + tile.for_each_k(products, then_scaled);

@@ -59,8 +59,10 @@ Body work_out(const MicroKernel::RowValues& wanted, const Substitution& at_point
   }
   return body + step(1, [&](const Dim&) {
            std::vector<Write> writes;
-           for (const Expr& value : wanted.values)
+           writes.reserve(wanted.values.size());
+           for (const Expr& value : wanted.values) {
              writes.push_back({buffer, offset + std::ssize(writes), rewrite(value)});
+           }
            return writes;
          });
 }

@@ -22,6 +22,7 @@ Expr TileWriter::at(const Tensor& registers, int64_t row, int64_t vector, const 
 std::vector<Expr> TileWriter::in_rows(const Expr& value, const Substitution& at_k) const {
   const Expr at_point = Rewriter(at_k)(value);
   std::vector<Expr> values;
+  values.reserve(place_.rows);
   for (int64_t row = 0; row < place_.rows; ++row) {
     values.push_back(Rewriter(blocking_.at_row(place_.first_row + row, place_.may_overhang))(at_point));
   }
@@ -35,13 +36,14 @@ std::vector<Expr> TileWriter::in_vectors(const Expr& value, const Substitution& 
 std::vector<Expr> TileWriter::column_of_a(const Substitution& at_k) const {
   if (!blocking_.packed_a) return in_rows(blocking_.matmul.a, at_k);
   std::vector<Expr> values;
+  values.reserve(place_.rows);
   for (int64_t row = 0; row < place_.rows; ++row) {
     values.push_back(load(*blocking_.packed_a, (row * blocking_.k.kc()) + k_in_block(at_k)));
   }
   return values;
 }
 
-Dim TileWriter::k_in_block(Substitution at_k) const {
+Dim TileWriter::k_in_block(const Substitution& at_k) const {
   const KLoop& k = blocking_.k;
   return ((at_k(k.blocked) - block_.first) * k.inner_points()) + flatten(at_k(k.inner), extents_of(k.inner));
 }

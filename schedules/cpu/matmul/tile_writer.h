@@ -44,7 +44,7 @@ class TileWriter {
   Body for_each_sum(const std::function<Write(int64_t row, const Dim& column, const Expr& sum)>& write) const;
 
  private:
-  Dim k_in_block(Substitution at_k) const;
+  Dim k_in_block(const Substitution& at_k) const;
 
   const MatmulBlocking& blocking_;
   KBlock block_;
