@@ -42,17 +42,17 @@ Expr as_pair(const Expr& low, const Expr& high) {
 
 }  // namespace
 
-WinogradTiles::WinogradTiles(Group group, Sliding image, Expr filter, const Dim& column, const Dim& channel,
+WinogradTiles::WinogradTiles(const Group& group, Sliding image, Expr filter, const Dim& column, Dim channel,
                              int m)
-    : group_(std::move(group)),
+    : group_(group),
       image_(std::move(image)),
       filter_(std::move(filter)),
       column_(column),
-      channel_(channel),
+      channel_(std::move(channel)),
       m_(m),
       points_(product_of(std::vector<Dim>(rank(), m + 2))),
       width_(width_for(extent_of(column).evaluate())),
-      batch_(group_.parallel_axes),
+      batch_(group.parallel_axes),
       filters_(
           new_buffer(tensor_of(main_load(filter_)).name(), filter_.dtype(), product_of(filter_extents()))) {
   std::erase(batch_, column);

@@ -29,7 +29,7 @@ struct Planes {
 class WinogradTiles {
  public:
   /// `image` and `filter` are the group's factors at a `channel`.
-  WinogradTiles(Group group, Sliding image, Expr filter, const Dim& column, const Dim& channel, int m);
+  WinogradTiles(const Group& group, Sliding image, Expr filter, const Dim& column, Dim channel, int m);
 
   /// In panels, with all that a block of columns needs in one run.
   Group filter_group() const;
