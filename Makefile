@@ -2,7 +2,7 @@ PREFIX ?= /usr/local
 
 PYTHON = PYTHONPATH=$(CURDIR)/build/python PYTHONDONTWRITEBYTECODE=1 $(CURDIR)/build/venv/bin/python
 
-.PHONY: build python demo test test-slow snapshots test-peers test-cross-build older-onnx test-newest test-models test-packages onnx-table test-targets test-opencl gpu-check test-sanitize test-math fuzz fuzz-parsers lint check-format lint-files format bench bench-kernels install install-runtime package clean
+.PHONY: build python demo test test-slow snapshots test-peers test-cross-build older-onnx test-newest test-models test-packages onnx-table test-targets test-opencl test-cuda gpu-check test-sanitize test-math fuzz fuzz-parsers lint check-format lint-files format bench bench-kernels install install-runtime package clean
 
 build:
 	@scripts/install-packages build
@@ -88,7 +88,12 @@ test-targets: build
 # The kernel tests, ONNX's test data and the fuzzer on OpenCL: on PoCL, unless there is a GPU.
 test-opencl: python older-onnx
 	@scripts/install-packages test
-	scripts/test-opencl
+	scripts/test-device opencl
+
+# The same on CUDA: on the emulator in tests/cuda_emulator, or with EMULATOR= on a real GPU.
+EMULATOR = $(CURDIR)/build/lib/cuda_emulator
+test-cuda: python older-onnx
+	$(if $(EMULATOR),LD_LIBRARY_PATH=$(EMULATOR)) scripts/test-device cuda
 
 # build/gpu-check, which checks and races the GPU's kernels on another machine. See docs/guide/gpu.md.
 gpu-check:

@@ -1,5 +1,5 @@
 # Finds the headers that the build needs, or else names the command that installs those that are missing.
-set(needed_headers fmt/core.h=libfmt-dev nlohmann/json.hpp=nlohmann-json3-dev xxhash.h=libxxhash-dev)
+set(needed_headers fmt/core.h=libfmt-dev nlohmann/json.hpp=nlohmann-json3-dev xxhash.h=libxxhash-dev CL/cl.h=opencl-c-headers)
 if(NOT OPSMITH_RUNTIME_ONLY)
   list(APPEND needed_headers CLI/CLI.hpp=libcli11-dev protozero/pbf_reader.hpp=libprotozero-dev
     minizip/unzip.h=libminizip-dev zlib.h=zlib1g-dev)

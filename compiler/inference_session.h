@@ -60,7 +60,7 @@ class InferenceSession {
   Feeds run(const Feeds& feeds, const StepCallback& before = {}, const StepCallback& after = {},
             Location caller = {}) const;
 
-  /// Takes inputs from either side, and returns every output on the context's GPU, without waiting for it.
+  /// Takes inputs from either side, and returns every output on the context's GPU once that has written them.
   /// Those in `outputs` are written where they are.
   DeviceFeeds run_on_device(const Feeds& on_host, const DeviceFeeds& on_device,
                             const DeviceFeeds& outputs = {}, Location caller = {}) const;

@@ -4,7 +4,10 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <bit>
+
 #include "arrays.h"
+#include "calls.h"
 #include "opsmith/runtime/device_array.h"
 #include "opsmith/runtime/gpu/driver.h"
 
@@ -22,11 +25,18 @@ DeviceArray imported(const nb::ndarray<nb::device::cuda, nb::c_contig>& tensor) 
 }
 
 nb::object exported(const DeviceArray& array) {
-  const nb::capsule owner(new DeviceArray(array),
-                          [](void* held) noexcept { delete static_cast<DeviceArray*>(held); });
+  // The other library's kernels may still be using it, and a pool would lend it out again.
+  const nb::capsule owner(new DeviceArray(array), [](void* pointer) noexcept {
+    const std::unique_ptr<DeviceArray> held(static_cast<DeviceArray*>(pointer));
+    try {
+      held->wait();
+    } catch (
+        const Error&) {  // NOLINT(bugprone-empty-catch): the device is lost, and its next use will say so.
+    }
+  });
   const std::vector<size_t> shape(array.shape().begin(), array.shape().end());
   return nb::ndarray<>(array.memory(), shape.size(), shape.data(), owner, nullptr,
-                       dlpack_type_of(array.dtype()), nb::device::cuda::value)
+                       dlpack_type_of(array.dtype()), nb::device::cuda::value, array.gpu().id)
       .cast();
 }
 
@@ -35,22 +45,37 @@ nb::object exported(const DeviceArray& array) {
 void bind_device_arrays(nb::module_& module) {
   const auto here = Location::unknown();
   module.def("has_device", [](const std::string& name) { return is_available(detail::parse_device(name)); });
+  module.def("can_use_device", [](const std::string& name, int id) {
+    try {
+      detail::driver_of({detail::parse_device(name), id});
+      return true;
+    } catch (const Error&) {
+      return false;
+    }
+  });
+  module.def("call_on_device", [=](nb::handle given, const std::vector<DeviceArray>& arrays, nb::handle named,
+                                   uintptr_t stream) {
+    const auto kernel = from_python<Kernel>(given);
+    const auto sizes = from_python<Sizes>(named, "sizes");
+    without_the_gil([&] { kernel.call_on_device(arrays, sizes, std::bit_cast<void*>(stream), here); });
+  });
   nb::class_<DeviceArray>(module, "DeviceArray")
-      .def_static(
-          "uninitialised",
-          [=](const std::string& device, const std::string& dtype, const std::vector<int64_t>& shape) {
-            return DeviceArray::uninitialised(detail::parse_device(device), parse_dtype(dtype), shape, here);
-          })
+      .def_static("uninitialised",
+                  [=](const std::string& device, int id, const std::string& dtype,
+                      const std::vector<int64_t>& shape) {
+                    return DeviceArray::uninitialised({detail::parse_device(device), id}, parse_dtype(dtype),
+                                                      shape, here);
+                  })
       .def_static("at_address",
                   [=](uintptr_t address, const std::string& dtype, const std::vector<int64_t>& shape) {
-                    // NOLINTNEXTLINE(performance-no-int-to-ptr): that is how Python has it.
-                    void* const pointer = reinterpret_cast<void*>(address);
-                    const std::shared_ptr<void> unowned(std::shared_ptr<void>(), pointer);
+                    const std::shared_ptr<void> unowned(std::shared_ptr<void>(),
+                                                        std::bit_cast<void*>(address));
                     return DeviceArray::cuda_view(parse_dtype(dtype), shape, unowned, here);
                   })
       .def_static("from_dlpack", imported, nb::arg().noconvert())
       .def("to_dlpack", exported)
       .def("device", [](const DeviceArray& self) { return detail::to_string(self.device()); })
+      .def("device_id", [](const DeviceArray& self) { return self.gpu().id; })
       .def("dtype", [](const DeviceArray& self) { return to_string(self.dtype()); })
       .def("shape", &DeviceArray::shape)
       .def("byte_size", &DeviceArray::byte_size)

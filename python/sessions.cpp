@@ -314,6 +314,8 @@ void bind_sessions(nb::module_& module) {
       .def_rw("feed_back", &Settings::feed_back)
       .def_rw("targets", &Settings::targets)
       .def_rw("device", &Settings::device)
+      .def_rw("device_id", &Settings::device_id)
+      .def_rw("cuda_stream", &Settings::cuda_stream)
       .def_rw("require_device", &Settings::require_device)
       .def_rw("threads", &Settings::threads)
       .def_rw("no_fusion", &Settings::no_fusion)

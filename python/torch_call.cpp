@@ -16,13 +16,14 @@ struct Signature {
   std::vector<nb::object> makers;            // Each makes a new output.
 };
 
-std::vector<std::vector<int64_t>> output_shapes(nb::handle kernel, nb::handle types) {
+std::vector<std::vector<int64_t>> output_shapes(nb::handle kernel, nb::handle types, nb::handle sizes) {
   static constexpr int64_t unread = 0;
   std::vector<Array> inputs;
   for (const auto& [dtype, shape] : from_python<std::vector<std::pair<DType, std::vector<int64_t>>>>(types)) {
     inputs.push_back(Array::view(dtype, shape, &unread, Location::unknown()));
   }
-  return detail::KernelState::output_shapes(from_python<Kernel>(kernel), inputs);
+  return detail::KernelState::output_shapes(from_python<Kernel>(kernel), inputs,
+                                            from_python<Sizes>(sizes, "sizes"));
 }
 
 class TorchCall {

@@ -155,6 +155,15 @@ int opsmith_context_set_device(opsmith_context* context, int device) {
       [&] { given(context, "context")->context.device = enumerator(device, Device::opencl, "device"); });
 }
 
+int opsmith_context_set_device_id(opsmith_context* context, int id) {
+  return status_of(
+      [&] { given(context, "context")->context.device_id = enumerator<int>(id, INT32_MAX, "id"); });
+}
+
+int opsmith_context_set_cuda_stream(opsmith_context* context, void* stream) {
+  return status_of([&] { given(context, "context")->context.cuda_stream = stream; });
+}
+
 int opsmith_context_require_device(opsmith_context* context, int is_required) {
   return status_of([&] { given(context, "context")->context.requires_device = is_required != 0; });
 }

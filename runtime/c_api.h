@@ -64,6 +64,10 @@ void opsmith_context_free(opsmith_context* context);
 int opsmith_context_set_thread_count(opsmith_context* context, int count);
 /* A preference: the CPU runs whatever has no kernel for it. */
 int opsmith_context_set_device(opsmith_context* context, int device);
+/* Which of the devices of that kind, from 0. */
+int opsmith_context_set_device_id(opsmith_context* context, int id);
+/* A CUstream of that device's primary context, which has to outlive the sessions. NULL is the default one. */
+int opsmith_context_set_cuda_stream(opsmith_context* context, void* stream);
 /* If it is not 0, a session fails, and does not warn, if none of its model can run on that device. */
 int opsmith_context_require_device(opsmith_context* context, int is_required);
 int opsmith_context_set_cpu_bind_mode(opsmith_context* context, int mode);
@@ -109,7 +113,7 @@ int opsmith_tensor_data(opsmith_tensor* tensor, void** data);
 int opsmith_tensor_set(opsmith_tensor* input, const void* data, size_t size);
 /* Makes runs read or write the caller's memory, which needs no alignment. An input's is never written. */
 int opsmith_tensor_bind(opsmith_tensor* tensor, void* data, size_t size);
-/* The same for an address in CUDA's primary context. A run then queues its work on the default stream, and
+/* The same for an address in CUDA's primary context. A run then queues its work on the context's stream, and
  * does not wait for an output. */
 int opsmith_tensor_bind_cuda(opsmith_tensor* tensor, void* address, size_t size);
 

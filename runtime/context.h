@@ -1,5 +1,6 @@
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <memory>
 
@@ -28,7 +29,17 @@ class Allocator {
 
 enum class Device : uint8_t { cpu, cuda, opencl };
 
-/// Whether this machine has such a device, with a driver that works.
+/// One of a machine's devices of a kind.
+struct Gpu {
+  Gpu(Device kind, int id = 0) : kind(kind), id(id) {}  // NOLINT(google-explicit-constructor)
+  auto operator<=>(const Gpu&) const = default;
+
+  Device kind;
+  int id;
+};
+
+/// Whether this machine has such a device, and a driver for it. It does not start CUDA, so the process may
+/// still fork.
 bool is_available(Device device);
 
 enum class CpuBindMode : uint8_t {
@@ -47,6 +58,11 @@ struct Context {
   Allocator allocator = {};
   /// Makes it an error, and not a warning, if none of the model can run on `device`.
   bool requires_device = false;
+  /// Which of the devices of that kind, from 0.
+  int device_id = 0;
+  /// A `CUstream` of that device's primary context, which has to outlive the session. Null is the default
+  /// one.
+  void* cuda_stream = nullptr;
 };
 
 /// Makes the random operators that have no seed of their own repeat: after the same call, the same runs in

@@ -12,8 +12,22 @@ namespace opsmith {
 
 using namespace detail;
 
+namespace {
+
+size_t bytes_in(const SessionTensor& tensor) {
+  const std::vector<int64_t> shape = tensor.shape();
+  return std::accumulate(shape.begin(), shape.end(), int64_t{size_of(tensor.dtype())}, std::multiplies());
+}
+
+/// A cache gets room for many steps before its next move.
+int64_t room_for(size_t bytes, bool grows) {
+  return static_cast<int64_t>(grows ? std::max<size_t>(2 * bytes, 1 << 20) : bytes);
+}
+
+}  // namespace
+
 Decoder::Decoder(const Model& model, const Context& context, Location caller)
-    : session_(model, context, caller), inputs_(model.inputs()) {
+    : session_(model, context, caller), gpu_(session_.device(), context.device_id), inputs_(model.inputs()) {
   for (const Parameter& output : model.outputs()) {
     const SessionTensor result = session_.output(output.name);
     if (const std::optional<int>& position = output.updates) {
@@ -63,13 +77,9 @@ void Decoder::resize(const std::map<std::string, Array>& feeds) {
 }
 
 void Decoder::bind(State& state) {
-  const std::vector<int64_t> shape = state.result.shape();
-  const size_t bytes =
-      std::accumulate(shape.begin(), shape.end(), int64_t{size_of(state.input.dtype)}, std::multiplies());
+  const size_t bytes = bytes_in(state.result);
   if (bytes > state.memory.byte_size()) {
-    // Pages that are never touched cost nothing, so there is room for many steps before the next move.
-    const size_t room = state.grows ? std::max<size_t>(2 * bytes, 1 << 20) : bytes;
-    const Array larger = Array::uninitialised(u8, {static_cast<int64_t>(room)}, Location::unknown());
+    const Array larger = Array::uninitialised(u8, {room_for(bytes, state.grows)}, Location::unknown());
     if (state.shape && state.source.size() > 0) {
       std::memcpy(larger.bytes(), state.memory.bytes(), state.source.byte_size());
     }
@@ -81,11 +91,30 @@ void Decoder::bind(State& state) {
   }
 }
 
+void Decoder::bind_on_device(State& state) const {
+  const Location here = Location::unknown();
+  const auto as = [&](const SessionTensor& tensor, const DeviceArray& memory) {
+    return memory.view(tensor.dtype(), tensor.shape(), here);
+  };
+  const size_t bytes = bytes_in(state.result);
+  if (!state.on_device || bytes > state.on_device->byte_size()) {
+    const DeviceArray larger = DeviceArray::uninitialised(gpu_, u8, {room_for(bytes, state.grows)}, here);
+    if (state.shape && state.on_device) {
+      as(state.source, larger).copy_from(as(state.source, *state.on_device), here);
+    }
+    state.on_device = larger;
+  }
+  const DeviceArray result = as(state.result, *state.on_device);
+  if (!state.shape && !state.grows) result.set(Array(result.dtype(), result.shape(), here), here);
+  state.source.bind_on_device(as(state.source, *state.on_device), here);
+  state.result.bind_on_device(result, here);
+}
+
 std::map<std::string, Array> Decoder::step(const std::map<std::string, Array>& feeds, Location caller) {
   return blaming(caller, "step", [&] {
     resize(feeds);
     for (const auto& [name, array] : feeds) session_.input(name).bind(array, Location::unknown());
-    for (State& state : states_) bind(state);
+    for (State& state : states_) gpu_.kind == Device::cpu ? bind(state) : bind_on_device(state);
     for (const SessionTensor& output : outputs_) {
       output.bind(Array::uninitialised(output.dtype(), output.shape(), Location::unknown()),
                   Location::unknown());

@@ -77,6 +77,31 @@ void execute(const KernelState& state, const std::vector<Array>& arguments, cons
   state.executor.run(state.functions.data(), pointers.data(), call->values.data());
 }
 
+void execute_on_device(const KernelState& state, const std::vector<DeviceArray>& arguments,
+                       const Sizes& given, void* stream) {
+  std::vector<Array> spares;
+  std::vector<void*> pointers;
+  std::vector<const DeviceArray*> arrays;
+  for (const DeviceArray& array : arguments) {
+    pointers.push_back(
+        spares.emplace_back(Array::uninitialised(array.dtype(), array.shape(), Location::unknown())).bytes());
+    arrays.push_back(&array);
+  }
+  const std::shared_ptr<const CheckedCall> call = check_call(state, spares, given);
+  const Plan& plan = state.executor.plan();
+  const Gpu gpu = std::ranges::max_element(arguments, {}, &DeviceArray::byte_size)->gpu();
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    if (arguments[i].gpu() != gpu && arguments[i].byte_size() > 0) {
+      fail("argument `{}`: got memory on {}, expected it on {} as the others are", plan.parameters[i].name,
+           to_string(arguments[i].gpu()), to_string(gpu));
+    }
+  }
+  if (!plan.is_for(gpu.kind)) {
+    fail("got arrays on {0}, expected the host's; build it with the device {0}", to_string(gpu.kind));
+  }
+  state.executor.run_on(gpu, stream, arrays, state.functions.data(), pointers.data(), call->values.data());
+}
+
 template <class Body>
 auto blaming_kernel(Location caller, const std::string& name, const Body& body) {
   try {
@@ -104,9 +129,10 @@ Kernel KernelState::make(Plan plan, std::string_view object) {
 }
 
 std::vector<std::vector<int64_t>> KernelState::output_shapes(const Kernel& kernel,
-                                                             const std::vector<Array>& inputs) {
+                                                             const std::vector<Array>& inputs,
+                                                             const Sizes& sizes) {
   return blaming_kernel(Location::unknown(), kernel.name(), [&] {
-    const Sizes bound = bind_inputs(*kernel.state_, inputs, {});
+    const Sizes bound = bind_inputs(*kernel.state_, inputs, sizes);
     std::vector<std::vector<int64_t>> shapes;
     for (size_t i = inputs.size(); i < kernel.parameters().size(); ++i) {
       shapes.push_back(kernel.state_->stored_shapes[i].evaluate(bound));
@@ -146,11 +172,17 @@ std::vector<Array> Kernel::run(const std::vector<Array>& inputs, const Sizes& si
   });
 }
 
+void Kernel::call_on_device(const std::vector<DeviceArray>& arguments, const Sizes& sizes, void* cuda_stream,
+                            Location caller) const {
+  detail::blaming_kernel(caller, name(),
+                         [&] { detail::execute_on_device(*state_, arguments, sizes, cuda_stream); });
+}
+
 const std::string& Kernel::name() const { return state_->executor.plan().name; }
 Target Kernel::target() const { return state_->executor.plan().target; }
 Device Kernel::device() const {
   const std::shared_ptr<const detail::DeviceCode>& code = state_->executor.device_code();
-  return code ? code->device() : Device::cpu;
+  return code ? code->gpu().kind : Device::cpu;
 }
 const std::vector<Parameter>& Kernel::parameters() const { return state_->executor.plan().parameters; }
 const std::vector<std::string>& Kernel::symbols() const { return state_->executor.plan().symbols; }

@@ -8,7 +8,7 @@
 #include "opsmith/base/array.h"
 #include "opsmith/base/layout.h"
 #include "opsmith/base/target.h"
-#include "opsmith/runtime/context.h"
+#include "opsmith/runtime/device_array.h"
 
 namespace opsmith {
 
@@ -47,6 +47,10 @@ class Kernel {
   /// Allocates the outputs, runs, and returns them. It never changes an input.
   std::vector<Array> run(const std::vector<Array>& inputs, const Sizes& sizes = {},
                          Location caller = {}) const;
+  /// Runs on the caller's arrays where they are, which is on one GPU of the kind that it was built for. The
+  /// work is queued on that `CUstream`, or on the default one.
+  void call_on_device(const std::vector<DeviceArray>& arguments, const Sizes& sizes = {},
+                      void* cuda_stream = nullptr, Location caller = {}) const;
 
   const std::string& name() const;
   Target target() const;

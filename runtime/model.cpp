@@ -57,14 +57,16 @@ LoadedPlan load_plan(const CompiledPlan& compiled) {
 }  // namespace
 
 std::vector<Target> ModelState::targets() const {
-  std::vector<Target> all(plans.size());
-  std::ranges::transform(plans, all.begin(), [](const CompiledPlan& each) { return each.plan.target; });
+  std::vector<Target> all;
+  for (const CompiledPlan& each : plans) {
+    if (std::ranges::count(all, each.plan.target) == 0) all.push_back(each.plan.target);
+  }
   return all;
 }
 
-const CompiledPlan& ModelState::best_plan() const {
-  const auto best = std::ranges::max_element(plans, {}, [](const CompiledPlan& each) {
-    return std::pair(runs_here(each.plan.target), each.plan.target);
+const CompiledPlan& ModelState::best_plan(Device device) const {
+  const auto best = std::ranges::max_element(plans, {}, [&](const CompiledPlan& each) {
+    return std::tuple(runs_here(each.plan.target), each.plan.is_for(device), each.plan.target);
   });
   if (!runs_here(best->plan.target)) {
     fail(
@@ -75,15 +77,17 @@ const CompiledPlan& ModelState::best_plan() const {
   return *best;
 }
 
-const LoadedPlan& ModelState::loaded_plan() const {
+const LoadedPlan& ModelState::loaded_plan(Device device) const {
+  const CompiledPlan& best = best_plan(device);
   const std::scoped_lock lock(mutex);
-  return loaded ? *loaded : loaded.emplace(load_plan(best_plan()));
+  if (!loaded.contains(&best)) loaded.emplace(&best, load_plan(best));
+  return loaded.at(&best);
 }
 
-std::shared_ptr<const DeviceCode> ModelState::code_on(Device device) const {
+std::shared_ptr<const DeviceCode> ModelState::code_on(Gpu gpu) const {
   const std::scoped_lock lock(mutex);
-  std::shared_ptr<const DeviceCode>& code = device_codes[device];
-  if (!code) code = std::make_shared<const DeviceCode>(best_plan().plan, device, constants);
+  std::shared_ptr<const DeviceCode>& code = device_codes[gpu];
+  if (!code) code = std::make_shared<const DeviceCode>(best_plan(gpu.kind).plan, gpu, constants);
   return code;
 }
 

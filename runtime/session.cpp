@@ -69,17 +69,10 @@ void SessionTensor::bind(const Array& memory, Location caller) const {
 void SessionTensor::bind_on_device(const DeviceArray& memory, Location caller) const {
   blaming(caller, "bind", [&] {
     const Turn turn(*session_);
-    if (memory.device() != session_->context.device) {
+    const Gpu own(session_->context.device, session_->context.device_id);
+    if (memory.device() != own.kind || (memory.gpu() != own && memory.byte_size() > 0)) {
       fail("{}: got memory on {}, expected it on {}, where the session runs", session_->describe(position_),
-           to_string(memory.device()), to_string(session_->context.device));
-    }
-    const auto is_fed_back = [&](const Parameter& each) {
-      return each.updates == static_cast<int>(position_);
-    };
-    if (session_->plan.parameters[position_].updates ||
-        std::ranges::any_of(session_->plan.parameters, is_fed_back)) {
-      fail("{}: got memory on a GPU, expected the host's for what is fed back",
-           session_->describe(position_));
+           to_string(memory.gpu()), to_string(own));
     }
     const Array spare = Array::uninitialised(memory.dtype(), memory.shape(), Location::unknown());
     check_type(*session_, position_, spare);
@@ -232,6 +225,10 @@ void Session::unbind_all(Location caller) {
 void Session::bind_threads(bool is_on) {
   state_->cores.reset();
   if (is_on) state_->cores.emplace(state_->context.cpu_bind_mode, thread_num());
+}
+
+void Session::wait(Location caller) const {
+  if (state_->device) blaming(caller, "wait", [&] { state_->device->wait(); });
 }
 
 Device Session::device() const { return state_->context.device; }

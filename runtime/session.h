@@ -37,8 +37,8 @@ class SessionTensor {
   void set(const Array& values, Location caller = {}) const;
   /// Makes runs read or write `memory` itself, until it is bound to other memory, set or resized.
   void bind(const Array& memory, Location caller = {}) const;
-  /// The same for memory on the session's GPU. A run then does not wait for an output, and `array` does not
-  /// show it.
+  /// The same for memory on the session's GPU. `array` then does not show it, and a run waits for its kernels
+  /// only if the memory is borrowed. An output may start where an input does.
   void bind_on_device(const DeviceArray& memory, Location caller = {}) const;
   bool is_on_device() const;
 
@@ -107,6 +107,9 @@ class Session {
   /// The same with callbacks. It returns no arrays if one of them stopped it.
   std::vector<Array> predict(const std::vector<Array>& inputs, const StepCallback& before,
                              const StepCallback& after, Location caller = {});
+
+  /// Until the GPU has done all that is queued on the context's stream.
+  void wait(Location caller = {}) const;
 
   /// Lets go of every tensor's memory, so that each is unset.
   void unbind_all(Location caller = {});

@@ -24,15 +24,19 @@ target_link_libraries(opsmith_tests PRIVATE opsmith::opsmith GTest::gmock GTest:
 add_dependencies(opsmith_tests opsmith_cli opsmith_run run_kernel steady_run)
 # A kernel that a GPU refuses would pass on the CPU.
 gtest_discover_tests(opsmith_tests DISCOVERY_MODE PRE_TEST
-  PROPERTIES TIMEOUT 900 FAIL_REGULAR_EXPRESSION "refuses the kernel|instead of opencl: (there|no )")
+  PROPERTIES TIMEOUT 900 FAIL_REGULAR_EXPRESSION "refuses the kernel|instead of (opencl|cuda): (there|no )|found a fault")
 
 # Preloaded, it puts a fault into the scheduler, for `verify` and the fuzzer to find.
 add_library(wrong_schedule MODULE support/wrong_schedule.cpp)
 target_link_libraries(wrong_schedule PRIVATE opsmith::opsmith)
 
-add_library(fake_cuda MODULE support/fake_cuda.cpp)
-set_target_properties(fake_cuda PROPERTIES
-  OUTPUT_NAME cuda SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/fake_cuda)
+# With their folder in LD_LIBRARY_PATH, these stand in for NVIDIA's driver.
+add_library(cuda MODULE cuda_emulator/arithmetic.cpp cuda_emulator/driver.cpp cuda_emulator/launch.cpp
+  cuda_emulator/memory.cpp cuda_emulator/ptx.cpp)
+compile_by_folder(cuda)
+add_library(nvidia-ml MODULE cuda_emulator/nvml.cpp)
+set_target_properties(cuda nvidia-ml PROPERTIES
+  SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/cuda_emulator)
 
 add_executable(fuzz_parsers EXCLUDE_FROM_ALL parsers/fuzz_parsers.cpp)  # For the preset `libfuzzer`.
 target_link_libraries(fuzz_parsers PRIVATE opsmith_command)

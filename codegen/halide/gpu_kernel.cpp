@@ -6,11 +6,33 @@
 #include "opsmith/base/text.h"
 #include "opsmith/codegen/halide/scope.h"
 #include "opsmith/codegen/halide/task_function.h"
+#include "opsmith/schedules/gpu/nest.h"
 
 namespace opsmith::detail {
 namespace {
 
-constexpr int64_t shared_alignment = 16;
+// Halide takes shared memory to start at 0, and has no way to name a symbol. So a kernel reads its start from
+// a special register that it has no other use for, and the symbol is then written in that one's place.
+constexpr const char* stand_in = "envreg0";
+constexpr const char* shared_symbol = "opsmith_shared";
+
+/// In units of `shared_alignment`, which shows LLVM that its loads may be joined.
+hl::Expr start_of_shared_memory(Device device) {
+  if (device != Device::cuda) return int64(0);
+  const std::string name = formatted("llvm.nvvm.read.ptx.sreg.{}", stand_in);
+  const hl::Expr address = ir::Call::make(hl::UInt(32), name, {}, ir::Call::PureExtern);
+  return hl::cast<int64_t>(address / static_cast<int>(shared_alignment));
+}
+
+std::string with_shared_symbol(std::string ptx) {
+  const std::string name = formatted("%{}", stand_in);
+  if (ptx.find(name) == std::string::npos) return ptx;
+  for (size_t at = 0; (at = ptx.find(name, at)) != std::string::npos;) {
+    ptx.replace(at, name.size(), shared_symbol);
+  }
+  return ptx.insert(ptx.find(".visible .entry"),
+                    formatted(".extern .shared .align {} .b8 {}[];\n", shared_alignment, shared_symbol));
+}
 
 /// Where one of the nest's buffers lies.
 struct Place {
@@ -38,13 +60,15 @@ class ForDevice : public ir::IRMutator {
   hl::Expr visit(const ir::Load* load) override {
     if (!places_.contains(load->name)) return IRMutator::visit(load);
     const Place& place = places_.at(load->name);
-    return load_from(place.memory, load->type, mutate(load->index) + place.first_element);
+    return ir::Load::make(load->type, place.memory, index_in(place, load->index), {}, {}, load->predicate,
+                          alignment_of(load->index));
   }
 
   ir::Stmt visit(const ir::Store* store) override {
     if (!places_.contains(store->name)) return IRMutator::visit(store);
     const Place& place = places_.at(store->name);
-    return store_to(place.memory, mutate(store->value), mutate(store->index) + place.first_element);
+    return ir::Store::make(place.memory, mutate(store->value), index_in(place, store->index), {},
+                           store->predicate, alignment_of(store->index));
   }
 
   /// Halide's OpenCL C misspells an infinity, and writes every constant with the digits of an f32.
@@ -111,6 +135,15 @@ class ForDevice : public ir::IRMutator {
   }
 
  private:
+  hl::Expr index_in(const Place& place, const hl::Expr& index) {
+    const auto* ramp = index.as<ir::Ramp>();
+    return consecutive(mutate(ramp != nullptr ? ramp->base : index) + place.first_element,
+                       index.type().lanes());
+  }
+
+  /// A step has several lanes only where they are aligned.
+  static ir::ModulusRemainder alignment_of(const hl::Expr& index) { return {index.type().lanes(), 0}; }
+
   bool note_constant(const std::string& name, const hl::Expr& value) {
     const auto* variable = value.as<ir::Variable>();
     const bool is_constant = value.as<ir::IntImm>() != nullptr || value.as<ir::UIntImm>() != nullptr ||
@@ -144,7 +177,7 @@ std::string source_of(const ir::Stmt& body, const std::string& name,
   back_end->init_module();
   back_end->add_kernel(body, name, arguments);
   const std::vector<char> text = back_end->compile_to_src();
-  return {text.begin(), std::ranges::find(text, '\0')};
+  return with_shared_symbol({text.begin(), std::ranges::find(text, '\0')});
 }
 
 }  // namespace
@@ -178,9 +211,11 @@ LaunchCode compile_gpu_kernel(const LoopNest& nest, const std::vector<Tensor>& b
     for (const Tensor& buffer : nest.scratch) {
       const int64_t size = size_of(buffer.dtype());
       places.emplace(Scope::buffer_name(places.size()),
-                     Place{"shared", int64(variant.scratch_bytes.evaluate() / size)});
+                     Place{"shared", (start_of_shared_memory(device) * int64(shared_alignment / size)) +
+                                         int64(variant.scratch_bytes.evaluate() / size)});
       variant.scratch_bytes =
-          variant.scratch_bytes + (ceil_div(buffer.shape()[0] * size, shared_alignment) * shared_alignment);
+          variant.scratch_bytes +
+          (ceil_div(buffer.shape().element_count() * size, shared_alignment) * shared_alignment);
     }
 
     ForDevice adapt(device, places);

@@ -25,7 +25,7 @@ std::set<int> decisions_in(const Plan& plan) {
   return buffers;
 }
 
-/// One group's kernel.
+/// One nest's kernel.
 struct Wanted {
   size_t launch;
   const LoopNest* nest;
@@ -57,7 +57,7 @@ void add_device_kernels(const LoweredGraph& lowered, const std::vector<Placement
   std::vector<std::string> hashes;
   for (size_t launch = 0; launch < placements.size(); ++launch) {
     for (size_t i = 0; i < placements[launch].nests.size(); ++i) {
-      const KernelKey key = key_of({{lowered.launches[launch].kernel.groups[i]}}, {}, Target::host);
+      const KernelKey key = key_of(placements[launch].groups[i], {}, Target::host);
       all.push_back({launch, &placements[launch].nests[i], key.buffers});
       hashes.push_back(content_hash(compiler_identity() + to_string(device) + key.identity));
     }

@@ -91,6 +91,20 @@ int operator_count(const Graph& graph) {
       graph.nodes, [](const Node& node) { return !node.value && node.kind != Node::Kind::parameter; }));
 }
 
+/// Adds those that are not among `all` yet, and returns the place of each.
+std::vector<int> add_constants(std::vector<Array>& all, const std::vector<Array>& constants) {
+  std::map<const void*, int> known;
+  for (int i = 0; i < std::ssize(all); ++i) known.emplace(all[i].bytes(), i);
+  std::vector<int> numbers;
+  for (const Array& constant : constants) {
+    const auto same = known.find(constant.bytes());
+    const bool is_known = same != known.end() && to_string(all[same->second]) == to_string(constant);
+    numbers.push_back(is_known ? same->second : static_cast<int>(all.size()));
+    if (!is_known) all.push_back(constant);
+  }
+  return numbers;
+}
+
 class Compilation {
  public:
   Compilation(const CompileOptions& options, const Tuning& tuning, Precomputer& precomputer)
@@ -109,25 +123,22 @@ class Compilation {
 
   Model run(const Graph& source, std::vector<Tunable>* tunables) {
     optimise(source);
-    FusionPolicy policy(graph_, options_.fusion, off_);
-    const LoweredGraph lowered = lower(policy);
-    ir_.save("hwopt_fusion", [&] { return list_plan(graph_, lowered, nullptr); });
-
-    const std::vector<BuiltKernels> built = build_for_each_target(lowered);
-    if (tunables != nullptr) *tunables = tunables_of(lowered, targets_[0]);
-    const auto kernels = [&] { return list_plan(graph_, lowered, built.data()); };
-    ir_.save("kernel_select", kernels);
-    ir_.save("graph_build", kernels, [&] { return describe_memory_and_code(built[0].compiled.plan); });
-    ir_.save("task_emit", kernels, [&] { return "\nsteps {\n" + describe_steps(lowered.plan) + "}\n"; });
-
-    return assemble(source, lowered, built, explanation_of(graph_, policy, lowered, built[0]));
+    model_->ports = ports_of(source);
+    model_->metadata = source.metadata;
+    // A GPU wants other layouts and no Winograd, so the CPU has plans of its own.
+    add_plans(/*is_for_gpu=*/false, tunables);
+    if (!devices_.empty()) add_plans(/*is_for_gpu=*/true, nullptr);
+    precomputer_.compile(cache_);
+    if (has_compiled_) cache_.trim(cache_limit_);
+    model_->execute_ir_file = ir_.reserve("execute");
+    return Model(model_);
   }
 
   /// It compiles no other kernel, and packs no weights.
   std::string show(const Graph& source, const std::string& kernel, KernelView view) {
     optimise(source);
     FusionPolicy policy(graph_, options_.fusion, off_);
-    const LoweredGraph lowered = lower(policy);
+    const LoweredGraph lowered = lower(policy, !devices_.empty());
     const size_t launch = find_launch(lowered.plan, kernel);
     if (!devices_.empty() && (view == KernelView::loops || view == KernelView::assembly)) {
       const Placement placement = place_launches(lowered)[launch];
@@ -135,9 +146,10 @@ class Compilation {
         return device_view_of(placement, devices_[0], view == KernelView::assembly);
       }
     }
-    return view_of(graph_, lowered, launch,
-                   schedule_launch(lowered, launch, targets_[0], tuning_, steering_of(lowered)),
-                   target_for(lowered.launches[launch], targets_[0]), view);
+    return view_of(
+        graph_, lowered, launch,
+        schedule_launch(lowered, launch, targets_[0], tuning_, steering_of(lowered, !devices_.empty())),
+        target_for(lowered.launches[launch], targets_[0]), view);
   }
 
   const Graph& optimised(const Graph& source) {
@@ -168,15 +180,16 @@ class Compilation {
     ir_.save("validate", graph_);
   }
 
-  LoweredGraph lower(FusionPolicy& policy) {
-    LoweredGraph lowered = lower_graph(graph_, policy, on_the_host(),
-                                       find_feedback(graph_, options_.feed_back), !devices_.empty());
+  LoweredGraph lower(FusionPolicy& policy, bool is_for_gpu) {
+    LoweredGraph lowered =
+        lower_graph(graph_, policy, on_the_host(), find_feedback(graph_, options_.feed_back), is_for_gpu);
     targets_ = targets_of(options_, lowered);
     return lowered;
   }
 
-  Steering steering_of(const LoweredGraph& lowered) const {
+  Steering steering_of(const LoweredGraph& lowered, bool is_for_gpu) const {
     Steering steering;
+    if (is_for_gpu) return steering;
     for (const auto& [name, knobs] : options_.schedules) {
       if (!steering.emplace(find_launch(lowered.plan, name), knobs).second) {
         fail("got a second schedule for the kernel `{}` under another name, expected one", name);
@@ -205,35 +218,49 @@ class Compilation {
     };
   }
 
-  std::vector<BuiltKernels> build_for_each_target(const LoweredGraph& lowered) const {
+  std::vector<BuiltKernels> build_for_each_target(const LoweredGraph& lowered, bool is_for_gpu) const {
     std::vector<BuiltKernels> built;
     built.reserve(targets_.size());
     for (const Target target : targets_) {
-      built.push_back(build_kernels(lowered, target, cache_, tuning_, steering_of(lowered)));
+      built.push_back(build_kernels(lowered, target, cache_, tuning_, steering_of(lowered, is_for_gpu)));
     }
-    const std::vector<Placement> placements =
-        devices_.empty() ? std::vector<Placement>() : place_launches(lowered);
+    if (!is_for_gpu) return built;
+    const std::vector<Placement> placements = place_launches(lowered);
     for (const Device device : devices_ | std::views::reverse) {
       add_device_kernels(lowered, placements, device, cache_, built);
     }
-    precomputer_.compile(cache_);
-    if (std::ranges::any_of(built, &BuiltKernels::compiled_count)) cache_.trim(cache_limit_);
     return built;
   }
 
-  Model assemble(const Graph& source, const LoweredGraph& lowered, const std::vector<BuiltKernels>& built,
-                 Explanation explanation) {
-    auto model = std::make_shared<ModelState>();
-    model->ports = ports_of(source);
-    model->metadata = source.metadata;
+  /// One for each target. The reports are of those that will run if they can.
+  void add_plans(bool is_for_gpu, std::vector<Tunable>* tunables) {
+    const bool is_reported = is_for_gpu || devices_.empty();
+    FusionPolicy policy(graph_, options_.fusion, off_);
+    const LoweredGraph lowered = lower(policy, is_for_gpu);
+    if (is_reported) ir_.save("hwopt_fusion", [&] { return list_plan(graph_, lowered, nullptr); });
+
+    const std::vector<BuiltKernels> built = build_for_each_target(lowered, is_for_gpu);
+    has_compiled_ |= std::ranges::any_of(built, &BuiltKernels::compiled_count);
+    if (tunables != nullptr) *tunables = tunables_of(lowered, targets_[0]);
+    const std::vector<int> numbers = add_constants(model_->constants, lowered.constants);
     for (const BuiltKernels& each : built) {
-      model->plans.emplace_back(each.compiled).plan.impl_mode = options_.impl_mode;
+      Plan& plan = model_->plans.emplace_back(each.compiled).plan;
+      plan.impl_mode = options_.impl_mode;
+      for (Buffer& buffer : plan.buffers) {
+        if (buffer.constant) buffer.constant = numbers[*buffer.constant];
+      }
     }
-    model->constants = lowered.constants;
+    if (is_reported) report(policy, lowered, built[0]);
+  }
+
+  void report(const FusionPolicy& policy, const LoweredGraph& lowered, const BuiltKernels& built) {
+    const auto kernels = [&] { return list_plan(graph_, lowered, &built); };
+    ir_.save("kernel_select", kernels);
+    ir_.save("graph_build", kernels, [&] { return describe_memory_and_code(built.compiled.plan); });
+    ir_.save("task_emit", kernels, [&] { return "\nsteps {\n" + describe_steps(lowered.plan) + "}\n"; });
+    Explanation explanation = explanation_of(graph_, policy, lowered, built);
     explanation.graph_fusion = pass_counts_;
-    model->explanation = to_json(explanation);
-    model->execute_ir_file = ir_.reserve("execute");
-    return Model(model);
+    model_->explanation = to_json(explanation);
   }
 
   const CompileOptions& options_;
@@ -247,6 +274,8 @@ class Compilation {
   IrFiles ir_;
   Graph graph_;
   std::map<std::string, Explanation::Count> pass_counts_;
+  std::shared_ptr<ModelState> model_ = std::make_shared<ModelState>();
+  bool has_compiled_ = false;
 };
 
 }  // namespace

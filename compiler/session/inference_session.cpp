@@ -177,7 +177,7 @@ class InferenceState {
       }
     }
     return until_it_fits<DeviceFeeds>(feeds, {&on_device}, [&](Session& session, const Specialisation&) {
-      return run_with_device_arrays(session, options_.context.device, feeds, on_device, given);
+      return run_with_device_arrays(session, options_.context, device_pool_, feeds, on_device, given);
     });
   }
 
@@ -351,6 +351,7 @@ class InferenceState {
   std::optional<OnnxModel> source_;  // The same, as the options have edited it.
   InferenceOptions options_;
   std::vector<ValueInfo> inputs_by_branch_;
+  DevicePool device_pool_{{options_.context.device, options_.context.device_id}};
   std::mutex compile_mutex_;  // Runs that need no compiling do not wait for it.
   std::mutex mutex_;          // For the rest.
   std::set<std::string> needed_values_;

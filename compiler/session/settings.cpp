@@ -1,6 +1,7 @@
 #include "opsmith/compiler/session/settings.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "opsmith/base/text.h"
 #include "opsmith/compiler/kernels/knob_overrides.h"
@@ -72,7 +73,9 @@ InferenceOptions options_from(const Settings& settings) {
                   .cache_dir = settings.cache_dir},
       .context = {.device = parse_device(settings.device),
                   .thread_num = settings.threads,
-                  .requires_device = settings.require_device}};
+                  .requires_device = settings.require_device,
+                  .device_id = settings.device_id,
+                  .cuda_stream = std::bit_cast<void*>(settings.cuda_stream)}};
   options.compile.devices = {options.context.device};
   if (!settings.targets.empty()) options.compile.targets.clear();
   for (const std::string& target : settings.targets) options.compile.targets.push_back(parse_target(target));

@@ -16,6 +16,8 @@ struct Settings {
   std::vector<std::string> targets;
   std::string device = "cpu";
   bool require_device = false;
+  int device_id = 0;
+  uintptr_t cuda_stream = 0;
   int threads = 0;
   bool no_fusion = false;
   std::string fusion_switch_file;

@@ -22,9 +22,9 @@ from opsmith._options import (
     RunOptions,
     SessionOptions,
 )
+from opsmith._providers import CPU_PROVIDER, CUDA_PROVIDER
+from opsmith._providers import available_providers as _available_providers
 from opsmith._session import (
-    CPU_PROVIDER,
-    CUDA_PROVIDER,
     Decoder,
     Explanation,
     Feeds,
@@ -130,11 +130,11 @@ def replace_tbe() -> None:
 
 
 def get_available_providers() -> list[str]:
-    return get_all_providers() if _has_device("cuda") else [CPU_PROVIDER]
+    return _available_providers()
 
 
 def get_all_providers() -> list[str]:
-    return [CUDA_PROVIDER, CPU_PROVIDER]
+    return [CPU_PROVIDER, CUDA_PROVIDER]
 
 
 def get_device() -> str:

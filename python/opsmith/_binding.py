@@ -2,19 +2,21 @@ from __future__ import annotations
 
 import ctypes
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from opsmith._arrays import Array, OrtValue, dtype_from
-from opsmith._devices import DeviceValue, at_cuda_address, check_device_id
+from opsmith._devices import at_cuda_address, on_device, place_of
 from opsmith._errors import Error
 
 
-def _at_address(device: str, address: int, element_type: DTypeLike | int, shape: Sequence[int]) -> OrtValue:
+def _at_address(
+    device: str, device_id: int, address: int, element_type: DTypeLike | int, shape: Sequence[int]
+) -> OrtValue:
     if device == "cuda":
-        return at_cuda_address(address, element_type, shape)
+        return at_cuda_address(address, device_id, element_type, shape)
     if device != "cpu":
         raise Error(f"got an address on the device `{device}`, expected `cpu` or `cuda`")
     dtype = dtype_from(element_type)
@@ -26,13 +28,22 @@ def _described(value: OrtValue) -> str:
     return f"{value._dtype_name()}{value.shape()}"
 
 
-def _moved(result: OrtValue, destination: OrtValue | str) -> OrtValue:
-    if isinstance(destination, str):
-        is_there = destination == result.device_name()
-        return result if is_there else OrtValue.ortvalue_from_numpy(result.numpy(), destination)
+def _moved(result: OrtValue, destination: OrtValue | tuple[str, int]) -> OrtValue:
+    if isinstance(destination, tuple):
+        return (
+            result
+            if destination == place_of(result)
+            else OrtValue.ortvalue_from_numpy(result.numpy(), *destination)
+        )
     if destination.data_ptr() != result.data_ptr():
         destination.update_inplace(result.numpy())
     return destination
+
+
+def _wait_for(values: Iterable[object]) -> None:
+    for value in values:
+        if array := on_device(value, "a bound tensor"):
+            array.wait()
 
 
 class IOBinding:
@@ -40,7 +51,7 @@ class IOBinding:
 
     def __init__(self, session: object = None) -> None:
         self._inputs: dict[str, object] = {}
-        self._destinations: dict[str, OrtValue | str] = {}  # Memory, or only its device.
+        self._destinations: dict[str, OrtValue | tuple[str, int]] = {}  # Memory, or only its device.
         self._outputs: list[OrtValue] = []
 
     def bind_cpu_input(self, name: str, arr_on_cpu: object) -> None:
@@ -58,8 +69,7 @@ class IOBinding:
         shape: Sequence[int],
         buffer_ptr: int,
     ) -> None:
-        check_device_id(device_id)
-        self._inputs[name] = _at_address(device_type, buffer_ptr, element_type, shape)
+        self._inputs[name] = _at_address(device_type, device_id, buffer_ptr, element_type, shape)
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
         self._destinations[name] = ortvalue
@@ -73,13 +83,12 @@ class IOBinding:
         shape: Sequence[int] | None = None,
         buffer_ptr: int | None = None,
     ) -> None:
-        check_device_id(device_id)
         if buffer_ptr is None:
-            self._destinations[name] = device_type
+            self._destinations[name] = device_type, device_id
         elif element_type is None or shape is None:
             raise Error(f"output `{name}`: got an address alone, expected its element type and shape too")
         else:
-            self._destinations[name] = _at_address(device_type, buffer_ptr, element_type, shape)
+            self._destinations[name] = _at_address(device_type, device_id, buffer_ptr, element_type, shape)
 
     def get_outputs(self) -> list[OrtValue]:
         return list(self._outputs)
@@ -95,12 +104,16 @@ class IOBinding:
         self._outputs = []
 
     def synchronize_inputs(self) -> None:
-        """No effect: a run is queued behind whatever writes them on the default stream."""
+        """Waits for all that is queued on their devices, on any stream."""
+        _wait_for(self._inputs.values())
 
     def synchronize_outputs(self) -> None:
-        for value in self._outputs:
-            if isinstance(value, DeviceValue):
-                value._on_device.wait()
+        _wait_for([*self._destinations.values(), *self._outputs])
+
+    def _devices_of_outputs(self) -> list[str]:
+        return [
+            each[0] if isinstance(each, tuple) else each.device_name() for each in self._destinations.values()
+        ]
 
     def _deliver(self, results: list[OrtValue]) -> None:
         bound = list(zip(self._destinations.items(), results, strict=True))

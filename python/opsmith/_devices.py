@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,7 @@ from opsmith._arrays import NUMPY_NAMES, Array, OrtValue, dtype_from, own_dtype_
 from opsmith._errors import Error
 
 _DLPACK_CUDA = 2
-_DEFAULT_STREAM = (
-    1  # DLPack's number for the one that sessions use, as PyTorch does unless it is told otherwise.
-)
+_DEFAULT_STREAM = 1  # DLPack's number for it. A run on any other stream first waits for this one.
 
 
 class DeviceValue(OrtValue):
@@ -48,7 +46,7 @@ class DeviceValue(OrtValue):
     def __dlpack_device__(self) -> tuple[int, int]:
         if self.device_name() != "cuda":
             raise BufferError("got a tensor on OpenCL, expected one on CUDA to share by DLPack")
-        return _DLPACK_CUDA, 0
+        return _DLPACK_CUDA, self._on_device.device_id()
 
     def __dlpack__(self, *, stream: int | None = None, copy: bool | None = None, **ignored: object) -> object:
         self.__dlpack_device__()
@@ -59,25 +57,11 @@ class DeviceValue(OrtValue):
         return self._on_device.to_dlpack()
 
 
-def check_device_id(device_id: int | str) -> None:
-    if device_id not in (0, "0"):
-        raise Error(f"got the device number {device_id}, expected 0; CUDA_VISIBLE_DEVICES picks another GPU")
-
-
-def check_provider_options(options: Mapping[str, Any]) -> None:
-    """Refuses those of CUDA's that would put the work on another GPU or another stream."""
-    check_device_id(options.get("device_id", 0))
-    if str(options.get("user_compute_stream") or 0) != "0":
-        raise Error("got a `user_compute_stream`, expected none: sessions use CUDA's default stream")
-
-
 def allocated(
     device: str, device_id: int, element_type: DTypeLike | int, shape: Sequence[int]
 ) -> DeviceValue:
-    check_device_id(device_id)
-    return DeviceValue(
-        _core.DeviceArray.uninitialised(device, own_dtype_name(dtype_from(element_type)), list(shape))
-    )
+    dtype = own_dtype_name(dtype_from(element_type))
+    return DeviceValue(_core.DeviceArray.uninitialised(device, device_id, dtype, list(shape)))
 
 
 def copied_to(device: str, device_id: int, array: Array) -> DeviceValue:
@@ -86,20 +70,25 @@ def copied_to(device: str, device_id: int, array: Array) -> DeviceValue:
     return value
 
 
-def at_cuda_address(address: int, element_type: DTypeLike | int, shape: Sequence[int]) -> DeviceValue:
-    return DeviceValue(
-        _core.DeviceArray.at_address(address, own_dtype_name(dtype_from(element_type)), list(shape))
-    )
+def at_cuda_address(
+    address: int, device_id: int, element_type: DTypeLike | int, shape: Sequence[int]
+) -> DeviceValue:
+    array = _core.DeviceArray.at_address(address, own_dtype_name(dtype_from(element_type)), list(shape))
+    if array.byte_size() > 0 and array.device_id() != device_id:
+        raise Error(f"got an address on the device number {array.device_id()}, expected one on {device_id}")
+    return DeviceValue(array)
+
+
+def place_of(value: OrtValue) -> tuple[str, int]:
+    return value.device_name(), value._on_device.device_id() if isinstance(value, DeviceValue) else 0
 
 
 def on_device(value: Any, subject: str) -> _core.DeviceArray | None:
     """The value's own memory, if that is on a GPU."""
     if isinstance(value, DeviceValue):
         return value._on_device
-    kind, device_id = value.__dlpack_device__() if hasattr(value, "__dlpack_device__") else (None, 0)
-    if kind != _DLPACK_CUDA:
+    if not hasattr(value, "__dlpack_device__") or value.__dlpack_device__()[0] != _DLPACK_CUDA:
         return None
-    check_device_id(device_id)
     try:
         return _core.DeviceArray.from_dlpack(ready_for_dlpack(value).__dlpack__(stream=_DEFAULT_STREAM))
     except (TypeError, BufferError, RuntimeError):
@@ -107,3 +96,14 @@ def on_device(value: Any, subject: str) -> _core.DeviceArray | None:
             f"{subject}: got a {type(value).__name__} that DLPack cannot share, "
             "expected a contiguous one of bools, integers or floats"
         ) from None
+
+
+def all_on_device(values: Sequence[Any]) -> list[_core.DeviceArray]:
+    """A kernel's arguments, unless they are all the host's."""
+    arrays = [on_device(value, f"argument {i}") for i, value in enumerate(values)]
+    found = [array for array in arrays if array is not None]
+    if found and len(found) < len(arrays):
+        raise Error(
+            f"argument {arrays.index(None)}: got the host's memory, expected a GPU's as for the others"
+        )
+    return found

@@ -14,6 +14,7 @@ from opsmith import _options, _session
 from opsmith._arrays import OrtValue
 from opsmith._errors import Error
 from opsmith._options import FilePath, RunOptions
+from opsmith._providers import CPU_PROVIDER
 from opsmith._session import Feeds, Source, StepCallback
 
 onnxruntime: ModuleType | None = None  # The real one, where it may be used.
@@ -84,7 +85,7 @@ class TheirHandle:
                 options.add_external_initializers([name], [value])
             else:
                 options.add_initializer(name, value)
-        self.session = real.InferenceSession(source, options, providers=[_session.CPU_PROVIDER])
+        self.session = real.InferenceSession(source, options, providers=[CPU_PROVIDER])
 
     def run_as_given(self, names: Sequence[str] | None, feeds: Feeds, ours: RunOptions | None) -> list[Any]:
         arrays = {

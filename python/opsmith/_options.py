@@ -66,6 +66,9 @@ class SessionOptions:
     feed_back: dict[str, str] = field(default_factory=dict)
     # Whether it is an error if none of the model can run on `device`.
     require_device: bool = field(default=_DEFAULTS.require_device, kw_only=True)
+    # Which of the devices of that kind, and a `CUstream` of its own, as a number.
+    device_id: int = field(default=0, kw_only=True)
+    cuda_stream: int = field(default=0, kw_only=True)
     # The cache's folder. An empty string turns it off.
     cache_dir: FilePath | None = field(default=None, kw_only=True)
 
@@ -150,6 +153,7 @@ class SessionOptions:
         settings.targets = self.target.split(",") if isinstance(self.target, str) else list(self.target)
         settings.device = self.device
         settings.require_device = self.require_device
+        settings.device_id, settings.cuda_stream = self.device_id, self.cuda_stream
         settings.threads = 0 if self.threads == -1 else self.threads
         settings.no_fusion = self.no_fusion
         settings.fusion_switch_file = os.fspath(self.fusion_switch_file)

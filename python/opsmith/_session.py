@@ -1,29 +1,34 @@
 from __future__ import annotations
 
-import itertools
 import json
 import os
 import threading
 import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from opsmith import _core
 from opsmith._arrays import Array, OrtValue
 from opsmith._binding import IOBinding
 from opsmith._boundary import Boundary, Info
-from opsmith._devices import DeviceValue, check_provider_options, on_device
+from opsmith._devices import DeviceValue, on_device
 from opsmith._errors import Error
 from opsmith._graphs import GraphBuilder
 from opsmith._options import FilePath, RunOptions, SessionOptions
 from opsmith._profiles import Profile
+from opsmith._providers import (
+    CPU_PROVIDER,
+    CUDA_PROVIDER,
+    ProviderOptions,
+    Providers,
+    available_providers,
+    on_first_available,
+    providers_of,
+    with_options,
+)
 
-CPU_PROVIDER = "CPUExecutionProvider"
-CUDA_PROVIDER = "CUDAExecutionProvider"
-
-Providers: TypeAlias = Sequence[str | tuple[str, Mapping[str, Any]]] | None
 Feeds: TypeAlias = Mapping[str, object]
 Source: TypeAlias = FilePath | bytes | GraphBuilder
 
@@ -106,17 +111,6 @@ def _on_fields(callback: StepCallback | None) -> Callable[..., bool] | None:
     return goes_on
 
 
-def _with_options(
-    providers: Providers, provider_options: Sequence[Mapping[str, Any]] | None
-) -> dict[str, Mapping[str, Any]]:
-    """By name, in order. Options come beside each name, or in a list of their own."""
-    listed = [providers] if isinstance(providers, str) else providers or ()
-    own = itertools.chain(provider_options or (), itertools.repeat({}))
-    return dict(
-        (each, options) if isinstance(each, str) else each for each, options in zip(listed, own, strict=False)
-    )
-
-
 class Decoder:
     """Runs a session's model step by step, and keeps what `SessionOptions.feed_back` passes on."""
 
@@ -145,14 +139,14 @@ class InferenceSession:
         path_or_bytes: Source,
         sess_options: SessionOptions | None = None,
         providers: Providers = None,
-        provider_options: Sequence[Mapping[str, Any]] | None = None,
+        provider_options: ProviderOptions = None,
         **ignored: object,
     ) -> None:
-        self._options = sess_options or SessionOptions()
-        first_provider = next(iter(_with_options(providers, provider_options)), None)
-        if first_provider == CUDA_PROVIDER and _core.has_device("cuda"):
-            self._options = replace(self._options, device="cuda")
-        self.set_providers(providers, provider_options)
+        wanted = with_options(providers, provider_options)
+        self._options = on_first_available(sess_options or SessionOptions(), wanted)
+        for name in wanted:
+            if name != CPU_PROVIDER and name not in available_providers():
+                warnings.warn(f"the provider {name} is not available, so it is not used", stacklevel=2)
         # Libraries read these of onnxruntime's.
         self._model_path = os.fspath(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else None
         self._sess_options = self._options
@@ -193,7 +187,9 @@ class InferenceSession:
 
     def __reduce__(self) -> tuple[type[InferenceSession], tuple[bytes, SessionOptions]]:
         """It pickles as its `.osm` file, so the other side needs no compile and none of the operators."""
-        options = SessionOptions(threads=self._options.threads, device=self._options.device)
+        options = SessionOptions(
+            threads=self._options.threads, device=self._options.device, device_id=self._options.device_id
+        )
         return InferenceSession, (self._handle.contents(), options)
 
     def save(self, path: FilePath) -> None:
@@ -298,10 +294,7 @@ class InferenceSession:
         if not iobinding._destinations:
             raise Error("got a binding with no outputs, expected at least one")
         names, device = list(iobinding._destinations), self._options.device
-        sides = [
-            each if isinstance(each, str) else each.device_name() for each in iobinding._destinations.values()
-        ]
-        if device != "cpu" and device in sides:
+        if device != "cpu" and device in iobinding._devices_of_outputs():
             self._check_run(names, run_options)
             iobinding._deliver(self._run_on_device(names, iobinding._inputs, iobinding._destinations))
         else:
@@ -355,21 +348,24 @@ class InferenceSession:
         return self._options
 
     def get_providers(self) -> list[str]:
-        has_cuda = self._options.device == "cuda" and _core.has_device("cuda")
-        return [CUDA_PROVIDER, CPU_PROVIDER] if has_cuda else [CPU_PROVIDER]
+        return list(providers_of(self._options))
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        return {name: {} for name in self.get_providers()}
+        return providers_of(self._options)
 
-    def set_providers(
-        self, providers: Providers = None, provider_options: Sequence[Mapping[str, Any]] | None = None
-    ) -> None:
-        """A session keeps the device that it was made for."""
-        for name, options in _with_options(providers, provider_options).items():
-            if name == CUDA_PROVIDER and _core.has_device("cuda"):
-                check_provider_options(options)
+    def set_providers(self, providers: Providers = None, provider_options: ProviderOptions = None) -> None:
+        """A session keeps the device and the stream that it was made for."""
+        wanted = with_options(providers, provider_options)
+        for name in wanted:
             if name not in self.get_providers():
-                warnings.warn(f"the provider {name} is not available, so it is not used", stacklevel=3)
+                warnings.warn(f"the provider {name} is not available, so it is not used", stacklevel=2)
+        if (
+            CUDA_PROVIDER in self.get_providers()
+            and providers_of(on_first_available(self._options, wanted)) != self.get_provider_options()
+        ):
+            raise Error(
+                "got another `device_id` or stream than the session's, expected a new session for those"
+            )
 
     def enable_fallback(self) -> None:
         """No effect."""

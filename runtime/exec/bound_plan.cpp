@@ -182,11 +182,11 @@ void BoundPlan::check_arguments(void* const* arguments) const {
       fail("argument `{}`: got a null pointer, expected {} bytes", plan_.parameters[i].name, bytes_[i]);
     }
   }
-  refuse_overlaps(plan_, {arguments, plan_.parameters.size()}, bytes_, /*allows_updates=*/true);
+  refuse_overlaps(plan_, {arguments, plan_.parameters.size()}, bytes_, Sharing::updated_input);
 }
 
 void BoundPlan::locate(void* const* arguments, const std::vector<Array>& constants, std::byte* arena,
-                       std::vector<void*>& addresses) const {
+                       std::vector<void*>& addresses, const DeviceRun* device) const {
   const size_t parameter_count = plan_.parameters.size();
   addresses.assign(bytes_.size(), no_elements());
   for (size_t i = 0; i < bytes_.size(); ++i) {
@@ -195,7 +195,8 @@ void BoundPlan::locate(void* const* arguments, const std::vector<Array>& constan
       addresses[i] = arguments[i];
       // The code for an update in place knows only the output.
       const std::optional<int>& input = plan_.parameters[i].updates;
-      if (input && arguments[*input] != arguments[i] && bytes_[*input] > 0) {
+      if (input && arguments[*input] != arguments[i] && bytes_[*input] > 0 &&
+          (device == nullptr || device->callers_memory(*input) == nullptr)) {
         std::memcpy(arguments[i], arguments[*input], std::min(bytes_[*input], bytes_[i]));
       }
     } else if (const std::optional<int64_t>& offset = arena_->offsets[i]) {
@@ -231,7 +232,7 @@ void BoundPlan::run_call(size_t number, const TaskFunction* functions, const std
 BoundPlan::Halt BoundPlan::halt(Halt::Reason reason, size_t step, DeviceRun* device) const {
   for (int i = 0; device != nullptr && i < std::ssize(bytes_); ++i) {
     if (i < std::ssize(plan_.parameters)) {
-      device->deliver(i);
+      device->deliver(i, reason == Halt::Reason::finished);
     } else if (is_live(i, step)) {
       device->bring_to_host(i);
     }

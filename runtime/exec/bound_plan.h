@@ -41,6 +41,7 @@ class BoundPlan {
                  const std::vector<void*>& to) const;
 
   bool is_for(const int64_t* values, int threads) const;
+  const DeviceCode* device() const { return device_; }
   const Sizes& sizes() const { return sizes_; }
   const ArenaLayout& arena() const { return *arena_; }
   bool has_the_arena_of(const BoundPlan& other) const { return arena_ == other.arena_; }
@@ -48,9 +49,10 @@ class BoundPlan {
   /// Throws if an argument is null, or an output shares memory that it may not.
   void check_arguments(void* const* arguments) const;
 
-  /// Fills in the address of each parameter and buffer, and gives each update in place its input's elements.
+  /// Fills in the address of each parameter and buffer, and gives each update in place its input's elements,
+  /// unless the caller has those on `device`.
   void locate(void* const* arguments, const std::vector<Array>& constants, std::byte* arena,
-              std::vector<void*>& addresses) const;
+              std::vector<void*>& addresses, const DeviceRun* device) const;
 
   /// Takes `plan.functions()`, with null for each that is in no object. It needs `device` if it was given
   /// one.

@@ -7,21 +7,21 @@
 namespace opsmith::detail {
 namespace {
 
-Driver& driver_for(const Plan& plan, Device device) {
-  if (std::ranges::count(plan.devices(), device) == 0) {
-    fail("the model has no kernels for it; compile it with --device {}", to_string(device));
+Driver& driver_for(const Plan& plan, Gpu gpu) {
+  if (!plan.is_for(gpu.kind)) {
+    fail("the model has no kernels for it; compile it with --device {}", to_string(gpu.kind));
   }
-  return driver_of(device);
+  return driver_of(gpu);
 }
 
 }  // namespace
 
-DeviceCode::DeviceCode(const Plan& plan, Device device, const std::vector<Array>& constants)
-    : device_(device), driver_(driver_for(plan, device)), constants_(constants.size()) {
+DeviceCode::DeviceCode(const Plan& plan, Gpu gpu, const std::vector<Array>& constants)
+    : gpu_(gpu), driver_(driver_for(plan, gpu)), constants_(constants.size()) {
   std::optional<std::string> refusal;
   for (const Launch* launch : plan.launches()) {
     for (const Variant& variant : launch->variants) {
-      if (variant.device == device && by_name_.try_emplace(variant.function).second) {
+      if (variant.device == gpu.kind && by_name_.try_emplace(variant.function).second) {
         try {
           by_name_[variant.function] = driver_.load(plan.device_code.at(variant.function), variant.function,
                                                     {1, variant.threads, variant.scratch_bytes.evaluate()});
@@ -36,17 +36,17 @@ DeviceCode::DeviceCode(const Plan& plan, Device device, const std::vector<Array>
         if (!number || constants_[*number] || constants[*number].size() == 0) continue;
         const auto bytes = static_cast<int64_t>(constants[*number].byte_size());
         constants_[*number] = driver_.allocate(bytes);
-        driver_.upload(constants_[*number].get(), 0, constants[*number].bytes(), bytes);
+        driver_.upload(nullptr, {constants_[*number].get()}, constants[*number].bytes(), bytes);
       }
     }
   }
   if (!refusal) return;
   if (std::ranges::all_of(kernels_, std::logical_not())) fail("{}", *refusal);
-  warn_once(formatted("some steps run on the CPU instead of {}, since {}", to_string(device), *refusal));
+  warn_once(formatted("some steps run on the CPU instead of {}, since {}", to_string(gpu), *refusal));
 }
 
-void warn_of_fallback(Device device, const Error& error) {
-  warn_once(formatted("the CPU is used instead of {}: {}", to_string(device), error.message()));
+void warn_of_fallback(Gpu gpu, const Error& error) {
+  warn_once(formatted("the CPU is used instead of {}: {}", to_string(gpu), error.message()));
 }
 
 }  // namespace opsmith::detail

@@ -10,19 +10,19 @@ class DeviceCode {
  public:
   /// Throws if the plan has no kernel that the device can run, or if the device has no room. A kernel that
   /// the device refuses, as for a dtype that it lacks, is left out with a warning.
-  DeviceCode(const Plan& plan, Device device, const std::vector<Array>& constants);
+  DeviceCode(const Plan& plan, Gpu gpu, const std::vector<Array>& constants);
 
-  Device device() const { return device_; }
+  Gpu gpu() const { return gpu_; }
   Driver& driver() const { return driver_; }
   bool has(const Variant& variant) const {
-    return variant.device == device_ && by_name_.at(variant.function) != nullptr;
+    return variant.device == gpu_.kind && by_name_.at(variant.function) != nullptr;
   }
   /// By their places in `plan.functions()`, and among the constants.
   void* kernel(size_t function) const { return kernels_[function]; }
   void* constant(int number) const { return constants_[number].get(); }
 
  private:
-  Device device_;
+  Gpu gpu_;
   Driver& driver_;
   std::map<std::string, Driver::Handle> by_name_;
   std::vector<void*> kernels_;
@@ -30,6 +30,6 @@ class DeviceCode {
 };
 
 /// Says once why a preferred device is not used.
-void warn_of_fallback(Device device, const Error& error);
+void warn_of_fallback(Gpu gpu, const Error& error);
 
 }  // namespace opsmith::detail

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <functional>
+
+#include "opsmith/runtime/device_array.h"
 #include "opsmith/runtime/exec/device_code.h"
 #include "opsmith/runtime/plan/arena.h"
 
@@ -9,12 +12,21 @@ namespace opsmith::detail {
 /// each buffer's elements, so a buffer is copied only when a step needs it on the side that lacks them.
 class DeviceRun {
  public:
-  DeviceRun(const Plan& plan, std::shared_ptr<const DeviceCode> code) : plan_(plan), code_(std::move(code)) {}
+  DeviceRun(const Plan& plan, std::shared_ptr<const DeviceCode> code, Driver::Stream stream)
+      : plan_(plan), code_(std::move(code)), stream_(stream) {}
 
   const DeviceCode& code() const { return *code_; }
+  Driver::Stream stream() const { return stream_; }
 
-  /// For each parameter, the caller's own memory on the device, or null.
-  void use_callers_memory(std::vector<void*> memories) { callers_ = std::move(memories); }
+  /// For each parameter, the caller's own array on the device, or null. An output may start where an input
+  /// does. It then has a place here until the run ends, as has any array that is not aligned.
+  void use_callers_memory(const std::vector<const DeviceArray*>& arrays);
+  void* callers_memory(size_t parameter) const {
+    return parameter < callers_.size() ? callers_[parameter] : nullptr;
+  }
+  /// Calls `run`. However that ends, no kernel is then left to use an array that is only borrowed.
+  void while_borrowing(const std::function<void()>& run);
+  void wait() const { code_->driver().wait(stream_); }
 
   /// Takes the bytes and the host's address of each parameter and buffer. The host then has the inputs and
   /// the constants, or with `resumes`, all that it had before. Throws if the device has no room.
@@ -23,8 +35,8 @@ class DeviceRun {
 
   /// Waits for the device if only that has the buffer.
   void bring_to_host(int buffer);
-  /// To the side where the caller has its memory.
-  void deliver(int parameter);
+  /// To the caller's memory; or before the run's end, at least to where `start` will find it again.
+  void deliver(int parameter, bool is_last);
   void note_written(int buffer, bool on_device);
 
   /// Uploads those of the buffers that only the host has.
@@ -37,21 +49,23 @@ class DeviceRun {
   struct Place {
     Holder holder = Holder::neither;
     void* host = nullptr;
-    void* memory = nullptr;
-    int64_t offset = 0;
+    Driver::Address address = {nullptr};
     int64_t bytes = 0;
     int element_bytes = 1;
   };
 
-  void* callers_memory(size_t parameter) const {
-    return parameter < callers_.size() ? callers_[parameter] : nullptr;
-  }
+  bool is_used_in_place(size_t parameter) const;
+  void refuse_overlaps(const std::vector<int64_t>& bytes) const;
   void reserve(int64_t bytes);
+  void fill(size_t parameter, bool resumes);
+  void copy(Driver::Address to, Driver::Address from, int64_t bytes) const;
   void bring_to_device(Place& place);
 
   const Plan& plan_;
   std::shared_ptr<const DeviceCode> code_;
+  Driver::Stream stream_;
   std::vector<void*> callers_;
+  bool borrows_ = false;
   Driver::Handle memory_;
   int64_t capacity_ = 0;
   std::vector<Place> places_;

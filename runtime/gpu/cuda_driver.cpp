@@ -1,5 +1,6 @@
-// The first device that CUDA shows, in its primary context and on its default stream, as PyTorch has them.
+// A device in its primary context, as PyTorch and onnxruntime have it.
 
+#include <cstdlib>
 #include <vector>
 
 #include "opsmith/base/text.h"
@@ -10,29 +11,59 @@ namespace {
 
 constexpr int oldest_driver = 11000;
 constexpr int oldest_capability = 7;
+
+// From cuda.h, which comes only with NVIDIA's toolkit.
 constexpr int capability_attribute = 75;
 constexpr int most_threads_attribute = 0;
-constexpr void* default_stream = nullptr;
+constexpr int device_ordinal_attribute = 9;
+
+const DriverLibrary& cuda_library() {
+  static const DriverLibrary library("libcuda.so.1");
+  return library;
+}
+
+void explain_status(const char* function, int status) {
+  if (status == 0) return;
+  const char* text = nullptr;
+  cuda_library().call("cuGetErrorString", status, &text);
+  fail("{} failed: {}", function, text != nullptr ? text : std::to_string(status));
+}
+
+template <class... Arguments>
+void call_cuda(const char* function, Arguments... arguments) {
+  explain_status(function, cuda_library().call(function, arguments...));
+}
+
+void require_recent_driver() {
+  int version = 0;
+  call_cuda("cuDriverGetVersion", &version);
+  if (version < oldest_driver) {
+    fail("the driver is too old: got one for CUDA {}.{}, expected 11 or newer", version / 1000,
+         version % 1000 / 10);
+  }
+}
+
+void* pointer_to(Driver::Address address) { return static_cast<char*>(address.memory) + address.offset; }
 
 class Cuda : public Driver {
  public:
-  Cuda() {
-    int version = 0;
-    check("cuDriverGetVersion", &version);
-    if (version < oldest_driver) {
-      fail("the driver is too old: got one for CUDA {}.{}, expected 11 or newer", version / 1000,
-           version % 1000 / 10);
-    }
-    check("cuInit", 0U);
+  explicit Cuda(int id) {
+    require_recent_driver();
+    call_cuda("cuInit", 0U);
+    int count = 0;
+    call_cuda("cuDeviceGetCount", &count);
+    if (id < 0 || id >= count) fail("got the device number {}, expected 0 to {}", id, count - 1);
     int device = 0;
     int capability = 0;
-    check("cuDeviceGet", &device, 0);
-    check("cuDeviceGetAttribute", &capability, capability_attribute, device);
+    call_cuda("cuDeviceGet", &device, id);
+    call_cuda("cuDeviceGetAttribute", &capability, capability_attribute, device);
     if (capability < oldest_capability) {
       fail("got a GPU of compute capability {}, expected {} or more", capability, oldest_capability);
     }
-    for (const char* name : {"cuMemFree_v2", "cuModuleUnload", "cuCtxPopCurrent_v2"}) library_.find(name);
-    check("cuDevicePrimaryCtxRetain", &context_, device);
+    for (const char* name : {"cuMemFree_v2", "cuModuleUnload", "cuCtxPopCurrent_v2"}) {
+      cuda_library().find(name);
+    }
+    call_cuda("cuDevicePrimaryCtxRetain", &context_, device);
   }
 
   Handle allocate(int64_t bytes) override {
@@ -41,13 +72,22 @@ class Cuda : public Driver {
     return {memory, [this](void* own) { release("cuMemFree_v2", own); }};
   }
 
-  void upload(void* memory, int64_t offset, const void* from, int64_t bytes) override {
-    in_context("cuMemcpyHtoD_v2", static_cast<char*>(memory) + offset, from, static_cast<size_t>(bytes));
+  void upload(Stream stream, Address to, const void* from, int64_t bytes) override {
+    in_context("cuMemcpyHtoDAsync_v2", pointer_to(to), from, static_cast<size_t>(bytes), stream);
+    wait(stream);  // Pinned memory is read only when the copy's turn comes.
   }
 
-  void download(void* memory, int64_t offset, void* to, int64_t bytes) override {
-    in_context("cuMemcpyDtoH_v2", to, static_cast<char*>(memory) + offset, static_cast<size_t>(bytes));
+  void download(Stream stream, void* to, Address from, int64_t bytes) override {
+    in_context("cuMemcpyDtoHAsync_v2", to, pointer_to(from), static_cast<size_t>(bytes), stream);
+    wait(stream);
   }
+
+  void copy(Stream stream, Address to, Address from, int64_t bytes) override {
+    in_context("cuMemcpyDtoDAsync_v2", pointer_to(to), pointer_to(from), static_cast<size_t>(bytes), stream);
+  }
+
+  void wait(Stream stream) override { in_context("cuStreamSynchronize", stream); }
+  void wait_for_all() override { in_context("cuCtxSynchronize"); }
 
   Handle load(const std::string& source, const std::string& name, const Shape& shape) override {
     void* loaded = nullptr;
@@ -63,7 +103,7 @@ class Cuda : public Driver {
     return {std::move(module), function};
   }
 
-  void launch(void* kernel, const Shape& shape, std::span<void*> memories,
+  void launch(Stream stream, void* kernel, const Shape& shape, std::span<void*> memories,
               std::span<int64_t> numbers) override {
     thread_local std::vector<void*> arguments;
     arguments.clear();
@@ -71,50 +111,64 @@ class Cuda : public Driver {
     for (int64_t& number : numbers) arguments.push_back(&number);
     in_context("cuLaunchKernel", kernel, static_cast<unsigned>(shape.blocks), 1U, 1U,
                static_cast<unsigned>(shape.threads), 1U, 1U, static_cast<unsigned>(shape.shared_bytes),
-               default_stream, arguments.data(), nullptr);
+               stream, arguments.data(), nullptr);
   }
 
  private:
-  template <class... Arguments>
-  void check(const char* function, Arguments... arguments) const {
-    explain(function, library_.call(function, arguments...));
-  }
-
-  void explain(const char* function, int status) const {
-    if (status == 0) return;
-    const char* text = nullptr;
-    library_.call("cuGetErrorString", status, &text);
-    fail("{} failed: {}", function, text != nullptr ? text : std::to_string(status));
-  }
-
   /// The calling thread keeps whatever context it had.
   template <class... Arguments>
   int status_in_context(const char* function, Arguments... arguments) const {
-    if (const int status = library_.call("cuCtxPushCurrent_v2", context_); status != 0) return status;
-    const int status = library_.call(function, arguments...);
+    const DriverLibrary& library = cuda_library();
+    if (const int status = library.call("cuCtxPushCurrent_v2", context_); status != 0) return status;
+    const int status = library.call(function, arguments...);
     void* popped = nullptr;
-    library_.call("cuCtxPopCurrent_v2", &popped);
+    library.call("cuCtxPopCurrent_v2", &popped);
     return status;
   }
 
   template <class... Arguments>
   void in_context(const char* function, Arguments... arguments) const {
-    explain(function, status_in_context(function, arguments...));
+    explain_status(function, status_in_context(function, arguments...));
   }
 
-  /// It fails only if the process is ending, or the device has been lost.
-  void release(const char* function, void* handle) const { status_in_context(function, handle); }
+  /// A queued kernel may still use it. This fails only if the process is ending, or the device has been lost.
+  void release(const char* function, void* handle) const {
+    status_in_context("cuCtxSynchronize");
+    status_in_context(function, handle);
+  }
 
-  DriverLibrary library_{"libcuda.so.1"};
   void* context_ = nullptr;
 };
 
 }  // namespace
 
-/// Never destroyed, since a static object of the user's may hold a session.
-Driver& cuda_driver() {
-  static auto* const driver = new Cuda;
-  return *driver;
+std::unique_ptr<Driver> open_cuda(int id) { return std::make_unique<Cuda>(id); }
+
+/// After `cuInit` no child of the process could use CUDA, so NVIDIA's management library does the counting.
+/// That does not heed CUDA_VISIBLE_DEVICES, a list which ends at the first entry that names no device.
+bool has_cuda() {
+  require_recent_driver();
+  static const DriverLibrary management("libnvidia-ml.so.1");
+  if (management.call("nvmlInit_v2") != 0) return false;
+  unsigned count = 0;
+  management.call("nvmlDeviceGetCount_v2", &count);
+  management.call("nvmlShutdown");
+  const char* const visible = std::getenv("CUDA_VISIBLE_DEVICES");
+  if (visible == nullptr || std::string_view(visible).starts_with("GPU-") ||
+      std::string_view(visible).starts_with("MIG-")) {
+    return count > 0;
+  }
+  char* end = nullptr;
+  return std::strtoul(visible, &end, 10) < count && end != visible;
+}
+
+int cuda_device_at(const void* address) {
+  call_cuda("cuInit", 0U);
+  int id = 0;
+  if (cuda_library().call("cuPointerGetAttribute", &id, device_ordinal_attribute, address) != 0) {
+    fail("got the address {}, expected one in a GPU's memory", reinterpret_cast<uintptr_t>(address));
+  }
+  return id;
 }
 
 }  // namespace opsmith::detail

@@ -2,6 +2,9 @@
 
 #include <dlfcn.h>
 
+#include <map>
+#include <mutex>
+
 #include "opsmith/base/text.h"
 
 namespace opsmith::detail {
@@ -14,7 +17,17 @@ constexpr std::string_view device_names[] = {"cpu", "cuda", "opencl"};
 std::string to_string(Device device) { return std::string(device_names[static_cast<int>(device)]); }
 Device parse_device(std::string_view name) { return parse_enum<Device>("device", name, device_names); }
 
-Driver& driver_of(Device device) { return device == Device::cuda ? cuda_driver() : opencl_driver(); }
+std::string to_string(Gpu gpu) { return to_string(gpu.kind) + (gpu.id != 0 ? formatted(":{}", gpu.id) : ""); }
+
+Driver& driver_of(Gpu gpu) {
+  static std::mutex mutex;
+  // Never destroyed, since a static object of the user's may hold a session.
+  static auto* const drivers = new std::map<Gpu, std::unique_ptr<Driver>>;
+  const std::scoped_lock lock(mutex);
+  std::unique_ptr<Driver>& driver = (*drivers)[gpu];
+  if (!driver) driver = gpu.kind == Device::cuda ? open_cuda(gpu.id) : open_opencl(gpu.id);
+  return *driver;
+}
 
 DriverLibrary::DriverLibrary(const char* file) : file_(file), library_(dlopen(file, RTLD_NOW)) {
   if (library_ == nullptr) fail("there is no driver: {}", dlerror());
@@ -30,8 +43,8 @@ void* DriverLibrary::find(const char* name) const {
 
 bool opsmith::is_available(Device device) {
   try {
-    if (device != Device::cpu) detail::driver_of(device);
-    return true;
+    if (device == Device::opencl) detail::driver_of(device);
+    return device != Device::cuda || detail::has_cuda();
   } catch (const Error&) {
     return false;
   }

@@ -1,6 +1,12 @@
-// The first GPU of any platform, or failing that the first device of any kind. It needs OpenCL 1.2.
+// The devices of all platforms are numbered together, with the GPUs first. It needs OpenCL 1.2.
 
+#define CL_TARGET_OPENCL_VERSION 120
+#include <CL/cl.h>
+
+#include <algorithm>
+#include <functional>
 #include <mutex>
+#include <utility>
 #include <vector>
 
 #include "opsmith/base/text.h"
@@ -9,138 +15,159 @@
 namespace opsmith::detail {
 namespace {
 
-constexpr uint64_t gpus = 4;
-constexpr uint64_t all_devices = 0xFFFFFFFF;
-constexpr uint64_t read_and_write = 1;
-constexpr unsigned blocking = 1;
-constexpr unsigned f32_abilities = 0x101B;
-constexpr uint64_t rounds_correctly = 1 << 7;
-constexpr unsigned shared_memory_size = 0x1023;
-constexpr unsigned build_log = 0x1183;
-constexpr unsigned most_threads_in_a_block = 0x11B0;
+/// One of the library's, with the type that the header gives it.
+template <class Type>
+struct ClFunction {
+  const char* name;
+  Type* address;
 
-void check(const char* function, int status) {
-  const bool is_full = status == -4 || status == -5 || status == -6 || status == -61;
-  if (status != 0) fail("{} failed: {} ({})", function, is_full ? "out of memory" : "OpenCL's error", status);
-}
+  void check(cl_int status) const {
+    const bool is_full = status == CL_MEM_OBJECT_ALLOCATION_FAILURE || status == CL_OUT_OF_RESOURCES ||
+                         status == CL_OUT_OF_HOST_MEMORY || status == CL_INVALID_BUFFER_SIZE;
+    if (status != CL_SUCCESS) {
+      fail("{} failed: {} ({})", name, is_full ? "out of memory" : "OpenCL's error", status);
+    }
+  }
+
+  void operator()(auto... arguments) const { check(address(arguments...)); }
+
+  /// For one that returns a handle, and leaves its status in a last argument.
+  auto create(auto... arguments) const {
+    cl_int status = CL_SUCCESS;
+    auto* const made = address(arguments..., &status);
+    check(status);
+    return made;
+  }
+};
+
+#define OPENCL(function) \
+  (ClFunction<decltype(function)>{#function, reinterpret_cast<decltype(function)*>(library_.find(#function))})
+
+cl_mem buffer_of(Driver::Address address) { return static_cast<cl_mem>(address.memory); }
 
 class OpenCl : public Driver {
  public:
-  OpenCl() : device_(find_device()) {
-    context_ = create("clCreateContext", nullptr, 1U, &device_, nullptr, nullptr);
-    queue_ = create("clCreateCommandQueue", context_, device_, uint64_t{0});
-  }
+  explicit OpenCl(int id)
+      : device_(device_numbered(id)),
+        context_(OPENCL(clCreateContext).create(nullptr, 1, &device_, nullptr, nullptr)),
+        queue_(OPENCL(clCreateCommandQueue).create(context_, device_, 0)) {}
 
   /// Some drivers find the room only when the memory is first used, so this uses it.
   Handle allocate(int64_t bytes) override {
-    const Handle memory = owned("clReleaseMemObject", create("clCreateBuffer", context_, read_and_write,
-                                                             static_cast<size_t>(bytes), nullptr));
+    const Handle memory(OPENCL(clCreateBuffer).create(context_, CL_MEM_READ_WRITE, bytes, nullptr),
+                        OPENCL(clReleaseMemObject).address);
     const char zero = 0;
-    upload(memory.get(), 0, &zero, 1);
+    upload(nullptr, {memory.get()}, &zero, 1);
     return memory;
   }
 
-  void upload(void* memory, int64_t offset, const void* from, int64_t bytes) override {
-    call("clEnqueueWriteBuffer", queue_, memory, blocking, offset, bytes, from, 0U, nullptr, nullptr);
+  void upload(Stream /*only*/, Address to, const void* from, int64_t bytes) override {
+    OPENCL(clEnqueueWriteBuffer)(queue_, buffer_of(to), CL_TRUE, to.offset, bytes, from, 0, nullptr, nullptr);
   }
 
-  void download(void* memory, int64_t offset, void* to, int64_t bytes) override {
-    call("clEnqueueReadBuffer", queue_, memory, blocking, offset, bytes, to, 0U, nullptr, nullptr);
+  void download(Stream /*only*/, void* to, Address from, int64_t bytes) override {
+    OPENCL(clEnqueueReadBuffer)(queue_, buffer_of(from), CL_TRUE, from.offset, bytes, to, 0, nullptr,
+                                nullptr);
   }
+
+  void copy(Stream /*only*/, Address to, Address from, int64_t bytes) override {
+    OPENCL(clEnqueueCopyBuffer)
+    (queue_, buffer_of(from), buffer_of(to), from.offset, to.offset, bytes, 0, nullptr, nullptr);
+  }
+
+  void wait(Stream /*only*/) override { wait_for_all(); }
+  void wait_for_all() override { OPENCL(clFinish)(queue_); }
 
   Handle load(const std::string& source, const std::string& name, const Shape& shape) override {
     const char* text = source.c_str();
-    const Handle program =
-        owned("clReleaseProgram", create("clCreateProgramWithSource", context_, 1U, &text, nullptr));
-    const char* const options = (device_fact(f32_abilities) & rounds_correctly) != 0
+    cl_program program = OPENCL(clCreateProgramWithSource).create(context_, 1, &text, nullptr);
+    const Handle owner(program, OPENCL(clReleaseProgram).address);
+    const auto abilities = device_fact<cl_device_fp_config>(CL_DEVICE_SINGLE_FP_CONFIG);
+    const char* const options = (abilities & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0
                                     ? "-w -cl-fp32-correctly-rounded-divide-sqrt"
                                     : "-w";
-    if (library_.call("clBuildProgram", program.get(), 1U, &device_, options, nullptr, nullptr) != 0) {
-      fail("its compiler says: {}", first_line_of_log(program.get()));
+    if (OPENCL(clBuildProgram).address(program, 1, &device_, options, nullptr, nullptr) != CL_SUCCESS) {
+      fail("its compiler says: {}", first_line_of_log(program));
     }
-    const Handle kernel = owned("clReleaseKernel", create("clCreateKernel", program.get(), name.c_str()));
-    int64_t threads = 0;
-    call("clGetKernelWorkGroupInfo", kernel.get(), device_, most_threads_in_a_block, sizeof(threads),
-         &threads, nullptr);
-    const auto shared_bytes = static_cast<int64_t>(device_fact(shared_memory_size));
-    if (threads < shape.threads || shared_bytes < shape.shared_bytes) {
+    cl_kernel kernel = OPENCL(clCreateKernel).create(program, name.c_str());
+    const Handle handle(kernel, OPENCL(clReleaseKernel).address);
+    size_t threads = 0;
+    OPENCL(clGetKernelWorkGroupInfo)(kernel, device_, CL_KERNEL_WORK_GROUP_SIZE, sizeof(threads), &threads,
+                                     nullptr);
+    const auto shared_bytes = device_fact<cl_ulong>(CL_DEVICE_LOCAL_MEM_SIZE);
+    if (std::cmp_less(threads, shape.threads) || std::cmp_less(shared_bytes, shape.shared_bytes)) {
       fail("it allows {} threads and {} shared bytes a block, expected {} and {}", threads, shared_bytes,
            shape.threads, shape.shared_bytes);
     }
-    return kernel;
+    return handle;
   }
 
-  void launch(void* kernel, const Shape& shape, std::span<void*> memories,
+  void launch(Stream /*only*/, void* handle, const Shape& shape, std::span<void*> memories,
               std::span<int64_t> numbers) override {
+    auto* const kernel = static_cast<cl_kernel>(handle);
+    const auto set_argument = OPENCL(clSetKernelArg);
     const std::scoped_lock lock(mutex_);  // A kernel holds its arguments until it is queued.
-    unsigned next = 0;
-    for (void*& memory : memories) call("clSetKernelArg", kernel, next++, sizeof(void*), &memory);
-    for (int64_t& number : numbers) call("clSetKernelArg", kernel, next++, sizeof(number), &number);
-    call("clSetKernelArg", kernel, next, std::max<int64_t>(shape.shared_bytes, 1), nullptr);
-    const int64_t in_a_block = shape.threads;
-    const int64_t in_all = shape.blocks * in_a_block;
-    call("clEnqueueNDRangeKernel", queue_, kernel, 1U, nullptr, &in_all, &in_a_block, 0U, nullptr, nullptr);
+    cl_uint next = 0;
+    for (void*& memory : memories) set_argument(kernel, next++, sizeof(cl_mem), static_cast<void*>(&memory));
+    for (int64_t& number : numbers) set_argument(kernel, next++, sizeof(cl_long), &number);
+    set_argument(kernel, next, std::max<int64_t>(shape.shared_bytes, 1), nullptr);
+    const size_t in_a_block = shape.threads;
+    const size_t in_all = shape.blocks * in_a_block;
+    OPENCL(clEnqueueNDRangeKernel)(queue_, kernel, 1, nullptr, &in_all, &in_a_block, 0, nullptr, nullptr);
   }
 
  private:
-  template <class... Arguments>
-  void call(const char* function, Arguments... arguments) const {
-    check(function, library_.call(function, arguments...));
+  /// `list` takes the room that there is, that room, and where to put how many there are. It may find none.
+  template <class T>
+  static std::vector<T> all_from(const auto& list) {
+    cl_uint count = 0;
+    std::vector<T> all(list(0, nullptr, &count) == CL_SUCCESS ? count : 0);
+    if (!all.empty()) list(count, all.data(), nullptr);
+    return all;
   }
 
-  template <class... Arguments>
-  void* create(const char* function, Arguments... arguments) const {
-    int status = 0;
-    void* const made = library_.call<void*>(function, arguments..., &status);
-    check(function, status);
-    return made;
-  }
-
-  Handle owned(const char* release, void* handle) const {
-    return {handle, reinterpret_cast<int (*)(void*)>(library_.find(release))};
-  }
-
-  void* find_device() const {
-    std::vector<void*> platforms(16);
-    unsigned count = 0;
-    library_.call("clGetPlatformIDs", 16U, platforms.data(), &count);
-    platforms.resize(std::min(count, 16U));
-    for (const uint64_t kind : {gpus, all_devices}) {
-      for (void* const platform : platforms) {
-        void* device = nullptr;
-        if (library_.call("clGetDeviceIDs", platform, kind, 1U, &device, nullptr) == 0) return device;
+  cl_device_id device_numbered(int id) const {
+    constexpr cl_device_type kinds[] = {CL_DEVICE_TYPE_GPU, CL_DEVICE_TYPE_ACCELERATOR, CL_DEVICE_TYPE_CPU};
+    std::vector<cl_device_id> devices;
+    for (const cl_device_type kind : kinds) {
+      for (cl_platform_id platform : all_from<cl_platform_id>(OPENCL(clGetPlatformIDs).address)) {
+        const auto list = std::bind_front(OPENCL(clGetDeviceIDs).address, platform, kind);
+        std::ranges::copy(all_from<cl_device_id>(list), std::back_inserter(devices));
       }
     }
-    fail("no OpenCL platform has a device");
+    if (devices.empty()) fail("no OpenCL platform has a device");
+    if (id < 0 || id >= std::ssize(devices)) {
+      fail("got the device number {}, expected 0 to {}", id, devices.size() - 1);
+    }
+    return devices[id];
   }
 
-  uint64_t device_fact(unsigned name) const {
-    uint64_t fact = 0;
-    call("clGetDeviceInfo", device_, name, sizeof(fact), &fact, nullptr);
+  template <class T>
+  T device_fact(cl_device_info name) const {
+    T fact = 0;
+    OPENCL(clGetDeviceInfo)(device_, name, sizeof(fact), &fact, nullptr);
     return fact;
   }
 
-  std::string first_line_of_log(void* program) const {
+  std::string first_line_of_log(cl_program program) const {
     size_t size = 0;
-    call("clGetProgramBuildInfo", program, device_, build_log, size, nullptr, &size);
+    OPENCL(clGetProgramBuildInfo)(program, device_, CL_PROGRAM_BUILD_LOG, size, nullptr, &size);
     std::string log(size, '\0');
-    call("clGetProgramBuildInfo", program, device_, build_log, size, log.data(), nullptr);
+    OPENCL(clGetProgramBuildInfo)(program, device_, CL_PROGRAM_BUILD_LOG, size, log.data(), nullptr);
     return log.substr(0, std::min(log.find('\n'), log.find('\0')));
   }
 
   DriverLibrary library_{"libOpenCL.so.1"};
-  void* device_;
-  void* context_ = nullptr;
-  void* queue_ = nullptr;
+  cl_device_id device_;
+  cl_context context_;
+  cl_command_queue queue_;
   std::mutex mutex_;
 };
 
+#undef OPENCL
+
 }  // namespace
 
-/// Never destroyed, since a static object of the user's may hold a session.
-Driver& opencl_driver() {
-  static auto* const driver = new OpenCl;
-  return *driver;
-}
+std::unique_ptr<Driver> open_opencl(int id) { return std::make_unique<OpenCl>(id); }
 
 }  // namespace opsmith::detail

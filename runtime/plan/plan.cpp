@@ -81,6 +81,10 @@ std::vector<Device> Plan::devices() const {
   return found;
 }
 
+bool Plan::is_for(Device device) const {
+  return device == Device::cpu ? device_code.empty() : std::ranges::count(devices(), device) > 0;
+}
+
 Buffer Plan::array_at(int position) const {
   if (position >= std::ssize(parameters)) return buffers[position - parameters.size()];
   const Parameter& parameter = parameters[position];
@@ -113,14 +117,16 @@ void check_references(const Plan& plan, size_t constant_count) {
 }
 
 void refuse_overlaps(const Plan& plan, std::span<void* const> arguments, std::span<const int64_t> bytes,
-                     bool allows_updates) {
+                     Sharing sharing) {
   const auto begin = [&](size_t i) { return reinterpret_cast<uintptr_t>(arguments[i]); };
   const auto has_memory = [&](size_t i) { return arguments[i] != nullptr && bytes[i] > 0; };
   for (size_t i = 0; i < arguments.size(); ++i) {
     const Parameter& output = plan.parameters[i];
     if (!output.is_output || !has_memory(i)) continue;
     for (size_t j = 0; j < i; ++j) {
-      if (allows_updates && output.updates == static_cast<int>(j) && begin(i) == begin(j)) continue;
+      const bool may_share = sharing == Sharing::any_input ? !plan.parameters[j].is_output
+                                                           : output.updates == static_cast<int>(j);
+      if (may_share && begin(i) == begin(j)) continue;
       if (has_memory(j) && begin(i) < begin(j) + bytes[j] && begin(j) < begin(i) + bytes[i]) {
         fail("argument `{}`: got memory that overlaps `{}`, expected an output to have its own", output.name,
              plan.parameters[j].name);

@@ -98,6 +98,8 @@ struct Plan {
   bool is_in_an_object(const std::string& function) const;
   /// The GPUs that it has kernels for.
   std::vector<Device> devices() const;
+  /// Whether it has kernels for that GPU, or for the CPU alone.
+  bool is_for(Device device) const;
   /// The array at a position among the parameters and buffers.
   Buffer array_at(int position) const;
 };
@@ -105,10 +107,13 @@ struct Plan {
 /// Throws if a plan that was read refers to a buffer, a step or a constant that is not there.
 void check_references(const Plan& plan, size_t constant_count);
 
-/// Throws if an output's memory overlaps that of an earlier argument. Those that are null or empty are passed
-/// over. With `allows_updates`, an output may be the very input that it updates.
+/// Which inputs an output may start at the very address of.
+enum class Sharing : uint8_t { updated_input, any_input };
+
+/// Throws if an output's memory overlaps that of an earlier argument in any other way. Those that are null or
+/// empty are passed over.
 void refuse_overlaps(const Plan& plan, std::span<void* const> arguments, std::span<const int64_t> bytes,
-                     bool allows_updates);
+                     Sharing sharing);
 
 /// A line for each step.
 std::string describe_steps(const Plan& plan);

@@ -26,7 +26,8 @@ struct KernelState {
 
   /// Checks the inputs' types, and reads none of their elements.
   static std::vector<std::vector<int64_t>> output_shapes(const Kernel& kernel,
-                                                         const std::vector<Array>& inputs);
+                                                         const std::vector<Array>& inputs,
+                                                         const Sizes& sizes);
 
   explicit KernelState(Plan plan) : executor(std::move(plan)) {}
 

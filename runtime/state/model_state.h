@@ -33,12 +33,12 @@ struct LoadedPlan {
 
 struct ModelState {
   std::vector<Target> targets() const;
-  /// Of those that this CPU runs. Throws if there is none.
-  const CompiledPlan& best_plan() const;
+  /// Of those that this CPU runs, and one for that device if there is one. Throws if there is none.
+  const CompiledPlan& best_plan(Device device = Device::cpu) const;
   /// That plan, which is loaded once.
-  const LoadedPlan& loaded_plan() const;
+  const LoadedPlan& loaded_plan(Device device) const;
   /// Its kernels on a GPU, likewise. Throws if that cannot be used.
-  std::shared_ptr<const DeviceCode> code_on(Device device) const;
+  std::shared_ptr<const DeviceCode> code_on(Gpu gpu) const;
 
   std::vector<Port> ports;  // One for each parameter, which all the plans have alike.
   std::vector<CompiledPlan> plans;
@@ -50,8 +50,8 @@ struct ModelState {
 
   mutable std::atomic<int64_t> run_count = 0;  // Counted only if the plan is random.
   mutable std::mutex mutex;
-  mutable std::optional<LoadedPlan> loaded;
-  mutable std::map<Device, std::shared_ptr<const DeviceCode>> device_codes;
+  mutable std::map<const CompiledPlan*, LoadedPlan> loaded;
+  mutable std::map<Gpu, std::shared_ptr<const DeviceCode>> device_codes;
 };
 
 /// What a file says of where its sources are. One that may leave this machine has only their names.

@@ -11,11 +11,21 @@
 namespace opsmith::detail {
 namespace {
 
-Context completed(Context context) {
+/// Its device is then one that can be used.
+Context completed(Context context, const Model& model) {
   if (context.thread_num < 0 || context.thread_num > max_threads) {
     fail("thread_num: got {}, expected 1 to {}, or 0 for the default", context.thread_num, max_threads);
   }
   if (context.thread_num == 0) context.thread_num = thread_count();
+  if (context.device == Device::cpu) return context;
+  const Gpu gpu(context.device, context.device_id);
+  try {
+    model->code_on(gpu);
+  } catch (const Error& error) {
+    if (context.requires_device) fail("{} is required, but {}", to_string(gpu), error.message());
+    warn_of_fallback(gpu, error);
+    context.device = Device::cpu;
+  }
   return context;
 }
 
@@ -113,19 +123,18 @@ Turn::Turn(SessionState& session) : is_busy_(session.is_busy) {
   }
 }
 
-SessionState::SessionState(const Model& model, const Context& context)
-    : model(model), context(completed(context)), code(model->loaded_plan()), plan(*code.plan) {
+SessionState::SessionState(const Model& model, const Context& wanted)
+    : model(model),
+      context(completed(wanted, model)),
+      code(model->loaded_plan(context.device)),
+      plan(*code.plan) {
   for (const Parameter& parameter : plan.parameters) {
     Slot& slot = slots.emplace_back();
     for (const Dim& size : parameter.shape) slot.shape.push_back(size.constant().value_or(-1));
   }
-  try {
-    if (context.device != Device::cpu) {
-      device = std::make_unique<DeviceRun>(plan, model->code_on(context.device));
-    }
-  } catch (const Error& error) {
-    if (context.requires_device) fail("{} is required, but {}", to_string(context.device), error.message());
-    warn_of_fallback(std::exchange(this->context.device, Device::cpu), error);
+  if (context.device != Device::cpu) {
+    device = std::make_unique<DeviceRun>(plan, model->code_on({context.device, context.device_id}),
+                                         context.cuda_stream);
   }
   if (plan.symbols.empty()) resize({}, {});
 }
@@ -235,15 +244,15 @@ void SessionState::locate(std::byte* arena) {
       }
       arguments.push_back(array_at(i).bytes());
     }
-    std::vector<void*> callers;
+    std::vector<const DeviceArray*> callers;
     for (size_t i = 0; device && i < slots.size(); ++i) {
       const std::optional<DeviceArray>& bound = slots[i].on_device;
-      callers.push_back(bound ? bound->memory() : nullptr);
+      callers.push_back(bound ? &*bound : nullptr);
     }
     bound_plan->check_arguments(arguments.data());
-    if (device) device->use_callers_memory(std::move(callers));
+    if (device) device->use_callers_memory(callers);
   }
-  bound_plan->locate(arguments.data(), model->constants, arena, addresses);
+  bound_plan->locate(arguments.data(), model->constants, arena, addresses, device.get());
   located_arena = arena;
   // Locating copies each input that an output takes over, so that has to be done for every run.
   is_located =
@@ -251,6 +260,13 @@ void SessionState::locate(std::byte* arena) {
 }
 
 bool SessionState::run(const StepCallback& before, const StepCallback& after) {
+  if (!device) return run_steps(before, after);
+  bool has_finished = false;
+  device->while_borrowing([&] { has_finished = run_steps(before, after); });
+  return has_finished;
+}
+
+bool SessionState::run_steps(const StepCallback& before, const StepCallback& after) {
   sized();
   if (plan.is_random) {
     Sizes sizes = bound_plan->sizes();
@@ -275,6 +291,7 @@ bool SessionState::run(const StepCallback& before, const StepCallback& after) {
     const auto [reason, step] =
         bound_plan->run(code.functions.data(), addresses, located_arena, device.get(), observe, next);
     if (reason != BoundPlan::Halt::Reason::new_sizes) return reason == BoundPlan::Halt::Reason::finished;
+    if (device) device->wait();  // An output that changes its shape lets go of its array.
     const BoundPlan earlier = *bound_plan;
     const std::vector<void*> earlier_addresses = addresses;
     try {

@@ -21,7 +21,7 @@ struct Slot {
 };
 
 struct SessionState {
-  SessionState(const Model& model, const Context& context);
+  SessionState(const Model& model, const Context& wanted);
 
   /// "input `x` (net.cpp:12)"
   std::string describe(size_t position) const;
@@ -32,6 +32,7 @@ struct SessionState {
   /// Changes nothing if it throws.
   void resize(const std::map<std::string, std::vector<int64_t>>& shapes, Sizes sizes);
   bool run(const StepCallback& before, const StepCallback& after);
+  bool run_steps(const StepCallback& before, const StepCallback& after);
   /// Tensors whose shapes change lose their memory.
   void adopt(std::unique_ptr<const BoundPlan> next);
   void empty_slots();

@@ -13,6 +13,7 @@ namespace {
 
 constexpr double state_bytes_per_block = l1_bytes / 2.0;  // The rest is for what a step makes of it.
 constexpr double wanted_blocks = 8;
+constexpr double wanted_gpu_blocks = 128;   // About one for each multiprocessor.
 constexpr int64_t fewest_block_lanes = 32;  // So that a step has several chains, and takes whole cache lines.
 constexpr int64_t fewest_matmul_rows = 4;  // With fewer, each weight's load takes longer than its multiplies.
 constexpr int64_t longest_moved_row = 32;  // A longer last axis keeps the lanes, though it is reduced.
@@ -71,8 +72,9 @@ int64_t size_across_lanes(const Dim& extent, double points, int64_t least) {
   return most;
 }
 
-StepBlocks in_blocks(const Recurrence& loop, const std::vector<IndependentAxis>& axes, const StepWork& work) {
-  StepBlocks result;
+StepBlocks in_blocks(const Recurrence& loop, const std::vector<IndependentAxis>& axes, const StepWork& work,
+                     bool is_for_gpu) {
+  StepBlocks result{.is_for_gpu = is_for_gpu};
   if (axes.empty()) return result;
   const size_t largest = largest_state(loop);
   const Shape& shape = tensor_of(loop.current[largest]).shape();
@@ -90,7 +92,8 @@ StepBlocks in_blocks(const Recurrence& loop, const std::vector<IndependentAxis>&
   for (const Expr& state : loop.current) {
     state_bytes += estimate(tensor_of(state).shape().element_count()) * size_of(state.dtype());
   }
-  double points = all_points / std::max((state_bytes - 1) / state_bytes_per_block, wanted_blocks);
+  double points = all_points / std::max((state_bytes - 1) / state_bytes_per_block,
+                                        is_for_gpu ? wanted_gpu_blocks : wanted_blocks);
   for (size_t i = axes.size(); i-- > 0;) {
     const Dim& extent = axes[i].extent;
     const int64_t size = lanes == i
@@ -104,20 +107,35 @@ StepBlocks in_blocks(const Recurrence& loop, const std::vector<IndependentAxis>&
   return result;
 }
 
+/// A GPU gives a block 48 kB, which also has to hold what a step makes of the state.
+bool fits_shared_memory(const Recurrence& loop, const StepBlocks& blocks) {
+  Dim bytes;
+  for (size_t i = 0; i < loop.current.size(); ++i) {
+    Shape shape = tensor_of(loop.current[i]).shape();
+    for (const StateBlock& block : blocks.blocks) {
+      if (const int axis = block.axis.in_results[i]; axis >= 0) shape[axis] = block.size;
+    }
+    bytes = bytes + (shape.element_count() * size_of(loop.current[i].dtype()));
+  }
+  return proves_at_most(bytes, static_cast<int64_t>(state_bytes_per_block));
+}
+
 }  // namespace
 
 StepBlocks choose_step_blocks(const Tensor& recurrence, const std::vector<bool>& is_wanted,
                               const Steps& steps, bool is_nested, bool is_for_gpu) {
   const StepWork work = work_of_step(recurrence, steps);
-  const StepBlocks blocks =
-      in_blocks(*recurrence->as<Recurrence>(), independent_axes(recurrence, is_wanted, steps), work);
+  const StepBlocks blocks = in_blocks(*recurrence->as<Recurrence>(),
+                                      independent_axes(recurrence, is_wanted, steps), work, is_for_gpu);
   // Beside large weights, an unknown batch is taken to be 1.
   const bool has_large_weights = work.weight_bytes > l2_bytes / 2.0;
   const Dim count = count_of(blocks.grid);
   const double tasks = has_large_weights && !count.is_constant() ? 1 : estimate(count);
-  const bool shares_badly = is_for_gpu || tasks < (work.weight_bytes > 2 * l2_bytes ? wanted_blocks : 2);
+  const bool shares_badly =
+      is_for_gpu ? tasks < wanted_blocks || !fits_shared_memory(*recurrence->as<Recurrence>(), blocks)
+                 : tasks < (work.weight_bytes > 2 * l2_bytes ? wanted_blocks : 2);
   const bool is_launched = work.has_routine || (shares_badly && work.cost > launches_per_step * launch_cost);
-  return is_launched && !is_nested ? StepBlocks{.is_launched = true} : blocks;
+  return is_launched && !is_nested ? StepBlocks{.is_launched = true, .is_for_gpu = is_for_gpu} : blocks;
 }
 
 }  // namespace opsmith::detail

@@ -20,6 +20,7 @@ struct StateBlock {
 
 struct StepBlocks {
   bool is_launched = false;
+  bool is_for_gpu = false;
   std::vector<Dim> grid;
   std::vector<StateBlock> blocks;
   std::optional<size_t> moved;  // The block whose axis goes last in each stage, for the lanes to run along.

@@ -127,7 +127,7 @@ Group step_loop_group(const Tensor& recurrence, const std::vector<std::optional<
     redirect(loop.step, stand_in, tensor);
     if (!is_among(tensor, slicer.locals())) outside.push_back(tensor);
   }
-  pack_weights_once(loop, step);
+  if (blocks.is_launched || !blocks.is_for_gpu) pack_weights_once(loop, step);  // Shared memory has no room.
 
   Group group{.parallel_axes = blocks.grid, .reduction_axes = {step}};
   for (const std::optional<Tensor>& result : components) {

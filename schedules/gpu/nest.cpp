@@ -2,8 +2,14 @@
 
 namespace opsmith::detail {
 
-GpuNest::GpuNest(std::string name)
-    : LoopNest{.rule = std::move(name), .thread = new_index("thread", threads_per_block)} {}
+GpuNest::GpuNest(std::string name) : LoopNest{.rule = std::move(name), .thread = own_thread()} {}
+
+const Dim& GpuNest::own_thread() {
+  static const Dim thread = new_index("thread", threads_per_block);
+  return thread;
+}
+
+Body barrier() { return {Barrier()}; }
 
 Body one_step(std::vector<Write> writes) {
   return writes.empty() ? Body() : step(1, [&](const Dim&) { return writes; });

@@ -48,6 +48,7 @@ Teams teams_for(const Group& group) {
   constexpr int64_t few_columns = 4096;
   const bool has_few = proves_at_most(count_of(group.parallel_axes), has_columns ? few_columns : few_rows);
   if (has_columns) return {"columns", threads_per_block / (has_few ? warp / 2 : warp), true};
+  if (has_index(most_of(points))) return {"ragged rows", warp, false};  // Most of those are short.
   if (!points.is_constant()) {
     return {"rows", has_few || has_index(points) ? threads_per_block : 2 * warp, false};
   }
@@ -62,7 +63,7 @@ class ReductionWriter {
         nest_(teams_.rule),
         rows_per_block_(threads_per_block / teams_.size),
         stride_(teams_.rows_are_inner ? rows_per_block_ : 1),
-        member_(nest_.own_thread() / stride_ % teams_.size),
+        member_(GpuNest::own_thread() / stride_ % teams_.size),
         row_(new_index("row", count_of(group.parallel_axes))),
         group_(substituted(group, at_position(group.parallel_axes, row_))) {
     nest_.grid = {new_index("block", ceil_div(extent_of(row_), rows_per_block_))};
@@ -86,8 +87,9 @@ class ReductionWriter {
   /// The last block may have threads with no row. They still have to reach every barrier.
   Body in_row(const Body& body) const {
     const Dim own =
-        teams_.rows_are_inner ? nest_.own_thread() % rows_per_block_ : nest_.own_thread() / teams_.size;
-    return {IfInRange{{row_, (nest_.grid[0] * rows_per_block_) + own}, body}};
+        teams_.rows_are_inner ? GpuNest::own_thread() % rows_per_block_ : GpuNest::own_thread() / teams_.size;
+    return {IfInRange{{row_, (nest_.grid[0] * rows_per_block_) + own},
+                      where_in_range(group_.loaded_indices, body)}};
   }
 
   Dim iterations() const {
@@ -137,7 +139,7 @@ class ReductionWriter {
   }
 
   void combine_teams(const std::vector<Reduction>& reductions, const std::vector<Write>& partials) {
-    const Dim thread = nest_.own_thread();
+    const Dim thread = GpuNest::own_thread();
     std::vector<Write> shared;
     for (size_t i = 0; i < reductions.size(); ++i) {
       const Expr own = load(partials[i].buffer, 0);
@@ -149,14 +151,14 @@ class ReductionWriter {
                            teams_.size > 1 ? load(shared[i].buffer, thread - (member_ * stride_)) : own);
     }
     if (teams_.size == 1) return;
-    add(one_step(shared) + Body{Barrier()});
+    add(one_step(shared) + barrier());
     for (int64_t half = teams_.size / 2; half > 0; half /= 2) {
       for (size_t i = 0; i < reductions.size(); ++i) {
         const Tensor& totals = shared[i].buffer;
         shared[i].value =
             make(reductions[i].combine, {load(totals, thread), load(totals, thread + (half * stride_))});
       }
-      add(if_below(member_, half, [&](const Dim&) { return one_step(shared); }) + Body{Barrier()});
+      add(if_below(member_, half, [&](const Dim&) { return one_step(shared); }) + barrier());
     }
   }
 

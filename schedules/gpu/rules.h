@@ -6,9 +6,9 @@ namespace opsmith::detail {
 
 /// Where a kernel runs when a GPU is preferred.
 struct Placement {
-  std::vector<LoopNest>
-      nests;           // One for each of its groups, to run in order, or none if it is left to the CPU.
-  std::string reason;  // Then, why.
+  std::vector<LoopNest> nests;      // To run in order, or none if it is left to the CPU.
+  std::vector<FusedKernel> groups;  // What each of those stands for.
+  std::string reason;               // If there are none, why.
 };
 
 Placement schedule_for_gpu(const FusedKernel& kernel);

@@ -36,6 +36,11 @@ RULES = {
         "g (float[m,70] x, float[70] b) => (float[m,70] y) { t = Add(x, b) u = Tanh(t) y = Div(u, b) }",
         *([(rows, 70), (70,)] for rows in (0, 1, 1001)),
     ),
+    "wide map": case(
+        "map",
+        "g (float[m,72] x, float[72] b, float[m,1] c) => (float[m,72] y) { t = Add(x, b) y = Mul(t, c) }",
+        *([(rows, 72), (72,), (rows, 1)] for rows in (3, 1001)),
+    ),
     "transpose": case(
         "transpose",
         "g (float[2,m,n] x) => (float[2,n,m] y) { t = Transpose<perm=[0,2,1]>(x) y = Relu(t) }",
@@ -63,7 +68,28 @@ RULES = {
         [(1, 5, 17, 30)],
     ),
     "scan": case(
-        "scan", "g (float[m,n] x) => (float[m,n] y) { y = CumSum(x, a) }", [(300, 9)], a=np.int64(1)
+        "scan", "g (float[m,2000] x) => (float[m,2000] y) { y = CumSum(x, a) }", [(9, 2000)], a=np.int64(0)
+    ),
+    "block scan": case(
+        "block scan",
+        "g (float[m,n] x) => (float[m,n] y) { y = CumSum<reverse=1, exclusive=1>(x, a) }",
+        [(3, 9)],
+        [(2, 5000)],
+        a=np.int64(1),
+    ),
+    "recurrence": case(
+        "recurrence",
+        "g (float[t,n,8] x) => (float[t,1,n,12] y) { y = GRU<hidden_size=12>(x, w, r) }",
+        [(5, 1, 8)],
+        [(3, 9, 8)],
+        w=floats(1, 36, 8),
+        r=floats(1, 36, 12) / 4,
+    ),
+    "attention": case(
+        "attention",
+        """g (float[2,l,24] q, float[2,24,r] k, float[2,r,80] v) => (float[2,l,80] y) {
+            s = MatMul(q, k) w = Softmax(s) y = MatMul(w, v) }""",
+        *([(2, rows, 24), (2, 24, keys), (2, keys, 80)] for rows, keys in [(1, 1), (70, 200), (64, 64)]),
     ),
     "in order": case(
         "in order",
@@ -80,7 +106,7 @@ RULES = {
     "product": case(
         "contraction",
         "g (float[m,k] x, float[k,n] w) => (float[m,n] y) { t = MatMul(x, w) y = Gelu(t) }",
-        *([(m, k), (k, n)] for m, k, n in [(1, 1, 1), (70, 50, 130), (3, 0, 2)]),
+        *([(m, k), (k, n)] for m, k, n in [(1, 1, 1), (70, 50, 130), (3, 0, 2), (5, 2500, 7)]),
     ),
     "large product": case(
         "contraction",

@@ -8,6 +8,7 @@ from typing import Any
 
 from opsmith import _core
 from opsmith._arrays import Array
+from opsmith._devices import DeviceValue, all_on_device, allocated
 from opsmith._options import FilePath
 from opsmith.dsl._bridge import call as _call
 from opsmith.dsl._bridge import native as _native
@@ -69,12 +70,29 @@ class Kernel:
         """Reads back what `build` wrote, from `DIR/NAME`."""
 
     def __call__(self, *arrays: object, sizes: Mapping[str, int] | None = None) -> None:
-        """Runs on the caller's arrays: one for each parameter, inputs first."""
-        _call("_call_kernel", kernel=self, arrays=_arrays(arrays), sizes=sizes)
+        """Runs on the caller's arrays: one for each parameter, inputs first. They may all be on a GPU."""
+        if on_gpu := all_on_device(_arrays(arrays)):
+            _core.call_on_device(self, on_gpu, dict(sizes or {}), 0)
+        else:
+            _call("_call_kernel", kernel=self, arrays=_arrays(arrays), sizes=sizes)
 
-    def run(self, *inputs: object, sizes: Mapping[str, int] | None = None) -> list[Array]:
-        """Returns the outputs as new arrays."""
+    def run(self, *inputs: object, sizes: Mapping[str, int] | None = None) -> list[Any]:
+        """Returns the outputs as new arrays, or for inputs on a GPU, as `OrtValue`s there."""
+        if on_gpu := all_on_device(_arrays(inputs)):
+            return self._run_on_device(on_gpu, dict(sizes or {}))
         outputs: list[Array] = _call("_run_kernel", kernel=self, inputs=_arrays(inputs), sizes=sizes)
+        return outputs
+
+    def _run_on_device(self, inputs: list[_core.DeviceArray], sizes: dict[str, int]) -> list[DeviceValue]:
+        shapes = _core.output_shapes(self, [(x.dtype(), x.shape()) for x in inputs], sizes)
+        largest = max(inputs, key=_core.DeviceArray.byte_size)  # An empty one is on no device in particular.
+        outputs = [
+            allocated(
+                largest.device(), largest.device_id(), "uint8" if output.is_packed else output.dtype, shape
+            )
+            for output, shape in zip(self.parameters[len(inputs) :], shapes, strict=True)
+        ]
+        _core.call_on_device(self, inputs + [y._on_device for y in outputs], sizes, 0)
         return outputs
 
     @property

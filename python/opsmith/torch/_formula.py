@@ -19,7 +19,7 @@ from opsmith import dsl
 from opsmith._arrays import dtype_name
 from opsmith._errors import Error
 from opsmith.dsl import Tensor
-from opsmith.torch._kernels import call_of
+from opsmith.torch._kernels import call_of, cuda_call_of
 from opsmith.torch._sizes import traced_size
 
 MOST_KNOWN_SHAPES = 256
@@ -50,13 +50,13 @@ def _fits(pattern: Pattern, shapes: Sequence[Sequence[int]]) -> bool:
 class BoundFormula:
     def __init__(self, name: str, input_names: Sequence[str], formula: Callable[..., list[Tensor]]) -> None:
         self.name, self.input_names, self.formula = name, input_names, formula
-        self._kernels: dict[object, list[tuple[Pattern, Callable[..., Any]]]] = {}  # By dtypes and ranks.
+        self._kernels: dict[object, list[tuple[Pattern, Callable[..., Any]]]] = {}  # By all but sizes.
         self._calls = functools.lru_cache(MOST_KNOWN_SHAPES)(self._call_for)
         self._gradients: dict[tuple[bool, ...], BoundFormula] = {}
 
     def run(self, tensors: Sequence[Any]) -> Any:
         """Gives a tensor, or a tuple of several."""
-        return self._calls(*[(x.dtype, x.shape) for x in tensors])(*tensors)
+        return self._calls(tensors[0].is_cuda, *[(x.dtype, x.shape) for x in tensors])(*tensors)
 
     def gradient(self, is_wanted: tuple[bool, ...]) -> BoundFormula:
         """From the inputs, and a cotangent for each result of floats, to the wanted gradients."""
@@ -98,9 +98,9 @@ class BoundFormula:
         ]
         return inputs, self.formula(*inputs)
 
-    def _call_for(self, *types: tuple[Any, Any]) -> Callable[..., Any]:
+    def _call_for(self, is_cuda: bool, *types: tuple[Any, Any]) -> Callable[..., Any]:
         dtypes, shapes = zip(*types, strict=True)
-        known = self._kernels.setdefault((dtypes, tuple(map(len, shapes))), [])
+        known = self._kernels.setdefault((is_cuda, dtypes, tuple(map(len, shapes))), [])
         for pattern, call in known:
             if _fits(pattern, shapes):
                 return call
@@ -112,6 +112,9 @@ class BoundFormula:
                 (inputs, results), pattern = self._written(dtypes, opened), opened
         # A result is a new tensor in plain order, whatever the formula asks for.
         results = [dsl.compute(y.shape, lambda *i, y=y: y(*i), y.name) for y in results]
-        kernel = dsl.build(dsl.auto_schedule(results), tensor_list=inputs + results, output_dir=None)
-        known.append((pattern, call_of(kernel)))
+        device = "cuda" if is_cuda else "cpu"
+        kernel = dsl.build(
+            dsl.auto_schedule(results), tensor_list=inputs + results, output_dir=None, device=device
+        )
+        known.append((pattern, cuda_call_of(kernel) if is_cuda else call_of(kernel)))
         return known[-1][1]

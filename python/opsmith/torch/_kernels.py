@@ -10,6 +10,7 @@ import torch
 
 from opsmith import _core
 from opsmith._arrays import dtype_name
+from opsmith._devices import at_cuda_address
 from opsmith._errors import Error
 from opsmith.dsl import Dim, Kernel, Parameter
 
@@ -41,7 +42,9 @@ def _output_dtypes(kernel: Kernel) -> list[Any]:
 
 def _output_shapes(kernel: Kernel, dtypes: Sequence[Any], shapes: Sequence[Any]) -> list[list[int]]:
     types = zip(dtypes, shapes, strict=True)
-    return _core.output_shapes(kernel, [(dtype_name(dtype), list(map(int, shape))) for dtype, shape in types])
+    return _core.output_shapes(
+        kernel, [(dtype_name(dtype), list(map(int, shape))) for dtype, shape in types], {}
+    )
 
 
 def call_of(kernel: Kernel) -> Callable[..., Any]:
@@ -54,6 +57,31 @@ def call_of(kernel: Kernel) -> Callable[..., Any]:
         return [*types[1::2], *shapes], list(map(_maker_of, dtypes, shapes))
 
     return _core.TorchCall(kernel, prepare)
+
+
+def cuda_call_of(kernel: Kernel) -> Callable[..., Any]:
+    """The same on one GPU. It does not wait, since PyTorch reuses memory in the order of its stream."""
+    dtypes = _output_dtypes(kernel)
+    shapes_for = functools.lru_cache(_MOST_PREPARED_CALLS)(functools.partial(_output_shapes, kernel))
+
+    def call(*tensors: Any) -> Any:
+        device = tensors[0].device
+        for x in tensors:
+            if x.device != device:
+                raise Error(f"got tensors on {device} and on {x.device}, expected all on one device")
+        inputs = [x.contiguous() for x in tensors]
+        shapes = shapes_for(tuple(x.dtype for x in inputs), tuple(x.shape for x in inputs))
+        outputs = [
+            inputs[0].new_empty(shape, dtype=dtype) for shape, dtype in zip(shapes, dtypes, strict=True)
+        ]
+        arrays = [
+            at_cuda_address(x.data_ptr(), device.index, dtype_name(x.dtype), x.shape)._on_device
+            for x in inputs + outputs
+        ]
+        _core.call_on_device(kernel, arrays, {}, torch.cuda.current_stream(device).cuda_stream)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    return call
 
 
 def _refuse_backward(name: str, *ignored: Any) -> Any:
@@ -120,7 +148,7 @@ def register_kernel(name: str, kernel: Kernel) -> Any:
     schema = f"({', '.join('Tensor ' + each for each in names)}) -> ({', '.join(['Tensor'] * len(outputs))})"
 
     def elsewhere(*tensors: Any) -> Any:
-        raise Error(f"{name}: got a tensor on another device, expected those in the host's memory")
+        raise Error(f"{name}: got a tensor on another device, expected those on the CPU or on CUDA")
 
     definition = torch.library.custom_op(name, elsewhere, mutates_args=(), schema=schema)
     definition.register_fake(trace)
@@ -128,5 +156,6 @@ def register_kernel(name: str, kernel: Kernel) -> Any:
     library = torch.library.Library(namespace, "FRAGMENT")
     # Directly, since `custom_op` would put its own checks round each call.
     library.impl(op, call_of(kernel), "CPU")
+    library.impl(op, cuda_call_of(kernel), "CUDA")
     _definitions.extend([definition, library])
     return getattr(getattr(torch.ops, namespace), op).default

@@ -89,10 +89,14 @@ def _run_eagerly(formula: BoundFormula, tensors: Sequence[Any]) -> Any:
 
 def _checked(name: str, tensors: Sequence[Any]) -> list[Any]:
     for x in tensors:
-        if not x.is_cpu or x.layout is not torch.strided or x.is_nested:
+        if x.device != tensors[0].device:
+            raise Error(
+                f"{name}: got tensors on {tensors[0].device} and on {x.device}, expected all on one device"
+            )
+        if not (x.is_cpu or x.is_cuda) or x.layout is not torch.strided or x.is_nested:
             raise Error(
                 f"{name}: got a tensor on {x.device} with the layout {x.layout}, "
-                "expected a dense one on the CPU"
+                "expected a dense one on the CPU or on CUDA"
             )
     return [x.resolve_neg() for x in tensors]
 
@@ -209,7 +213,9 @@ class Operator(CustomOpDef):  # type: ignore[misc]
 
     def _dispatched(self, *given: Any, **named: Any) -> Any:
         arguments = self._in_order(given, named)
-        results = self._opoverload(*(_promoted(arguments) if torch.is_autocast_enabled("cpu") else arguments))
+        results = self._opoverload(
+            *(_promoted(arguments) if torch._C._is_any_autocast_enabled() else arguments)
+        )
         return results[0] if len(results) == 1 else tuple(results)
 
     def _run(self, *given: Any) -> list[Any]:

@@ -144,4 +144,4 @@ def test_the_runtime_is_small_and_needs_only_the_c_and_cpp_libraries(folder):
 def test_configuring_names_the_command_that_installs_a_missing_header():
     hidden = "-DCMAKE_IGNORE_PATH=/usr/include;/usr/local/include;/include"
     message = run("cmake", "-S", ROOT, "-B", "build", "-DOPSMITH_RUNTIME_ONLY=ON", hidden, status=1)
-    assert "sudo apt-get install libfmt-dev nlohmann-json3-dev libxxhash-dev" in message
+    assert "sudo apt-get install libfmt-dev nlohmann-json3-dev libxxhash-dev opencl-c-headers" in message

@@ -1,20 +1,25 @@
-"""Kernels for a GPU, which really run: on PoCL, unless the machine has a GPU."""
+"""Kernels for a GPU. They run on OpenCL, which is PoCL without a GPU; test_cuda.py runs them on CUDA."""
 
+import os
 import pickle
+import runpy
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnxruntime
 import pytest
 from gpu_cases import RULES, split_model
-from support import assert_same, command, floats, model_of
+from support import ROOT, assert_same, command, floats, kernel_of, model_of
+from test_attention import CONSTANTS, FOLDED, LENGTH, MASKS, VARIANTS, attention, heads
 
 import opsmith
 from opsmith import dsl
 
+DEVICE = os.environ.get("OPSMITH_TEST_DEVICE", "opencl")
+
 
 def on_device(model, **options):
-    options = opsmith.SessionOptions(device="opencl", require_device=True, **options)
+    options = opsmith.SessionOptions(device=DEVICE, require_device=True, **options)
     return opsmith.InferenceSession(model.SerializeToString(), options)
 
 
@@ -38,8 +43,77 @@ def nothing_falls_back(capfd):
 def test_a_rule(name):
     rule, model, all_feeds = RULES[name]()
     session = on_device(model)
-    assert ("opencl", rule) in placed(session)
+    assert (DEVICE, rule) in placed(session)
     assert_agrees(session, model, *all_feeds)
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_attention_stores_no_scores(variant):
+    outputs = "float[] y, float[] z" if " z = " in VARIANTS[variant] else "float[] y"
+    model = model_of(attention(VARIANTS[variant], outputs=outputs), **CONSTANTS)
+    session = on_device(model)
+    [(_, rules)] = placed(session)
+    assert "attention" in rules and "contraction" not in rules
+    assert_agrees(session, model, heads(1, 133), heads(70, 64))
+
+
+@pytest.mark.parametrize("mask", ["window", "added", "folded into a constant"])
+def test_a_running_softmax_passes_over_what_is_hidden(mask):
+    model = model_of(attention(MASKS[mask], LENGTH, LENGTH), **CONSTANTS, **FOLDED)
+    session = on_device(model)
+    assert any("attention" in rules for _, rules in placed(session))
+    assert_agrees(session, model, heads(LENGTH, LENGTH))
+
+
+def on_gpu(formula, *arrays, rule, capfd, **config):
+    kernel_of(formula, *arrays, device=DEVICE, print_ir=True, **config)
+    printed = capfd.readouterr()
+    assert f"on the GPU, rule: {rule}\n" in printed.out and "warning" not in printed.err
+
+
+def test_weights_that_are_no_softmax_take_a_sweep_for_each_pass(capfd):
+    def standardised(q, k, v):
+        scores = q @ k
+        centred = scores - scores.mean(-1, keepdims=True)
+        return dsl.tanh(centred * dsl.rsqrt((centred * centred).mean(-1, keepdims=True) + 1)) @ v
+
+    shapes = [(2, "l", 16), (2, 16, "r"), (2, "r", 20)]
+    arrays = floats(2, 70, 16), floats(2, 16, 150), floats(2, 150, 20)
+    on_gpu(standardised, *arrays, rule="attention", capfd=capfd, shapes=shapes)
+
+
+@pytest.mark.parametrize(
+    ("name", "shapes"),
+    [
+        ("selective_scan", [(9, 100), (9, 100), (9, 16), (9, 16), (100, 16)]),
+        ("gated_delta_rule", [(5, 2, 64)] * 3 + [(5, 2)] * 2),
+    ],
+)
+def test_a_recurrence_keeps_its_state_in_a_block(name, shapes, capfd):
+    formula = runpy.run_path(ROOT / f"examples/gallery/{name}.py")[name]
+    on_gpu(formula, *(floats(*shape) / 4 for shape in shapes), rule="recurrence", capfd=capfd)
+
+
+def test_a_warp_shares_a_ragged_row(capfd):
+    def log_sum_exp(x, offsets):
+        def over_a_bag(reduce, term):
+            def bag(b):
+                k = dsl.reduce_axis((offsets[b], offsets[b + 1]))
+                return reduce(term(b, k), axis=k)
+
+            return dsl.compute([4], bag)
+
+        peak = over_a_bag(dsl.max, lambda b, k: x[k])
+        return peak + dsl.log(over_a_bag(dsl.sum, lambda b, k: dsl.exp(x[k] - peak[b])))
+
+    on_gpu(log_sum_exp, floats(9000), np.int32([0, 1, 40, 41, 9000]), rule="ragged rows", capfd=capfd)
+
+
+def test_a_long_product_keeps_growing():
+    model = model_of("g (float[m,k] a, float[k,n] b) => (float[m,n] y) { y = MatMul(a, b) }")
+    a, b = np.ones((1, 4096), np.float32), np.ones((4096, 1), np.float32)
+    b[0], b[1:1024] = 2**24, 0
+    assert on_device(model).run(None, {"a": a, "b": b})[0] == 2**24 + 3072
 
 
 def test_the_steps_of_a_wide_lstm_stay_on_the_device():
@@ -62,7 +136,7 @@ def test_a_ragged_sum_with_a_table():
         return dsl.sum(weighted[k], k)
 
     y = dsl.compute([3], bag)
-    kernel = dsl.build(dsl.auto_schedule(y), tensor_list=[x, offsets, y], output_dir=None, device="opencl")
+    kernel = dsl.build(dsl.auto_schedule(y), tensor_list=[x, offsets, y], output_dir=None, device=DEVICE)
     squares = floats(100) ** 2
     expected = np.float32([squares[:7].sum(), 0, squares[2:].sum()])
     assert_same(kernel.run(floats(100), np.int32([0, 7, 2, 999])), [expected])
@@ -80,7 +154,7 @@ def test_a_graph_is_split_between_the_devices(tmp_path):
     assert "on the CPU, since opsmith.sort_u32 is a routine" in str(session.explain())
     listing = next(tmp_path.rglob("*kernel_select*.ir")).read_text()
     assert (
-        "device: opencl, schedule: contraction" in listing
+        f"device: {DEVICE}, schedule: contraction" in listing
         and "device: cpu, schedule: routine, fallback" in listing
     )
     feeds = [{"x": floats(rows, 24)} for rows in (5, 70, 0, 5)]
@@ -131,8 +205,8 @@ def test_a_cache_grows():
 def test_a_file_holds_kernels_for_both(tmp_path):
     model, x = split_model(), floats(5, 24)
     (tmp_path / "m.onnx").write_bytes(model.SerializeToString())
-    command("compile", tmp_path / "m.onnx", "--device", "opencl", "-o", tmp_path / "m.osm")
-    for device in ("cpu", "opencl"):
+    command("compile", tmp_path / "m.onnx", "--device", DEVICE, "-o", tmp_path / "m.osm")
+    for device in ("cpu", DEVICE):
         session = opsmith.InferenceSession(
             tmp_path / "m.osm", opsmith.SessionOptions(device=device, require_device=True)
         )
@@ -142,15 +216,15 @@ def test_a_file_holds_kernels_for_both(tmp_path):
 def test_tensors_stay_on_the_device():
     model, x = split_model(), floats(5, 24)
     session = on_device(model)
-    expected, value = session.run(None, {"x": x}), opsmith.OrtValue.ortvalue_from_numpy(x, "opencl")
+    expected, value = session.run(None, {"x": x}), opsmith.OrtValue.ortvalue_from_numpy(x, DEVICE)
     results = session.run_with_ort_values(None, {"x": value})
-    assert [(each.device_name(), each.data_type()) for each in results] == [("opencl", "tensor(float)")]
+    assert [(each.device_name(), each.data_type()) for each in results] == [(DEVICE, "tensor(float)")]
     assert_same([results[0].numpy()], expected, 0)
     assert_same(session.run(None, {"x": value}), expected, 0)
 
     binding, room = (
         session.io_binding(),
-        opsmith.OrtValue.ortvalue_from_shape_and_type([5, 3], np.float32, "opencl"),
+        opsmith.OrtValue.ortvalue_from_shape_and_type([5, 3], np.float32, DEVICE),
     )
     binding.bind_cpu_input("x", x)
     binding.bind_ortvalue_output("y", room)
@@ -161,13 +235,32 @@ def test_tensors_stay_on_the_device():
         session.run_with_iobinding(binding)
 
 
+@pytest.mark.parametrize("present", ["Add(t, x)"] + ["Concat<axis=1>(past, x)"] * (DEVICE == "cuda"))
+def test_one_buffer_is_both_past_and_present(present):
+    model = model_of(f"""g (float[3,3] x, float[3,3] past) => (float[3,?] present) {{
+        t = Transpose(past) present = {present} }}""")
+    feeds = {"x": floats(3, 3), "past": floats(9).reshape(3, 3)}
+    [expected] = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
+    session = on_device(model)
+    binding = session.io_binding()
+    memory = opsmith.OrtValue.ortvalue_from_numpy(np.resize(feeds["past"], expected.shape), DEVICE)
+    binding.bind_cpu_input("x", feeds["x"])
+    if expected.shape == (3, 3):
+        binding.bind_ortvalue_input("past", memory)
+    else:  # Only CUDA's memory has an address, to be bound with another shape.
+        binding.bind_input("past", DEVICE, 0, np.float32, [3, 3], memory.data_ptr())
+    binding.bind_ortvalue_output("present", memory)
+    session.run_with_iobinding(binding)
+    assert_same([memory.numpy()], [expected])
+
+
 def test_sizes_may_come_from_tensors_on_the_device():
     model = model_of(
         "g (float[2,3] x, int64[1] axes) => (float[?,?] y, int64[2,?] z) "
         "{ y = ReduceMax(x, axes) z = NonZero(x) }"
     )
     feeds = {"x": np.float32([[0, 2, 3], [4, 0, 1]]), "axes": np.array([1])}
-    values = {name: opsmith.OrtValue.ortvalue_from_numpy(array, "opencl") for name, array in feeds.items()}
+    values = {name: opsmith.OrtValue.ortvalue_from_numpy(array, DEVICE) for name, array in feeds.items()}
     results = [value.numpy() for value in on_device(model).run_with_ort_values(None, values)]
     assert_same(results, onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds))
 
@@ -183,8 +276,8 @@ def test_a_kernel_is_built_for_the_device(impl_mode, packs_bools, tmp_path):
         "impl_mode": impl_mode,
         "bool_storage_as_1bit": packs_bools,
     }
-    dsl.build(dsl.auto_schedule(results), config, device="opencl", output_dir=tmp_path)
+    dsl.build(dsl.auto_schedule(results), config, device=DEVICE, output_dir=tmp_path)
     kernel, array = dsl.Kernel.load(tmp_path / "k"), floats(7, 21)
-    assert kernel.device == "opencl"
+    assert kernel.device == DEVICE
     is_large = np.packbits(array > 0, axis=1, bitorder="little") if packs_bools else array > 0
     assert_same(kernel.run(array), [np.exp(array), is_large], 1e-6)
