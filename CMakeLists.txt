@@ -61,7 +61,9 @@ target_link_libraries(opsmith_runtime_static INTERFACE stdc++ m pthread dl)  # A
 # The pool's threads run this library's code until the process ends.
 target_link_options(opsmith_runtime PRIVATE LINKER:-z,nodelete LINKER:--build-id)
 
-add_executable(opsmith_run cli/run/main.cpp cli/run/output_files.cpp)
+add_library(run_objects OBJECT cli/run/main.cpp cli/run/output_files.cpp)
+target_include_directories(run_objects PRIVATE ${PROJECT_BINARY_DIR}/include)
+add_executable(opsmith_run $<TARGET_OBJECTS:run_objects>)
 target_link_libraries(opsmith_run PRIVATE opsmith::runtime_static)
 target_link_options(opsmith_run PRIVATE LINKER:--gc-sections)
 set_target_properties(opsmith_run PROPERTIES OUTPUT_NAME opsmith-run)

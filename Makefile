@@ -81,7 +81,7 @@ onnx-table: python
 	$(PYTHON) -m pytest --quiet -k the_docs_list_the_operators --update-docs
 
 # The kernel tests again for the other targets, under an emulator where this CPU cannot run them.
-test-targets: build
+test-targets: python
 	@scripts/install-packages test cross
 	scripts/test-targets
 

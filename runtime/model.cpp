@@ -21,12 +21,19 @@ std::vector<Parameter> parameters_of(const Model& model, bool outputs) {
   return parameters;
 }
 
-/// Equal kernels share their code, which is named for the first.
-void name_for_perf(const LoadedPlan& loaded) {
-  std::map<std::string_view, const LoadedObject*> homes;
+/// The object that defines each symbol.
+using Homes = std::map<std::string_view, const LoadedObject*>;
+
+Homes homes_in(const LoadedPlan& loaded) {
+  Homes homes;
   for (const LoadedObject& object : loaded.objects) {
     for (const auto& [name, address] : object.symbols()) homes[name] = &object;
   }
+  return homes;
+}
+
+/// Equal kernels share their code, which is named for the first.
+void name_for_perf(const LoadedPlan& loaded, const Homes& homes) {
   std::map<const LoadedObject*, std::vector<const Launch*>> users;
   for (const Launch* launch : loaded.plan->launches()) {
     const auto has_code = [&](const Variant& variant) { return homes.contains(variant.function); };
@@ -41,16 +48,15 @@ void name_for_perf(const LoadedPlan& loaded) {
 
 LoadedPlan load_plan(const CompiledPlan& compiled) {
   LoadedPlan loaded{&compiled.plan};
-  std::map<std::string, void*> symbols;
-  for (const std::string& object : compiled.objects) {
-    for (const auto& symbol : loaded.objects.emplace_back(object).symbols()) symbols.insert(symbol);
-  }
+  for (const std::string& object : compiled.objects) loaded.objects.emplace_back(object);
+  const Homes homes = homes_in(loaded);
   for (const std::string& name : compiled.plan.functions()) {
     const bool is_ours = compiled.plan.is_in_an_object(name);
-    if (is_ours && !symbols.contains(name)) fail("the model's objects do not define `{}`", name);
-    loaded.functions.push_back(is_ours ? reinterpret_cast<TaskFunction>(symbols[name]) : nullptr);
+    if (is_ours && !homes.contains(name)) fail("the model's objects do not define `{}`", name);
+    loaded.functions.push_back(is_ours ? reinterpret_cast<TaskFunction>(homes.at(name)->symbol(name))
+                                       : nullptr);
   }
-  name_for_perf(loaded);
+  name_for_perf(loaded, homes);
   return loaded;
 }
 

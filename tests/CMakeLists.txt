@@ -38,6 +38,10 @@ add_library(nvidia-ml MODULE cuda_emulator/nvml.cpp)
 set_target_properties(cuda nvidia-ml PROPERTIES
   SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/cuda_emulator)
 
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  add_subdirectory(bochs)
+endif()
+
 add_executable(fuzz_parsers EXCLUDE_FROM_ALL parsers/fuzz_parsers.cpp)  # For the preset `libfuzzer`.
 target_link_libraries(fuzz_parsers PRIVATE opsmith_command)
 target_link_options(fuzz_parsers PRIVATE -fsanitize=fuzzer)

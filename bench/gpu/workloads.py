@@ -7,11 +7,21 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Workload:
-    inputs: dict[str, tuple[int, ...]]  # The first axis of `x` shrinks in a trial.
+    inputs: dict[str, tuple[int, ...]]
     nodes: str  # In ONNX's text syntax. The output is y.
     torch: Callable[..., Any]  # It takes torch.nn.functional, and then the inputs.
     constants: str = ""
-    is_a_product: bool = False
+    is_a_product: bool = False  # Then eager PyTorch is its limit, and otherwise a copy.
+    shrinking: tuple[str, ...] = ("x",)  # The inputs whose first axes shrink in a trial.
+
+
+def selective_scan(nn: Any, x: Any, b: Any, c: Any, a: Any) -> Any:
+    """Mamba's, as PyTorch's loop."""
+    h, y = a * 0, x.new_empty(x.shape[:2])
+    for t, (u, put, take) in enumerate(zip(x, b, c, strict=True)):
+        h = (u.sigmoid() * -a.abs()).exp() * h + u * put
+        y[t] = (h * take).sum(1)
+    return y
 
 
 WORKLOADS = {
@@ -54,9 +64,33 @@ WORKLOADS = {
         lambda nn, x, w: nn.conv2d(x, w, padding=1).relu(),
         is_a_product=True,
     ),
+    "attention": Workload(
+        {"x": (2048, 64), "k": (64, 64, 2048), "v": (64, 2048, 64)},
+        "p = MatMul (x, k) s = Mul (p, scale) w = Softmax (s) y = MatMul (w, v)",
+        lambda nn, x, k, v: (x @ k / 8).softmax(-1) @ v,
+        "float scale = {0.125}",
+        is_a_product=True,
+    ),
+    "running_sum": Workload(
+        {"x": (4096, 16384)}, "y = CumSum (x, a)", lambda nn, x: x.cumsum(1), "int64 a = {1}"
+    ),
+    "selective_scan": Workload(
+        {"x": (256, 8192, 1), "b": (256, 1, 16), "c": (256, 1, 16), "a": (8192, 16)},
+        """zeros = Sub (a, a) size = Abs (a) rate = Neg (size)
+        last, y = Scan (zeros, x, b, c) <num_scan_inputs = 3, body = step (h, u, put, take) => (next, out) {
+            dt = Sigmoid (u) log = Mul (dt, rate) decay = Exp (log) kept = Mul (decay, h)
+            new = Mul (u, put) next = Add (kept, new) terms = Mul (next, take)
+            out = ReduceSum <keepdims = 0> (terms, one) }>""",
+        selective_scan,
+        "int64[1] one = {1}",
+        shrinking=("x", "b", "c"),
+        is_a_product=True,
+    ),
 }
 
 
 def shapes_of(workload: Workload, shrink: int) -> dict[str, tuple[int, ...]]:
-    first, *rest = workload.inputs["x"]
-    return workload.inputs | {"x": (max(first // shrink, 1), *rest)}
+    return {
+        name: (max(first // shrink, 1) if name in workload.shrinking else first, *rest)
+        for name, (first, *rest) in workload.inputs.items()
+    }

@@ -39,7 +39,8 @@ Substitution at_run(const std::vector<Dim>& axes, const Dim& number, const Dim& 
 Body in_wide_accesses(const Group& group, const Dim& number, GpuNest& nest) {
   const Dim lane = new_index("lane", elements_per_thread);
   const auto is_wide = [&](DType dtype, const Dim& offset) {
-    return dtype != boolean && size_of(dtype) <= 4 && part_with(offset, lane) == lane &&
+    // LLVM 21 compares the signed bytes of such a load as if they had no sign.
+    return (size_of(dtype) == 2 || size_of(dtype) == 4) && part_with(offset, lane) == lane &&
            proves_multiple(offset - lane, elements_per_thread);
   };
   const auto registers_for = [&](const Expr& value) {

@@ -103,7 +103,7 @@ def test_a_warp_shares_a_ragged_row(capfd):
 
             return dsl.compute([4], bag)
 
-        peak = over_a_bag(dsl.max, lambda b, k: x[k])
+        peak = over_a_bag(dsl.maximum, lambda b, k: x[k])
         return peak + dsl.log(over_a_bag(dsl.sum, lambda b, k: dsl.exp(x[k] - peak[b])))
 
     on_gpu(log_sum_exp, floats(9000), np.int32([0, 1, 40, 41, 9000]), rule="ragged rows", capfd=capfd)

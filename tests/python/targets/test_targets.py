@@ -1,4 +1,4 @@
-"""One file on each CPU that it has code for: real ones, or else QEMU's."""
+"""One file on each CPU that it has code for: real ones, or else QEMU's or Bochs's."""
 
 import platform
 import subprocess
@@ -35,7 +35,8 @@ RELEASED = Path(__file__).parents[2] / "formats"
 
 def program_for(target, name):
     if not NEEDS.get(target, set()) <= CPU_FLAGS:
-        pytest.skip(f"neither this CPU nor QEMU runs {target}")
+        settings = f"LD_PRELOAD={BUILD}/lib/libin_bochs.so", f"OPSMITH_TEST_CPU={target}"
+        return ["env", *settings, BUILD / "bin" / name.replace("opsmith-run", "opsmith-run-shared")]
     if target.startswith("aarch64"):
         return [*AARCH64, BUILD / "aarch64/bin" / name]
     return [*X86.get(target, []), BUILD / "bin" / name]
