@@ -1,7 +1,7 @@
 enable_language(ASM)
 set(bare_machine -ffreestanding -fno-pie -mgeneral-regs-only -mno-red-zone -fno-stack-protector -fno-exceptions
   -fno-sanitize=all -fcf-protection=none)
-add_executable(bochs_guest boot.S guest.cpp)
+add_executable(bochs_guest boot.S fp16.cpp guest.cpp)
 target_compile_options(bochs_guest PRIVATE ${bare_machine})
 target_link_options(bochs_guest PRIVATE -fno-sanitize=all -nostdlib -static -no-pie
   LINKER:--build-id=none LINKER:-T,${CMAKE_CURRENT_SOURCE_DIR}/guest.ld)

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "fp16.h"
 #include "protocol.h"
 
 namespace bochs {
@@ -25,7 +26,7 @@ void put(uint16_t port, uint64_t value) {
 void wait_for_disk() {
   for (uint8_t status = busy; (status & busy) != 0;) {
     asm volatile("inb %1, %0" : "=a"(status) : "d"(command_port));
-}
+  }
 }
 
 void transfer(Command command, uint64_t sector, void* bytes, uint64_t size) {
@@ -127,8 +128,12 @@ void return_dirty_pages(const Table& table, uint64_t first, int shift) {
 // Exceptions.
 
 struct Frame {
-  uint64_t instruction;
+  const uint8_t* instruction;
 };
+
+void report(uint64_t exception, const Frame* frame) {
+  ask(Request::exception, reinterpret_cast<uint64_t>(frame->instruction), exception);
+}
 
 [[gnu::interrupt]] void on_page_fault(Frame* /*frame*/, uint64_t /*cause*/) {
   uint64_t address = 0;
@@ -136,11 +141,15 @@ struct Frame {
   fetch_page(address / page_bytes * page_bytes);
 }
 
-[[gnu::interrupt]] void on_division(Frame* frame) { ask(Request::exception, frame->instruction, 0); }
-[[gnu::interrupt]] void on_bad_opcode(Frame* frame) { ask(Request::exception, frame->instruction, 6); }
-[[gnu::interrupt]] void on_protection(Frame* frame, uint64_t /*cause*/) {
-  ask(Request::exception, frame->instruction, 13);
+[[gnu::interrupt]] void on_division(Frame* frame) { report(0, frame); }
+
+[[gnu::interrupt]] void on_bad_opcode(Frame* frame) {
+  const uint8_t* const substitute = substitute_for(frame->instruction);
+  if (substitute == nullptr) report(6, frame);
+  frame->instruction = substitute;
 }
+
+[[gnu::interrupt]] void on_protection(Frame* frame, uint64_t /*cause*/) { report(13, frame); }
 
 std::array<uint64_t, 64> gates;
 

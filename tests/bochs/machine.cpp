@@ -89,8 +89,10 @@ void Machine::run(std::span<const Call> calls) {
   for (Message message = next_request(); message.request != Request::calls; message = next_request()) {
     auto* const memory = std::bit_cast<char*>(message.address);
     if (message.request == Request::exception) {
-      stop(message.number == 6 ? "a kernel has an instruction that it lacks" : "a kernel faults",
-           message.address);
+      std::fprintf(stderr, "Bochs: exception %lu, from the code", message.number);
+      for (int i = 0; i < 8; ++i) std::fprintf(stderr, " %02hhx", memory[i]);
+      std::fputc('\n', stderr);
+      stop("a kernel faults", message.address);
     }
     if (message.request == Request::out_of_memory) stop("a launch touches too much memory", message.address);
     if (message.request == Request::page && pwrite(disk_, memory, page_bytes, page_place) < 0) {

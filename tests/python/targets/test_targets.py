@@ -125,12 +125,13 @@ def test_products_of_bytes_are_exact(target, tmp_path):
         np.testing.assert_array_equal(y, np.einsum("nchwij,fcij->nfhw", windows, filters))
 
 
-def blocked_model():
+def blocked_model(dtype=np.float32):
     random = np.random.default_rng(0)
-    weights = {"b": random.integers(0, 256, (70, 3, 16)).astype(np.uint8), "s": floats(70, 3)}
+    weights = {"b": random.integers(0, 256, (70, 3, 16)).astype(np.uint8), "s": floats(70, 3).astype(dtype)}
     weights["b"][0] = 255
-    text = """g (float[m,96] x) => (float[m,70] y) {
-        y = com.microsoft.MatMulNBits<K=96, N=70, block_size=32, accuracy_level=4>(x, b, s) }"""
+    name = "float" if dtype == np.float32 else "float16"
+    text = f"""g ({name}[m,96] x) => ({name}[m,70] y) {{
+        y = com.microsoft.MatMulNBits<K=96, N=70, block_size=32, accuracy_level=4>(x, b, s) }}"""
     return model_of(text, **weights).SerializeToString()
 
 
@@ -143,6 +144,14 @@ def test_blocks_of_narrow_weights_are_summed_as_integers(target, tmp_path):
     opsmith.compile(blocked_model(), tmp_path / "m.osm", opsmith.SessionOptions(target=target))
     for x in (-np.ones((1, 96), np.float32), floats(11, 96)):
         assert_same(run(program, tmp_path / "m.osm", {"x": x}, tmp_path), session.run(None, {"x": x}), 1e-6)
+
+
+@pytest.mark.parametrize("target", ["zen4", "sapphire-rapids"])
+def test_sums_of_blocks_are_rounded_to_halves(target, tmp_path):
+    model, x = blocked_model(np.float16), floats(11, 96).astype(np.float16)
+    opsmith.compile(model, tmp_path / "m.osm", opsmith.SessionOptions(target=target))
+    got = run(program_for(target, "opsmith-run"), tmp_path / "m.osm", {"x": x}, tmp_path)
+    assert_same(got, opsmith.InferenceSession(model).run(None, {"x": x}), 2**-10)
 
 
 @pytest.mark.slow
