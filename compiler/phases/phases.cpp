@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <utility>
 
 #include "opsmith/base/cpu.h"
 #include "opsmith/base/interrupts.h"
@@ -125,9 +126,12 @@ class Compilation {
     optimise(source);
     model_->ports = ports_of(source);
     model_->metadata = source.metadata;
-    // A GPU wants other layouts and no Winograd, so the CPU has plans of its own.
-    add_plans(/*is_for_gpu=*/false, tunables);
-    if (!devices_.empty()) add_plans(/*is_for_gpu=*/true, nullptr);
+    // A GPU wants other layouts and no Winograd, so the CPU has plans of its own. But knobs go by the names
+    // that `explain` lists, and then it has to run those kernels.
+    if (devices_.empty() || options_.schedules.empty()) {
+      add_plans(/*is_for_gpu=*/false, std::exchange(tunables, nullptr));
+    }
+    if (!devices_.empty()) add_plans(/*is_for_gpu=*/true, tunables);
     precomputer_.compile(cache_);
     if (has_compiled_) cache_.trim(cache_limit_);
     model_->execute_ir_file = ir_.reserve("execute");
@@ -146,10 +150,9 @@ class Compilation {
         return device_view_of(placement, devices_[0], view == KernelView::assembly);
       }
     }
-    return view_of(
-        graph_, lowered, launch,
-        schedule_launch(lowered, launch, targets_[0], tuning_, steering_of(lowered, !devices_.empty())),
-        target_for(lowered.launches[launch], targets_[0]), view);
+    return view_of(graph_, lowered, launch,
+                   schedule_launch(lowered, launch, targets_[0], tuning_, steering_of(lowered)),
+                   target_for(lowered.launches[launch], targets_[0]), view);
   }
 
   const Graph& optimised(const Graph& source) {
@@ -187,9 +190,8 @@ class Compilation {
     return lowered;
   }
 
-  Steering steering_of(const LoweredGraph& lowered, bool is_for_gpu) const {
+  Steering steering_of(const LoweredGraph& lowered) const {
     Steering steering;
-    if (is_for_gpu) return steering;
     for (const auto& [name, knobs] : options_.schedules) {
       if (!steering.emplace(find_launch(lowered.plan, name), knobs).second) {
         fail("got a second schedule for the kernel `{}` under another name, expected one", name);
@@ -222,7 +224,7 @@ class Compilation {
     std::vector<BuiltKernels> built;
     built.reserve(targets_.size());
     for (const Target target : targets_) {
-      built.push_back(build_kernels(lowered, target, cache_, tuning_, steering_of(lowered, is_for_gpu)));
+      built.push_back(build_kernels(lowered, target, cache_, tuning_, steering_of(lowered)));
     }
     if (!is_for_gpu) return built;
     const std::vector<Placement> placements = place_launches(lowered);

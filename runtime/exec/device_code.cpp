@@ -9,7 +9,8 @@ namespace {
 
 Driver& driver_for(const Plan& plan, Gpu gpu) {
   if (!plan.is_for(gpu.kind)) {
-    fail("the model has no kernels for it; compile it with --device {}", to_string(gpu.kind));
+    fail("the model has no kernels for it; compile it with --device {}, or if it was, see `explain` for why",
+         to_string(gpu.kind));
   }
   return driver_of(gpu);
 }

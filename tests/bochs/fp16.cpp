@@ -70,7 +70,7 @@ const uint8_t* substitute_for(const uint8_t* instruction) {
   emit({0xFF, 0x25, 0, 0, 0, 0});  // A jump to the address that follows.
   for (int i = 0; i < 8; ++i) {
     emit({static_cast<uint8_t>(reinterpret_cast<uintptr_t>(operands + length) >> (8 * i))});
-}
+  }
   return code;
 }
 

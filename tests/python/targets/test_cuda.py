@@ -372,6 +372,10 @@ def test_the_cpu_runs_the_same_kernels_from_a_file_for_a_gpu(tmp_path):
     alone = opsmith.InferenceSession(model)
     assert "Winograd" in str(alone.explain())
     assert_same(opsmith.InferenceSession(tmp_path / "m.osm").run(None, feeds), alone.run(None, feeds), 0)
+    kernels = opsmith.InferenceSession(tmp_path / "m.osm").explain()["kernels"]
+    steered = opsmith.SessionOptions(device="cuda", schedules={kernel["name"]: {} for kernel in kernels})
+    opsmith.compile(model, tmp_path / "m.osm", steered)
+    assert_same(opsmith.InferenceSession(tmp_path / "m.osm").run(None, feeds), alone.run(None, feeds))
 
 
 def test_an_aligned_map_loads_four_elements_at_once():
