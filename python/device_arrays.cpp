@@ -8,6 +8,7 @@
 
 #include "arrays.h"
 #include "calls.h"
+#include "opsmith/base/text.h"
 #include "opsmith/runtime/device_array.h"
 #include "opsmith/runtime/gpu/driver.h"
 

@@ -40,7 +40,7 @@ void DeviceRun::use_callers_memory(const std::vector<const DeviceArray*>& arrays
   }
 }
 
-void DeviceRun::while_borrowing(const std::function<void()>& run) {
+void DeviceRun::while_borrowing(const std::function<void()>& run) const {
   try {
     run();
   } catch (...) {

@@ -25,7 +25,7 @@ class DeviceRun {
     return parameter < callers_.size() ? callers_[parameter] : nullptr;
   }
   /// Calls `run`. However that ends, no kernel is then left to use an array that is only borrowed.
-  void while_borrowing(const std::function<void()>& run);
+  void while_borrowing(const std::function<void()>& run) const;
   void wait() const { code_->driver().wait(stream_); }
 
   /// Takes the bytes and the host's address of each parameter and buffer. The host then has the inputs and

@@ -139,7 +139,7 @@ class ReductionWriter {
   }
 
   void combine_teams(const std::vector<Reduction>& reductions, const std::vector<Write>& partials) {
-    const Dim thread = GpuNest::own_thread();
+    const Dim& thread = GpuNest::own_thread();
     std::vector<Write> shared;
     for (size_t i = 0; i < reductions.size(); ++i) {
       const Expr own = load(partials[i].buffer, 0);

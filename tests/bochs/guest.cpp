@@ -1,10 +1,10 @@
 // All that runs in Bochs beside the kernels. It uses no vector register, so a page fault disturbs none.
 
-#include <array>
-
 #include "fp16.h"
 #include "protocol.h"
 
+// NOLINTBEGIN(misc-const-correctness,bugprone-branch-clone,performance-no-int-to-ptr): it cannot see into
+// asm.
 namespace bochs {
 namespace {
 
@@ -58,7 +58,8 @@ void ask(Request request, uint64_t address, uint64_t number = 0) {
 
 // Paging. All of physical memory shows in a window where no process has anything either.
 
-using Table = std::array<uint64_t, 512>;
+constexpr uint64_t entries = 512;
+using Table = uint64_t[entries];
 
 constexpr uint64_t window = 0xFFFF800000000000;
 constexpr uint64_t large_page_bytes = 2 << 20;
@@ -72,12 +73,11 @@ uint64_t next_frame;
 uint64_t entry_for(const Table& table) { return reinterpret_cast<uint64_t>(&table) | present_and_writable; }
 
 Table& frame_of(uint64_t entry) {
-  return *reinterpret_cast<Table*>(window +
-                                   (entry / page_bytes * page_bytes));  // NOLINT(performance-no-int-to-ptr)
+  return *reinterpret_cast<Table*>(window + (entry / page_bytes * page_bytes));
 }
 
 void clear(Table& table, uint64_t first = 0) {
-  for (uint64_t i = first; i < table.size(); ++i) table[i] = 0;
+  for (uint64_t i = first; i < entries; ++i) table[i] = 0;
 }
 
 void forget_the_hosts_pages() {
@@ -90,8 +90,8 @@ void forget_the_hosts_pages() {
   root[0] = entry_for(low_pointers);
   clear(low_directory, 1);
   clear(low_pointers, 1);
-  for (uint64_t i = 1; i < root.size() / 2; ++i) root[i] = 0;
-  root[root.size() / 2] = entry_for(window_pointers);
+  for (uint64_t i = 1; i < entries / 2; ++i) root[i] = 0;
+  root[entries / 2] = entry_for(window_pointers);
   next_frame = large_page_bytes;
   asm volatile("mov %0, %%cr3" ::"r"(&root) : "memory");
 }
@@ -100,7 +100,7 @@ void fetch_page(uint64_t address) {
   ask(Request::page, address);
   Table* table = &root;
   for (int shift = 39; shift >= 12; shift -= 9) {
-    uint64_t& entry = (*table)[(address >> shift) % table->size()];
+    uint64_t& entry = (*table)[(address >> shift) % entries];
     if (entry == 0) {
       if (next_frame == memory_bytes) ask(Request::out_of_memory, address);
       entry = next_frame | present_and_writable;
@@ -113,7 +113,7 @@ void fetch_page(uint64_t address) {
 }
 
 void return_dirty_pages(const Table& table, uint64_t first, int shift) {
-  for (uint64_t i = 0; i < table.size(); ++i) {
+  for (uint64_t i = 0; i < entries; ++i) {
     const uint64_t address = first + (i << shift);
     if (table[i] == 0 || (table[i] & large) != 0) continue;
     if (shift > 12) {
@@ -151,7 +151,7 @@ void report(uint64_t exception, const Frame* frame) {
 
 [[gnu::interrupt]] void on_protection(Frame* frame, uint64_t /*cause*/) { report(13, frame); }
 
-std::array<uint64_t, 64> gates;
+uint64_t gates[64];
 
 template <class Handler>
 void handle(uint64_t number, Handler* handler) {
@@ -173,7 +173,7 @@ extern "C" [[noreturn]] void serve() {  // NOLINT(misc-use-internal-linkage): bo
     forget_the_hosts_pages();
     ask(Request::calls, 0);
     transfer(Command::read, message_sector, &message, sizeof(message));
-    const auto* call = reinterpret_cast<const Call*>(message.address);  // NOLINT(performance-no-int-to-ptr)
+    const auto* call = reinterpret_cast<const Call*>(message.address);
     for (const Call* const end = call + message.number; call != end; ++call) {
       call->function(call->buffers, call->sizes, call->scratch, call->task);
     }
@@ -182,3 +182,4 @@ extern "C" [[noreturn]] void serve() {  // NOLINT(misc-use-internal-linkage): bo
 }
 
 }  // namespace bochs
+// NOLINTEND(misc-const-correctness,bugprone-branch-clone,performance-no-int-to-ptr)

@@ -17,7 +17,7 @@ namespace {
 
 using Page = std::array<char, page_bytes>;
 
-constexpr int disk_bytes = 16 * 63 * sector_bytes;  // One cylinder.
+constexpr off_t disk_bytes = sector_bytes * 63 * 16;  // One cylinder.
 
 [[noreturn]] void stop(const char* what, uint64_t address = 0) {
   std::fprintf(stderr, "Bochs: %s at %#lx\n", what, address);

@@ -19,13 +19,7 @@ inline constexpr uint64_t message_sector = 0;
 inline constexpr uint64_t page_sector = 1;
 inline constexpr uint64_t memory_bytes = 1 << 30;  // The guest's.
 
-enum class Request : uint64_t {
-  calls,
-  page,
-  written,
-  exception,
-  out_of_memory
-};  // NOLINT(performance-enum-size)
+enum class Request : uint8_t { calls, page, written, exception, out_of_memory };
 
 struct alignas(sector_bytes) Message {
   Request request;

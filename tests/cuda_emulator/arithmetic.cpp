@@ -56,14 +56,17 @@ Operation lifted(Function /*function*/) {
 /// Calls `make` with a value of the type that PTX has that name for.
 template <class Make>
 Operation with_type(const std::string& name, const Make& make) {
-  const bool is_signed = name.starts_with('s');
-  if (name == "f16") return make(Half());
-  if (name == "f32") return make(float());
-  if (name == "f64") return make(double());
-  if (name.substr(1) == "8") return is_signed ? make(int8_t()) : make(uint8_t());
-  if (name.substr(1) == "16") return is_signed ? make(int16_t()) : make(uint16_t());
-  if (name.substr(1) == "32") return is_signed ? make(int32_t()) : make(uint32_t());
-  if (name.substr(1) == "64") return is_signed ? make(int64_t()) : make(uint64_t());
+  if (name == "f16") return make(Half{0});
+  if (name == "f32") return make(float{0});
+  if (name == "f64") return make(double{0});
+  if (name == "s8") return make(int8_t{0});
+  if (name == "s16") return make(int16_t{0});
+  if (name == "s32") return make(int32_t{0});
+  if (name == "s64") return make(int64_t{0});
+  if (name == "u8" || name == "b8") return make(uint8_t{0});
+  if (name == "u16" || name == "b16") return make(uint16_t{0});
+  if (name == "u32" || name == "b32") return make(uint32_t{0});
+  if (name == "u64" || name == "b64") return make(uint64_t{0});
   return nullptr;
 }
 
