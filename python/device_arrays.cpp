@@ -31,8 +31,8 @@ nb::object exported(const DeviceArray& array) {
     const std::unique_ptr<DeviceArray> held(static_cast<DeviceArray*>(pointer));
     try {
       held->wait();
-    } catch (
-        const Error&) {  // NOLINT(bugprone-empty-catch): the device is lost, and its next use will say so.
+    } catch (const Error& error) {
+      detail::warn_once(error.message());
     }
   });
   const std::vector<size_t> shape(array.shape().begin(), array.shape().end());
