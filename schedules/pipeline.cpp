@@ -86,8 +86,9 @@ Kernels fuse(const std::vector<Tensor>& stored, const std::vector<Tensor>& const
   std::vector<Draft> drafts = fuse_stages(stored, options.separation, options.is_for_gpu);
   std::vector<Group> g = log.after("fuse_loops", groups_of(drafts));
   read_wide_factors_at_once(drafts, g);
-  g = log.after("fuse_tiles",
-                options.fuses_tiles ? fuse_tiles(drafts, g, stored, constants, options.separation) : g);
+  g = log.after("fuse_tiles", options.fuses_tiles ? fuse_tiles(drafts, g, stored, constants,
+                                                               options.separation, options.is_for_gpu)
+                                                  : g);
   const bool streams = options.fuses_tiles && !options.separation && !options.is_for_gpu;
   g = log.after("stream_products", streams ? stream_products(std::move(g), stored) : g);
   g = log.after("join_siblings", streams ? join_siblings(std::move(g)) : g);

@@ -16,6 +16,8 @@ constexpr double streamed_run = 256;   // The bytes that could be read in the ti
 // What passes between two products of activations grows as the square of those. Not to store it is worth this
 // share of the work, even at sizes where it would fit a cache.
 constexpr double square_share = 0.1;
+constexpr double gpu_square_share =
+    10;  // A GPU has no cache for it, and its rule needs the groups in one kernel.
 constexpr double usual_mr = 6;
 constexpr double short_block = 8 * launch_cost;  // Further threads could hardly share one.
 // What repays compiling each group a second time, for when there are too many threads: a share of the work,
@@ -53,7 +55,7 @@ class ClusterCost {
     const double idling = std::max((work / blocks_) - (work / even_blocks) - (2 * launch_cost), 0.0);
     const double compiling =
         (work * fallback_share) + (least_gain * static_cast<double>(cluster_.parts().size()));
-    if (has_square()) saved += work * square_share;
+    if (has_square()) saved += work * (flow_.is_for_gpu() ? gpu_square_share : square_share);
     return saved - (work * edge_share) - idling - (needs_fallback() ? compiling : 0);
   }
 

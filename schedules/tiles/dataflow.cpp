@@ -70,8 +70,12 @@ Work work_of(const Draft& draft, const Group& group, const Batches& batches) {
 
 Dataflow::Dataflow(const std::vector<Draft>& drafts, const std::vector<Group>& groups,
                    const std::vector<Tensor>& results, const std::vector<Tensor>& constants,
-                   const Separation& separation)
-    : drafts_(drafts), groups_(groups), separation_(separation), batches_(batches_among(groups)) {
+                   const Separation& separation, bool is_for_gpu)
+    : is_for_gpu_(is_for_gpu),
+      drafts_(drafts),
+      groups_(groups),
+      separation_(separation),
+      batches_(batches_among(groups)) {
   for (const Tensor& tensor : constants) constants_.insert(stage_of(tensor));
   for (size_t i = 0; i < drafts.size(); ++i) {
     Work& work = works_.emplace_back(work_of(drafts[i], groups[i], batches_));

@@ -38,7 +38,9 @@ class Dataflow {
   /// `groups` are the finished `drafts`, in running order. `constants` are inputs.
   Dataflow(const std::vector<Draft>& drafts, const std::vector<Group>& groups,
            const std::vector<Tensor>& results, const std::vector<Tensor>& constants,
-           const Separation& separation);
+           const Separation& separation, bool is_for_gpu);
+
+  bool is_for_gpu() const { return is_for_gpu_; }
 
   size_t size() const { return works_.size(); }
   const Draft& draft(size_t i) const { return drafts_[i]; }
@@ -58,6 +60,7 @@ class Dataflow {
   bool may_join(size_t a, size_t b) const;
 
  private:
+  bool is_for_gpu_;
   const std::vector<Draft>& drafts_;
   const std::vector<Group>& groups_;
   const Separation& separation_;

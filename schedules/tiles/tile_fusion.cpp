@@ -146,9 +146,9 @@ class TileFuser {
 
 std::vector<Group> fuse_tiles(const std::vector<Draft>& drafts, std::vector<Group> groups,
                               const std::vector<Tensor>& results, const std::vector<Tensor>& constants,
-                              const Separation& separation) {
+                              const Separation& separation, bool is_for_gpu) {
   const std::vector<size_t> places =
-      TileFuser({drafts, groups, results, constants, separation}, groups).run();
+      TileFuser({drafts, groups, results, constants, separation, is_for_gpu}, groups).run();
   std::multimap<size_t, Group> ordered;
   for (size_t i = 0; i < groups.size(); ++i) ordered.emplace(places[i], std::move(groups[i]));
   std::ranges::move(ordered | std::views::values, groups.begin());

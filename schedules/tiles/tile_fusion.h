@@ -18,7 +18,7 @@ namespace opsmith::detail {
 /// `drafts`, in running order.
 std::vector<Group> fuse_tiles(const std::vector<Draft>& drafts, std::vector<Group> groups,
                               const std::vector<Tensor>& results, const std::vector<Tensor>& constants,
-                              const Separation& separation);
+                              const Separation& separation, bool is_for_gpu);
 
 /// A kernel for the groups of each tile fusion that is still whole, and one for each other group.
 std::vector<FusedKernel> gather_kernels(std::vector<Group> groups);

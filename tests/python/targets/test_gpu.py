@@ -57,6 +57,17 @@ def test_attention_stores_no_scores(variant):
     assert_agrees(session, model, heads(1, 133), heads(70, 64))
 
 
+@pytest.mark.parametrize("length", ["t", 128])
+def test_heads_that_are_joined_again_store_no_scores_either(length):
+    text = f"""g (float[b,12,{length},32] q, float[b,12,32,{length}] k, float[b,12,{length},32] v)
+        => (float[b,{length},384] y) {{ s = MatMul(q, k) w = Softmax(s) o = MatMul(w, v)
+        t = Transpose<perm=[0,2,1,3]>(o) y = Reshape(t, joined) }}"""
+    model = model_of(text, joined=np.array([0, 0, 384]))
+    session, x = on_device(model), floats(1, 12, 128, 32) / 2
+    assert placed(session) == [(DEVICE, "attention")]
+    assert_agrees(session, model, {"q": x, "k": x.swapaxes(2, 3).copy(), "v": x + 1})
+
+
 @pytest.mark.parametrize("mask", ["window", "added", "folded into a constant"])
 def test_a_running_softmax_passes_over_what_is_hidden(mask):
     model = model_of(attention(MASKS[mask], LENGTH, LENGTH), **CONSTANTS, **FOLDED)
