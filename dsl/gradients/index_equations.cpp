@@ -106,7 +106,8 @@ class IndexSolver {
 
   /// Whether it reads a size that is either 1 or the index's own, as only a run can tell.
   static bool is_broadcast(const Equation& equation, const Dim& unknown) {
-    return equation.position == unknown * min(equation.extent / 2, 1) && !equation.extent.is_constant();
+    const Dim is_whole = min(equation.extent / 2, 1);
+    return equation.position == unknown * is_whole && !is_whole.is_constant();
   }
 
   bool can_solve(const Equation& equation) const {

@@ -404,3 +404,23 @@ def test_the_gradient_of_long_causal_attention_stores_no_scores(capfd):
     dp = dy @ v.mT
     ds = p * (dp - (p * dp).sum(-1, keepdims=True))
     assert_same(kernel.run(*arrays), list(np.float32([ds @ k, ds.mT @ q, p.mT @ dy])))
+
+
+def test_the_rest_of_an_open_axis_that_is_never_1_gets_zeros():
+    x, cotangent = dsl.placeholder(["n"]), dsl.placeholder(["n"])
+    [n] = x.shape
+    longer = dsl.compute([n + 2], lambda i: x[dsl.min(i, n - 1)] * 3)
+    [gradient] = dsl.vjp([dsl.compute([n], lambda i: longer[i])], [x], [cotangent])
+    got = dsl.interpret(gradient, {x: np.ones(3, np.float32), cotangent: np.float32([1, 2, 4])})
+    assert got.tolist() == [3, 6, 12]
+
+
+@pytest.mark.parametrize("length", [1, 4, 7])
+def test_the_gradient_of_an_fft_of_any_length(length):
+    x = dsl.placeholder(["n"])
+    y = dsl.rfft(x, axis=0)
+    cotangent = dsl.placeholder(y.shape)
+    given = np.random.default_rng(0).standard_normal((length // 2 + 1, 2), np.float32)
+    rows = np.fft.rfft(np.eye(length))
+    got = dsl.interpret(dsl.vjp([y], [x], [cotangent])[0], {x: np.ones(length, np.float32), cotangent: given})
+    np.testing.assert_allclose(got, rows.real @ given[:, 0] + rows.imag @ given[:, 1], atol=1e-5)
